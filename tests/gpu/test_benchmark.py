@@ -1,33 +1,49 @@
-"""The benchmark's own code runs, at toy sizes and with NumPy standing in for the peers."""
+"""The benchmark's own code runs, at toy sizes."""
 
+from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pytest
 
-from benchmarks import gpu
+from benchmarks.gpu import cases, programs
+from benchmarks.gpu.__main__ import row
+from benchmarks.gpu.contenders import Plait
 from benchmarks.process import BenchmarkError
-from benchmarks.programs import for_gpu
-from benchmarks.timing import Effort
-
-NUMPY = gpu.Contender(np, lambda function: function, np.asarray, id)
+from benchmarks.timing import Timing
 
 
 @pytest.fixture(autouse=True)
 def toy_sizes(monkeypatch):
-    sizes = {"MATRICES": [(4, 40)], "SENTENCES": [(1, 3), (2, 3)]}
-    for name, value in (sizes | {"EFFORT": Effort(1, 0), "CALLS_IN_A_TURN": 2}).items():
-        monkeypatch.setattr(gpu, name, value)
-    monkeypatch.setattr(for_gpu, "LAYERS", 1)
+    monkeypatch.setattr(cases, "CALLS_IN_A_TURN", 2)
+    monkeypatch.setattr(programs, "LAYERS", 1)
 
 
-def test_every_program_agrees_with_numpy_and_gets_a_row(simulated_gpu):
-    contenders = {"Plait": gpu.PLAIT, "NumPy": NUMPY}
-    copies = gpu.bandwidth(contenders, lambda array: partial(gpu.turn, array.copy, id))
-    assert [len(table.rows) for table in (copies, gpu.encoder(contenders))] == [3, 2]
+def small(case):
+    shapes = [tuple(min(length, 12) for length in shape) for shape in case.make_arrays.args]
+    return replace(case, make_arrays=partial(programs.normal, *shapes))
 
 
-def test_a_wrong_answer_gets_no_figure():
-    wrong = NUMPY._replace(fetch=lambda result: result * 1.001)
+ENCODER = cases.ProgramCase(
+    "encoder", False, programs.encoder, lambda: programs.encoder_arrays(2, 3)
+)
+
+
+@pytest.mark.parametrize(
+    "case", [*map(small, cases.TABLES["gpu-programs"]), ENCODER], ids=lambda case: case.title
+)
+def test_each_program_agrees_with_numpy(simulated_gpu, case):
+    assert case.turn("Plait", Plait())() > 0
+
+
+def test_a_wrong_answer_gets_no_figure(simulated_gpu):
+    class Wrong(Plait):
+        def fetch(self, result):
+            return result.numpy() * 1.001
+
     with pytest.raises(BenchmarkError, match=r"Plait is off by 1\.0e-03 on encoder"):
-        gpu.encoder({"Plait": wrong})
+        ENCODER.turn("Plait", Wrong())
+
+
+def test_a_row_compares_plait_with_the_faster_peer():
+    timings = {"Plait": Timing([0.002]), "A": Timing([0.004]), "B": Timing([0.003])}
+    assert row("case", timings)["Best peer / Plait"] == "1.50"

@@ -62,6 +62,44 @@ def layer_norm(xp: ModuleType) -> Callable[..., Any]:
     return _parts(xp)[2]
 
 
+def standardise(xp: ModuleType) -> Callable[..., Any]:
+    def by_column(x: Any) -> Any:
+        centred = x - xp.mean(x, axis=0)
+        return centred / xp.sqrt(xp.mean(centred * centred, axis=0))
+
+    return by_column
+
+
+def symmetrise(xp: ModuleType) -> Callable[..., Any]:
+    return lambda x: (x + x.T) * 0.5
+
+
+def laplacian(xp: ModuleType) -> Callable[..., Any]:
+    return lambda x: x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] - 4 * x[1:-1, 1:-1]
+
+
+def log_sum_exp(xp: ModuleType) -> Callable[..., Any]:
+    def of_columns(x: Any) -> Any:
+        top = xp.amax(x, axis=0)
+        return top + xp.log(xp.sum(xp.exp(x - top), axis=0))
+
+    return of_columns
+
+
+def gravity(xp: ModuleType) -> Callable[..., Any]:
+    def accelerations(positions: Any) -> Any:
+        gaps = positions[None] - positions[:, None]
+        squares = xp.sum(gaps * gaps, axis=-1, keepdims=True) + 0.1
+        return xp.sum(gaps / (squares * xp.sqrt(squares)), axis=1)
+
+    return accelerations
+
+
+def normal(*shapes: tuple[int, ...]) -> list[np.ndarray]:
+    random = np.random.default_rng(0)
+    return [random.standard_normal(shape, np.float32) for shape in shapes]
+
+
 def encoder(xp: ModuleType) -> Callable[..., Any]:
     """The layers of a transformer, from embeddings on."""
     gelu, _, norm, dense, attend = _parts(xp)

@@ -1,0 +1,1 @@
+"""Plait on a GPU, beside torch.compile and JAX. It needs no download."""
