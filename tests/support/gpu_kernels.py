@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from plait.compiler import compile_module
 from plait.devices.cuda.device import CudaDevice
+from plait.devices.registry import backend_for
 from plait.fusion.engine import fuse
+from plait.ir.graph import Module
 from plait.ir.rewriting import rewrite
 from plait.ir.sizes import Symbol, as_atom, evaluate
 from plait.ir.types import DType
@@ -16,6 +19,7 @@ from plait.ops.interpreter import interpret
 from plait.ops.sources import constant_of
 from plait.ops.updates import Overwrite
 from plait.ops.views import Transpose
+from plait.options import Options
 from support import gpu_runner
 from support.gpu_runner import Order
 from support.graphs import Sketch, small_integers
@@ -97,6 +101,14 @@ class GridProgram:
                 np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
             else:
                 np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def loaded_on_gpu(graph, **options):
+    """A function from inputs to results, through the whole compiler and the runtime."""
+    backend, options = backend_for("cuda"), Options("cuda", cache=False, **options)
+    plan = compile_module(Module({"main": graph}), backend.device(options), options)
+    run = backend.load(plan, options).run
+    return lambda inputs: run(tuple(inputs))
 
 
 def program_of(build):

@@ -96,10 +96,10 @@ def test_the_cases_of_one_node_on_the_interpreter(shard):
     )
 
 
-def check_compiled(case, strict):
+def check_compiled(case, strict, device):
     with warnings.catch_warnings():
         warnings.simplefilter("error" if strict else "ignore", plait.FallbackWarning)
-        model = plait.load(case.model, strict=strict, cache=False)
+        model = plait.load(case.model, strict=strict, cache=False, device=device)
         for inputs, outputs in data_of(case):
             assert_conforms(list(model(inputs).values()), outputs, case.rtol, case.atol)
     if strict:
@@ -129,18 +129,29 @@ def with_new_data(case, inputs):
     return new
 
 
-def outcome(name):
+def outcome(name, device):
     """How the case is run, and what went wrong."""
-    error = error_of(check_compiled, node_cases()[name], True)
+    error = error_of(check_compiled, node_cases()[name], True, device)
     if isinstance(error, plait.CompileError) and "strict=False allows" in str(error):
-        return "host", error_of(check_compiled, node_cases()[name], False)
+        return "host", error_of(check_compiled, node_cases()[name], False, device)
     return "native", error
 
 
-@pytest.mark.conformance
+@pytest.fixture(
+    params=[
+        pytest.param("cpu", marks=pytest.mark.conformance),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
+)
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("real_gpu")
+    return request.param
+
+
 @pytest.mark.parametrize("shard", SHARDS)
-def test_every_case_compiled(shard, record_property):
-    outcomes = {name: outcome(name) for name in shard_of(node_cases(), shard)}
+def test_every_case_compiled(shard, device, record_property):
+    outcomes = {name: outcome(name, device) for name in shard_of(node_cases(), shard)}
     assert_just_known_ones_fail({name: error for name, (_, error) in outcomes.items()})
     passes = Counter(way for name, (way, _) in outcomes.items() if name not in KNOWN_FAILURES)
     record_property("node cases", len(outcomes))
@@ -169,10 +180,9 @@ def test_the_simple_models():
     assert_just_known_ones_fail({f.name[5:]: error_of(check_simple, f) for f in folders})
 
 
-@pytest.mark.conformance
 @pytest.mark.parametrize("path", sorted(MODELS.glob("light/*.onnx")), ids=lambda path: path.stem)
-def test_a_light_model(path):
-    model = plait.load(path, strict=True, cache=False)
+def test_a_light_model(path, device):
+    model = plait.load(path, strict=True, cache=False, device=device)
     (spec,) = model.inputs
     count = np.prod(spec.shape)
     results = model({spec.name: (np.arange(count).reshape(spec.shape) / count).astype(spec.dtype)})
