@@ -43,6 +43,7 @@ struct Plan {
   Owned<Description> description;
   Owned<Layout> first, second, result;
   Algorithm algorithm;
+  bool adds_bias;
 };
 
 class Product final : public Operation {
@@ -91,40 +92,63 @@ class Product final : public Operation {
     const Plan& plan = plan_for(
         {first, second, result, count, alignment_of(address_of(bias), 256), call.scratch_bytes},
         bias);
-    if (bias) set(api_.set_description, plan.description, kBiasPointer, bias);
-    static constexpr float kSingles[] = {1, 0};
-    static constexpr double kDoubles[] = {1, 0};
+    if (plan.adds_bias) set(api_.set_description, plan.description, kBiasPointer, bias);
+    const bool starts_from_bias = bias && !plan.adds_bias;
+    if (starts_from_bias) repeat_row(target, bias, count * rows, columns);
+    static constexpr float kSingles[] = {0, 1};
+    static constexpr double kDoubles[] = {0, 1};
     const auto factor = [&](int which) -> const void* {
       if (form_.element == Element::kFloat64) return &kDoubles[which];
       return &kSingles[which];
     };
-    api_.call(api_.multiply, library_->handle(), plan.description.get(), factor(0), right,
-              plan.first.get(), left, plan.second.get(), factor(1), target, plan.result.get(),
+    api_.call(api_.multiply, library_->handle(), plan.description.get(), factor(1), right,
+              plan.first.get(), left, plan.second.get(), factor(starts_from_bias), target, plan.result.get(),
               target, plan.result.get(), &plan.algorithm, call.scratch,
               static_cast<size_t>(call.scratch_bytes), stream());
+  }
+
+  // Each copy doubles the rows that are filled.
+  void repeat_row(void* target, const void* row, int64_t rows, int64_t columns) const {
+    const DriverApi& driver = library_->driver.api();
+    const int64_t bytes = columns * bytes_of(form_.element);
+    driver.call(driver.copy, address_of(target), address_of(row), bytes, stream());
+    for (int64_t done = 1; done < rows; done *= 2) {
+      driver.call(driver.copy, address_of(target) + done * bytes, address_of(target),
+                  std::min(done, rows - done) * bytes, stream());
+    }
   }
 
   // Queued and captured work needs nothing of a plan, and making one is legal in a capture.
   const Plan& plan_for(const Problem& problem, const void* bias) const {
     if (const auto found = plans_.find(problem); found != plans_.end()) return found->second;
     if (plans_.size() == kMostPlans) plans_.clear();
-    Plan plan{describe(bias),
-              lay_out(problem.first, problem.batch),
-              lay_out(problem.second, problem.batch),
-              lay_out(problem.result, problem.batch),
-              {}};
-    Choice choice{};
-    int count = 0;
-    api_.call(api_.choose, library_->handle(), plan.description.get(), plan.first.get(),
-              plan.second.get(), plan.result.get(), plan.result.get(), prefer(problem).get(), 1,
-              &choice, &count);
-    if (count == 0 || choice.state != kSuccess) {
+    std::optional<Plan> plan = choose(problem, bias);
+    if (!plan && bias) plan = choose(problem, nullptr);
+    if (!plan) {
       throw DeviceFault("cuBLAS has no algorithm for a product with " +
                         std::to_string(problem.result.lines) + " rows and " +
                         std::to_string(problem.result.line_length) + " columns");
     }
+    return plans_.emplace(problem, std::move(*plan)).first->second;
+  }
+
+  std::optional<Plan> choose(const Problem& problem, const void* bias) const {
+    Plan plan{describe(bias),
+              lay_out(problem.first, problem.batch),
+              lay_out(problem.second, problem.batch),
+              lay_out(problem.result, problem.batch),
+              {},
+              bias != nullptr};
+    Choice choice{};
+    int count = 0;
+    const int status = api_.choose(library_->handle(), plan.description.get(), plan.first.get(),
+                                   plan.second.get(), plan.result.get(), plan.result.get(),
+                                   prefer(problem).get(), 1, &choice, &count);
+    if (status == kNotSupported) return {};
+    api_.check(api_.choose.symbol(), status);
+    if (count == 0 || choice.state != kSuccess) return {};
     plan.algorithm = choice.algo;
-    return plans_.emplace(problem, std::move(plan)).first->second;
+    return plan;
   }
 
   Owned<Description> describe(const void* bias) const {

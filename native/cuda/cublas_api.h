@@ -22,6 +22,8 @@ struct Choice {  // cublasLtMatmulHeuristicResult_t
   int reserved[4];
 };
 
+constexpr int kNotSupported = 15;  // CUBLAS_STATUS_NOT_SUPPORTED
+
 constexpr int kReal32 = 0;        // CUDA_R_32F
 constexpr int kReal64 = 1;        // CUDA_R_64F
 constexpr int kReal16 = 2;        // CUDA_R_16F
@@ -51,11 +53,13 @@ constexpr int kResultAlignment = 8;  // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYT
 struct Api {
   explicit Api(const std::string& path) : library(path) {}
 
+  void check(const char* symbol, int status) const {
+    if (status != kSuccess) throw DeviceFault(std::string(symbol) + " failed: " + status_name(status));
+  }
+
   template <typename Signature, typename... Arguments>
   void call(const Import<Signature>& function, Arguments... arguments) const {
-    if (const int status = function(arguments...)) {
-      throw DeviceFault(std::string(function.symbol()) + " failed: " + status_name(status));
-    }
+    check(function.symbol(), function(arguments...));
   }
 
   SharedLibrary library;

@@ -65,3 +65,19 @@ def test_a_saved_model_runs_without_compiling(tmp_path):
     before = plait.stats().graphs_compiled
     assert_agrees(plait.load(tmp_path / "model.plait"), source, {"x": np.ones((1, 3, 8, 16), "f")})
     assert plait.stats().graphs_compiled == before
+
+
+def test_hundreds_of_siblings_fit_the_parameters_of_a_kernel():
+    names = [f"{letter}{n}" for n in range(200) for letter in "ab"]
+    nodes = [node("Where", f"c a{n} b{n}", f"y{n}") for n in range(200)]
+    types = {"c": ("bool", [5])} | dict.fromkeys(names, ("float32", [5]))
+    source = make_model(nodes, types, [f"y{n}" for n in range(200)])
+    inputs = {name: np.arange(5, dtype="f") + n for n, name in enumerate(names)}
+    assert_agrees(plait.load(source, device="cuda"), source, inputs | {"c": np.arange(5) > 2})
+
+
+def test_a_concatenation_of_more_parts_than_a_kernel_has_parameters():
+    inputs = {f"x{n}": np.full(2, n, "f") for n in range(4200)}
+    types = dict.fromkeys(inputs, ("float32", [2]))
+    source = make_model([node("Concat", " ".join(inputs), "y", axis=0)], types, ["y"])
+    assert_agrees(plait.load(source, device="cuda"), source, inputs)

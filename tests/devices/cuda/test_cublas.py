@@ -150,6 +150,15 @@ def test_a_bias_is_added_by_the_call_where_that_is_right(any_gpu, build, options
     assert launches == (CALL if is_fused else ["product", "kernel"])
 
 
+@pytest.mark.parametrize("dtype", [DType.FLOAT16, DType.FLOAT32], ids=str)
+def test_with_no_algorithm_for_a_bias_the_product_runs_without_one(simulated_gpu, dtype):
+    program = OnGpu(lambda b: biased(b, dtype)[1])
+    for sizes in SIZES[:3]:
+        simulated_gpu.fail("cublasLtMatmulAlgoGetHeuristic", 15)
+        program.check(sizes, sizes)
+    assert simulated_gpu.calls("cublasLtMatmulAlgoGetHeuristic") == 6
+
+
 def fine_product(**options):
     """Each sum is 64 times a number that TF32 would round to 1."""
     program = OnGpu(lambda b: b.emit(MatMul(), b.input(64, 64), b.input(64, 64)), **options)

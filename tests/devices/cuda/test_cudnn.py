@@ -101,6 +101,7 @@ def test_float32_keeps_its_digits(any_gpu):
         ({"exact": True}, 0, 0),
         ({"tf32": True}, 1, 0),
         ({"dtype": DType.FLOAT16}, 1, 0),
+        ({"dtype": DType.FLOAT16, "x": (1, 3, 64, 64), "weight": (2, 3, 3, 3)}, 1, 0),
         # With one channel, both layouts are the one that tensor cores read.
         ({"x": (1, 1, 1, 1), "weight": (1, 1, 1, 1)}, 0, 1),
     ],

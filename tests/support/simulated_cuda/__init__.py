@@ -161,6 +161,8 @@ class Simulator:
         if entry is None:
             return None
         parameters[0] = entry[1].count(".param")
+        if not _fits_the_hardware(ptx, parameters[0]):
+            return None
         try:
             if ptx not in self._kernels:
                 self._kernels[ptx] = gpu_runner.host_function(ptx, name)
@@ -168,6 +170,14 @@ class Simulator:
         except Exception:  # ctypes would return an arbitrary address
             traceback.print_exc()
             return None
+
+
+def _fits_the_hardware(ptx, parameters):
+    """By the limits that ptxas has for parameters and for static shared memory."""
+    version = re.search(r"\.version (\d+)\.(\d+)", ptx)
+    is_roomy = version and tuple(map(int, version.groups())) >= (8, 1)
+    shared = sum(map(int, re.findall(r"\.shared .*\[(\d+)\]", ptx)))
+    return 8 * parameters <= (32764 if is_roomy else 4352) and shared <= 48 << 10
 
 
 def host_array(address, shape, dtype):

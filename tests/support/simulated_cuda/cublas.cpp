@@ -108,7 +108,7 @@ struct Problem {
     return lines;
   }
 
-  void run(const void* first, const void* second, void* target) const {
+  void run(const void* first, const void* second, void* target, double beta) const {
     const Floats result(target, d.extent(), d.format);
     std::vector<double> bias(m);
     for (int64_t i = 0; how.has_bias() && i < m; ++i)
@@ -119,7 +119,8 @@ struct Problem {
         for (int64_t i = 0; i < m; ++i) {
           const double sum =
               std::inner_product(&rows[i * k], &rows[i * k] + k, &columns[j * k], 0.0);
-          result.set(matrix * d.stride() + j * d.leading + i, sum + bias[i]);
+          const int64_t place = matrix * d.stride() + j * d.leading + i;
+          result.set(place, sum + bias[i] + (beta ? result.get(place) : 0));
         }
       }
     }
@@ -213,7 +214,9 @@ ENTRY_POINT(cublasLtMatmul,
   const auto factor = [&](const void* x) {
     return problem.how.scale ? *static_cast<const double*>(x) : *static_cast<const float*>(x);
   };
-  require(factor(alpha) == 1 && factor(beta) == 0, kUnsupported, "other factors are not simulated");
+  const double kept = factor(beta);
+  require(factor(alpha) == 1 && (kept == 0 || (kept == 1 && addend == target)), kUnsupported,
+          "other factors are not simulated");
   const void* pointers[] = {first, second, addend, target, problem.how.bias()};
   for (int n = 0; n < 5; ++n) {
     const auto address = reinterpret_cast<Address>(pointers[n]);
@@ -224,7 +227,7 @@ ENTRY_POINT(cublasLtMatmul,
           kBadValue, "the workspace is small or misaligned");
   enqueue(stream_at(stream), [=] {
     scribble(workspace, bytes);
-    problem.run(first, second, target);
+    problem.run(first, second, target, kept);
   });
   count("products");
 })

@@ -230,8 +230,13 @@ Convolution convolution_of(const Descriptor& plan) {
 }
 
 int64_t workspace_of(const Descriptor& plan) {
-  const Tensor x = convolution_of(plan).x;
-  return plan.engine == kGreedy ? int64_t{1} << 40 : x.extent * x.format.bytes;
+  if (plan.engine == kGreedy) return int64_t{1} << 40;
+  const Convolution convolution = convolution_of(plan);
+  const auto bytes = [&](const Tensor& x) {  // tensor cores take channels in eights
+    const int64_t channels = plan.engine == kTensorCores ? (x.shape[1] + 7) / 8 * 8 : x.shape[1];
+    return x.extent / x.shape[1] * channels * x.format.bytes;
+  };
+  return bytes(convolution.x) + bytes(convolution.w);
 }
 
 void finalize(Descriptor& x) {

@@ -14,8 +14,10 @@ from functools import partial, reduce
 from typing import cast
 
 from plait.devices.cuda.objects import PTX, frame
+from plait.devices.cuda.target import MAX_PARAMETERS
 from plait.devices.llvm.emitter import Emitter, stored
 from plait.devices.llvm.text import I1, I32, I64, POINTER, LlvmType, Value, constant, uniform
+from plait.errors import CompileError
 from plait.ir.types import DType
 from plait.kernels.gpu.writer import GPU, WARP
 from plait.kernels.loops.code import (
@@ -57,6 +59,10 @@ def emit(routine: Routine) -> str:
     # These promises let loads pass stores, and go through the cache for constant data.
     parameters = [f"ptr noalias readonly {buffer.text}" for buffer in buffers[: entry.read_only]]
     parameters += map(str, (*buffers[entry.read_only :], *scalars, tasks, scratch, _RECORD, _SITE))
+    if len(parameters) > MAX_PARAMETERS:
+        raise CompileError(
+            f"its kernel has {len(parameters):,} parameters, and CUDA allows {MAX_PARAMETERS:,}"
+        )
     name, memory = f'@"{routine.name}"', f"[{entry.shared} x i8]"
     lines = (
         f"@shared = internal addrspace(3) global {memory} undef, align {GPU.vector_bytes}"

@@ -9,12 +9,13 @@ from functools import partial
 import numpy as np
 
 from plait.devices.cuda.products import use_cublas
+from plait.fusion.areas import MOST_NODES
 from plait.ir.builder import Builder
 from plait.ir.graph import Graph, Node, Pattern, Value
 from plait.ir.rewriting import rewrite
 from plait.ir.sizes import Size
 from plait.ir.types import Array, DType
-from plait.ops.assembling import Pad
+from plait.ops.assembling import Concat, Pad
 from plait.ops.contractions import Conv
 from plait.ops.elementwise import Cast
 from plait.ops.interpreter import apply
@@ -53,7 +54,19 @@ def select_formats(graph: Graph, arch: int, tf32: bool, exact: bool) -> Graph:
     if any(isinstance(node.op, Conv) for node in graph.nodes):
         graph = sink_transposes(rewrite(graph, partial(_place_channels, libraries)))
         graph = simplify(rewrite(graph, partial(_use_cudnn, libraries)))  # which lays out weights
-    return rewrite(use_cublas(graph, libraries.take, exact), _store_operands)
+    graph = rewrite(use_cublas(graph, libraries.take, exact), _store_operands)
+    return rewrite(graph, _concatenate_in_groups)
+
+
+def _concatenate_in_groups(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
+    """Each part takes a few of a kernel's parameters. A group is too large to fuse with another."""
+    if not isinstance(node.op, Concat) or len(inputs) <= 2 * MOST_NODES:
+        return None
+    parts = list(inputs)
+    while len(parts) > 2 * MOST_NODES:
+        starts = range(0, len(parts), MOST_NODES)
+        parts = [b.emit(node.op, *parts[start : start + MOST_NODES]) for start in starts]
+    return b.emit(node.op, *parts)
 
 
 def _expand_nibbles(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:

@@ -13,7 +13,7 @@ from plait.devices.cuda.objects import CONVOLUTION, PRODUCT, frame
 from plait.fusion.fused import FusedArea
 from plait.fusion.work import work_of
 from plait.ir.graph import Value
-from plait.ir.sizes import Size, minimum, total
+from plait.ir.sizes import Size, ceil_divide, minimum, product
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
 from plait.ops.libraries import LibraryConv, LibraryMatMul
@@ -23,6 +23,7 @@ from plait.ops.views import Reshape
 _MOST_FOR_A_PRODUCT = 32 << 20  # what NVIDIA recommends for its largest GPUs
 _MOST_FOR_A_CONVOLUTION = 1 << 30
 _TABLE_BYTES = 16 << 10
+_CHANNELS_OF_TENSOR_CORES = 8
 _FLOPS_PER_CYCLE = 32
 
 
@@ -71,16 +72,19 @@ def _convolution(area: FusedArea, op: LibraryConv, tf32: bool) -> Kernel:
     }
     added = int(len(conv.strides) == 1)  # cuDNN takes a line as an image of height 1
     scalars: list[Size] = []
+    # Room for all three in another layout, which some engines need. Those for tensor cores pad the
+    # channels, of the filters too.
+    unit = _CHANNELS_OF_TENSOR_CORES if conv.channels_last else 1
+    room: Size = _TABLE_BYTES
     for value in (*node.inputs, node.output):
         first, *space = value.shape
         channels = space.pop(-1 if conv.channels_last else 0)
         scalars += first, channels, *[1] * added, *space
+        outer = ceil_divide(first, unit) * unit if value is node.inputs[1] else first
+        room += outer * ceil_divide(channels, unit) * unit * product(space) * value.dtype.bytes
     scalars += *[0] * added, *(before for before, _ in conv.padding)
     scalars += *[1] * added, *conv.strides, *[1] * added, *conv.dilations
-    # Room for all three in another layout, which some of its engines need.
-    tensors = total(value.type.bytes for value in (*node.inputs, node.output))
-    scratch = minimum(tensors + _TABLE_BYTES, _MOST_FOR_A_CONVOLUTION)
-    return _call(area, CONVOLUTION, form, scalars, scratch)
+    return _call(area, CONVOLUTION, form, scalars, minimum(room, _MOST_FOR_A_CONVOLUTION))
 
 
 def _buffers(area: FusedArea) -> list[int]:

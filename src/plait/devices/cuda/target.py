@@ -7,9 +7,13 @@ from plait.errors import DeviceError
 
 TRIPLE = "nvptx64-nvidia-cuda"
 
-# Each architecture that gets PTX of its own, with the version of PTX that introduced it. Those in
-# between, and newer ones, add nothing that a generated kernel uses.
-_PTX_VERSIONS = {75: 63, 80: 70, 90: 78}
+PTX_VERSION = 81
+"""The first that allows a kernel more than 4 KiB of parameters."""
+MAX_PARAMETERS = 32764 // 8
+
+# Each architecture that gets PTX of its own. Those in between, and newer ones, add nothing that a
+# generated kernel uses.
+_PTX_ARCHS = (75, 80, 90)
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,7 @@ class Target:
     arch: int
 
     def __post_init__(self) -> None:
-        if self.arch < (oldest := min(_PTX_VERSIONS)):
+        if self.arch < (oldest := min(_PTX_ARCHS)):
             raise DeviceError(
                 f"this GPU has compute capability {self.arch / 10}, "
                 f"and Plait needs {oldest / 10} or later"
@@ -28,13 +32,9 @@ class Target:
     @property
     def ptx_arch(self) -> int:
         """The driver compiles PTX for any GPU that is at least as new as its target."""
-        return max(arch for arch in _PTX_VERSIONS if arch <= self.arch)
-
-    @property
-    def ptx_version(self) -> int:
-        return _PTX_VERSIONS[self.ptx_arch]
+        return max(arch for arch in _PTX_ARCHS if arch <= self.arch)
 
     @property
     def key(self) -> str:
         """Equal for GPUs that get the same kernels."""
-        return f"llvm {llvm.llvm_version_info} {TRIPLE} sm_{self.ptx_arch}"
+        return f"llvm {llvm.llvm_version_info} {TRIPLE} ptx{PTX_VERSION} sm_{self.ptx_arch}"

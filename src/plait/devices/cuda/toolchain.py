@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.devices.cuda.objects import PTX, frame, unframe
-from plait.devices.cuda.target import TRIPLE, Target
+from plait.devices.cuda.target import PTX_VERSION, TRIPLE, Target
 from plait.devices.llvm.binding import llvm
 from plait.devices.llvm.passes import optimized
 
@@ -36,5 +36,5 @@ def _target_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(TRIPLE).create_target_machine(
-        cpu=f"sm_{target.ptx_arch}", features=f"+ptx{target.ptx_version}", opt=2
+        cpu=f"sm_{target.ptx_arch}", features=f"+ptx{PTX_VERSION}", opt=2
     )
