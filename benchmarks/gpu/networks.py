@@ -20,6 +20,8 @@ class _FirstOutput(torch.nn.Module):
     def __init__(self, network: torch.nn.Module) -> None:
         super().__init__()
         self.network = network
+        for vector in (x for x in network.parameters() if x.ndim == 1):
+            vector.data += 0.1 * torch.randn_like(vector)  # or compilers drop the zeros and ones
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
         return self.network(*inputs)[0]
