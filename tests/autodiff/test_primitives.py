@@ -124,6 +124,52 @@ def test_an_element_that_is_left_out_adds_no_nan():
     assert_close(plait.grad(loss)(np.array([-1.0, 0, 1])), [0, 0, 1.5])
 
 
+def test_an_element_that_is_not_used_adds_no_nan():
+    def loss(x):
+        ys = np.sqrt(x), np.log(x), 1 / x, x**-0.5, np.arcsin(x + 1), np.log(x) * x, np.log(x) ** x
+        return (
+            sum(y[1] for y in ys[:4])
+            + sum(y[2:].sum() for y in ys[4:])
+            + np.cumprod(1 / x[::-1])[0]
+        )
+
+    assert_close(plait.grad(loss)(np.array([0.0, 1])), [0, 0.5 + 1 - 1 - 0.5 - 1])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_function_that_saturates_has_the_derivative_zero(dtype):
+    def loss(z):
+        return np.sum(1 / (1 + np.exp(-z[0])) + z[1] / (1 + np.exp(-z[1])) + 1 / np.cosh(z[2]))
+
+    z = np.tile(np.array([-1000, 0, 1000], dtype), (3, 1))
+    assert plait.grad(loss)(z).tolist() == [[0, 0.25, 0], [0, 0.5, 1], [0, 0, 0]]
+
+
+def test_a_distance_of_zero_spoils_no_other():
+    def loss(p, w):
+        steps = p[:, None] - p
+        pairs = np.linalg.norm(steps, axis=-1)[np.triu_indices(len(p), 1)]
+        return pairs.sum() + np.sqrt((steps**2).sum(-1)).sum() + np.linalg.norm(w) ** 2
+
+    by_p, by_w = plait.grad(loss, (0, 1))(np.array([[0.0, 0], [3, 4]]), np.zeros(3))
+    assert_close(by_p, 3 * np.array([[-0.6, -0.8], [0.6, 0.8]]))
+    assert by_w.tolist() == [0, 0, 0]
+
+
+def test_a_derivative_that_does_not_exist_is_not_hidden():
+    gradient = plait.grad(lambda x: np.sum(np.sqrt(x) * [1, 1, 1, 0]))(
+        np.array([0, -1, np.nan, -1])
+    )
+    np.testing.assert_array_equal(gradient, [np.inf, np.nan, np.nan, 0])
+
+
+def test_a_zero_cotangent_still_has_a_derivative():
+    def error(x):
+        return (x * np.exp(x - 1) - 1) ** 2
+
+    assert_close(plait.value_and_grad(plait.grad(error))(1.0), [0, 8])
+
+
 def test_a_smooth_function_has_no_kink_where_its_formula_changes():
     def softplus(x):
         return np.logaddexp(0, x)

@@ -1,21 +1,53 @@
 """The gradients of elementwise ops. Where a function has a kink, they are those of PyTorch.
 
-An element that a `Select` leaves out adds nothing, even if its derivative is infinite or NaN. So
-`where(x > 0, sqrt(x), 0)` has a gradient everywhere, and composites may compute both sides.
+A zero cotangent adds nothing, even where the derivative is infinite or NaN. So an element that is
+not used, or that `1 / (1 + exp(-z))` has saturated, spoils no gradient, and composites may compute
+both sides of a `Select`. A factor of zero likewise stops an infinite cotangent, such as that of the
+root in the distance from a point to itself.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from math import pi, sqrt
+from operator import or_
+
+import numpy as np
 
 from plait.ir.graph import Node
 from plait.ops import elementwise as ew
 from plait.ops.composites.terms import Term, elementwise, where
+from plait.ops.sources import constant_of
 from plait.ops.special import ERFC
+from plait.ops.views import Broadcast, Reshape
 from plait.transforms.autodiff.activity import no_gradient
 from plait.transforms.autodiff.sweep import Sweep, pull_back
 
 _Partial = Callable[..., Term]
 """From the output's cotangent `g`, the output `y` and the inputs, to the cotangent of one input."""
+
+
+def _unless_zero(product: Term, *factors: Term) -> Term:
+    """0 in place of the NaN that a product is if one of its `factors` is 0 and another not finite.
+
+    No other element is replaced, since a product with 0 still has a derivative of its own.
+    """
+    return where(product.is_nan() & reduce(or_, (x.equals(0) for x in factors)), 0, product)
+
+
+def times(g: Term, factor: Term) -> Term:
+    """A product in which zero times anything is zero."""
+    if _is_ordinary(g) or _is_ordinary(factor):
+        return g * factor
+    return _unless_zero(g * factor, g, factor)
+
+
+def _is_ordinary(x: Term) -> bool:
+    """Whether it is a constant whose elements are all finite, and none zero."""
+    value = x.value
+    while value.node and isinstance(value.op, Broadcast | Reshape):
+        (value,) = value.node.inputs
+    array = constant_of(value)
+    return array is not None and bool(np.isfinite(array).all() and array.all())
 
 
 def _root(x: Term) -> Term:
@@ -28,11 +60,11 @@ def _share(g: Term, y: Term, own: Term, other: Term) -> Term:
 
 
 def _of_base(g: Term, y: Term, a: Term, b: Term) -> Term:
-    return g * (b * a ** where(b.equals(0), 1, b - 1))
+    return times(g, b * a ** where(b.equals(0), 1, b - 1))
 
 
 def _of_exponent(g: Term, y: Term, a: Term, b: Term) -> Term:
-    return g * (y * where(a.equals(0), 1, a).apply(ew.LOG))
+    return times(g, y * where(a.equals(0), 1, a).apply(ew.LOG))
 
 
 def _of_divisor(g: Term, y: Term, a: Term, b: Term) -> Term:
@@ -47,7 +79,8 @@ def _same(g: Term, *_: Term) -> Term:
     return g
 
 
-_LINEAR = (ew.NEGATIVE, ew.ADD, ew.SUBTRACT)
+_KEEP_ZEROS = (ew.NEGATIVE, ew.ADD, ew.SUBTRACT, ew.MULTIPLY, ew.POWER, ew.MAXIMUM, ew.MINIMUM)
+"""The ops whose partials give 0 for a zero cotangent by themselves."""
 
 _PARTIALS: dict[ew.Elementwise, tuple[_Partial, ...]] = {
     ew.NEGATIVE: (lambda g, y, x: -g,),
@@ -74,7 +107,7 @@ _PARTIALS: dict[ew.Elementwise, tuple[_Partial, ...]] = {
     ew.ATAN: (lambda g, y, x: g / (1 + x * x),),
     ew.ADD: (_same, _same),
     ew.SUBTRACT: (_same, lambda g, y, a, b: -g),
-    ew.MULTIPLY: (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    ew.MULTIPLY: (lambda g, y, a, b: times(g, b), lambda g, y, a, b: times(g, a)),
     ew.DIVIDE: (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y),
     ew.REMAINDER: (_same, _of_divisor),
     ew.MODULO: (_same, _of_divisor),
@@ -101,23 +134,22 @@ def partials_of(op: ew.Elementwise, node: Node) -> tuple[_Partial, ...]:
 
 @pull_back.register
 def _elementwise(op: ew.Elementwise, sweep: Sweep, node: Node) -> None:
-    mask = sweep.mask(node.output)
     g, y, inputs = sweep.take(node.output), sweep.term(node.output), sweep.operands(node)
+    is_safe = op in _KEEP_ZEROS or _is_ordinary(g) or (op == ew.DIVIDE and _is_ordinary(inputs[1]))
     for value, partial in zip(node.inputs, partials_of(op, node), strict=True):
         if sweep.wants(value):
             part = partial(g, y, *inputs)
-            sweep.add(value, where(mask, part, 0) if mask and op not in _LINEAR else part, mask)
+            sweep.add(value, part if is_safe else _unless_zero(part, g))
 
 
 @pull_back.register
 def _select(op: ew.Select, sweep: Sweep, node: Node) -> None:
-    outer, condition = sweep.mask(node.output), sweep.term(node.inputs[0])
-    g = sweep.take(node.output)
+    g, condition = sweep.take(node.output), sweep.term(node.inputs[0])
     for value, chosen in zip(node.inputs[1:], (condition, ~condition), strict=True):
-        sweep.add(value, where(chosen, g, 0), outer & chosen if outer else chosen)
+        sweep.add(value, where(chosen, g, 0))
 
 
 @pull_back.register
 def _cast(op: ew.Cast, sweep: Sweep, node: Node) -> None:
-    (x,), mask = node.inputs, sweep.mask(node.output)
-    sweep.add(x, sweep.take(node.output).cast(x.dtype), mask)
+    (x,) = node.inputs
+    sweep.add(x, sweep.take(node.output).cast(x.dtype))

@@ -14,7 +14,7 @@ from plait.ops.composites.windows import Sliding, convolve_transposed
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.reductions import Reduce, Scan
 from plait.ops.views import Transpose, Window
-from plait.transforms.autodiff.elementwise import partials_of
+from plait.transforms.autodiff.elementwise import partials_of, times
 from plait.transforms.autodiff.sweep import Sweep, pull_back
 
 
@@ -22,7 +22,7 @@ from plait.transforms.autodiff.sweep import Sweep, pull_back
 def _reduce(op: Reduce, sweep: Sweep, node: Node) -> None:
     g, (x,) = sweep.take(node.output), sweep.operands(node)
     if op.combiner == ew.MULTIPLY:
-        g = g * _products_of_others(x, op.axes)
+        g = times(g, _products_of_others(x, op.axes))
     elif op.combiner != ew.ADD:  # equal extremes share it
         is_extreme = x.equals(sweep.term(node.output))
         count = add_up(is_extreme.cast(g.widened().dtype), op.axes)
@@ -52,7 +52,7 @@ def _scan(op: Scan, sweep: Sweep, node: Node) -> None:
             where(is_first, 1, partial(one.broadcast(x.shape), y, earlier, x))
             for partial in partials_of(op.combiner, node)
         )
-        g = by_own * _discounted_sums(g, by_earlier)
+        g = times(_discounted_sums(g, by_earlier), by_own)
     sweep.add(x.value, g)
 
 
@@ -63,7 +63,7 @@ def _discounted_sums(g: Term, x: Term) -> Term:
     def step(done: Iteration) -> Outcome:
         position = count - 1 - done.position
         latest = pick(g, 1, position) + done.carried[0]
-        return Outcome([latest * pick(x, 1, position)], [latest])
+        return Outcome([times(latest, pick(x, 1, position))], [latest])
 
     _, (sums,) = loop(x.composer, count, [g.like(0).broadcast((outer, inner))], step)
     return move_axis(flip(sums.reshape((count, outer, inner)), 0), 0, 1)

@@ -51,7 +51,6 @@ class Sweep:
         self._nodes, self._stable = nodes, stable
         self._cotangents: dict[Value, Term] = {}
         self._replacements: dict[Node, Region] = {}
-        self._masks: dict[Value, Term] = {}
         self.siblings = Siblings()
         self.increments: dict[Value, list[tuple[Overwrite, Term, Term]]] = {}
         """For what was loaded from a ref: the patches to add to its shadow, and where."""
@@ -103,24 +102,13 @@ class Sweep:
 
     def take(self, value: Value) -> Term:
         """Removes what has been added for a value, so that it can be updated in place."""
-        self._masks.pop(value, None)
         if self.has(value):
             return self._cotangents.pop(value)
         return zero(self.composer, cotangent_type(value.any_type))
 
-    def mask(self, value: Value) -> Term | None:
-        """Where a value is used at all, if all its uses so far lead to choices of a `Select`."""
-        return self._masks.get(value)
-
-    def add(self, value: Value, cotangent: Term, mask: Term | None = None) -> None:
-        """`cotangent` is zero wherever `mask` is false."""
-        if not self.wants(value):
-            return
-        if mask and self.has(value) and (earlier := self.mask(value)) is not mask:
-            mask = earlier and earlier | mask
-        self._add(value, cotangent)
-        if mask:
-            self._masks[value] = mask
+    def add(self, value: Value, cotangent: Term) -> None:
+        if self.wants(value):
+            self._add(value, cotangent)
 
     def seed(self, value: Value, cotangent: Term) -> None:
         """A parameter keeps what it is given, even if this graph adds nothing to that."""
