@@ -13,6 +13,7 @@ from plait.diagnostics.reference import is_rounding
 from plait.errors import RunValueError
 from plait.ir.rewriting import rewrite
 from plait.ops import elementwise as ew
+from plait.ops.composites.halves import Halves
 from plait.ops.nibbles import NibbleMatMul
 from support.onnx_models import make_model, node
 from support.reported import classifier, features, looping
@@ -214,10 +215,42 @@ def test_rounding_that_the_model_asks_for_hides_no_smaller_fault(monkeypatch):
     assert verdict.finding is Finding.PASS and "select_formats" in verdict.message
 
 
-def test_a_nan_that_attention_skips_is_blamed_on_its_source():
+def test_a_nan_behind_a_mask_is_blamed_on_its_source():
     inputs = dict(zip("qkv", np.ones((3, 1, 2, 99, 8), np.float32), strict=True))
     inputs["v"][:, :, -1] = np.nan
     model = make_model([node("Attention", "q k v", "y", is_causal=1)], inputs, ["y"], opset=23)
     verdict = check(plait.load(model), inputs)
     assert (verdict.finding, verdict.node) == (Finding.NAN, "the input 'v'")
-    assert "exact=True" in verdict.message
+
+
+def verdict_on_half_norm(scale, *squaring):
+    """Its mask overflows too, and does no harm."""
+    nodes = [
+        node("Cast", "lowest", "mask", to=TensorProto.FLOAT16),
+        node("Cast", "x", "h", to=TensorProto.FLOAT16),
+        node("Max", "h mask", "masked"),
+        *squaring,
+        node("ReduceMean", "squares", "mean"),
+        node("Sqrt", "mean", "root"),
+        node("Div", "masked root", "y"),
+    ]
+    return verdict_on(nodes, {"x": RISING * scale, "lowest": np.float32([-1e9])}, cache=False)
+
+
+@pytest.mark.parametrize(("scale", "finding"), [(1, "agrees"), (300, "range"), (5e-5, "range")])
+def test_a_cast_beyond_the_range_of_float16_is_named(scale, finding):
+    verdict = verdict_on_half_norm(
+        scale,
+        node("Mul", "x x", "wide"),
+        node("Cast", "wide", "squares", to=TensorProto.FLOAT16),
+    )
+    assert verdict.finding == finding and verdict.is_good == (finding == "agrees")
+    assert verdict.node == (None if verdict.is_good else "node 'squares' (Cast)")
+
+
+def test_a_translation_that_rounded_after_each_op_would_be_caught(monkeypatch):
+    squaring = node("Mul", "masked masked", "squares")
+    assert verdict_on_half_norm(300, squaring).finding is Finding.AGREES
+    monkeypatch.setattr(Halves, "emit", lambda halves, op, inputs: halves._emit(op, *inputs))
+    verdict = verdict_on_half_norm(300, squaring)
+    assert (verdict.finding, verdict.node) == (Finding.RANGE, "node 'squares' (Mul)")

@@ -11,8 +11,15 @@ import numpy as np
 from plait.api.model import Model
 from plait.diagnostics.byte_rounding import rounds_to_bytes, with_bytes, without_bytes
 from plait.diagnostics.difference import difference
+from plait.diagnostics.half_rounding import (
+    WithoutRounding,
+    coarsest_half,
+    find_culprit,
+    offers_half_products,
+    with_half_products,
+)
 from plait.diagnostics.isolation import FaultyKernel, KernelTester
-from plait.diagnostics.reference import NanTracker, has_nan, is_close, is_rounding
+from plait.diagnostics.reference import NanTracker, has_nan, is_close, is_rounding, tolerance
 from plait.diagnostics.subject import Subject, arrays_for, of_model
 from plait.errors import RunError, RunMemoryError, RunTimeoutError
 from plait.ir.builder import Builder
@@ -26,6 +33,7 @@ from plait.ops.sources import Constant
 class Finding(StrEnum):
     AGREES = "agrees"
     ROUNDING = "rounding"
+    RANGE = "range"
     NAN = "nan"
     KERNEL = "kernel"
     SUPER_KERNEL = "super-kernel"
@@ -66,16 +74,8 @@ def check(model: Model, inputs: Mapping[str, Any]) -> Verdict:
     if failure:
         message = f"{verdict.message} The compiled model fails, unlike the reference: {failure}"
         return replace(verdict, message=message, differences=(np.inf,) * len(expected))
-    if spoilt and not verdict.is_good and not subject.options.exact:
-        # Attention and convolution may take a NaN to other outputs, which is no fault.
-        exact = replace(subject, options=replace(subject.options, exact=True))
-        if not _fault_in(exact, arrays, expected):
-            source = tracker.blame(spoilt)
-            message = (
-                f"The reference's outputs hold NaN, which first appears in {source}. "
-                "Those of the compiled model agree with them only if exact=True."
-            )
-            verdict = Verdict(Finding.NAN, message, source)
+    if verdict.is_good:
+        verdict = _against_float32(subject, arrays, actual) or verdict
     if verdict.is_good and spoilt:
         source = tracker.blame(spoilt)
         message = f"The outputs hold NaN, in the reference too. It first appears in {source}."
@@ -83,7 +83,29 @@ def check(model: Model, inputs: Mapping[str, Any]) -> Verdict:
     elif verdict.is_good and (source := tracker.first_passed_on):
         message = f"{verdict.message} A NaN appears in {source}, but reaches no output."
         verdict = replace(verdict, message=message, node=source)
-    return replace(verdict, differences=tuple(map(difference, actual, expected)))
+    differences = verdict.differences or tuple(map(difference, actual, expected))
+    return replace(verdict, differences=differences)
+
+
+def _against_float32(
+    subject: Subject, arrays: Sequence[Any], actual: Sequence[Any]
+) -> Verdict | None:
+    """The reference rounds to half precision where the model does, so it shares what that loses."""
+    if (half := coarsest_half(subject.module)) is None:
+        return None
+    reference, step = partial(_interpret, subject, arrays, subject.module), WithoutRounding()
+    wide, failure = _attempt(partial(reference, step))
+    if failure or difference(actual, wide) <= tolerance(half):
+        return None
+    differences = tuple(map(difference, actual, wide))
+    if node := find_culprit(list(step.suspects), wide, reference, half):
+        message = (
+            f"The outputs differ from those in float32, because the value of {node.origin} is out "
+            f"of the range of {node.output.dtype}. Keep that part of the model in float32."
+        )
+        return Verdict(Finding.RANGE, message, node.origin.text, differences)
+    message = f"Every kernel is right. The model itself magnifies rounding to {half} to this size."
+    return Verdict(Finding.ROUNDING, message, None, differences)
 
 
 def _attempt(run: Callable[[], Any]) -> tuple[Sequence[Any], str]:
@@ -140,6 +162,18 @@ def _locate(
             message = (
                 "Every kernel is right. The outputs differ because accuracy_level=4 lets "
                 "MatMulNBits round its input to int8, which exact=True turns off."
+            )
+            return Verdict(Finding.ROUNDING, message)
+    is_offloaded = options.device != "cpu" and not options.exact
+    if actual and is_offloaded and offers_half_products(subject.module):
+        if verdict := _fault_in(
+            replace(subject, options=replace(subject.options, exact=True)), arrays, expected
+        ):
+            return verdict
+        if is_rounding(actual, expected, lambda step: reference(partial(with_half_products, step))):
+            message = (
+                "Every kernel is right. The outputs differ because the device runs products in "
+                "half precision, which exact=True turns off."
             )
             return Verdict(Finding.ROUNDING, message)
     outputs, _ = _attempt(partial(subject.call, executable))

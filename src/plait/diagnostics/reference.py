@@ -27,7 +27,12 @@ def is_close(actual: Any, expected: Any) -> bool:
     if isinstance(expected, list | tuple) and difference(actual, expected) < np.inf:
         return all(map(is_close, actual, expected))
     is_float = isinstance(expected, np.ndarray) and DType.of(expected.dtype).is_float
-    return difference(actual, expected) <= (_epsilon(expected) ** 0.6 if is_float else 0)
+    return difference(actual, expected) <= (tolerance(DType.of(expected.dtype)) if is_float else 0)
+
+
+def tolerance(dtype: DType) -> float:
+    """The largest `difference` at which floats agree."""
+    return float(float(limits(dtype).eps) ** 0.6)
 
 
 def is_rounding(actual: Sequence[Any], expected: Sequence[Any], reference: Reference) -> bool:

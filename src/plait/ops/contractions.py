@@ -1,6 +1,8 @@
 """Sums of products. These may use fused multiply-adds, and float16 accumulates in float32.
 
 One that `widens` takes integers of 8 or 16 bits, which may differ in sign, and gives int32.
+One that has a `half` is in float32, but comes from a model in that dtype, in which a device may
+therefore run it.
 """
 
 from collections.abc import Sequence
@@ -21,7 +23,7 @@ class MatMul(Op):
 
     pattern = Pattern.CONTRACTION
     widens: bool = False
-    may_skip: bool = False  # what a mask hides, though a NaN or an infinity there would spread
+    half: DType | None = None
 
     def infer(self, inputs: Sequence[TensorType]) -> TensorType:
         a, b = (_as_summed(type, self.widens) for type in inputs)
@@ -59,6 +61,7 @@ class Conv(Op):
     groups: int = 1
     channels_last: bool = False
     widens: bool = False
+    half: DType | None = None
 
     def infer(self, inputs: Sequence[TensorType]) -> TensorType:
         x, w = (_as_summed(type, self.widens) for type in inputs)

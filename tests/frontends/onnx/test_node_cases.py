@@ -32,13 +32,9 @@ CAUSES = {
         "dft_inverse",
         "dft_inverse_opset19",
     ],
-    "it expects Softmax to round to float16 after each step, and allows no 2 ULP": [
-        "attention_4d_causal_fp16",
-        "attention_4d_causal_fp16_expanded",
-    ],
     "it expects separate ReduceSum and Log nodes to keep what the sum has rounded away": [
         f"logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}"
-        for bits in (16, 32, 64)
+        for bits in (32, 64)
         for axis in (0, 1, -1)
         for version in ("", "_ver18")
     ],

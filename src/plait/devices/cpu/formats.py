@@ -42,15 +42,7 @@ def select_formats(graph: Graph, machine: Machine, exact: bool) -> Graph:
     if not exact:
         graph = rewrite(graph, partial(use_winograd, machine))
     graph = rewrite(pack_nibbles(graph, machine, exact), partial(_pack_while_running, machine))
-    graph = _pack_weights(graph, machine)
-    return graph if exact else rewrite(graph, _allow_skipping)
-
-
-def _allow_skipping(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    """Any product with no weight may turn out to be the last stage of attention."""
-    if node.op != MatMul() or isinstance(inputs[1].op, Unpack):
-        return None
-    return b.emit(MatMul(may_skip=True), *inputs)
+    return _pack_weights(graph, machine)
 
 
 def _convert_contraction(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
@@ -58,10 +50,11 @@ def _convert_contraction(b: Builder, node: Node, inputs: tuple[Value, ...]) -> V
         return None
     if node.output.dtype.is_half:
         inputs = tuple(_widened(b, value) for value in inputs)
-    if isinstance(node.op, Conv) and not node.op.channels_last:
-        result = _channels_last(b, node.op, *inputs)
+    op = replace(node.op, half=None) if isinstance(node.op, MatMul | Conv) else node.op
+    if isinstance(op, Conv) and not op.channels_last:
+        result = _channels_last(b, op, *inputs)
     else:
-        result = b.emit(node.op, *inputs)
+        result = b.emit(op, *inputs)
     return result if result.dtype is node.output.dtype else b.emit(Cast(node.output.dtype), result)
 
 

@@ -20,6 +20,7 @@ from plait.kernels.loops.code import Routine
 from plait.kernels.regions.entry import RegionKernel
 from plait.kernels.regions.unit import Compilers
 from plait.partition.super_kernels import Region
+from plait.transforms.half_products import half_products
 
 
 class Siblings(patterns.Horizontal):
@@ -55,6 +56,7 @@ class CudaDevice:
         return None if has_kernel(node) else "it has no kernel for CUDA"
 
     def select_formats(self, graph: Graph, exact: bool = False) -> Graph:
+        graph = graph if exact else half_products(graph)
         return split_long_reductions(select_formats(graph, self._target.arch, self._tf32, exact))
 
     def schedules(self, area: FusedArea) -> Sequence[Hashable]:

@@ -1,6 +1,7 @@
 """Translates an ONNX model to a module that serves as many calls as it can.
 
 The sizes of inputs are symbols. `plait.ir.assumptions` says what may be assumed about them.
+float16 and bfloat16 stay in float32 from node to node, and are rounded by the model's own casts.
 """
 
 from collections import ChainMap, Counter
@@ -32,7 +33,10 @@ from plait.ir.compound import Type, map_sizes
 from plait.ir.graph import IllTyped, Module, Origin, require
 from plait.ir.limits import MOST_TRANSLATIONS
 from plait.ir.types import Array
+from plait.ops.composites.halves import Halves
 from plait.ops.composites.terms import Composer, Term
+
+_CASTS = ("Cast", "CastLike")
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,7 @@ def _require_known_names(model: OnnxModel, dims: Mapping[str, int], outputs: Seq
 class _Scope:
     values: MutableMapping[str, Term | Array]  # a weight is an array until it is first used
     attributes: Mapping[str, Any]  # of the node that called the enclosing function
+    halves: Halves | None  # which its casts round. None in a body that ONNX gives an operator
     suffix: str = ""  # ends the origin of each node
     calls: tuple[tuple[str, ...], ...] = ()  # the outputs of each enclosing call of a function
 
@@ -175,7 +180,9 @@ class Expander:
         self._translations: Counter[object] = Counter()
 
     def __call__(self, inputs: Mapping[str, Term], outputs: Sequence[str]) -> list[Term]:
-        results = self._graph(self._model.graph, outputs, _Scope(dict(inputs), {}, self._suffix))
+        with self._composer.keeping_float32() as halves:
+            scope = _Scope(dict(inputs), {}, halves, self._suffix)
+            results = self._graph(self._model.graph, outputs, scope)
         declared = {spec.name: spec for spec in self._model.outputs}
         for name, x in zip(outputs, results, strict=True):
             self._composer.origin = x.value.node.origin if x.value.node else Origin("the graph")
@@ -210,8 +217,12 @@ class Expander:
             return call_host(call, inputs)
         if node.qualified_name in EXPANDED:
             require_tensors(inputs)
-            return self._call(body_of(node, inputs), node, inputs, scope)
-        return OPERATORS.get(node.qualified_name, call_host)(call, inputs)
+            return self._call(body_of(node, inputs), node, inputs, replace(scope, halves=None))
+        results = OPERATORS.get(node.qualified_name, call_host)(call, inputs)
+        # A cast to the dtype that a value has already gives that very value, and does nothing.
+        if node.qualified_name in _CASTS and scope.halves and results[0] is not inputs[0]:
+            scope.halves.round(results[0].value)
+        return results
 
     def _expand(self, scope: _Scope, graph: OnnxGraph, inputs: Sequence[Term]) -> list[Term]:
         """A subgraph sees the values around it."""
@@ -240,7 +251,8 @@ class Expander:
         given = zip(body.inputs, inputs, strict=False)
         values: dict[str, Term | Array] = {name: term for name, term in given if term}
         attributes = {**function.defaults, **node.attributes}
-        scope = _Scope(values, attributes, f" in {origin}", (*caller.calls, node.outputs))
+        calls = (*caller.calls, node.outputs)
+        scope = _Scope(values, attributes, caller.halves, f" in {origin}", calls)
         wanted = [name for name, output in zip(body.outputs, node.outputs, strict=False) if output]
         results = dict(zip(wanted, self._graph(body, wanted, scope), strict=True))
         self._composer.origin = origin

@@ -7,7 +7,8 @@ term beside it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias, cast
 
@@ -23,6 +24,7 @@ from plait.ir.types import DType, Shape, describe_excess
 from plait.ops import elementwise as ew
 from plait.ops.assembling import Gather
 from plait.ops.composites.broadcasting import broadcast_shapes, check_broadcast
+from plait.ops.composites.halves import Halves
 from plait.ops.sizing import BindSize, Check
 from plait.ops.sources import Constant, Iota, SizeValues
 from plait.ops.views import Broadcast, Reshape, Transpose
@@ -35,7 +37,20 @@ class Composer(NestingBuilder):
         super().__init__()
         self.assumptions = assumptions
         self.open_gradients = 0  # those through which what is now emitted will be differentiated
+        self._halves: Halves | None = None
         assumptions.program = self
+
+    @contextmanager
+    def keeping_float32(self) -> Iterator[Halves]:
+        """Meanwhile, ops on float16 and bfloat16 hand their results to each other unrounded."""
+        outer, self._halves = self._halves, Halves(super().emit)
+        try:
+            yield self._halves
+        finally:
+            self._halves = outer
+
+    def emit(self, op: Op, *inputs: Value) -> Value:
+        return self._halves.emit(op, inputs) if self._halves else super().emit(op, *inputs)
 
     def keep(self, node: Node) -> Value:
         if node.output.is_tensor and (excess := describe_excess(node.output.shape)):
