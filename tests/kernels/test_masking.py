@@ -1,18 +1,28 @@
-"""Attention skips the keys that a mask hides. A NaN among their values shows whether it did."""
+"""Attention skips the keys that a mask hides, unless they could change a result."""
+
+import itertools
 
 import numpy as np
 import pytest
 
 import plait
 from plait.devices.cpu.device import CpuDevice
+from plait.kernels.loops.flow import TRUE
+from plait.kernels.schedules import attention as schedule
 from plait.ops.contractions import MatMul
-from plait.ops.elementwise import ADD, EXP, MAXIMUM, MULTIPLY, SUBTRACT, TANH
+from plait.ops.elementwise import ADD, DIVIDE, EXP, LOG1P, MAXIMUM, MULTIPLY, SUBTRACT, TANH
 from plait.ops.reductions import Reduce
 from support.graphs import Sketch, assert_runs_as_interpreted, compiled, launches
 from support.kernels import M, N, bits, on_each_host, rounding_inputs, run_on_threads
 from support.onnx_models import make_model, node, run_compiled, run_onnxruntime
 
 LOWEST = np.finfo(np.float32).min
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Kernels take any keys and values to be finite. A NaN among them then shows what is read."""
+    monkeypatch.setattr(schedule, "are_bounded", lambda *_: TRUE)
 
 
 def attention(weigh=lambda b, scores, mask: b.softmax(b.apply(ADD, scores, mask), 2)):
@@ -50,15 +60,52 @@ def test_any_mask_gives_what_the_ops_say(host):
 
 
 @pytest.mark.parametrize("hidden", [-np.inf, LOWEST])
-def test_hidden_values_are_read_only_if_exact(hidden):
+def test_hidden_values_are_not_multiplied(unchecked, hidden):
     graph = attention()
     inputs = causal_inputs(graph, 200, 200, hidden)
     expected = reference(*inputs)
     inputs[2][:, -1] = np.nan
-    (y,) = compiled(graph).run(inputs)
+    (y,) = compiled(graph, cache=False).run(inputs)
     np.testing.assert_allclose(y[:, :160], expected[:, :160], 0, 2e-5)
     assert np.isnan(y[:, -1]).all()
-    assert np.isnan(compiled(graph, exact=True).run(inputs)[0]).all()
+
+
+@pytest.mark.parametrize("n", [20, 100])
+def test_what_is_not_finite_behind_the_mask_spreads_as_the_ops_say(n):
+    graph = attention()
+    executable = compiled(graph)
+    for hidden, value in itertools.product([-np.inf, LOWEST], [np.nan, np.inf, -np.inf, 3e38]):
+        for operand, place in ((1, (1, 4, -1)), (2, (1, -1, 4))):
+            inputs = causal_inputs(graph, n, 100, hidden)
+            inputs[3][:, 60:] = hidden
+            inputs[operand][place] = value
+            with np.errstate(all="ignore"):
+                expected = reference(*inputs)
+            np.testing.assert_allclose(executable.run(inputs)[0], expected, 0, 2e-5)
+
+
+def test_a_huge_query_may_overflow_against_a_hidden_key():
+    graph = attention()
+    q, k, _, mask = inputs = causal_inputs(graph, 30, 200)
+    q[1, 3, 0], k[:, 0], k[:, 0, -1], mask[:, 40:] = 1e35, 0, 1e6, -np.inf
+    is_spoilt = np.isnan(compiled(graph).run(inputs)[0]).all(-1)
+    assert np.argwhere(is_spoilt).tolist() == [[1, 3]]
+
+
+def logarithm_before_the_mask(b, scores, mask):
+    return b.softmax(b.apply(ADD, b.apply(LOG1P, scores), mask), 2)
+
+
+def divided_by_zero(b, scores, mask):
+    return b.apply(DIVIDE, b.softmax(b.apply(ADD, scores, mask), 2), 0)
+
+
+@pytest.mark.parametrize("weigh", [logarithm_before_the_mask, divided_by_zero])
+def test_a_nan_that_is_made_behind_the_mask_spreads_too(weigh):
+    graph = attention(weigh)
+    q, k, v, mask = inputs = causal_inputs(graph, 30, 200)
+    q[:], k[:], k[..., -1], v[:], mask[:, :64], mask[:, 64:] = 1, 1, -1, 1, 0, -np.inf
+    assert np.isnan(compiled(graph).run(inputs)[0]).all()
 
 
 @pytest.mark.parametrize(
@@ -70,6 +117,16 @@ def test_a_huge_score_may_outweigh_a_finite_mask(seen, hidden):
     q[:], k[:], mask[:, :40], mask[:, 40:] = 1, 0, 0, LOWEST
     k[:, 0, :40], k[:, 0, -1] = seen, hidden
     np.testing.assert_allclose(compiled(graph).run(inputs)[0], reference(q, k, v, mask), 0, 2e-5)
+
+
+def test_skipping_changes_no_bit():
+    graph = attention()
+    executable = compiled(graph)
+    for n in (150, 1100):
+        inputs = causal_inputs(graph, n, n)
+        (skipping,) = executable.run(inputs)
+        inputs[2][:, -1, 0] = np.nan
+        np.testing.assert_array_equal(executable.run(inputs)[0][..., 1:], skipping[..., 1:])
 
 
 def test_the_bits_do_not_depend_on_the_threads():
@@ -141,7 +198,7 @@ def _exported():
 
 
 @pytest.mark.parametrize("spelling", [_standard, _multi_head, _grouped, _exported])
-def test_each_spelling_of_a_causal_mask_skips(spelling):
+def test_each_spelling_of_a_causal_mask_skips(unchecked, spelling):
     nodes, weights = spelling()
     model = make_model(nodes, dict.fromkeys("qkv", ("float32", [1, "n", 64])), ["y"], weights, 23)
     model.opset_import.add(domain="com.microsoft", version=1)
@@ -152,7 +209,7 @@ def test_each_spelling_of_a_causal_mask_skips(spelling):
     np.testing.assert_allclose(run_compiled(model, inputs)[0][:, :160], expected[:, :160], 0, 2e-5)
 
 
-def test_a_mask_written_in_numpy_skips():
+def test_a_mask_written_in_numpy_skips(unchecked):
     def attend(q, k, v):
         place = np.arange(q.shape[1])
         scores = np.where(place > place[:, None], -np.inf, q @ k)
@@ -162,4 +219,5 @@ def test_a_mask_written_in_numpy_skips():
     q, k, v, _ = causal_inputs(attention(), 200, 200)
     expected = attend(q, k, v)
     v[:, -1] = np.nan
-    np.testing.assert_allclose(plait.jit(attend)(q, k, v)[:, :160], expected[:, :160], 0, 2e-5)
+    actual = plait.jit(attend, cache=False)(q, k, v)
+    np.testing.assert_allclose(actual[:, :160], expected[:, :160], 0, 2e-5)

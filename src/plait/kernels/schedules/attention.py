@@ -2,8 +2,8 @@
 
 A task takes a strip of rows through all three stages, so the scores stay in the cache and memory
 grows only linearly with the length. Whole rows are at hand, so the arithmetic is that of the
-separate kernels, to the bit. Where the last product `may_skip`, all three stages end at the last
-key that a mask lets some row of the strip see.
+separate kernels, to the bit. All three stages end at the last key that a mask lets some row of the
+strip see, unless the later ones could change a result.
 """
 
 from collections.abc import Callable
@@ -14,10 +14,10 @@ from plait.fusion.space import extent
 from plait.ir.sizes import ceil_divide, product
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Code, Operand
-from plait.kernels.loops.flow import TRUE
+from plait.kernels.loops.flow import FALSE, TRUE
 from plait.kernels.lowering import Lowering
 from plait.kernels.refinement import refine
-from plait.kernels.schedules.masking import find_mask
+from plait.kernels.schedules.masking import are_bounded, find_mask
 from plait.kernels.schedules.packing import allocate_panels, pack_panel
 from plait.kernels.schedules.product_form import as_product
 from plait.kernels.schedules.products import ProductWriter, product_schedules
@@ -25,7 +25,6 @@ from plait.kernels.schedules.row_costs import along_columns
 from plait.kernels.schedules.rows import RowWriter
 from plait.kernels.scope import Scope
 from plait.kernels.writer import KernelWriter
-from plait.ops.contractions import MatMul
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,9 @@ def write_attention(writer: KernelWriter, area: FusedArea, schedule: AttentionSc
     scores, mix = _Stage(writer, first, strip), _Stage(writer, last, strip)
     nest = refine(middle.nest())
     softmax = RowWriter(writer, nest, along_columns(nest, b.machine))
-    may_skip = area.stages[-1].dominant.op == MatMul(may_skip=True) and not mix.form.taps
-    mask = find_mask(scores.form, nest, places[passed[0]]) if may_skip else None
+    mask = None if mix.form.taps else find_mask(scores.form, nest, places[passed[0]])
+    # The keys and values of a matrix are looked at once, when a strip first could skip some.
+    is_unchecked, is_bounded = b.variable(TRUE), b.variable(FALSE)
 
     def weigh(
         above: Operand, top: Operand, bottom: Operand, check: Callable[[Scope], None]
@@ -65,9 +65,16 @@ def write_attention(writer: KernelWriter, area: FusedArea, schedule: AttentionSc
             weigh(above, top, bottom, lambda _: None)
             return None
         seen, is_due = b.variable(mask.keys_seen(scores.scope, top, bottom)), b.variable(TRUE)
+        with b.when(b.less(b.get(seen), size(columns))):
+            with b.when(b.get(is_unchecked)):
+                b.set(is_bounded, b.apply(Code.AND, scores.is_bounded(), mix.is_bounded()))
+                b.set(is_unchecked, FALSE)
+            queries = mask.are_queries_bounded(scores.scope, top, bottom)
+            may_skip = b.apply(Code.AND, b.get(is_bounded), queries)
+            b.set(seen, b.select(may_skip, b.get(seen), size(columns)))
 
         def check(row: Scope) -> None:
-            b.set(seen, b.select(mask.outweighs_hidden(row), b.get(seen), size(columns)))
+            b.set(seen, b.select(mask.leaves_no_weight(row), b.get(seen), size(columns)))
 
         # A second time, with all keys, if the hidden ones turn out to matter.
         with b.loop(0, 2), b.when(b.get(is_due)):
@@ -81,6 +88,7 @@ def write_attention(writer: KernelWriter, area: FusedArea, schedule: AttentionSc
     with writer.runs(shape) as ((matrix,), begin, end):
         scores.open(matrix)
         mix.open(matrix)
+        b.set(is_unchecked, TRUE)
         with b.loop(begin, end) as task:
             top = b.multiply(task, strip)
             bottom = b.apply(Code.MINIMUM, b.add(top, strip), size(rows))
@@ -114,6 +122,12 @@ class _Stage:
         with b.loop(0, writer.size(extent(form.width)), form.tile.width) as column:
             target = b.offset(self.panels, b.multiply(column, steps))
             pack_panel(self.scope, form, column, writer.size(0), steps, target)
+
+    def is_bounded(self) -> Operand:
+        """Whether the right operand that is open allows keys to be skipped."""
+        writer, tile = self.scope.writer, self.form.tile
+        count = writer.size(self.tiles.panels * self.tiles.steps * tile.width)
+        return are_bounded(writer.builder, self.panels, count, tile.lanes)
 
     def multiply(
         self,
