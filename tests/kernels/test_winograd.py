@@ -38,18 +38,38 @@ def layer(batch, space, window, padding, dilations=None):
     return b.finish([b.apply(MAXIMUM, b.apply(ADD, y, bias), 0)]), reference
 
 
-def assert_tiled_and_close(graph, reference, calls=({},), host=HOSTS["native"]):
+def both_forms(graph, host=HOSTS["native"]):
     """With a cache that holds the weights, a layer is one kernel, and with a small one three."""
     for op, cache in ((TiledConv, 4 << 20), (ToTiles, 32 << 10)):
         device = CpuDevice(replace(host, level2_bytes=cache))
-        formatted, executable = device.select_formats(graph), compiled(graph, device)
+        formatted = device.select_formats(graph)
         assert any(isinstance(node.op, op) for node in formatted.nodes)
+        yield formatted, compiled(graph, device)
+
+
+def assert_outliers_stay_in_their_windows(executable, reference, x):
+    """Each lies in the last channel, at a corner of the image and at a pixel within."""
+    clean = reference(x)
+    places = (-1, -1, *([0, n // 2] for n in x.shape[2:]))
+    for outlier in (np.nan, -np.inf, -9999, 1e20):
+        x[places] = outlier
+        with np.errstate(invalid="ignore"):
+            expected = reference(x)
+        (actual,) = executable.run([x])
+        is_reached = (expected != clean).any(1, keepdims=True)
+        margins = 2e-5 * np.where(is_reached, abs(np.nan_to_num(outlier, neginf=0)), 0)
+        assert np.isclose(actual, expected, 0, margins + 2e-5 * clean.max(initial=1), True).all()
+
+
+def assert_tiled_and_close(graph, reference, calls=({},), host=HOSTS["native"]):
+    for formatted, executable in both_forms(graph, host):
         for sizes in calls:
             inputs = rounding_inputs(graph, sizes)
             expected = reference(*inputs)
             for (actual,) in (executable.run(inputs), interpret(formatted, inputs)):
                 assert actual.shape == expected.shape
                 np.testing.assert_allclose(actual, expected, 0, 2e-5 * expected.max(initial=1))
+        assert_outliers_stay_in_their_windows(executable, reference, *inputs)
 
 
 @on_each_host
@@ -81,14 +101,32 @@ def test_dilated_windows_interleave_their_tiles():
     assert_tiled_and_close(*layer(2, (23, 29), (3, 3), ((2, 1), (0, 3)), (2, 3)))
 
 
+@pytest.mark.parametrize("tap", [(0, 0), (1, 1), (2, 0)], ids=str)
+def test_an_outlier_that_meets_only_weights_of_zero_changes_nothing(tap):
+    weight = np.zeros((64, 64, 3, 3))
+    weight[..., tap[0], tap[1]] = np.eye(64)
+    b = Sketch()
+    conv = Conv((1, 1), (1, 1), ((0, 0), (0, 0)))
+    graph = b.finish([b.emit(conv, b.input(1, 64, 42, 42), b.constant(weight))])
+    (x,) = rounding_inputs(graph)
+    x[0, 5, ::7, ::7] = 1e9  # at every place within a tile
+    expected = x[..., tap[0] :, tap[1] :][..., :40, :40]
+    for _, executable in both_forms(graph):
+        np.testing.assert_allclose(executable.run([x])[0], expected, 1e-6, 1e-4)
+
+
+def test_ordinary_tiles_are_not_convolved_directly():
+    """That would be exact on small integers."""
+    graph, reference = layer(1, (42, 42), (3, 3), ((1, 1), (1, 1)))
+    (x,) = small_integers(graph)
+    for _, executable in both_forms(graph):
+        is_rounded = (executable.run([x])[0] != reference(x)).any(1)[0]
+        assert np.pad(is_rounded, (0, 2)).reshape(11, 4, 11, 4).any((1, 3)).all()
+
+
 def test_exact_convolves_directly():
     graph, _ = layer(1, (28, 28), (3, 3), ((1, 1), (1, 1)))
     exact = compiled(graph, exact=True)
     assert len(launches(exact)) < len(launches(compiled(graph)))
     (x,) = small_integers(graph)
     assert_runs_as_interpreted(exact, graph, [x], tolerance=0)
-
-    x[0, 0, 9, 9] = np.nan
-    is_reached = np.zeros((1, OUT, 28, 28), bool)
-    is_reached[..., 8:11, 8:11] = True
-    np.testing.assert_array_equal(np.isnan(exact.run([x])[0]), is_reached)

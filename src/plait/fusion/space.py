@@ -141,10 +141,11 @@ class Space:
             return
         if isinstance(op, TiledConv):  # its schedule reads whole tiles
             depth = self._axis(self.columns, right.shape[-2])
-            self._contracted = [(*(0 for _ in outer), depth), (0, depth, column)]
+            plain = (0,) * right.rank
+            self._contracted = [(*(0 for _ in outer), depth), (0, depth, column), plain]
             return
         if isinstance(op, FromTiles):  # its schedule reads whole tiles
-            self._contracted = [(0, 0, column)]
+            self._contracted = [(0, 0, column), (0,) * right.rank, (0,) * right.rank]
             return
         assert isinstance(op, Conv) and op.channels_last
         *taps, channel = (self._axis(self.columns, size) for size in right.shape[:-1])

@@ -14,7 +14,7 @@ from plait.ops.libraries import LibraryConv, LibraryMatMul
 from plait.ops.nibbles import NibbleMatMul
 from plait.ops.updates import Overwrite, Take
 from plait.ops.views import Reshape, Slice
-from plait.ops.winograd import TiledConv
+from plait.ops.winograd import FromTiles, TiledConv
 
 
 class AreaWork(NamedTuple):
@@ -29,7 +29,8 @@ def work_of(area: FusedArea) -> AreaWork:
     if isinstance(dominant.op, Overwrite):
         moved = [*dominant.inputs[1:], dominant.inputs[1]]
     else:
-        moved = [*(part for value in area.inputs for part in _needed(value, area)), *area.outputs]
+        inputs = (value for value in area.inputs if not _is_for_outliers(value, area))
+        moved = [*(part for value in inputs for part in _needed(value, area)), *area.outputs]
     return AreaWork(
         total(count * product(shape) for shape, count in flops.items()),
         total(count * type.bytes for type, count in Counter(x.type for x in moved).items()),
@@ -54,6 +55,17 @@ def _operations(node: Node) -> Shape | None:
         case Elementwise():
             return node.output.shape
     return node.inputs[0].shape if node.op.pattern is Pattern.REDUCE else None
+
+
+def _is_for_outliers(value: Value, area: FusedArea) -> bool:
+    """Whether a Winograd kernel reads it only for the tiles that it convolves directly."""
+    dominant = area.dominant
+    if not isinstance(dominant.op, FromTiles | TiledConv):
+        return False
+    weight = dominant.inputs[2].node
+    readers = [node for node in area.nodes if value in node.inputs]
+    is_image = isinstance(dominant.op, FromTiles) and value is dominant.inputs[1]
+    return readers == [weight] or (is_image and readers == [dominant])
 
 
 def _needed(value: Value, area: FusedArea) -> list[Value]:

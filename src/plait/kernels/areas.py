@@ -27,10 +27,11 @@ from plait.kernels.schedules.sliding import (
     SlidingWriter,
     as_sliding,
 )
+from plait.kernels.schedules.tile_outputs import write_from_tiles
 from plait.kernels.schedules.tiled import STRIP_SCHEDULES, StripSchedule, StripWriter
 from plait.kernels.schedules.transposing import BlockSchedule, block_schedule, write_blocks
 from plait.kernels.terms import Nest
-from plait.kernels.winograd import from_tiles, to_tiles
+from plait.kernels.winograd import to_tiles
 from plait.kernels.writer import KernelWriter
 from plait.ops.winograd import FromTiles, TiledConv, ToTiles
 
@@ -65,6 +66,8 @@ def lower_area(area: FusedArea, machine: Machine, schedule: Hashable | None = No
             return write_blocks(writer, nest, by_blocks)
         case Lowering() as lowering, StripSchedule() as by_tiles:
             return StripWriter(writer, lowering, by_tiles).write()
+        case Lowering() as lowering, None:
+            return write_from_tiles(writer, lowering)
         case FusedArea(), AttentionSchedule() as by_strips:
             return write_attention(writer, area, by_strips)
     assert form is None, f"{schedule} does not suit this area"
@@ -77,12 +80,10 @@ def _form(area: FusedArea, machine: Machine) -> _Form:
     if area.stages:
         return area
     lowering, node = Lowering(area), area.dominant
-    if isinstance(node.op, TiledConv):
+    if isinstance(node.op, TiledConv | FromTiles):
         return lowering
     if isinstance(node.op, ToTiles):
         return to_tiles(lowering, node, node.op)
-    if isinstance(node.op, FromTiles):
-        return from_tiles(lowering, node, node.op)
     nest = lowering.nest()
     return as_product(lowering, nest, machine) or as_sliding(nest, machine) or refine(nest)
 
@@ -97,7 +98,7 @@ def _schedules(form: _Form, machine: Machine) -> Sequence[Hashable]:
             return product_schedules(machine)
         case Sliding():
             return SLIDING_SCHEDULES
-        case Lowering():
+        case Lowering() if isinstance(form.area.dominant.op, TiledConv):
             return STRIP_SCHEDULES
         case FusedArea():
             return ATTENTION_SCHEDULES

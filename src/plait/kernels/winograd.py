@@ -1,4 +1,4 @@
-"""Lowers Winograd's transforms to nests over tiles and channels, with a whole tile in the body.
+"""Lowers Winograd's transforms to terms over tiles and channels, with a whole tile in the body.
 
 A transform is applied one axis at a time. Its points come in pairs of opposite sign, which share
 their even and their odd part.
@@ -6,18 +6,19 @@ their even and their odd part.
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from math import prod
 
 import numpy as np
 
 from plait.fusion.space import extent, new_index
 from plait.ir.graph import Node, Value
 from plait.ir.indexing import Index, flatten
-from plait.ir.sizes import Size, Symbol, is_nonnegative, of_atom, substitute, symbols_of
+from plait.ir.sizes import Size, Symbol, is_nonnegative, of_atom, product, substitute, symbols_of
 from plait.ir.types import Shape
+from plait.kernels.loops.code import Operand
 from plait.kernels.lowering import Lowering, literal, where_inside
+from plait.kernels.scope import Scope
 from plait.kernels.terms import Combination, Nest, Term, Write
 from plait.ops.winograd import FromTiles, Tiling, ToTiles
 
@@ -44,7 +45,17 @@ class TileLoops:
         outer = self.symbols[:-1]
         return flatten([*map(of_atom, outer)], tuple(map(extent, outer)))
 
-    def index(self, tilings: Sequence[Tiling], element: Sequence[int], before: Shape) -> Index:
+    @property
+    def count(self) -> Size:
+        return product(map(extent, self.symbols[:-1]))
+
+    def enter(self, scope: Scope, number: Operand) -> Scope:
+        """The scope of one tile."""
+        outer = self.symbols[:-1]
+        index = scope.writer.unflatten(number, [extent(loop) for loop in outer])
+        return scope.at(zip(outer, index, strict=True))
+
+    def index(self, tilings: Sequence[Tiling], element: Sequence[Size], before: Shape) -> Index:
         batch, *tiles, channel = map(of_atom, self.symbols)
         axes = zip(tilings, tiles, element, before, strict=True)
         return (batch, *(tiling.position(t, n) - pad for tiling, t, n, pad in axes), channel)
@@ -59,40 +70,63 @@ def to_tiles(lowering: Lowering, node: Node, op: ToTiles) -> Nest:
     return Nest(loops.symbols, (), tuple(writes))
 
 
-def from_tiles(lowering: Lowering, node: Node, op: FromTiles) -> Nest:
-    loops, count = TileLoops.over(op.shape, op.counts), prod(t.points for t in op.tilings)
-    points = [lowering.term(node.inputs[0], (n, loops.number, loops.channel)) for n in range(count)]
-    return Nest(loops.symbols, (), output_writes(lowering, node.output, op, loops, points))
+def padded_pixel(lowering: Lowering, x: Value, index: Index) -> Term:
+    return where_inside(index, x.shape, lowering.term(x, index), literal(0, x.dtype))
 
 
 def input_points(lowering: Lowering, x: Value, op: ToTiles, loops: TileLoops) -> list[Term]:
-    tile: Tile = {}
-    for point in np.ndindex(*(tiling.points for tiling in op.tilings)):
-        index = loops.index(op.tilings, point, op.before)
-        tile[point] = where_inside(index, x.shape, lowering.term(x, index), literal(0, x.dtype))
+    places = np.ndindex(*(tiling.points for tiling in op.tilings))
+    tile = {at: padded_pixel(lowering, x, loops.index(op.tilings, at, op.before)) for at in places}
     tile = _separably(tile, op.tilings, _evaluate)
     return [tile[point] for point in sorted(tile)]
 
 
-def output_writes(
-    lowering: Lowering, output: Value, op: FromTiles, loops: TileLoops, points: Sequence[Term]
-) -> tuple[Term, ...]:
-    """The area's epilogue is repeated for each output of the tile."""
-    tile = dict(zip(np.ndindex(*(tiling.points for tiling in op.tilings)), points, strict=True))
-    hole, epilogue = lowering.leave_open(output), lowering.nest()
-    writes: list[Term] = []
-    for element, value in sorted(_separably(tile, op.tilings, _interpolate).items()):
-        index = loops.index(op.tilings, element, (0,) * len(element))
-        pairs = zip(lowering.space.indices[output], index, strict=True)
+def _as_tile(tilings: Sequence[Tiling], points: Sequence[Term]) -> Tile:
+    return dict(zip(np.ndindex(*(tiling.points for tiling in tilings)), points, strict=True))
+
+
+def interpolated(tilings: Sequence[Tiling], points: Sequence[Term]) -> Tile:
+    """A tile's outputs, in order."""
+    return dict(sorted(_separably(_as_tile(tilings, points), tilings, _interpolate).items()))
+
+
+def witnesses(tilings: Sequence[Tiling], points: Sequence[Term]) -> list[Term]:
+    """A few points that show an outlier even where weights of zero keep it from all outputs.
+
+    Along an axis, each inner pixel reaches the second point, and an outer one only its own. A
+    corner of the tile reaches only the output whose window holds it.
+    """
+    return [
+        point
+        for at, point in _as_tile(tilings, points).items()
+        if 1 in at and all(n in (0, 1, t.points - 1) for n, t in zip(at, tilings, strict=True))
+    ]
+
+
+class Epilogue:
+    """The rest of the area, which is repeated for each output of a tile."""
+
+    def __init__(self, lowering: Lowering, output: Value, op: FromTiles, loops: TileLoops) -> None:
+        self._op, self._loops, self._index = op, loops, lowering.space.indices[output]
+        self._hole, self._nest = lowering.leave_open(output), lowering.nest()
+
+    def margins(self, element: Sequence[Size]) -> list[Size]:
+        """The output lies in the image unless one of these is negative."""
+        axes = zip(self._op.shape[1:-1], self._place(element)[1:-1], strict=True)
+        return [size - 1 - i for size, i in axes if not is_nonnegative(size - 1 - i)]
+
+    def writes(self, element: Sequence[Size], value: Term) -> list[Term]:
+        pairs = zip(self._index, self._place(element), strict=True)
         values = {symbol: new for old, new in pairs for symbol in symbols_of(old)}
-        margins = (size - 1 - i for size, i in zip(op.shape[1:-1], index[1:-1], strict=True))
-        inside = [margin for margin in margins if not is_nonnegative(margin)]
-        placed = epilogue.mapped(partial(substitute, values=values), (), (), {hole: value})
-        for write in placed.writes:
-            assert isinstance(write, Write)
-            operands, sizes = (*write.operands, value), (*write.sizes, *inside)
-            writes.append(Write(write.dtype, operands, sizes, write.buffer))
-    return tuple(writes)
+        placed = self._nest.mapped(partial(substitute, values=values), (), (), {self._hole: value})
+        inside = self.margins(element)
+        return [
+            replace(write, operands=(*write.operands, value), sizes=(*write.sizes, *inside))
+            for write in placed.writes
+        ]
+
+    def _place(self, element: Sequence[Size]) -> Index:
+        return self._loops.index(self._op.tilings, element, (0,) * len(element))
 
 
 def _separably(

@@ -4,7 +4,10 @@ Along each axis, a tile of `outputs` results of a `window`-tap filter takes `out
 products, not `outputs * window`: both operands are evaluated as polynomials at that many points,
 multiplied, and interpolated. Summed over channels, the products at one point are a matrix product:
 
-    conv(x, w) == FromTiles(MatMul(ToTiles(x), TileWeight(w))) == TiledConv(x, TileWeight(w))
+    conv(x, w) == FromTiles(MatMul(ToTiles(x), TileWeight(w)), x, w)
+               == TiledConv(x, TileWeight(w), w)
+
+`x` and `w` are also given as they are, since a tile that holds an outlier is convolved directly.
 """
 
 from collections.abc import Sequence
@@ -17,7 +20,7 @@ import numpy as np
 from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.sizes import Size, ceil_divide, product
 from plait.ir.types import Array, Shape, TensorType
-from plait.ops.contractions import MatMul
+from plait.ops.contractions import Conv, MatMul
 
 _ROOTS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
 """By the number of points: those that come in pairs of opposite sign, beside 0 and infinity.
@@ -44,7 +47,7 @@ class Tiling:
         """The tiles that cover `length` outputs."""
         return ceil_divide(length, self.outputs * self.dilation) * self.dilation
 
-    def position(self, tile: Size, element: int) -> Size:
+    def position(self, tile: Size, element: Size) -> Size:
         """Of a tile's input or output, along the padded axis."""
         first = tile // self.dilation * self.outputs * self.dilation + tile % self.dilation
         return first + element * self.dilation
@@ -139,11 +142,20 @@ class ToTiles(Op):
 
 @dataclass(frozen=True)
 class FromTiles(Op):
-    """From `[points, batch * tiles, channels]` to `shape`, which is `[batch, *space, channels]`."""
+    """`(products, x, w)` gives `conv(x, w)`, whose `shape` is `[batch, *space, channels]`.
+
+    The products are `[points, batch * tiles, channels]`. They only save work, so the reference
+    does without them.
+    """
 
     pattern = Pattern.CONTRACTION
     tilings: tuple[Tiling, ...]
     shape: Shape
+    conv: Conv
+
+    @property
+    def before(self) -> tuple[Size, ...]:
+        return tuple(amounts[0] for amounts in self.conv.padding)
 
     @property
     def counts(self) -> Shape:
@@ -153,19 +165,10 @@ class FromTiles(Op):
         points = prod(tiling.points for tiling in self.tilings)
         tiles = (points, self.shape[0] * product(self.counts), self.shape[-1])
         require(inputs[0].shape == tiles, f"{inputs[0]} is not the tiles of {list(self.shape)}")
-        return inputs[0].with_shape(self.shape)
+        return self.conv.infer(inputs[1:])
 
     def evaluate(self, inputs: Sequence[Array], resolve: Resolve) -> Array:
-        batch, *space, channels = map(resolve, self.shape)
-        counts = list(map(resolve, self.counts))
-        y = inputs[0].reshape(*(tiling.points for tiling in self.tilings), batch, *counts, channels)
-        rank = len(space)
-        for tiling, count, length in zip(self.tilings, counts, space, strict=True):
-            # Each step uses up the first axis, so the tiles to join are always at `rank + 1`.
-            y = np.moveaxis(np.tensordot(tiling.output_matrix, y, 1), (rank + 1, 0), (0, 1))
-            order = np.argsort(tiling.positions(count, tiling.outputs), None)[:length]
-            y = np.moveaxis(y[np.divmod(order, tiling.outputs)], 0, rank)
-        return np.asarray(y, inputs[0].dtype)
+        return self.conv.evaluate(inputs[1:], resolve)
 
 
 @dataclass(frozen=True)
@@ -177,7 +180,9 @@ class TiledConv(Op):
     last: FromTiles
 
     def infer(self, inputs: Sequence[TensorType]) -> TensorType:
-        return self.last.infer([MatMul().infer([self.first.infer(inputs[:1]), inputs[1]])])
+        x, tiled, weight = inputs
+        return self.last.infer([MatMul().infer([self.first.infer([x]), tiled]), x, weight])
 
     def evaluate(self, inputs: Sequence[Array], resolve: Resolve) -> Array:
-        return self.last.evaluate([self.first.evaluate(inputs[:1], resolve) @ inputs[1]], resolve)
+        x, _, weight = inputs
+        return self.last.conv.evaluate([x, weight], resolve)

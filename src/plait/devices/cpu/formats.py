@@ -122,7 +122,7 @@ def _pack_weights(graph: Graph, machine: Machine) -> Graph:
             panels = block[places[key]].view(array.dtype).reshape(packing.packed_shape)
             packing.pack(array, panels)
             packed[key] = b.emit(packing, b.emit(Constant(panels)))
-        return b.emit(node.op, inputs[0], packed[key])
+        return b.emit(node.op, inputs[0], packed[key], *inputs[2:])
 
     return rewrite(graph, pack)
 
@@ -131,7 +131,7 @@ def _packing(node: Node, machine: Machine) -> Unpack | None:
     op = node.op
     if not isinstance(op, Conv | MatMul | TiledConv):
         return None
-    left, weight = node.inputs
+    left, weight, *_ = node.inputs
     if not isinstance(weight.op, Constant | TileWeight):
         return None
     shape = cast(tuple[int, ...], weight.shape)

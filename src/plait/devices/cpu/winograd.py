@@ -12,11 +12,14 @@ from math import ceil, prod
 from plait.ir.builder import Builder
 from plait.ir.graph import Node, Value
 from plait.ir.sizes import at_most, nominal, product
-from plait.ir.types import DType
+from plait.ir.types import Array, DType
 from plait.kernels.machine import Machine
+from plait.kernels.schedules.microkernel import choose_tile
 from plait.ops.contractions import Conv, MatMul
-from plait.ops.sources import constant_of
+from plait.ops.sources import Constant, constant_of
+from plait.ops.views import Unpack
 from plait.ops.winograd import FromTiles, TiledConv, TileWeight, Tiling, ToTiles, tile_counts
+from plait.runtime import aligned_empty
 
 _MOST_POINTS = 36
 # Eight points along one axis magnify a sum's rounding most. On 192 channels they made a speech
@@ -50,16 +53,23 @@ def use_winograd(
     tilings = _choose(machine.lanes(DType.FLOAT32), batch, space, weight.shape, op.dilations)
     if tilings is None:
         return None
-    before = tuple(amounts[0] for amounts in op.padding)
-    first, last = (
-        ToTiles(tilings, before, tile_counts(tilings, shape[1:-1])),
-        FromTiles(tilings, shape),
-    )
+    last = FromTiles(tilings, shape, op)
+    first = ToTiles(tilings, last.before, last.counts)
+    x, plain = inputs[0], _packed(machine, b, weight)
     weights = b.emit(TileWeight(tilings), inputs[1])
     has_many_tiles = _tiles(tilings, batch, space) >= _FEWEST_TILES_FOR_STRIPS
     if has_many_tiles and at_most(weights.type.bytes, 2 * machine.level2_bytes):
-        return b.emit(TiledConv(first, last), inputs[0], weights)
-    return b.emit(last, b.emit(MatMul(), b.emit(first, inputs[0]), weights))
+        return b.emit(TiledConv(first, last), x, weights, plain)
+    return b.emit(last, b.emit(MatMul(), b.emit(first, x), weights), x, plain)
+
+
+def _packed(machine: Machine, b: Builder, weight: Array) -> Value:
+    """For tiles that hold an outlier. It lies apart from the weights that every call reads."""
+    tile = choose_tile(machine, DType.FLOAT32, weight.shape[-1], widens=False)
+    assert tile
+    packing = Unpack(weight.shape, 1, tile.width)
+    packing.pack(weight, panels := aligned_empty(packing.packed_shape, weight.dtype))
+    return b.emit(packing, b.emit(Constant(panels)))
 
 
 def _tiles(tilings: Sequence[Tiling], batch: int, space: Sequence[int]) -> int:

@@ -21,7 +21,7 @@ from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.lowering import literal
 from plait.kernels.schedules.product_form import Product, find_sums
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Apply, Literal, Nest, Read, Reduction, Term, walk
+from plait.kernels.terms import Apply, Literal, Nest, Read, Reduction, Term
 from plait.ops.elementwise import (
     ADD,
     DIVIDE,

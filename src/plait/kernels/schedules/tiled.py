@@ -4,22 +4,22 @@ A task takes a strip of tiles through the input transform, the product at each p
 transform. So the transformed tensors, which are several times the image's size, never exist whole.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import cast
 
-from plait.fusion.space import extent, new_index
-from plait.ir.sizes import LARGEST, Symbol, at_most, ceil_divide, of_atom, product
+from plait.fusion.space import new_index
+from plait.ir.sizes import LARGEST, ceil_divide, of_atom
 from plait.ir.types import DType
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import INDEX, Code, Operand, Type
 from plait.kernels.lowering import Lowering
 from plait.kernels.schedules.microkernel import TABLE_ROWS, choose_tile, tile_routine
+from plait.kernels.schedules.tile_outputs import TileOutputs
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Read, Term, Write, instructions, walk
-from plait.kernels.winograd import TileLoops, input_points, output_writes
+from plait.kernels.terms import Read, Write, instructions, walk
+from plait.kernels.winograd import TileLoops, input_points
 from plait.kernels.writer import KernelWriter
 from plait.ops.winograd import TiledConv
 
@@ -41,7 +41,7 @@ class StripWriter:
     def __init__(self, writer: KernelWriter, lowering: Lowering, schedule: StripSchedule) -> None:
         self.writer, self.builder = writer, writer.builder
         node, machine = lowering.area.dominant, writer.builder.machine
-        op, (x, weight), dtype = cast(TiledConv, node.op), node.inputs, node.output.dtype
+        op, (x, weight, _), dtype = cast(TiledConv, node.op), node.inputs, node.output.dtype
         self.points, self.depth, self.columns = cast(tuple[int, int, int], weight.shape)
         tile = choose_tile(machine, dtype, self.columns, widens=False)
         assert tile and weight.node
@@ -74,53 +74,42 @@ class StripWriter:
         products = [
             Read(dtype, (), (start + n * self.sum_plane,), sums) for n in range(self.points)
         ]
-        self.results = output_writes(lowering, node.output, op.last, self.after, products)
+        self.outputs = TileOutputs(writer, lowering, op.last, x, self.after, products)
 
     def write(self) -> Kernel:
-        b, width = self.builder, self.tile.width
-        total = product(map(extent, self.before.symbols[:-1]))
+        b, total = self.builder, self.before.count
         tasks = ceil_divide(total, self.strip)
-
-        def sums_of(slot: Operand, channel: Operand) -> Operand:
-            panel, _ = self.writer.divide(channel, width)
-            return b.multiply(b.multiply_add(panel, self.strip - 1, slot), width)
-
         with self.writer.runs([tasks]) as (_, first, last), b.loop(first, last) as task:
             start = b.multiply(task, self.strip)
             count = b.apply(Code.MINIMUM, b.subtract(self.writer.size(total), start), self.strip)
-            self._transform(
-                self.before.symbols,
-                self.transforms,
-                start,
-                count,
-                lambda slot, _: b.multiply(slot, self.depth),
-            )
+            with b.loop(0, count) as slot:
+                self._to_tile(b.add(start, slot), slot)
             self._multiply(count)
-            self._transform(self.after.symbols, self.results, start, count, sums_of)
-        steps = ((self.depth, self.transforms), (self.columns, self.results))
+            with b.loop(0, count) as slot:
+                self._from_tile(b.add(start, slot), slot)
         cycles = self.points * self.depth * self.panels * self.tile.vectors
-        cycles += sum(n * sum(map(instructions, walk(w))) for n, w in steps) // self.tile.lanes
-        return self.writer.finish("winograd", tasks, total * cycles)
+        cycles += self.depth * sum(map(instructions, walk(self.transforms))) // self.tile.lanes
+        return self.writer.finish("winograd", tasks, total * (cycles + self.outputs.cycles))
 
-    def _transform(
-        self,
-        loops: Sequence[Symbol],
-        writes: Sequence[Term],
-        start: Operand,
-        count: Operand,
-        base: Callable[[Operand, Operand], Operand],
-    ) -> None:
-        b, (*outer, channels), lanes = self.builder, loops, self.tile.lanes
-        zeros = self.zeros if at_most(extent(channels), self.depth) else None
-        with (
-            b.loop(0, count) as slot,
-            b.loop(0, self.writer.size(extent(channels)), lanes) as channel,
-        ):
-            index = self.writer.unflatten(b.add(start, slot), [extent(loop) for loop in outer])
-            registers = [*zip(outer, index, strict=True), (self.base, base(slot, channel))]
-            point = Scope(self.writer, zeros=zeros).at(registers).within(channels, channel, lanes)
-            for write in writes:
+    def _to_tile(self, number: Operand, slot: Operand) -> None:
+        b, lanes = self.builder, self.tile.lanes
+        tile = self.before.enter(Scope(self.writer, zeros=self.zeros), number)
+        tile = tile.at([(self.base, b.multiply(slot, self.depth))])
+        with b.loop(0, self.depth, lanes) as channel:
+            point = tile.within(self.before.symbols[-1], channel, lanes)
+            for write in self.transforms:
                 point.write(write)
+
+    def _from_tile(self, number: Operand, slot: Operand) -> None:
+        b, width = self.builder, self.tile.width
+        tile = self.after.enter(Scope(self.writer), number)
+
+        def locate(channel: Operand) -> Scope:
+            panel, _ = self.writer.divide(channel, width)
+            sums = b.multiply(b.multiply_add(panel, self.strip - 1, slot), width)
+            return tile.at([(self.base, sums)])
+
+        self.outputs.write(tile, locate)
 
     def _multiply(self, count: Operand) -> None:
         b, tile, size = self.builder, self.tile, self.writer.size
