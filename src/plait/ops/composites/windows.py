@@ -1,7 +1,10 @@
 """Convolution and pooling, over tensors of the form `[batch, channels, *space]`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import gcd
 
 from plait.ir.assumptions import Misfit
 from plait.ir.sizes import Size, ceil_divide, maximum, product
@@ -10,7 +13,7 @@ from plait.ops import elementwise as ew
 from plait.ops.composites.activations import widening
 from plait.ops.composites.norms import lp_norm
 from plait.ops.composites.reductions import add_up, locate, reduce
-from plait.ops.composites.shaping import flip, narrow, pad, replaced, split_axis
+from plait.ops.composites.shaping import concatenate, flip, narrow, pad, replaced, split_axis
 from plait.ops.composites.terms import Term
 from plait.ops.contractions import Conv
 from plait.ops.reductions import identity
@@ -65,37 +68,75 @@ def convolve_transposed(x: Term, weight: Term, axes: Sequence[Sliding], groups: 
     """The weight is `[in, out / groups, *window]`. Padding is cut from the result.
 
     Outputs whose positions are equal modulo the stride use the same taps, so each such phase is an
-    output channel of one plain convolution. No product with an inserted zero is computed.
+    output channel of a plain convolution. Phases that read the same inputs share one. No product
+    with an inserted zero is computed, so a NaN reaches only the outputs that its window covers.
     """
-    out = weight.shape[1] * groups
+    out, rank = weight.shape[1] * groups, len(axes)
     weight = split_axis(weight, 0, groups)
     for n, axis in enumerate(axes):
         weight = _taps_by_phase(weight, 3 + 2 * n, axis)
-    taps, phases = range(3, weight.rank, 2), range(4, weight.rank, 2)
+    sizes = [x.assumptions.fix(ceil_divide(axis.extent, axis.stride)) for axis in axes]
+    space = [n + size - 1 for n, size in zip(x.shape[2:], sizes, strict=True)]
     # Where the groups allow, a pixel's channels stay together, as channels-last formats want.
-    order = [0, *phases, 2] if groups == 1 else [0, 2, *phases]
-    weight = weight.transpose([*order, 1, *taps])
-    weight = weight.reshape(
-        (product(weight.shape[: 2 + len(axes)]), *weight.shape[2 + len(axes) :])
-    )
-    sizes = [ceil_divide(axis.extent, axis.stride) for axis in axes]
-    full = [Sliding(k, before=k - 1, after=k - 1) for k in map(x.assumptions.fix, sizes)]
-    y = convolve(x, weight, full, groups)
+    channel, first_phase = (1 + rank, 1) if groups == 1 else (1, 2)
 
-    batch, _, *space = y.shape
-    strides = [axis.stride for axis in axes]
-    if groups == 1:
-        y = y.reshape((batch, *strides, out, *space))
-        channel, first_phase = 1 + len(axes), 1
-    else:
-        y = y.reshape((batch, out, *strides, *space))
-        channel, first_phase = 1, 2
-    pairs = (axis for n in range(len(axes)) for axis in (2 + len(axes) + n, first_phase + n))
+    def convolve_phases(runs: Sequence[_Phases]) -> Term:
+        """For one run of phases along each axis."""
+        counts = [run.count for run in runs]
+        channels = (*counts, out) if groups == 1 else (out, *counts)
+        if not all(run.taps for run in runs):
+            return x.like(0).broadcast((x.shape[0], *channels, *space))
+        part, slidings = weight, []
+        for n, (run, size) in enumerate(zip(runs, sizes, strict=True)):
+            taps = run.taps
+            part = narrow(part, 3 + 2 * n, taps.start, len(taps), taps.step)
+            part = narrow(part, 4 + 2 * n, run.first, run.count)
+            slidings.append(Sliding(len(taps), 1, taps.step, size - 1 - taps.start, taps[-1]))
+        phases = range(4, part.rank, 2)
+        order = [0, *phases, 2] if groups == 1 else [0, 2, *phases]
+        part = part.transpose([*order, 1, *range(3, part.rank, 2)])
+        part = part.reshape((product(channels), *part.shape[2 + rank :]))
+        y = convolve(x, part, slidings, groups)
+        return y.reshape((y.shape[0], *channels, *y.shape[2:]))
+
+    def join_phases(runs: Sequence[_Phases]) -> Term:
+        """With all phases of the axes after those of `runs`."""
+        if (n := len(runs)) == rank:
+            return convolve_phases(runs)
+        parts = [join_phases([*runs, run]) for run in _runs_of_phases(axes[n], sizes[n])]
+        return concatenate(parts, first_phase + n) if parts[1:] else parts[0]
+
+    y = join_phases([])
+    batch, space, strides = y.shape[0], list(y.shape[2 + rank :]), [a.stride for a in axes]
+    pairs = (axis for n in range(rank) for axis in (2 + rank + n, first_phase + n))
     y = y.transpose([0, channel, *pairs])
     y = y.reshape((batch, out, *(n * stride for n, stride in zip(space, strides, strict=True))))
     ends = zip(axes, sizes, strict=True)
     cuts = [(-a.before, a.extent - k * a.stride - a.after) for a, k in ends]
     return pad(y, [(0, 0), (0, 0), *cuts], 0)
+
+
+@dataclass(frozen=True)
+class _Phases:
+    """Consecutive phases, and the `taps` of `_taps_by_phase` that are not inserted zeros."""
+
+    first: int
+    count: int
+    taps: range
+
+
+def _runs_of_phases(axis: Sliding, taps: int) -> list[_Phases]:
+    used: defaultdict[int, list[int]] = defaultdict(list)
+    for n in reversed(range(axis.size)):
+        shift, phase = divmod(n * axis.dilation, axis.stride)
+        used[phase].append(taps - 1 - shift)
+    step = axis.dilation // gcd(axis.dilation, axis.stride)
+    firsts = sorted({0, *used, *(phase + 1 for phase in used)} - {axis.stride})
+    firsts = [p for p in firsts if p == 0 or used.get(p) != used.get(p - 1)]
+    return [
+        _Phases(p, end - p, range(used[p][0], used[p][-1] + 1, step) if p in used else range(0))
+        for p, end in pairwise([*firsts, axis.stride])
+    ]
 
 
 def _taps_by_phase(weight: Term, position: int, axis: Sliding) -> Term:

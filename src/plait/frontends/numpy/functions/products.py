@@ -26,7 +26,7 @@ from plait.ops.composites.terms import Term
 family = Family("Products")
 
 
-def _bilinear(product: Callable[[Term, Term], Term], x: Tensor, y: Tensor) -> Tensor:
+def bilinear(product: Callable[[Term, Term], Term], x: Tensor, y: Tensor) -> Tensor:
     """Extends a product of real tensors to NumPy's dtypes."""
     dtype = np.result_type(x.dtype, y.dtype)
     plane = DType.INT64 if dtype.kind == "b" else tensors.plane_type(dtype)
@@ -52,7 +52,7 @@ def _matmul(a: Term, b: Term) -> Term:
 
 @family("matmul")
 def matmul(trace: Trace, x1: Abstract, x2: Abstract, out: Abstract = None) -> Any:
-    result = _bilinear(_matmul, tensor(trace, x1), tensor(trace, x2))
+    result = bilinear(_matmul, tensor(trace, x1), tensor(trace, x2))
     return result if out is None else written(out, result)
 
 
@@ -97,7 +97,7 @@ def tensordot(trace: Trace, a: Abstract, b: Abstract, axes: Abstract = 2) -> Arr
 
 
 def _contract(x: Tensor, left: Any, y: Tensor, right: Any, output: Sequence[Hashable]) -> Tensor:
-    return _bilinear(lambda a, b: products.einsum([(a, left), (b, right)], output), x, y)
+    return bilinear(lambda a, b: products.einsum([(a, left), (b, right)], output), x, y)
 
 
 @family("einsum", "The subscripts must be a string.")

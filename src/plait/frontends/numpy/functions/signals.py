@@ -1,5 +1,6 @@
 """Differences, convolution, interpolation and polynomials."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from plait.frontends.numpy import complexes, tensors
 from plait.frontends.numpy.conversion import array, axis_of, fixed, promoted, tensor
-from plait.frontends.numpy.functions.products import matmul
+from plait.frontends.numpy.functions.products import bilinear, matmul
 from plait.frontends.numpy.functions.reducing import require_elements, total
 from plait.frontends.numpy.functions.viewing import sliding_window_view
 from plait.frontends.numpy.positions import at_least_zero
@@ -16,8 +17,10 @@ from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
+from plait.ir.types import DType
 from plait.ops.composites import ordering, shaping, terms
 from plait.ops.composites.indexing import take
+from plait.ops.composites.reductions import add_up
 
 family = Family("Signals and polynomials")
 
@@ -71,16 +74,44 @@ def _slide(trace: Trace, a: Abstract, v: Abstract, mode: str, *, correlates: boo
     }
     before, after = margins[mode][:: -1 if is_swapped and correlates else 1]
     padded = array(trace, x.map(lambda part: shaping.pad(part, [(before, after)], 0)))
-    found: Tensor = matmul(trace, sliding_window_view(trace, padded, width), kernel.map(flip))
-    return found
+    windows, taps = tensor(trace, sliding_window_view(trace, padded, width)), kernel.map(flip)
+    count = x.size - width + 1
+    inner: Tensor = matmul(trace, windows.narrow(0, before, count), taps)
+    if mode == "valid":
+        return inner
+    head, tail = windows.narrow(0, 0, before), windows.narrow(0, before + count, after)
+    head = _overhanging(head, taps, lambda places: places >= before)
+    tail = _overhanging(tail, taps, lambda places: places < width - 1)
+    planes = zip(head.planes, inner.planes, tail.planes, strict=True)
+    return Tensor(*(shaping.concatenate(parts, 0) for parts in planes))
 
 
-@family("convolve", "An infinity or NaN in the shorter vector also reaches the borders.")
+def _overhanging(
+    windows: Tensor, taps: Tensor, is_inside: Callable[[terms.Term], terms.Term]
+) -> Tensor:
+    """The sums of windows that reach into the padding, without the taps that lie there.
+
+    Times the padding's 0, an infinite tap would give NaN. `is_inside` gets each element's distance
+    from the start of the first window.
+    """
+
+    def sums(rows: terms.Term, weights: terms.Term) -> terms.Term:
+        count, width = rows.shape
+        dtype = DType.INT32 if rows.assumptions.decide(2**30 - width) else DType.INT64
+        down, across = (rows.composer.iota(n).cast(dtype) for n in rows.shape)
+        products = rows.widened() * weights.conform([width]).widened()
+        products = terms.where(is_inside(down.along(0, 2) + across), products, 0)
+        return add_up(products, [1]).reshape((count,)).cast(rows.dtype)
+
+    return bilinear(sums, windows, taps)
+
+
+@family("convolve")
 def convolve(trace: Trace, a: Abstract, v: Abstract, mode: str = "full") -> Tensor:
     return _slide(trace, a, v, mode, correlates=False)
 
 
-@family("correlate", "An infinity or NaN in the shorter vector also reaches the borders.")
+@family("correlate")
 def correlate(trace: Trace, a: Abstract, v: Abstract, mode: str = "valid") -> Tensor:
     return _slide(trace, a, v, mode, correlates=True)
 
