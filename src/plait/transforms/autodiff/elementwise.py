@@ -27,11 +27,11 @@ _Partial = Callable[..., Term]
 
 
 def _unless_zero(product: Term, *factors: Term) -> Term:
-    """0 in place of the NaN that a product is if one of its `factors` is 0 and another not finite.
-
-    No other element is replaced, since a product with 0 still has a derivative of its own.
-    """
-    return where(product.is_nan() & reduce(or_, (x.equals(0) for x in factors)), 0, product)
+    """`product`, or 0 where one of its `factors` is 0, even if another is not finite."""
+    is_zero = reduce(or_, (x.equals(0) for x in factors))
+    if product.composer.open_gradients:  # to which a finite product with 0 is not constant
+        is_zero &= product.is_nan()
+    return where(is_zero, 0, product)
 
 
 def times(g: Term, factor: Term) -> Term:

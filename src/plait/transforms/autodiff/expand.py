@@ -84,6 +84,7 @@ class _Expander:
                 reason = "the function comes to take its own gradient, to no fixed order"
                 raise no_gradient(inner, reason, "Take the gradient outside the recursion")
         composer = Composer(Assumptions())
+        composer.open_gradients = int(node.op.is_nested)
         active = active_values(span, watched, loss, self.functions)
         refs = {x for x in active if _is_ref(x)}
         shadower = Shadower(composer, self.functions, refs)
