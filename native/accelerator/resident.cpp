@@ -54,6 +54,7 @@ Resident::Resident(Accelerator& device, Origin origin, int64_t bytes, char* home
 }
 
 Resident::~Resident() {
+  if (origin_ == Origin::kLent && !spill_) return;  // it is in no account, so it needs no turn
   device_->tidy([&] {
     leave_account();
     memory_.reset();

@@ -100,10 +100,12 @@ void transfer(Accelerator& device, nb::handle mirror, nb::handle other, bool to_
 std::vector<flow::Held<flow::Tensor>> lend_mirrors(std::span<flow::Value*> inputs,
                                                    flow::Offload& offload, flow::Heap& heap) {
   std::vector<flow::Held<flow::Tensor>> lent;
+  std::optional<Turn> turn;  // one for all, which is far quicker than one for each
   for (flow::Value* input : inputs) {
     flow::Tensor* tensor = flow::if_tensor(input);
     Loan loan = tensor && tensor->bytes > 0 ? find(tensor->data) : Loan{};
     if (!loan.memory || loan.memory->owner.get() != &offload.account.device) continue;
+    if (!turn) turn.emplace(offload.account.device);
     offload.admit(*tensor, std::move(loan));
     flow::retain(tensor);
     lent.push_back(heap.hold(tensor));

@@ -1,5 +1,6 @@
 """Takes tensors out of an op's arguments, and puts its results into tensors."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from plait.runtime import Eager
 if TYPE_CHECKING:
     from plait.api.eager.remote import Remote
 
+CONTAINERS = (tuple, list, dict)
 HOLD_NO_ARRAY = (type(None), int, float, complex, str, bytes, np.dtype, np.generic, type)
 
 
@@ -18,7 +20,7 @@ def leaves(value: object) -> Iterator[Any]:
     """In order. A container is opened once, since it may hold itself."""
     pending, opened = [value], set()
     while pending:
-        if not isinstance(value := pending.pop(), tuple | list | dict):
+        if not isinstance(value := pending.pop(), CONTAINERS):
             yield value
         elif id(value) not in opened:
             opened.add(id(value))
@@ -26,7 +28,7 @@ def leaves(value: object) -> Iterator[Any]:
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    if not isinstance(value, tuple | list | dict):
+    if not isinstance(value, CONTAINERS):
         return change(value)
     return with_items(value, lambda item: mapped(item, change))
 
@@ -35,7 +37,7 @@ def with_items(value: Any, change: Callable[[Any], Any]) -> Any:
     """A container in which nothing changes is kept."""
     old = value.values() if isinstance(value, dict) else value
     new = list(map(change, old))
-    if all(a is b for a, b in zip(old, new, strict=True)):
+    if all(map(operator.is_, old, new)):
         return value
     if isinstance(value, dict):
         return dict(zip(value, new, strict=True))
@@ -54,8 +56,10 @@ def contents(value: Any, wait: Callable[[Callable[[], Any]], Any] = stream.wait)
 
 def remote_among(values: object) -> "Remote | None":
     """The accelerator of the first tensor that is on one."""
-    remotes = (getattr(type(x), "_remote", None) for x in leaves(values) if isinstance(x, Eager))
-    return next(filter(None, remotes), None)
+    for value in leaves(values):
+        if isinstance(value, Eager) and (remote := getattr(type(value), "_remote", None)):
+            return remote  # type: ignore[no-any-return]
+    return None
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:

@@ -11,10 +11,10 @@ from plait.runtime import Eager
 
 
 class Passing:
-    """`seen` has the array for each mirror, by its id. `new` makes a tensor of a result."""
+    """`see` gives the array for a tensor on an accelerator. `new` makes a tensor of a result."""
 
-    def __init__(self, seen: Mapping[int, Any], new: Callable[[Any], Eager]) -> None:
-        self._seen, self._new = seen, new
+    def __init__(self, see: Callable[[Any], Any], new: Callable[[Any], Eager]) -> None:
+        self._see, self._new = see, new
         self._known: dict[int, tuple[Any, Any]] = {}  # by id: what the callee has, and the caller
         self._copies: dict[int, Any] = {}  # of the caller's lists and dicts, by id
 
@@ -34,7 +34,7 @@ class Passing:
         """What the function was given comes back as the caller passed it."""
         if id(value) in self._known:
             return self._known[id(value)][1]
-        if isinstance(value, tuple | list | dict):
+        if isinstance(value, operands.CONTAINERS):
             return operands.with_items(value, self.results)
         if not operands.fits_tensor(value):
             return value
@@ -42,14 +42,16 @@ class Passing:
         return self._known[id(value)][1]
 
     def _argument(self, value: Any) -> Any:
+        if isinstance(value, Eager) and hasattr(value, "_remote"):
+            given = self._see(value)
+            self._known[id(given)] = given, value
+            return given
         if isinstance(value, tuple):
             return operands.with_items(value, self._argument)
         if isinstance(value, list | dict):
             if id(value) not in self._copies:
                 self._copies[id(value)] = operands.with_items(value, self._argument).copy()
             given = self._copies[id(value)]
-        elif operands.remote_among(value):
-            given = self._seen.get(id(value._mirror), value._mirror)
         else:
             given = value._settled if isinstance(value, Eager) else value
         if isinstance(given, list | dict | np.ndarray) or given is not value:

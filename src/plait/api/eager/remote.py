@@ -5,7 +5,7 @@ Compiled code takes a C-ordered mirror as it is. Whatever else needs elements ge
 
 import contextlib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -51,14 +51,14 @@ class Remote:
         return self._holding(data if is_here else mirrors.uploaded(self.device, data))
 
     def wrapped(self, result: Any) -> Any:
-        return Passing({}, self.tensor).results(result)
+        return Passing(_itself, self.tensor).results(result)
 
     def view(self, function: Callable[..., Any], args: Any, kwargs: Named) -> Any:
         """For a function that mostly gives views of its first argument, or facts about it."""
         if operands.remote_among((args[1:], kwargs)) or not operands.remote_among(args[:1]):
             return self.on_host(function, args, kwargs)
         for see in (_itself, self.compact):  # where NumPy would copy, a copy may have the view
-            passing = self._passing((args, kwargs), see)
+            passing = self._passing(see)
             with np.errstate(all="ignore"):
                 result = passing.call(function, args, kwargs)
             arrays = [x for x in operands.leaves(result) if isinstance(x, np.ndarray | np.generic)]
@@ -79,7 +79,7 @@ class Remote:
         copies = {id(x): self.compact(x) for x in strided}
         for x in strided:
             copies[id(x)].flags.writeable = x is written and x.flags.writeable
-        passing = self._passing((args, kwargs), lambda x: copies.get(id(x), x))
+        passing = self._passing(lambda x: copies.get(id(x), x))
         # A write to a copy that was not foreseen is refused before anything runs.
         with contextlib.suppress(mirrors.ElementsNeeded, *[ValueError] * bool(strided)):
             result = passing.call(self.compiled(function), args, kwargs)
@@ -95,14 +95,15 @@ class Remote:
     def jitted(self, function: Jitted[..., Any], args: Any, kwargs: Named) -> Any:
         if backend_for(function._request.options.device) is not self.backend:
             return self.on_host(function, args, kwargs)
-        message = (
-            f"an argument of {function.__qualname__} is a view that is not C-ordered, so the "
-            "arguments go through host memory. Pass its `.copy()`."
-        )
-        if all(map(_is_plain, self._mirrors((args, kwargs)))):
-            passing = self._passing((args, kwargs), _itself)
-            with contextlib.suppress(mirrors.ElementsNeeded):
-                return passing.results(passing.call(function, args, kwargs))
+        passing = Passing(self._plain_mirror, self.tensor)
+        try:
+            return passing.results(passing.call(function, args, kwargs))
+        except _Strided:
+            message = (
+                f"an argument of {function.__qualname__} is a view that is not C-ordered, so the "
+                "arguments go through host memory. Pass its `.copy()`."
+            )
+        except mirrors.ElementsNeeded:
             message = (
                 f"{function.__qualname__} puts values in objects, so its tensors go through host "
                 "memory. Return them, or store them in its arguments, in tuples, lists and dicts."
@@ -115,19 +116,23 @@ class Remote:
         is_here = backend_for(dispatcher.request.options.device) is self.backend
         if not is_here or model._encoded or any(spec.containers for spec in model.inputs):
             return self.wrapped(model(operands.mapped(dict(inputs), operands.contents)))
-        passing = self._passing(inputs := dict(inputs), self.compact)
-        arrays = passing.call(prepare_inputs, (inputs, model.inputs), {})
         has_pins = any(variant.pins for variant in dispatcher.compiled.variants)
-        tries = (runner(arrays) for runner in (() if has_pins else dispatcher.runners))
-        if (results := next((x for x in tries if x is not None), None)) is None:
-            mirrors.fill(self.device, arrays)  # their values may choose or shape a variant
-            results = dispatcher.run(arrays)
-        return self.wrapped(dict(zip(model._output_names, results, strict=True)))
+        runners = () if has_pins else dispatcher.runners
+        given = self._passing(self.compact).call(dict, (), inputs)
+        results = None
+        if len(given) == len(model._input_names):  # the plans check all the rest
+            results = _first_result(runners, [given.get(name, ...) for name in model._input_names])
+        if results is None:
+            arrays = prepare_inputs(given, model.inputs)
+            if (results := _first_result(runners, arrays)) is None:
+                mirrors.fill(self.device, arrays)  # their values may choose or shape a variant
+                results = dispatcher.run(arrays)
+        return dict(zip(model._output_names, self.wrapped(results), strict=True))
 
     def on_host(self, function: Callable[..., Any], args: Any, kwargs: Named) -> Any:
         """What the function writes is written back, and its views are views on the device."""
         copies = Copies(self.device, self._mirrors((args, kwargs)))
-        passing = self._passing((args, kwargs), copies.of, copies.original)
+        passing = self._passing(copies.of, copies.original)
         with copies.written_back():
             return passing.results(passing.call(function, args, kwargs))
 
@@ -140,28 +145,52 @@ class Remote:
         copy: Array = self.compiled(_gather)(*_places(mirror))
         return copy if self.device.holds(copy) else mirrors.uploaded(self.device, copy)
 
+    def _mirror(self, tensor: Any) -> Any:
+        if (remote := tensor._remote) is not self:
+            raise InputError(
+                f"the tensors are on both {self.backend.name!r} and {remote.backend.name!r}. "
+                "Move them to one device with `.to`."
+            )
+        return tensor._mirror
+
+    def _plain_mirror(self, tensor: Any) -> Any:
+        if _is_plain(mirror := self._mirror(tensor)):
+            return mirror
+        raise _Strided
+
     def _mirrors(self, values: Any) -> list[Array]:
-        found = []
-        for value in operands.leaves(values):
-            if (remote := operands.remote_among(value)) is None:
-                continue
-            if remote is not self:
-                raise InputError(
-                    f"the tensors are on both {self.backend.name!r} and {remote.backend.name!r}. "
-                    "Move them to one device with `.to`."
-                )
-            found += [value._mirror] * isinstance(value._mirror, np.ndarray)
-        return found
+        tensors = (x for x in operands.leaves(values) if isinstance(x, Eager))
+        found = (self._mirror(x) for x in tensors if hasattr(x, "_remote"))
+        return [mirror for mirror in found if isinstance(mirror, np.ndarray)]
 
     def _passing(
-        self, values: Any, see: Callable[[Array], Array], restore: Callable[[Any], Any] = _itself
+        self, see: Callable[[Array], Array], restore: Callable[[Any], Any] = _itself
     ) -> Passing:
-        seen = {id(mirror): see(mirror) for mirror in self._mirrors(values)}
-        return Passing(seen, lambda data: self.tensor(restore(data)))
+        """`see` is asked once for each mirror."""
+        seen: dict[int, Any] = {}
+
+        def array_of(tensor: Any) -> Any:
+            if id(mirror := self._mirror(tensor)) not in seen:
+                seen[id(mirror)] = see(mirror) if isinstance(mirror, np.ndarray) else mirror
+            return seen[id(mirror)]
+
+        return Passing(array_of, lambda data: self.tensor(restore(data)))
+
+
+class _Strided(Exception):
+    """Compiled code cannot take this mirror as it is."""
+
+
+def _first_result(runners: Iterable[Callable[[Any], Any]], arrays: Any) -> Any:
+    for runner in runners:
+        if (results := runner(arrays)) is not None:
+            return results
+    return None
 
 
 def _is_plain(mirror: Array) -> bool:
-    return bool(mirror.flags.c_contiguous and mirror.flags.aligned)
+    flags = mirror.flags
+    return flags.c_contiguous and flags.aligned
 
 
 def _places(mirror: Array) -> tuple[Any, ...]:
