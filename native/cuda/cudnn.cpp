@@ -229,12 +229,11 @@ class Convolution final : public Operation {
     switch (note) {
       case kTensorCores:  // which round float32 to TF32
         return form_.element != Element::kFloat32 || form_.allows_tf32;
-      case kWinograd:
+      case kWinograd:  // one NaN or huge pixel would spoil a whole tile
       case kWinograd4:
       case kWinograd6:
-        return form_.allows_winograd;
       case kWinograd13:
-      case kFourier:  // one NaN would spoil a whole image
+      case kFourier:  // or a whole image
       case kNarrowsInputs:
       case kNarrowsSums:
       case kUnrepeatable:

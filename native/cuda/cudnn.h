@@ -15,7 +15,6 @@ namespace plait::cuda {
 struct ConvolutionForm {
   Element element;
   bool allows_tf32;
-  bool allows_winograd;
   bool has_channels_last;  // in all three tensors
   size_t input, weight;    // buffers
 };

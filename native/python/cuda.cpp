@@ -57,9 +57,9 @@ uintptr_t add_product(Code& code, Cublas& library, const std::string& dtype, boo
 }
 
 uintptr_t add_convolution(Code& code, Cudnn& library, const std::string& dtype, bool tf32,
-                          bool winograd, bool channels_last, size_t input, size_t weight) {
+                          bool channels_last, size_t input, size_t weight) {
   return entry_of(code.add(
-      library.convolution({element_named(dtype), tf32, winograd, channels_last, input, weight})));
+      library.convolution({element_named(dtype), tf32, channels_last, input, weight})));
 }
 
 }  // namespace
@@ -84,7 +84,7 @@ void add_cuda_types(nb::module_& module) {
       .def("add_kernel", add_kernel)
       .def("add_product", add_product, "library"_a, "dtype"_a, "tf32"_a, "left"_a, "right"_a,
            "bias"_a.none())
-      .def("add_convolution", add_convolution, "library"_a, "dtype"_a, "tf32"_a, "winograd"_a,
+      .def("add_convolution", add_convolution, "library"_a, "dtype"_a, "tf32"_a,
            "channels_last"_a, "input"_a, "weight"_a);
 }
 

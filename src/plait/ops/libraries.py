@@ -69,7 +69,6 @@ class LibraryConv(Op):
 
     pattern = Pattern.OPAQUE
     conv: Conv
-    is_exact: bool  # whether it must sum the very products that `conv` does
 
     def infer(self, inputs: Sequence[TensorType]) -> TensorType:
         x, weight = inputs

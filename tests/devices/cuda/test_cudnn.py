@@ -94,23 +94,30 @@ def test_float32_keeps_its_digits(any_gpu):
     assert (convolution(pointwise, *shapes).run(inputs)[0] == 64 + 2**-8).all()
 
 
+@pytest.mark.parametrize("odd", [np.nan, 1e20])
+def test_one_odd_pixel_changes_only_the_outputs_whose_windows_hold_it(any_gpu, odd):
+    shapes = (2, 32, 12, 12), (32, 32, 3, 3)
+    x, weight = (np.ones(shape, np.float32) for shape in shapes)
+    x[0, 0, 5, 5] = odd
+    (y,) = convolution(SAME, *shapes).run([x, weight])
+    assert (y[:, :, 1:-1, 1:-1] != 32 * 9).sum() == 32 * 9
+
+
 @pytest.mark.parametrize(
-    ("options", "on_tensor_cores", "by_winograd"),
+    ("options", "on_tensor_cores"),
     [
-        ({}, 0, 1),
-        ({"exact": True}, 0, 0),
-        ({"tf32": True}, 1, 0),
-        ({"dtype": DType.FLOAT16}, 1, 0),
-        ({"dtype": DType.FLOAT16, "x": (1, 3, 64, 64), "weight": (2, 3, 3, 3)}, 1, 0),
+        ({}, 0),
+        ({"tf32": True}, 1),
+        ({"dtype": DType.FLOAT16}, 1),
+        ({"dtype": DType.FLOAT16, "x": (1, 3, 64, 64), "weight": (2, 3, 3, 3)}, 1),
         # With one channel, both layouts are the one that tensor cores read.
-        ({"x": (1, 1, 1, 1), "weight": (1, 1, 1, 1)}, 0, 1),
+        ({"x": (1, 1, 1, 1), "weight": (1, 1, 1, 1)}, 0),
     ],
 )
-def test_the_options_choose_the_engine(simulated_gpu, options, on_tensor_cores, by_winograd):
+def test_the_options_choose_the_engine(simulated_gpu, options, on_tensor_cores):
     convolution(**options).check()
     assert simulated_gpu.convolutions == 1
     assert simulated_gpu.tensor_core_convolutions == on_tensor_cores
-    assert simulated_gpu.winograd_convolutions == by_winograd
 
 
 def test_a_shape_is_planned_once_and_freed_with_the_program(simulated_gpu):

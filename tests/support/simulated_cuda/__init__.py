@@ -72,7 +72,6 @@ class Simulator:
     kernels_run = _Number()  # the same as they run, also in a replay
     products = _Number()  # calls of cuBLAS
     convolutions = _Number()  # calls of cuDNN
-    winograd_convolutions = _Number()
     tensor_core_convolutions = _Number()
     witnessed_calls = _Number()  # see witness.h
     captures = _Number()

@@ -72,8 +72,8 @@ enum Engine {
   kGreedy,
   kUnfit,
   kFickle,
-  kTensorCores,
   kWinograd,
+  kTensorCores,
   kPlain
 };
 const std::map<int, std::vector<int>> kNotes = {
@@ -365,7 +365,6 @@ ENTRY_POINT(cudnnBackendExecute, (void* handle, void* planned, void* packed), {
             convolution.run(x, w, y, is_tf32);
           });
   count("convolutions");
-  count("winograd_convolutions", plan->engine == kWinograd);
   count("tensor_core_convolutions", plan->engine == kTensorCores);
 })
 

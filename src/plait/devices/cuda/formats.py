@@ -33,7 +33,6 @@ _FIRST_WITH_BFLOAT16 = 80
 class _Libraries:
     arch: int
     tf32: bool
-    exact: bool
 
     def take(self, node: Node) -> bool:
         dtype = node.output.dtype
@@ -49,7 +48,7 @@ class _Libraries:
 
 
 def select_formats(graph: Graph, arch: int, tf32: bool, exact: bool) -> Graph:
-    libraries = _Libraries(arch, tf32, exact)
+    libraries = _Libraries(arch, tf32)
     graph = rewrite(graph, _expand_nibbles)
     if any(isinstance(node.op, Conv) for node in graph.nodes):
         graph = sink_transposes(rewrite(graph, partial(_place_channels, libraries)))
@@ -111,7 +110,7 @@ def _use_cudnn(
         op = replace(op, padding=tuple(even))
     if op.channels_last:
         weight = b.emit(Transpose((weight.rank - 1, *range(weight.rank - 1))), weight)
-    return b.emit(LibraryConv(op, libraries.exact), x, weight)
+    return b.emit(LibraryConv(op), x, weight)
 
 
 def _store_operands(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:

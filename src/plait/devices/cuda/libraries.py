@@ -65,7 +65,6 @@ def _convolution(area: FusedArea, op: LibraryConv, tf32: bool) -> Kernel:
     form = {
         "dtype": str(node.output.dtype),
         "tf32": tf32,
-        "winograd": not (op.is_exact or node.output.dtype.is_half),
         "channels_last": conv.channels_last,
         "input": x,
         "weight": weight,
