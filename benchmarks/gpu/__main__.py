@@ -38,6 +38,7 @@ def main() -> int:
 
     cases = [case for table in TABLES.values() for case in table if words in case.title]
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # the cases keep the cores busy
+    os.environ.setdefault("OMP_NUM_THREADS", "2")
     context, rows = multiprocessing.get_context("spawn"), {}
     with context.Manager() as shared, ProcessPoolExecutor(len(cases), context) as pool:
         order = shared.Barrier(len(cases)), shared.Lock()
