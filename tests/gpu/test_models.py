@@ -81,3 +81,12 @@ def test_a_concatenation_of_more_parts_than_a_kernel_has_parameters():
     types = dict.fromkeys(inputs, ("float32", [2]))
     source = make_model([node("Concat", " ".join(inputs), "y", axis=0)], types, ["y"])
     assert_agrees(plait.load(source, device="cuda"), source, inputs)
+
+
+def test_a_product_reads_the_matrix_that_a_scan_has_come_to():
+    x, matrices = np.eye(4, dtype="f"), np.random.default_rng(0).random((5, 4, 4), "f")
+    step = make_model([node("MatMul", "matrix old", "new")], {"old": x, "matrix": x}, ["new"])
+    scan = node("Scan", "x matrices", "y", body=step.graph, num_scan_inputs=1)
+    inputs = {"x": x, "matrices": matrices}
+    source = make_model([scan], inputs, ["y"])
+    assert_agrees(plait.load(source, device="cuda"), source, inputs)

@@ -5,6 +5,7 @@ They fuse with nothing, and each input must lie in memory.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,7 @@ from plait.ir.types import Array, Shape, TensorType
 from plait.ops.contractions import Conv, MatMul
 
 
-@dataclass(frozen=True)
-class Matrices:
+class Matrices(NamedTuple):
     """Where a batch of matrices lies among the elements of a tensor.
 
     A line is a row, or a column if `is_transposed`. Its elements are adjacent, and the lines of
