@@ -78,15 +78,19 @@ def check_interpreted(case):
         assert_conforms(run_interpreted(case.model, inputs), outputs, case.rtol, case.atol)
 
 
-def has_strings(case):
+def has_dtype(case, dtype):
     infos = (*case.model.graph.input, *case.model.graph.output)
-    return any(info.type.tensor_type.elem_type == onnx.TensorProto.STRING for info in infos)
+    return any(info.type.tensor_type.elem_type == dtype for info in infos)
 
 
 @pytest.mark.parametrize("shard", SHARDS)
 def test_the_cases_of_one_node_on_the_interpreter(shard):
     cases = node_cases()
-    names = [n for n, case in cases.items() if "_expanded" not in n and not has_strings(case)]
+    names = [
+        n
+        for n, case in cases.items()
+        if "_expanded" not in n and not has_dtype(case, onnx.TensorProto.STRING)
+    ]
     assert_just_known_ones_fail(
         {name: error_of(check_interpreted, cases[name]) for name in shard_of(names, shard)}
     )
@@ -95,7 +99,9 @@ def test_the_cases_of_one_node_on_the_interpreter(shard):
 def check_compiled(case, strict, device):
     with warnings.catch_warnings():
         warnings.simplefilter("error" if strict else "ignore", plait.FallbackWarning)
-        model = plait.load(case.model, strict=strict, cache=False, device=device)
+        # Tensor cores round a product's operands to float16, for which ONNX allows nothing.
+        exact = device != "cpu" and has_dtype(case, onnx.TensorProto.FLOAT16)
+        model = plait.load(case.model, strict=strict, cache=False, device=device, exact=exact)
         for inputs, outputs in data_of(case):
             assert_conforms(list(model(inputs).values()), outputs, case.rtol, case.atol)
     if strict:
