@@ -4,7 +4,8 @@ from pathlib import Path
 
 import onnx
 
-from plait.frontends.onnx.hosts import has_reference
+from plait.frontends.onnx.host_operators import HOST_OPERATORS
+from plait.frontends.onnx.hosts import has_host_kernel
 from plait.frontends.onnx.support import EXPANDED, NEWEST_OPSET, OPERATORS
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
@@ -27,13 +28,17 @@ def status(name, versions):
         return "native, where it makes an output", 1
     if name in EXPANDED:
         return "native, by its function body", EXPANDED[name]
-    opsets = [s.since_version for s in versions if has_reference(s.domain, s.name, s.since_version)]
+    if not versions:
+        return "host", 1
+    opsets = [
+        s.since_version for s in versions if has_host_kernel(s.domain, s.name, s.since_version)
+    ]
     return ("host", opsets[0]) if opsets else ("missing", "")
 
 
 def page():
     lines, domains, versions = [], {}, schemas()
-    for name in sorted({*versions, *OPERATORS}, key=str.lower):
+    for name in sorted({*versions, *OPERATORS, *HOST_OPERATORS}, key=str.lower):
         domain, _, op_type = name.rpartition(".")
         runs, since = status(name, versions.get(name, ()))
         domains.setdefault(domain, []).append(f"| {op_type} | {runs} | {since} |")

@@ -1,7 +1,7 @@
-"""Runs an operator that has no translation in Python, on ONNX's reference evaluator.
+"""Runs an operator that has no translation in Python, and any that reads or makes strings.
 
-So does any operator that reads or makes strings. A host call's name holds all that it takes to run
-it, so a plan from the cache needs nothing else.
+Those that `host_operators` lacks run on ONNX's reference evaluator. A host call's name holds all
+that it takes to run it, so a plan from the cache needs nothing else.
 """
 
 import base64
@@ -17,12 +17,15 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper, s
 
 from plait.errors import CompileError, FallbackWarning, RunError
 from plait.frontends.onnx.bodies import type_of
+from plait.frontends.onnx.host_operators import HOST_OPERATORS
+from plait.frontends.onnx.host_operators.definitions import HostKernel, HostType
 from plait.frontends.onnx.model import OnnxNode
 from plait.frontends.onnx.reader import find_schema
 from plait.frontends.onnx.registry import Call, Strings, dtype_of, require_tensors
 from plait.frontends.strings import decode_strings, encode_strings
 from plait.ir.assumptions import Misfit
 from plait.ir.compound import ANY
+from plait.ir.graph import IllTyped, require
 from plait.ir.sizes import Size
 from plait.ir.types import Array, DType, TensorType
 from plait.ops.composites.terms import Term
@@ -37,13 +40,18 @@ _REFERENCES = {
 
 
 def can_run_on_host(node: OnnxNode) -> bool:
-    return not node.subgraphs and has_reference(node.domain, node.op_type, node.opset)
+    return not node.subgraphs and has_host_kernel(node.domain, node.op_type, node.opset)
 
 
 @cache
-def has_reference(domain: str, op_type: str, opset: int) -> bool:
-    if domain not in _REFERENCES or not find_schema(f"{domain}.{op_type}".lstrip("."), opset):
+def has_host_kernel(domain: str, op_type: str, opset: int) -> bool:
+    name = f"{domain}.{op_type}".lstrip(".")
+    if domain not in _REFERENCES:  # then onnx has no schema to ask
+        return name in HOST_OPERATORS
+    if not find_schema(name, opset):
         return False
+    if name in HOST_OPERATORS:
+        return True
     try:
         import_module(_REFERENCES[domain]).load_op(domain, op_type, opset)
     except (NotImplementedError, RuntimeError, ValueError):
@@ -66,7 +74,10 @@ def call_host(call: Call, inputs: Sequence[Term | None]) -> list[Term]:
     node, given = call.node, list(filter(None, inputs))
     schema = find_schema(node.qualified_name, node.opset)
     proto = _as_proto(node, schema, inputs)
-    results = _inferred(proto, schema, inputs) or _probed(proto, node.opset, given)
+    if kernel := _own_kernel(proto):
+        results = _declared(kernel, given)
+    else:
+        results = _inferred(proto, schema, inputs) or _probed(proto, node.opset, given)
     takes = [isinstance(x, Strings) for x in given]
     gives = [None if is_text else type.dtype.value for type, is_text in results]
     code = base64.b64encode(proto.SerializeToString()).decode()
@@ -86,22 +97,71 @@ def bind_hosts(names: Collection[str]) -> dict[str, Callable[..., Sequence[Array
 
 def _bind(name: str) -> Callable[..., Sequence[Array]]:
     origin, opset, takes, gives, code = json.loads(name)
-    evaluate = _reference(NodeProto.FromString(base64.b64decode(code)), opset)
+    node = NodeProto.FromString(base64.b64decode(code))
+    kernel = _own_kernel(node)
+    evaluate = kernel.run if kernel else _reference(node, opset)
 
     def run(*arrays: Array) -> list[Array]:
         decoded = [decode_strings(x) if text else x for x, text in zip(arrays, takes, strict=True)]
         try:
-            return [
-                np.asarray(x, dtype, order="C") if dtype else encode_strings(np.asarray(x, object))
-                for x, dtype in zip(evaluate(decoded), gives, strict=True)
-            ]
+            with np.errstate(all="ignore"):
+                return [
+                    np.asarray(x, dtype, order="C") if dtype else encode_strings(np.asarray(x, "O"))
+                    for x, dtype in zip(evaluate(*decoded), gives, strict=True)
+                ]
         except Exception as error:
-            raise RunError(f"{origin}: ONNX's reference evaluator failed: {error}") from error
+            raise RunError(f"{origin} failed: {error}") from error
 
     return run
 
 
-def _reference(node: NodeProto, opset: int) -> Callable[[Sequence[Array]], Any]:
+def _own_kernel(node: NodeProto) -> HostKernel | None:
+    if factory := HOST_OPERATORS.get(f"{node.domain}.{node.op_type}".lstrip(".")):
+        try:
+            return factory(
+                **{a.name: _plain(helper.get_attribute_value(a)) for a in node.attribute}
+            )
+        except (LookupError, MemoryError, OverflowError, TypeError, ValueError) as error:
+            raise IllTyped(f"its attributes are not valid: {error}") from None
+    return None
+
+
+def _plain(value: Any) -> Any:
+    """An attribute's value, as an `OnnxNode` holds it."""
+    match value:
+        case list():
+            return tuple(map(_plain, value))
+        case bytes():
+            return value.decode()
+        case TensorProto():
+            return numpy_helper.to_array(value)
+    return value
+
+
+def _declared(kernel: HostKernel, inputs: Sequence[Term]) -> list[tuple[TensorType, bool]]:
+    """The types of the results of one of Plait's own kernels."""
+
+    def host_type(x: Term) -> HostType:
+        shape = tuple(size if isinstance(size, int) else None for size in x.shape)
+        is_text = isinstance(x, Strings)
+        return HostType(np.dtype(object), shape[:-1]) if is_text else HostType(x.dtype.numpy, shape)
+
+    try:
+        results = kernel.infer(*map(host_type, inputs))
+    except TypeError:
+        raise IllTyped(f"it cannot have {len(inputs)} input(s)") from None
+    sizes = [size for _, shape in results for size in shape if size is not None]
+    require(min(sizes, default=0) >= 0, "its attributes give a negative size")
+    return [
+        _held_as(
+            helper.np_dtype_to_tensor_dtype(np.dtype(dtype)),
+            [ANY if size is None else size for size in shape],
+        )
+        for dtype, shape in results
+    ]
+
+
+def _reference(node: NodeProto, opset: int) -> Callable[..., Any]:
     from onnx.reference import ReferenceEvaluator
 
     inputs = list(filter(None, node.input))
@@ -112,7 +172,7 @@ def _reference(node: NodeProto, opset: int) -> Callable[[Sequence[Array]], Any]:
     except Exception as error:
         raise CompileError(f"ONNX's reference evaluator refuses it: {error}") from error
 
-    def evaluate(arrays: Sequence[Array]) -> Any:
+    def evaluate(*arrays: Array) -> Any:
         with np.errstate(all="ignore"):
             return evaluator.run(None, dict(zip(inputs, arrays, strict=True)))
 
@@ -125,8 +185,9 @@ def _as_proto(node: OnnxNode, schema: Any, inputs: Sequence[Term | None]) -> Nod
     proto = helper.make_node(node.op_type, names, outputs, domain=node.domain)
     for name, value in node.attributes.items():
         value = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        kind: Any = int(schema.attributes[name].type)
-        proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+        kind: Any = int(schema.attributes[name].type) if schema else None
+        if schema or value != ():  # the type of an empty list is known only from a schema
+            proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     return proto
 
 
@@ -170,7 +231,7 @@ def _probed(proto: NodeProto, opset: int, inputs: Sequence[Term]) -> list[tuple[
         return np.zeros(shape, x.dtype.numpy)
 
     try:
-        results = _reference(proto, opset)(list(map(made_up, inputs)))
+        results = _reference(proto, opset)(*map(made_up, inputs))
         return [_held_as(helper.np_dtype_to_tensor_dtype(x.dtype), [ANY] * x.ndim) for x in results]
     except Exception as error:
         message = "it has no native kernel, and the rank of its output cannot be found"
