@@ -22,32 +22,39 @@ operators = Operators()
 _EXACT_DENOMINATOR = 256
 """A scale that is a multiple of one over this gives an output length without rounding."""
 
+_TIE = 1e-6
+"""A float32 coordinate this near to a half is a tie, as in ONNX Runtime: 0.3 is not quite 3/10."""
+
 
 @dataclass(frozen=True)
 class _Axis:
     number: int
     old: Size
     new: Size
-    scale: float | None  # None where it is new / old, and these are symbolic
+    scale: float | Fraction | None  # a float if the model gives it, and None for new / old
     region: tuple[float, float] = (0.0, 1.0)
 
 
 @dataclass(frozen=True)
 class _Lengths:
-    """The facts of an axis as float32 scalars, in which coordinates are computed."""
+    """The facts of an axis, as scalars of the dtype in which coordinates are computed."""
 
     old: Term
     new: Term
-    scale: Term
+    scale: tuple[Term, Term]  # a numerator and a denominator
     region: tuple[float, float]
+
+    def unscaled(self, x: Term) -> Term:
+        """Divides last, so that a result that should be a whole or a half is exactly that."""
+        return x * self.scale[1] / self.scale[0]
 
 
 def _half_pixel(i: Term, n: _Lengths) -> Term:
-    return (i + 0.5) / n.scale - 0.5
+    return n.unscaled(i + 0.5) - 0.5
 
 
 def _symmetric(i: Term, n: _Lengths) -> Term:
-    return n.old / 2 * (1 - n.new / (n.scale * n.old)) + _half_pixel(i, n)
+    return n.unscaled(i + 0.5 - n.new / 2) + (n.old - 1) / 2
 
 
 def _cropped(i: Term, n: _Lengths) -> Term:
@@ -61,14 +68,20 @@ _COORDINATES: dict[str, Callable[[Term, _Lengths], Term]] = {
     "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": lambda i, n: where(n.new > 1, _half_pixel(i, n), 0),
     "align_corners": lambda i, n: i * (n.old - 1) / maximum(n.new - 1, 1),
-    "asymmetric": lambda i, n: i / n.scale,
-    "tf_half_pixel_for_nn": lambda i, n: (i + 0.5) / n.scale,
+    "asymmetric": lambda i, n: n.unscaled(i),
+    "tf_half_pixel_for_nn": lambda i, n: n.unscaled(i + 0.5),
     "tf_crop_and_resize": _cropped,
 }
 
+
+def _rounded(x: Term, goes_up: Callable[[Term, float], Term]) -> Term:
+    floor = x.apply(FLOOR)
+    return where(goes_up(x - floor - 0.5, _TIE * (x.dtype is DType.FLOAT32)), floor + 1, floor)
+
+
 _ROUNDINGS: dict[str, Callable[[Term], Term]] = {
-    "round_prefer_floor": lambda x: (x - 0.5).apply(CEIL),
-    "round_prefer_ceil": lambda x: (x + 0.5).apply(FLOOR),
+    "round_prefer_floor": lambda x: _rounded(x, lambda excess, slack: excess > slack),
+    "round_prefer_ceil": lambda x: _rounded(x, lambda excess, slack: excess >= -slack),
     "floor": lambda x: x.apply(FLOOR),
     "ceil": lambda x: x.apply(CEIL),
 }
@@ -103,7 +116,7 @@ class _Filter:
         stretch = 1.0
         if self.antialias:
             fix = x.assumptions.fix
-            stretch = min(axis.scale or max(fix(axis.new), 1) / fix(axis.old), 1)
+            stretch = min(float(axis.scale or max(fix(axis.new), 1) / fix(axis.old)), 1)
         reach = math.ceil(self.radius / stretch)
         taps = [coordinates.apply(FLOOR) + offset for offset in range(1 - reach, reach + 1)]
         weights = [self.weight(abs(tap - coordinates) * stretch) for tap in taps]
@@ -123,11 +136,23 @@ def _at(x: Term, axis: _Axis, positions: Term) -> Term:
     return take(x, clip(positions.cast(DType.INT64), 0, axis.old - 1), axis.number)
 
 
-def _coordinates(x: Term, axis: _Axis, transformation: str) -> Term:
-    """Where each element of the output lies along the input's axis."""
-    i = x.composer.iota(axis.new).cast(DType.FLOAT32)
+def _coordinates(x: Term, axis: _Axis, transformation: str, *, is_nearest: bool) -> Term:
+    """Where each element of the output lies along the input's axis.
+
+    A nearest neighbour at a ratio of lengths is exact, since float64 holds their products.
+    """
+    is_ratio = not isinstance(axis.scale, float)
+    is_exact = is_nearest and is_ratio and transformation != "tf_crop_and_resize"
+    i = x.composer.iota(axis.new).cast(DType.FLOAT64 if is_exact else DType.FLOAT32)
     old, new = i.like(axis.old), i.like(axis.new)
-    lengths = _Lengths(old, new, i.like(axis.scale) if axis.scale else new / old, axis.region)
+    match axis.scale:
+        case None:
+            scale = new, old
+        case Fraction(numerator=numerator, denominator=denominator):
+            scale = i.like(numerator), i.like(denominator)
+        case factor:
+            scale = i.like(factor), i.like(1)
+    lengths = _Lengths(old, new, scale, axis.region)
     return choose("coordinate_transformation_mode", transformation, _COORDINATES)(i, lengths)
 
 
@@ -151,7 +176,8 @@ def _by_sizes(x: Term, numbers: Ints, sizes: Sequence[Size], policy: str) -> lis
     policies = {"stretch": None, "not_larger": min, "not_smaller": max}
     if pick := choose("keep_aspect_ratio_policy", policy, policies):
         lengths = [assumptions.fix(old) for old in olds]
-        scale = pick(assumptions.fix(new) / (n or 1) for n, new in zip(lengths, sizes, strict=True))
+        pairs = zip(sizes, lengths, strict=True)
+        scale = pick(Fraction(assumptions.fix(new), n or 1) for new, n in pairs)
         return [
             _Axis(number, old, int(scale * n + 0.5), scale)
             for number, old, n in zip(numbers, olds, lengths, strict=True)
@@ -159,7 +185,7 @@ def _by_sizes(x: Term, numbers: Ints, sizes: Sequence[Size], policy: str) -> lis
     axes = []
     for number, old, new in zip(numbers, olds, sizes, strict=True):
         times = 1 if new == old else new // old
-        whole = times if isinstance(times, int) and times * old == new else None
+        whole = Fraction(times) if isinstance(times, int) and times * old == new else None
         axes.append(_Axis(number, old, new, whole))
     return axes
 
@@ -234,7 +260,7 @@ def _resample(
     for axis in axes:
         if axis.new == axis.old and axis.scale == 1 and axis.region == (0, 1):
             continue
-        coordinates = _coordinates(x, axis, transformation)
+        coordinates = _coordinates(x, axis, transformation, is_nearest=isinstance(method, str))
         if isinstance(method, _Filter):
             y = method.sample(y, axis, coordinates)
         elif (transformation, method) in _REPEATING and axis.scale and axis.scale % 1 == 0:

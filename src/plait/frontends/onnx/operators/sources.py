@@ -73,9 +73,11 @@ def _range(call: Call, start: Term, limit: Term, delta: Term, *, stash_type: int
 
 
 def _length_by_data(start: Term, limit: Term, delta: Term) -> Size:
+    """Floats are counted in float64, so 0 to 0.3 by 0.1 in float32 has 4 elements."""
     is_moving = start.composer.size_of(delta.cast(DType.BOOL), 0)
     start.assumptions.check(is_moving - 1, "it cannot count in steps of 0", (0, 0))
     if start.dtype.is_float:
+        start, limit, delta = (x.cast(DType.FLOAT64) for x in (start, limit, delta))
         return start.composer.size_of(((limit - start) / delta).apply(CEIL))
     start, limit, delta = (x.cast(DType.INT64) for x in (start, limit, delta))
     return start.composer.size_of(-elementwise(FLOOR_DIVIDE, start - limit, delta))
@@ -89,7 +91,7 @@ def _known_length(call: Call, start: Term, limit: Term, delta: Term) -> Size:
         raise Misfit(f"it cannot count in steps of {step}")
     first, end = _exact(call, start), _exact(call, limit)
     if isinstance(first, float) or isinstance(end, float) or step != int(step):
-        steps = float((call.number(limit) - call.number(start)) / call.number(delta))
+        steps = (float(call.number(limit)) - float(call.number(start))) / step
         if not math.isfinite(steps):
             raise Misfit("its start and limit must be finite")
         return math.ceil(steps)
