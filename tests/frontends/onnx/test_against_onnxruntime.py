@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from support.nearest import resized
 from support.onnx_models import make_model, node, run_compiled, run_interpreted, run_onnxruntime
 
 INT64 = np.iinfo(np.int64)
@@ -320,7 +321,13 @@ def compare(case, seed, run):
     operator, x, weights = case(Draw(seed))
     inputs = {"x": (x.dtype, [None] * x.ndim)}
     model = make_model([operator], inputs, list(operator.output), weights, OPSETS.get(case, 22))
-    for got, wanted in zip(run(model, {"x": x}), run_onnxruntime(model, {"x": x}), strict=True):
+    settings = {attribute.name: attribute.s.decode() for attribute in operator.attribute}
+    if "sizes" in weights and settings["mode"] == "nearest":
+        ways = settings["coordinate_transformation_mode"], settings["nearest_mode"]
+        results = [resized(x, weights["sizes"], *ways)]
+    else:
+        results = run_onnxruntime(model, {"x": x})
+    for got, wanted in zip(run(model, {"x": x}), results, strict=True):
         message = f"seed {seed}, {x.shape}: {operator}"
         np.testing.assert_allclose(got, wanted, 1e-4, 1e-4, err_msg=message, strict=True)
 
