@@ -10,6 +10,8 @@ from plait.errors import ModelError
 from plait.frontends import signatures
 from plait.frontends.signatures import LFS_POINTER
 
+_HUB_STORE_MARKER = ".huggingface-shared-blobs"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -37,11 +39,27 @@ class Source:
         file = Path(os.path.realpath(self.path.parent / name))
         # Download caches link a model and its weights into one other folder.
         folders = (os.path.realpath(self.path.parent), self.path.resolve().parent)
-        if not any(file.is_relative_to(folder) for folder in folders):
+        is_inside = any(file.is_relative_to(folder) for folder in folders)
+        if not (is_inside or _is_in_same_hub_repository(self.path.parent / name, self.path)):
             raise ModelError(f"{subject}, which is outside the model's folder")
         if not os.path.isfile(file):
             raise ModelError(f"{subject}, which is missing from {str(self.path.parent)!r}")
         return file
+
+
+def _is_in_same_hub_repository(file: Path, model: Path) -> bool:
+    """Whether both are links to the blobs of one repository in Hugging Face's cache.
+
+    There a large blob is a link in turn, into a store that all repositories share.
+    """
+    if not (os.path.islink(file) and os.path.islink(model)):
+        return False
+    blobs, models = (
+        Path(os.path.realpath((link.parent / link.readlink()).parent)) for link in (file, model)
+    )
+    store, folder = blobs.parent.parent / "blobs", Path(os.path.realpath(file)).parent
+    is_shared = folder.parent == store and os.path.isfile(store / _HUB_STORE_MARKER)
+    return blobs == models and (folder == blobs or is_shared)
 
 
 def open_given(given: object) -> tuple[Span, Path | None]:

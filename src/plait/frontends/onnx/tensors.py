@@ -1,6 +1,7 @@
 """Decodes ONNX tensors, whether they are stored in the model or in files beside it."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -78,7 +79,7 @@ class TensorReader:
         where = f"the tensor {tensor.name!r} is stored in the file {fields['location']!r}"
         if self._read_external is None:
             raise ModelError(f"{where}; load the model from its path, so that the file is found")
-        whole = math.prod(tensor.dims) * numpy_dtype(tensor.data_type).itemsize
+        whole = -(-math.prod(tensor.dims) * _stored_bits(tensor.data_type) // 8)
         offset, length = int(fields.get("offset", 0)), int(fields.get("length", whole))
         if min(offset, length) < 0 or not isinstance(fields["location"], str):
             raise ValueError("its place in an external file is not valid")
@@ -86,6 +87,12 @@ class TensorReader:
         if len(raw) < length:
             raise ModelError(f"{where}, which is too short to hold it")
         return raw
+
+
+def _stored_bits(code: int) -> int:
+    """Of an element in a file, where those that are narrower than a byte are packed."""
+    narrow = re.match(r"(?:u?int|float)([246])(?!\d)", type_name(code))
+    return int(narrow[1]) if narrow else 8 * numpy_dtype(code).itemsize
 
 
 def _check_shape(name: str, shape: Sequence[int]) -> None:
