@@ -68,18 +68,40 @@ def test_one_compile_of_an_export_agrees_at_several_sizes(exported, name, genera
     assert plait.stats().graphs_compiled == before
 
 
-def test_minilm_agrees_after_onnx_runtimes_optimiser(tmp_path):
+def assert_agrees_as_it_is_and_quantised(path):
+    """Gives the operators that the two models use."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantised = path.with_name("quantised.onnx")
+    quantize_dynamic(path, quantised, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
+    for file, tolerance in ((path, TOLERANCE), (quantised, MODELS["minilm-int8"].tolerance)):
+        model, wanted = plait.load(file, strict=True, cache=False), reference(file)
+        for shape in ((1, 128), (3, 17)):
+            inputs = MODELS["minilm"].inputs(shape)
+            assert relative_error(model(inputs), wanted(inputs)) <= tolerance
+    return {step.op_type for file in (path, quantised) for step in onnx.load(file).graph.node}
+
+
+@pytest.mark.parametrize("level", [0, 1, 2, 99])
+def test_minilm_agrees_after_the_optimiser_for_transformers(level, tmp_path):
     from onnxruntime.transformers.optimizer import optimize_model
 
-    path = tmp_path / "optimised.onnx"
-    optimised = optimize_model(str(MODELS["minilm"].fetch()), num_heads=12, hidden_size=384)
+    source, path = str(MODELS["minilm"].fetch()), tmp_path / "optimised.onnx"
+    optimised = optimize_model(source, num_heads=12, hidden_size=384, opt_level=level)
     optimised.save_model_to_file(str(path))
-    used = {step.op_type for step in optimised.model.graph.node}
+    used = assert_agrees_as_it_is_and_quantised(path)
     assert used >= {"Attention", "EmbedLayerNormalization", "SkipLayerNormalization", "BiasGelu"}
-    model, wanted = plait.load(path, strict=True, cache=False), reference(path)
-    for shape in ((1, 128), (3, 17)):
-        inputs = MODELS["minilm"].inputs(shape)
-        assert relative_error(model(inputs), wanted(inputs)) <= TOLERANCE
+    assert used >= {"QAttention", "QEmbedLayerNormalization"}
+
+
+@pytest.mark.parametrize("level", ["BASIC", "EXTENDED", "ALL"])
+def test_minilm_agrees_after_a_sessions_optimiser(level, tmp_path):
+    options, path = onnxruntime.SessionOptions(), tmp_path / "optimised.onnx"
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = getattr(levels, f"ORT_ENABLE_{level}")
+    options.optimized_model_filepath, options.log_severity_level = str(path), 3
+    onnxruntime.InferenceSession(MODELS["minilm"].fetch(), options)
+    assert "MatMulInteger" in assert_agrees_as_it_is_and_quantised(path)
 
 
 def test_minilm_agrees_with_weights_of_4_bits(tmp_path):

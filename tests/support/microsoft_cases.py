@@ -41,10 +41,12 @@ def one_node(op_type, arrays, outputs=1, constants=(), **attributes):
     given = {name: np.asarray(x) for name, x in zip(names, arrays, strict=True) if x is not None}
     weights = {f"x{n}": given.pop(f"x{n}") for n in constants if f"x{n}" in given}
     results = " ".join(f"y{n}" for n in range(outputs))
-    domain = "" if op_type == "SimplifiedLayerNormalization" else "com.microsoft"
+    domain = (
+        "" if op_type in ("LayerNormalization", "SimplifiedLayerNormalization") else "com.microsoft"
+    )
     step = node(op_type, " ".join(names), results, domain=domain, **attributes)
     declared = {name: (x.dtype, [None] * x.ndim) for name, x in given.items()}
-    model = make_model([step], declared, results.split(), weights)
+    model = make_model([step], declared, results.split(), weights, 14 if not domain else 18)
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     return model, given
 
@@ -80,6 +82,40 @@ def low_bits(bits, depth, zeros=None, groups=None, bias=None, constants=(1, 2, 3
     arrays = codes(24, blocks, 4 * bits), floats(24, blocks) / 2**bits, shapes.get(zeros)
     settings = {"K": depth, "N": 24, "bits": bits, "block_size": 32, "constants": constants}
     return case(label, "MatMulNBits", tokens(3, depth), *arrays, groups, bias, **settings)
+
+
+def borrowing(label, count, room, lengths, *rest, **settings):
+    """Grouped attention over the cache of another layer."""
+    op_type, (query, key, value, *others), settings = grouped(
+        "", count, room, lengths, *rest, **settings
+    ).values
+    return case(label, op_type, query, key[:, :0], value[:, :0], *others, **settings)
+
+
+def quantised_attention(label, scales, mask=None, zeros=None, past=None, **settings):
+    x, weights = codes(BATCH, TOKENS, WIDTH), codes(WIDTH, 3 * WIDTH, dtype=np.int8) // 2
+    arrays = x, weights, floats(3 * WIDTH), np.float32(0.01), scales, mask, np.uint8(120), zeros
+    return case(label, "QAttention", *arrays, past, num_heads=HEADS, **settings)
+
+
+def quantised_embedding(label, segments, mask, dtype):
+    shapes = (9, WIDTH), (9, WIDTH), (2, WIDTH), [WIDTH], [WIDTH]
+    triples = [quantised(*shape, dtype=dtype) for shape in shapes]
+    triples[2] = [None] * 3 if segments is None else triples[2]
+    tables, scales, zeros = zip(*triples, strict=True)
+    arrays = IDS, segments, *tables, mask, *scales, *zeros
+    return case(label, "QEmbedLayerNormalization", *arrays, outputs=2, constants=range(2, 7))
+
+
+def bitsandbytes(kind, depth, width, constants):
+    arrays = tokens(3, depth), codes(-(-depth * width // 2)), floats(-(-depth * width // 16))
+    settings = {"K": depth, "N": width, "block_size": 16, "quant_type": kind}
+    return case(f"{kind}-{depth}", "MatMulBnb4", *arrays, constants=constants, **settings)
+
+
+def activated_product(name, **parameters):
+    settings = {f"activation_{key}": value for key, value in parameters.items()}
+    return case(name, "FusedGemm", floats(3, 4) * 3, floats(4, 5), activation=name, **settings)
 
 
 def quantised(*shape, dtype=np.uint8):
@@ -282,4 +318,28 @@ CASES = [
     case("plain", "QLinearConcat", *RESULT, *quantised(3, 8), *quantised(2, 8), axis=0),
     case("plain", "DequantizeLinear", *quantised(3, 8)),
     case("plain", "QuantizeLinear", tokens(), *RESULT),
+    case("plain", "QLinearWhere", flags(3, 8) > 0, *quantised(3, 8), *quantised(8), *RESULT),
+    case("old-opset", "LayerNormalization", tokens(), *VECTORS[:2], epsilon=0.1),
+    borrowing("borrowed-step", 1, 7, [7, 4]),
+    borrowing("borrowed-prompt", 5, 5, [5, 5], *TABLES, do_rotary=1),
+    borrowing("borrowed-buffer", 1, 12, [7, 7], *TABLES, do_rotary=1, local_window_size=3),
+    quantised_attention("ends", np.float32(0.002), ints([5, 2])),
+    quantised_attention("columns", floats(3 * WIDTH) / 200, PADDING, np.ones(3 * WIDTH, np.int8)),
+    quantised_attention(
+        "past", np.float32([0.002]), past=np.stack([cache(3)] * 2), unidirectional=1, outputs=2
+    ),
+    quantised_embedding("all", IDS % 2, PADDING, np.uint8),
+    quantised_embedding("least", None, None, np.int8),
+    bitsandbytes(0, 32, 6, constants=[1, 2]),
+    bitsandbytes(1, 32, 6, constants=[1, 2]),
+    bitsandbytes(1, 21, 5, constants=[]),
+    activated_product("Elu", alpha=0.7),
+    activated_product("HardSigmoid", alpha=0.3, beta=0.4),
+    activated_product("ParametricSoftplus", alpha=0.7, beta=2.0),
+    activated_product("ScaledTanh", alpha=0.7, beta=2.0),
+    activated_product("Selu", alpha=0.7, gamma=2.0),
+    activated_product("ThresholdedRelu", alpha=0.3),
+    *map(activated_product, ["Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"]),
+    case("swish", "FusedConv", *CONVOLVED, activation="HardSwish"),
+    case("hard", "FusedConv", *CONVOLVED, activation="HardSigmoid", activation_params=[0.3, 0.4]),
 ]

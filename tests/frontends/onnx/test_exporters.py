@@ -71,6 +71,30 @@ def test_an_if_on_a_size_may_choose_between_ranks(columns):
         assert_close([model(x=x)["y"]], run_onnxruntime(proto, {"x": x}))
 
 
+@pytest.mark.parametrize("axes", ["", "zero"])
+def test_a_loop_may_slice_between_offsets_that_it_slices_out(run, axes):
+    """As PyTorch writes nn.EmbeddingBag."""
+    steps = [node("Unsqueeze", "trip zero", "at"), node("Add", "at one", "next")]
+    steps += [node("Add", "next one", "after"), node("Identity", "go", "more")]
+    steps += [node("Slice", "offsets at next", "start"), node("Slice", "offsets next after", "end")]
+    steps += [node("Slice", f"rows start end {axes}", "bag"), node("ReduceSum", "bag zero", "sum")]
+    body = make_graph(steps, {"trip": ("int64", []), "go": ("bool", [])}, ["more", "sum"])
+    inputs = {"rows": X.T, "offsets": np.array([0, 2, 2, 3]), "count": np.array(3)}
+    weights = {"zero": [0], "one": [1]}
+    proto = make_model([node("Loop", "count _", "y", body=body)], inputs, ["y"], weights)
+    assert_close(run(proto, inputs), [np.float32([[[1, 7]], [[0, 0]], [[2, 5]]])])
+
+
+def test_a_size_that_the_data_decides_is_not_squeezed_silently():
+    """As PyTorch writes `x.nonzero().squeeze()`."""
+    nodes = [node("NonZero", "x", "at"), node("Squeeze", "at", "y")]
+    model = plait.load(make_model(nodes, {"x": ("float32", ["n"])}, ["y"]))
+    assert_close(model(x=[3, 0, 2])["y"], np.array([0, 2]))
+    assert model(x=[0, 0])["y"].shape == (0,)
+    with pytest.raises(plait.RunError, match="changes the rank"):
+        model(x=[0, 2])
+
+
 def test_a_newer_ir_version_and_unused_domains_do_not_matter():
     model = relu(X)
     model.ir_version = onnx.IR_VERSION + 5

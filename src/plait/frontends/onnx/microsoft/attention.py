@@ -1,4 +1,4 @@
-"""Attention and MultiHeadAttention, whose caches grow by joining."""
+"""Attention, QAttention and MultiHeadAttention, whose caches grow by joining."""
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from plait.frontends.onnx.microsoft.heads import (
     scaled_scores,
     split_heads,
 )
-from plait.frontends.onnx.registry import Ints, Operators
+from plait.frontends.onnx.microsoft.quantised import matmul_to_float
+from plait.frontends.onnx.registry import Call, Ints, Operators
 from plait.ir.assumptions import Misfit
 from plait.ir.graph import require
 from plait.ir.sizes import Size
@@ -46,9 +47,53 @@ def _attention(
 ) -> list[Term]:
     refuse_given(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = with_bias(matmul(x, weights), bias).cast(x.dtype)
-    sizes: list[Size] = [*qkv_hidden_sizes] or [projected.shape[-1] // 3] * 3
+    settings = num_heads, mask_filter_value, scale, unidirectional
+    return _self_attention(projected, qkv_hidden_sizes, mask, past, attention_bias, *settings)
+
+
+@operators.add("com.microsoft.QAttention", 1)
+def _quantised_attention(
+    call: Call,
+    x: Term,
+    weights: Term,
+    bias: Term,
+    x_scale: Term,
+    weight_scale: Term,
+    mask: Term | None = None,
+    x_zero: Term | None = None,
+    weight_zero: Term | None = None,
+    past: Term | None = None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = _MASKED,
+    past_present_share_buffer: int = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> list[Term]:
+    """Only the projection is in integers."""
+    refuse_given(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    projected = matmul_to_float(call, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    settings = num_heads, mask_filter_value, scale, unidirectional
+    return _self_attention(projected, (), mask, past, None, *settings)
+
+
+def _self_attention(
+    projected: Term,
+    widths: Ints,
+    mask: Term | None,
+    past: Term | None,
+    attention_bias: Term | None,
+    num_heads: int,
+    mask_filter_value: float,
+    scale: float,
+    unidirectional: int,
+) -> list[Term]:
+    """`projected` has the queries, the keys and the values side by side."""
+    axis = projected.axis(2)
+    sizes: list[Size] = [*widths] or [projected.shape[axis] // 3] * 3
     require(len(sizes) == 3, "qkv_hidden_sizes must have 3 elements")
-    query, key, value = (split_heads(t, num_heads) for t in split(projected, x.axis(2), sizes))
+    query, key, value = (split_heads(t, num_heads) for t in split(projected, axis, sizes))
     cached: Size = 0
     if past:
         if past.rank != 5:

@@ -18,7 +18,7 @@ from plait.ops.composites.indexing import take
 from plait.ops.composites.products import matmul
 from plait.ops.composites.reductions import add_up, mean
 from plait.ops.composites.shaping import move_axis, split
-from plait.ops.composites.terms import Term, clip
+from plait.ops.composites.terms import Term, clip, where
 from plait.ops.elementwise import LOGISTIC, TANH
 
 operators = Operators()
@@ -117,18 +117,31 @@ def _embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Term]:
+    rows = embedded_rows(ids, segments, positions, [word_table, position_table, segment_table])
+    y, total = normalised_sum(rows, gamma, beta, epsilon)
+    return [y.cast(word_table.dtype), mask_lengths(ids, mask), total.cast(word_table.dtype)]
+
+
+def embedded_rows(
+    ids: Term, segments: Term | None, positions: Term | None, tables: Sequence[Term | None]
+) -> list[Term]:
+    """Each token's row of the tables of words, of positions and, if there is one, of segments."""
     if ids.rank != 2:
         raise Misfit(f"the ids {ids} should have a batch axis and a sequence axis")
-    require((segments is None) == (segment_table is None), "segments need both ids and a table")
-    positions = positions or ids.composer.iota(ids.shape[1])
-    total = take(word_table, ids, 0).widened()
-    for table, indices in ((position_table, positions), (segment_table, segments)):
-        if table and indices:
-            total = total + take(table, indices, 0).widened().broadcast(total.shape)
-    y = _affine(norms.standardise(total, [total.axis(-1)], epsilon).values, gamma, beta)
+    require((segments is None) == (tables[2] is None), "segments need both ids and a table")
+    pairs = zip(tables, (ids, positions or ids.composer.iota(ids.shape[1]), segments), strict=True)
+    return [take(table, indices, 0) for table, indices in pairs if table and indices]
+
+
+def normalised_sum(rows: Sequence[Term], gamma: Term, beta: Term, epsilon: float) -> list[Term]:
+    """The layer norm of the sum, and the sum."""
+    total = sum((x.widened().broadcast(rows[0].shape) for x in rows[1:]), rows[0].widened())
+    return [_affine(norms.standardise(total, [total.axis(-1)], epsilon).values, gamma, beta), total]
+
+
+def mask_lengths(ids: Term, mask: Term | None) -> Term:
     kept = (mask or ids.like(0)).broadcast(ids.shape).equals(1).cast(DType.INT32)
-    lengths = add_up(kept, [1]).reshape(ids.shape[:1])
-    return [y.cast(word_table.dtype), lengths, total.cast(word_table.dtype)]
+    return add_up(kept, [1]).reshape(ids.shape[:1])
 
 
 @operators.add("com.microsoft.FusedMatMul", 1)
@@ -155,11 +168,19 @@ def _arranged(x: Term, transposed: int, rows_first: int) -> Term:
 _ACTIVATIONS: dict[str, Callable[..., Term]] = {
     "": lambda x: x,
     "Clip": clip,
+    "Elu": lambda x, alpha: activations.elu(x, alpha),
     "HardSigmoid": activations.hard_sigmoid,
+    "HardSwish": activations.hard_swish,
     "LeakyRelu": activations.leaky_relu,
+    "ParametricSoftplus": lambda x, alpha, beta: activations.softplus(x * beta) * alpha,
     "Relu": activations.relu,
+    "ScaledTanh": lambda x, alpha, beta: (x * beta).apply(TANH) * alpha,
+    "Selu": activations.elu,
     "Sigmoid": lambda x: x.apply(LOGISTIC),
+    "Softplus": activations.softplus,
+    "Softsign": activations.softsign,
     "Tanh": lambda x: x.apply(TANH),
+    "ThresholdedRelu": lambda x, alpha: where(x > alpha, x, 0),
 }
 
 
@@ -199,8 +220,9 @@ def _fused_gemm(
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     **attributes: Any,
 ) -> Term:
     y = standard(call, "Gemm", a, b, c, **attributes)
-    parameters = [p for p in (activation_alpha, activation_beta) if p is not None]
+    parameters = [p for p in (activation_alpha, activation_beta, activation_gamma) if p is not None]
     return _activated(y, activation, parameters)

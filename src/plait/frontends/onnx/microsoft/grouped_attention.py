@@ -1,6 +1,7 @@
 """GroupQueryAttention: causal attention over a cache whose rows are filled to different lengths."""
 
 import math
+from functools import partial
 
 from plait.frontends.onnx.microsoft.definitions import refuse_given
 from plait.frontends.onnx.microsoft.heads import (
@@ -75,6 +76,7 @@ def _group_query_attention(
     )
     query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
     batch, _, tokens, _ = query.shape
+    is_borrowing = key.shape[2] != tokens
     total = call.size(total_length)
     if not call.assumptions.assume(total - tokens):
         raise Misfit(f"its total length is less than the tokens of {query}")
@@ -89,11 +91,15 @@ def _group_query_attention(
             raise Misfit("do_rotary needs the tables of cosines and sines")
         ids = positions.reshape((batch, tokens))
         ids = _given_positions(position_ids, ids, total) if position_ids else ids
-        query, key = (
-            rotate(x, ids, cosines, sines, interleaved=bool(rotary_interleaved))
-            for x in (query, key)
-        )
-    present = [_extended(*pair, cached, total) for pair in ((past_key, key), (past_value, value))]
+        turned = partial(rotate, interleaved=bool(rotary_interleaved))
+        query = turned(query, ids, cosines, sines)
+        key = key if is_borrowing else turned(key, ids, cosines, sines)
+    present = [
+        _borrowed(past, new, lengths, total)
+        if is_borrowing
+        else _extended(past, new, cached, total)
+        for past, new in ((past_key, key), (past_value, value))
+    ]
     key, value = (
         repeat_elements(narrow(x, 2, 0, total), 1, num_heads // kv_num_heads) for x in present
     )
@@ -119,14 +125,20 @@ def _group_query_attention(
 def _heads(
     query: Term, key: Term | None, value: Term | None, count: int, shared: int
 ) -> list[Term]:
-    """Without a key and a value, `query` has the heads of all three."""
+    """Without a key and a value, `query` has the heads of all three.
+
+    If they have no tokens, the layer reads a cache that another layer has filled.
+    """
     require(0 < shared <= count and count % shared == 0, f"{count} heads cannot share {shared}")
     require((key is None) == (value is None), "it needs both a key and a value, or neither")
     if not (key and value):
         return split(split_heads(query, count + 2 * shared), 1, [count, shared, shared])
     query = split_heads(query, count)
-    shape = replaced(query.shape, 1, shared)
-    return [query, *(split_heads(x, shared).conform(shape) for x in (key, value))]
+    key, value = split_heads(key, shared), split_heads(value, shared)
+    batch, _, tokens, size = query.shape
+    is_empty = key.shape[2] == 0 or not key.assumptions.assume_equal(key.shape[2], tokens)
+    shape = (batch, shared, 0 if is_empty else tokens, size)
+    return [query, key.conform(shape), value.conform(shape)]
 
 
 def _checked_lengths(last_positions: Term, batch: Size, total: Size) -> Term:
@@ -157,6 +169,14 @@ def _extended(past: Term | None, new: Term, cached: Term, total: Size) -> Term:
         raise Misfit(f"the past {past} and the tokens {new} are fewer than the total length")
     past = past.conform((batch, heads, room, size)) if past else narrow(new, 2, 0, 0)
     return past.apply(Splice(sizes.maximum(room, total)), new, cached.reshape([batch]))
+
+
+def _borrowed(past: Term | None, empty: Term, lengths: Term, total: Size) -> Term:
+    """In each row of the batch: `lengths` tokens of the past, then zeros."""
+    if not (past and past.rank == 4 and past.assumptions.assume(past.shape[2] - total)):
+        raise Misfit("with no new keys and values, the past must hold the total length")
+    past = past.conform(replaced(empty.shape, 2, past.shape[2]))
+    return where(past.composer.iota(past.shape[2]).along(2, 4) < lengths, past, 0)
 
 
 def _softmax_with_sink(scores: Term, sink: Term) -> Term:

@@ -12,7 +12,15 @@ from plait.ir.types import Array, DType
 from plait.ops.composites.encodings import decoded
 from plait.ops.composites.indexing import take
 from plait.ops.composites.products import matmul
-from plait.ops.composites.shaping import narrow, pad, repeat_elements, replaced, reshape, split
+from plait.ops.composites.shaping import (
+    flip,
+    narrow,
+    pad,
+    repeat_elements,
+    replaced,
+    reshape,
+    split,
+)
 from plait.ops.composites.terms import Term, elementwise, where
 from plait.ops.elementwise import SHIFT_RIGHT
 from plait.ops.nibbles import Dequantise
@@ -22,6 +30,16 @@ operators = Operators()
 
 _INT8 = 4
 """The `accuracy_level` at which the other operand may be rounded to bytes."""
+
+_FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+_NF4 = [
+    *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453),
+    *(-0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0),
+    *(0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224),
+    *(0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0),
+]
+_CODE_BOOKS = [[*_FP4, *-_FP4], _NF4]
+"""What bitsandbytes' codes stand for, by `quant_type`: 4-bit floats, or quantiles of a normal."""
 
 
 @operators.add("com.microsoft.MatMulNBits", 1)
@@ -80,6 +98,31 @@ def _nibble_planes(codes: Array, zeros: Array, scales: Array, bits: int) -> list
     even, odd, sixteens = codes[:, ::2], codes[:, 1::2], zeros // 16
     low = [even & 15 | odd << 4, zeros - 16 * sixteens, scales]
     return [low, [even >> 4 | odd & 0xF0, sixteens, 16 * scales]]
+
+
+@operators.add("com.microsoft.MatMulBnb4", 1)
+def _matmul_bnb4(
+    x: Term,
+    packed: Term,
+    largest: Term,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Term:
+    """Blocks run on from row to row, and the first code of a byte is in its high half."""
+    _require_blocks(packed, 4, block_size)
+    require(quant_type in (0, 1), f"quant_type cannot be {quant_type}")
+    require(min(K, N) >= 0, "K and N cannot be negative")
+    halves = flip(_unpacked(reshape(packed, (-1, 1)), 4), 1)
+    codes = _unpadded(reshape(halves, (-1,)), 0, N * K)
+    scale = _spread(reshape(largest, (-1,)).widened(), 0, block_size, N * K)
+    book = x.composer.constant(_CODE_BOOKS[quant_type], scale.dtype)
+    weights = (take(book, codes, 0) * scale).reshape((N, K))
+    return matmul(x.widened(), weights.transpose([1, 0]) if transB else weights).cast(x.dtype)
 
 
 @operators.add("com.microsoft.GatherBlockQuantized", 1)

@@ -4,11 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from plait.frontends.onnx.microsoft.definitions import refuse_given, standard
-from plait.frontends.onnx.microsoft.fused import with_bias
+from plait.frontends.onnx.microsoft.fused import (
+    embedded_rows,
+    mask_lengths,
+    normalised_sum,
+    with_bias,
+)
 from plait.frontends.onnx.operators.recurrent import lstm
 from plait.frontends.onnx.registry import Call, Operators
 from plait.ir.assumptions import Misfit
-from plait.ir.graph import require
+from plait.ir.graph import IllTyped, require
 from plait.ir.types import DType
 from plait.ops.composites.products import matmul
 from plait.ops.composites.reductions import reduce
@@ -62,6 +67,34 @@ def _concat(call: Call, scale: Term, zero: Term, *triples: Term | None, axis: in
     return _in_floats("Concat")(call, *triples, scale, zero, axis=axis)
 
 
+@operators.add("com.microsoft.QLinearWhere", 1)
+def _where(call: Call, condition: Term, *rest: Term) -> Term:
+    require(len(rest) == 8, f"it cannot have {len(rest) + 1} inputs")
+    a, b = (standard(call, "DequantizeLinear", *rest[n : n + 3]) for n in (0, 3))
+    return _quantised_like(call, where(condition, a, b), rest[0], *rest[6:])
+
+
+@operators.add("com.microsoft.QEmbedLayerNormalization", 1)
+def _embed_layer_norm(
+    call: Call, ids: Term, segments: Term | None, *rest: Term | None, epsilon: float = 1e-12
+) -> list[Term]:
+    """After the ids come three tables, gamma and beta; a mask; their scales; their zero points."""
+    require(len(rest) == 16, f"it cannot have {len(rest) + 2} inputs")
+    mask, triples = rest[5], list(zip(rest[:5], rest[6:11], rest[11:], strict=True))
+
+    def real(codes: Term, n: int) -> Term:
+        return standard(call, "DequantizeLinear", codes, *triples[n][1:])
+
+    words, positions, kinds, gamma, beta = rest[:5]
+    if not (words and positions and gamma and beta):
+        raise IllTyped("it lacks a table, gamma or beta")
+    rows = embedded_rows(ids, segments, None, [words, positions, kinds])
+    y = normalised_sum(
+        [real(x, n) for n, x in enumerate(rows)], real(gamma, 3), real(beta, 4), epsilon
+    )[0]
+    return [y, mask_lengths(ids, mask)]
+
+
 @operators.add("com.microsoft.QGemm", 1)
 def _gemm(
     call: Call,
@@ -86,7 +119,7 @@ def _gemm(
 
 
 @operators.add("com.microsoft.MatMulIntegerToFloat", 1)
-def _matmul_to_float(
+def matmul_to_float(
     call: Call,
     a: Term,
     b: Term,
@@ -111,7 +144,7 @@ def _dynamic_matmul(
     bias: Term | None = None,
 ) -> Term:
     codes, scale, zero = _dynamically_quantised(call, a)
-    return _matmul_to_float(call, codes, b, scale, b_scale, zero, b_zero, bias)
+    return matmul_to_float(call, codes, b, scale, b_scale, zero, b_zero, bias)
 
 
 @operators.add("com.microsoft.DynamicQuantizeLSTM", 1)

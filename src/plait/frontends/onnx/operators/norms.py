@@ -33,7 +33,7 @@ def _per_channel(vector: Term, x: Term) -> Term:
     return vector.conform([x.shape[1]]).cast(x.widened().dtype).along(1, x.rank)
 
 
-@operators.add("LayerNormalization", 17)
+@operators.add("LayerNormalization", 1)  # ONNX Runtime writes it in opsets that lack it
 def _layer(
     x: Term,
     scale: Term,

@@ -63,8 +63,17 @@ def _flatten(x: Term, *, axis: int = 1) -> Term:
 @operators.add("Squeeze", 1)
 def _squeeze(call: Call, x: Term, axes: Term | Ints | None = None) -> Term:
     if axes is None or axes == ():
-        return x.reshape(size for size in x.shape if not call.assumptions.decide_equal(size, 1))
+        return x.reshape(size for size in x.shape if not _is_one(call, size))
     return shaping.squeeze(x, call.integers(axes))
+
+
+def _is_one(call: Call, size: Size) -> bool:
+    """A rank cannot depend on the data. As a last resort, a call in which it would fails."""
+    if call.known.pins_sizes and call.assumptions.is_run_time(size):
+        template = "a size that depends on the data is {}, which changes the rank. Give it axes"
+        call.assumptions.check(distance(size, 1) - 1, template, (size, 0))
+        return False
+    return call.assumptions.decide_equal(size, 1)
 
 
 @operators.add("Unsqueeze", 1)
@@ -128,14 +137,22 @@ def _slice(
     axes: Term | Ints | None = None,
     steps: Term | None = None,
 ) -> Term:
-    firsts, stops = call.sizes(starts), call.sizes(ends)
-    chosen = x.axes(call.integers(axes) if axes else range(len(firsts)))
+    given = call.integers(axes) if axes else ()
+    firsts, stops = (_bounds(call, bounds, len(given) or 1) for bounds in (starts, ends))
+    chosen = x.axes(given or range(len(firsts)))
     strides = call.integers(steps) if steps else [1] * len(firsts)
     if not len(firsts) == len(stops) == len(chosen) == len(strides) or 0 in strides:
         raise Misfit("it needs a start, an end and a step other than 0 for each axis")
     for axis, start, stop, step in zip(chosen, firsts, stops, strides, strict=True):
         x = shaping.slice_axis(x, axis, start, stop, step)
     return x
+
+
+def _bounds(call: Call, bounds: Term | Ints, count: int) -> list[Size]:
+    """They may be a slice themselves, whose length only the running program can check."""
+    if isinstance(bounds, Term) and call.assumptions.is_run_time(*bounds.shape):
+        bounds = bounds.conform([count])
+    return call.sizes(bounds)
 
 
 @operators.add("Pad", 2)
