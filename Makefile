@@ -10,6 +10,9 @@ PARALLEL := --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal
 NATIVE := CMakeLists.txt $(shell find native -type f)
 BUILD_REQUIREMENTS := import tomllib; \
     print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
+CLIENTS := import tomllib; \
+    print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["clients"])
+SHARING := import sysconfig; print("import site; site.addsitedir(%r)" % sysconfig.get_path("purelib"))
 
 .PHONY: demo test test-browser test-conformance test-gpu test-models test-sanitizers test-wheels \
     fuzz lint bench
@@ -38,7 +41,7 @@ fuzz: .venv/plait-test.stamp
 	$(BIN)/pytest $(PARALLEL) -m fuzz
 
 # One at a time, since they share downloads and exports, and some start Ray.
-test-models: .venv/plait-models.stamp
+test-models: .venv/plait-models.stamp .venv-clients/stamp
 	$(BIN)/pytest -m models
 
 # The summary names each version of Python that is not installed, and so was skipped.
@@ -67,6 +70,13 @@ bench: .venv/plait-bench.stamp
 	SKBUILD_BUILD_DIR=build/editable SKBUILD_CMAKE_DEFINE=PLAIT_WERROR=$(WERROR) \
 	    $(BIN)/pip install --quiet --no-build-isolation --editable '.$(filter-out [base],[$*])'
 	$(BIN)/python -m compileall -q src
+	touch $@
+
+# The `clients` extra, in an environment that sees the packages of .venv behind its own.
+.venv-clients/stamp: pyproject.toml | .venv/plait-models.stamp
+	$(BIN)/python -m venv --without-pip .venv-clients
+	$(BIN)/python -c '$(SHARING)' > "$$(.venv-clients/bin/python $(SITE_PACKAGES))/shared.pth"
+	set -f; .venv-clients/bin/python -m pip install --quiet $$($(BIN)/python -c '$(CLIENTS)')
 	touch $@
 
 # The runtime's tests on instrumented builds, with GCC on Linux. Python itself is not instrumented,

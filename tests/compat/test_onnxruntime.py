@@ -1,6 +1,7 @@
 """Each test runs on ONNX Runtime as well, which shows that it expects the right behaviour."""
 
 import queue
+import shutil
 import subprocess
 import sys
 
@@ -198,6 +199,76 @@ def test_the_optimised_model_can_be_loaded_again(ort, model, tmp_path):
     np.testing.assert_array_equal(session.run(["y"], {"x": X})[0], Y)
 
 
+@pytest.mark.parametrize("data_name", ["copy.data", None])
+def test_the_optimised_model_takes_its_external_weights_along(ort, data_name, tmp_path):
+    weights = {"v": np.tile(W, (400, 1)), "w": np.tile(-W, (400, 1))}
+    model = make_model([node("Sum", "x v v w", "y")], {"x": W}, {"y": weights["v"]}, weights)
+    for folder in ("old", "new"):
+        (tmp_path / folder).mkdir()
+    path, options = tmp_path / "old/model.onnx", ort.SessionOptions()
+    onnx.save(model, path, save_as_external_data=True, all_tensors_to_one_file=False)
+    options.optimized_model_filepath = str(tmp_path / "new/model.onnx")
+    if data_name:
+        key = "session.optimized_model_external_initializers_file_name"
+        options.add_session_config_entry(key, data_name)
+    elif ort is onnxruntime:
+        pytest.skip("its copy names the old files, and loads only from their folder")
+    ort.InferenceSession(path, options)
+    shutil.rmtree(path.parent)
+    (y,) = onnxruntime.InferenceSession(options.optimized_model_filepath).run(None, {"x": W})
+    np.testing.assert_array_equal(y, 2 * weights["v"])
+
+
+def test_a_session_has_the_private_fields_that_clients_read(ort, model, tmp_path):
+    onnx.save(model, path := tmp_path / "model.onnx")
+    session, held = ort.InferenceSession(path), ort.InferenceSession(path.read_bytes())
+    assert (session._model_path, session._model_bytes) == (str(path), None)
+    assert (held._model_path, held._model_bytes) == (None, path.read_bytes())
+    assert session._providers == ["CPUExecutionProvider"]
+    assert [x.name for x in (*session._inputs_meta, *session._outputs_meta)] == ["x", "y", "best"]
+
+
+def test_a_reported_shape_is_the_callers_own(session):
+    (x,) = session.get_inputs()
+    x.shape[0] = 1
+    assert x.shape == session.get_inputs()[0].shape == ["batch", 3]
+
+
+def test_an_output_that_is_added_by_name_has_a_type(ort):
+    nodes = [node("Greater", "x x", "mask"), node("SequenceConstruct", "x", "items")]
+    session = ort.InferenceSession(
+        make_model(nodes, {"x": X}, ["mask", "items"]).SerializeToString()
+    )
+    assert [x.type for x in session.get_outputs()] == ["tensor(bool)", "seq(tensor(float))"]
+
+
+def test_none_in_a_feed_is_left_out(session):
+    np.testing.assert_array_equal(session.run(["y"], {"x": X, "w": None, "other": None})[0], Y)
+
+
+def test_an_input_that_is_declared_as_a_scalar_takes_any_shape(ort):
+    model = make_model([node("Neg", "x", "y")], {"x": ("float32", [])}, ["y"])
+    session = ort.InferenceSession(model.SerializeToString())
+    for x in (W[:1], np.array(W[0]), X):
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], -x, strict=True)
+
+
+def test_a_seed_decides_what_later_sessions_draw(ort, monkeypatch):
+    monkeypatch.setattr("plait.compat.onnxruntime.seeding._seed", None)
+    nodes = [node("RandomNormalLike", "x", name) for name in "ab"]
+    model = make_model(nodes, {"x": X}, ["a", "b"]).SerializeToString()
+
+    def draws(seed):
+        ort.set_seed(seed)
+        session = ort.InferenceSession(model)
+        assert [x.name for x in session.get_inputs()] == ["x"]
+        return [y.tobytes() for _ in range(2) for y in session.run(None, {"x": X})]
+
+    first = draws(5)
+    assert first == draws(5)
+    assert len({*first, *draws(50)}) == 8
+
+
 @pytest.mark.parametrize("name", ["SessionOptions", "RunOptions"])
 def test_options_have_the_same_fields_and_defaults(name):
     def fields(options):
@@ -323,8 +394,36 @@ print(InferenceSession(sys.argv[1]).run(["y"], {"x": [[1, 1, 1]]})[0], "onnx" in
     assert subprocess.check_output(command, text=True) == "[[1. 2. 3.]] False\n"
 
 
-def test_installing_too_late_warns(monkeypatch):
-    monkeypatch.setattr(sys, "modules", dict(sys.modules))
-    with pytest.warns(RuntimeWarning, match="imported already"):
-        plait.compat.onnxruntime.install()
-    assert sys.modules["onnxruntime"] is plait.compat.onnxruntime
+@pytest.mark.parametrize("is_late", [False, True])
+def test_after_install_the_real_packages_tools_work_on_plait(is_late):
+    script = f"""
+import inspect, sys, warnings
+import numpy as np
+if {is_late}:
+    import onnxruntime
+import plait.compat.onnxruntime as ours
+with warnings.catch_warnings(record=True) as caught:
+    ours.install()
+assert ["imported already" in str(warning.message) for warning in caught] == [True] * {is_late}
+from onnxruntime import quantization
+assert quantization is sys.modules["onnxruntime.quantization"]
+assert quantization.calibrate.onnxruntime is ours
+exec(compile("inspect.stack()", "unseen.py", "exec"))
+
+from onnxruntime.capi._pybind_state import quantize_matmul_bnb4
+codes, largest = np.zeros(8, np.uint8), np.zeros(1, np.float32)
+quantize_matmul_bnb4(codes, np.full((16, 1), 3, np.float32), largest, 16, 1, 1, 16)
+print(set(codes.tolist()), largest)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{255} [3.]\n"
+
+
+def test_without_the_real_package_its_tools_are_absent():
+    script = """
+import sys
+import plait.compat.onnxruntime as ours
+sys.path[:] = [folder for folder in sys.path if "site-packages" not in folder]
+ours.install()
+print(hasattr(ours, "quantization"), hasattr(ours.capi._pybind_state, "quantize_matmul_bnb4"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False False\n"

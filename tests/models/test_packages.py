@@ -11,15 +11,22 @@ import pytest
 
 pytestmark = pytest.mark.models
 
+ROOT = Path(__file__).parents[2]
+CLIENTS = ROOT / ".venv-clients/bin/python"  # which `make test-models` sets up
+INTERPRETERS = {
+    **dict.fromkeys(["magika", "rapidocr", "silero_vad"], sys.executable),
+    **dict.fromkeys(["optimum_encoder", "optimum_whisper", "sentence_transformers"], CLIENTS),
+}
+
 
 def use(package, system):
-    command = [sys.executable, "-P", Path(__file__).with_name("use_package.py"), package, system]
-    root = Path(__file__).parents[2]
-    settings = os.environ | {"PYTHONPATH": str(root)}
-    return json.loads(subprocess.check_output(command, cwd=root, env=settings))
+    script = Path(__file__).with_name("use_package.py")
+    command = [INTERPRETERS[package], "-P", script, package, system]
+    settings = os.environ | {"PYTHONPATH": str(ROOT)}
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env=settings))
 
 
-@pytest.mark.parametrize("package", ["magika", "rapidocr", "silero_vad"])
+@pytest.mark.parametrize("package", INTERPRETERS)
 def test_a_package_runs_unchanged(package):
     wanted, wanted_scores, none = use(package, "onnxruntime")
     answers, scores, launches = use(package, "plait")

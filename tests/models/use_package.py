@@ -3,16 +3,18 @@
 The packages are used as their own documentation says.
 """
 
+import contextlib
 import json
 import sys
 import sysconfig
+import tempfile
 import warnings
 from pathlib import Path
 
 import numpy as np
 
 import plait
-from benchmarks.models import speech
+from benchmarks.models import CACHE, speech
 
 
 def magika():
@@ -50,6 +52,61 @@ def silero_vad():
     return spans, probabilities
 
 
+SENTENCES = ["A cat sits on the mat.", "Tensors and actors", "Kittens like rugs", "Compilers", "Hi"]
+
+
+def optimum_encoder():
+    from optimum.onnxruntime import ORTModelForFeatureExtraction
+    from transformers import AutoTokenizer
+
+    name, settings = "Xenova/all-MiniLM-L6-v2", {"cache_dir": CACHE / "hub"}
+    model = ORTModelForFeatureExtraction.from_pretrained(
+        name, subfolder="onnx", file_name="model.onnx", **settings
+    )
+    tokens = AutoTokenizer.from_pretrained(name, **settings)(
+        SENTENCES, padding=True, return_tensors="pt"
+    )
+    first = model(**tokens).last_hidden_state[:, 0]
+    return (first @ first.T).argsort().tolist(), first.ravel().tolist()
+
+
+def optimum_whisper():
+    from optimum.onnxruntime import ORTModelForSpeechSeq2Seq
+    from transformers import WhisperFeatureExtractor
+
+    folder = CACHE / "optimum-whisper"
+    if not folder.exists():
+        exported = ORTModelForSpeechSeq2Seq.from_pretrained(
+            "openai/whisper-tiny", export=True, cache_dir=CACHE / "hub"
+        )
+        exported.save_pretrained(partial := tempfile.mkdtemp(dir=CACHE))
+        Path(partial).rename(folder)
+    sound = speech(np.random.default_rng(0), 3 * 16_000, 16_000)
+    features = WhisperFeatureExtractor()(sound, sampling_rate=16_000, return_tensors="pt")
+    result = ORTModelForSpeechSeq2Seq.from_pretrained(folder).generate(
+        features.input_features,
+        language="en",
+        min_new_tokens=6,
+        max_new_tokens=6,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    return result.sequences[0].tolist(), [x.softmax(-1).max().item() for x in result.logits]
+
+
+def sentence_transformers():
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(
+        "Xenova/all-MiniLM-L6-v2",
+        backend="onnx",
+        cache_folder=str(CACHE / "hub"),
+        model_kwargs={"file_name": "onnx/model.onnx"},
+    )
+    vectors = model.encode(SENTENCES, batch_size=2)
+    return model.similarity(vectors, vectors).argsort().tolist(), vectors.ravel().tolist()
+
+
 if __name__ == "__main__":
     package, system = sys.argv[1:]
     warnings.simplefilter("error", plait.FallbackWarning)
@@ -57,5 +114,6 @@ if __name__ == "__main__":
         import plait.compat.onnxruntime
 
         plait.compat.onnxruntime.install()
-    answers, scores = {f.__name__: f for f in (magika, rapidocr, silero_vad)}[package]()
+    with contextlib.redirect_stdout(sys.stderr):
+        answers, scores = globals()[package]()
     print(json.dumps([answers, scores, plait.stats().kernel_launches]))

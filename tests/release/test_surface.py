@@ -32,7 +32,7 @@ NAMES = {
         NodeArg OrtValue RunOptions SessionOptions capi disable_telemetry_events
         enable_telemetry_events get_all_providers get_available_providers get_build_info get_device
         get_version_string install preload_dlls set_default_logger_severity
-        set_default_logger_verbosity""",
+        set_default_logger_verbosity set_seed""",
 }
 
 SIGNATURES = {

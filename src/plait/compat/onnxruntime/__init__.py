@@ -5,14 +5,16 @@ Like `plait.load`, a session for a cached model imports neither `onnx` nor the c
 
 import sys
 import warnings
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 
 import plait
-from plait.compat.onnxruntime import errors
+from plait.compat.onnxruntime import package
 from plait.compat.onnxruntime.binding import IOBinding
 from plait.compat.onnxruntime.description import ModelMetadata, NodeArg
 from plait.compat.onnxruntime.providers import get_all_providers, get_available_providers
+from plait.compat.onnxruntime.seeding import set_seed
 from plait.compat.onnxruntime.session import InferenceSession
 from plait.compat.onnxruntime.settings import (
     ExecutionMode,
@@ -49,9 +51,8 @@ __all__ = [
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
 ]
-
-_NAME = "onnxruntime"
 
 
 def get_device() -> str:
@@ -73,27 +74,25 @@ def _accept(*arguments: object, **keywords: object) -> None:
 disable_telemetry_events = enable_telemetry_events = preload_dlls = _accept
 set_default_logger_severity = set_default_logger_verbosity = _accept
 
-# Code that catches ONNX Runtime's errors, or names its classes in full, imports them from here.
-capi = module_from_spec(ModuleSpec(f"{_NAME}.capi", None, is_package=True))
-_INNER_MODULES = {
-    "_pybind_state": errors,
-    "onnxruntime_inference_collection": sys.modules[__name__],
-    "onnxruntime_pybind11_state": errors,
-}
-vars(capi).update(_INNER_MODULES)
+capi = package.make_capi(sys.modules[__name__])
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`from onnxruntime import quantization` would otherwise import it under Plait's name."""
+    is_installed = sys.modules.get(package.NAME) is sys.modules[__name__]
+    if is_installed and name in package.TOOLS and find_spec(f"{package.NAME}.{name}"):
+        return import_module(f"{package.NAME}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def install() -> None:
     """Make `import onnxruntime` give this module, from now on and in this process."""
     this = sys.modules[__name__]
-    if sys.modules.get(_NAME) not in (None, this):
+    if sys.modules.get(package.NAME) not in (None, this):
         warnings.warn(
             "ONNX Runtime has been imported already, and code that holds it goes on using it. "
             "Call install() before importing packages that use it.",
             RuntimeWarning,
             stacklevel=2,
         )
-    for name in [name for name in sys.modules if name.startswith(f"{_NAME}.")]:
-        del sys.modules[name]
-    sys.modules[_NAME], sys.modules[capi.__name__] = this, capi
-    sys.modules.update({f"{capi.__name__}.{name}": inner for name, inner in _INNER_MODULES.items()})
+    package.take_over(this)

@@ -2,23 +2,42 @@
 
 import io
 import mmap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
-from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    inliner,
+    numpy_helper,
+)
 
 from plait.api.blobs import Blob, Span
 from plait.api.source import Source
 from plait.compat.onnxruntime.description import Description, ModelMetadata, NodeArg
 from plait.compat.onnxruntime.errors import InvalidArgument, InvalidProtobuf
+from plait.compat.onnxruntime.seeding import KEY
 from plait.compat.onnxruntime.settings import Changes
+from plait.files import replace_with, replacing
 from plait.frontends.onnx.tensors import type_name
 from plait.frontends.onnx.wire import detach_weights
 from plait.frontends.spec import TensorSpec
 
+_Part = TypeVar("_Part")
+
+_RANDOM = {
+    *("Bernoulli", "Dropout", "Multinomial"),
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+}
 _NO_VERSION = 2**63 - 1
 _OVERRIDES_SINCE = 4  # in older IR versions, every initializer had to be listed as an input
 
@@ -65,18 +84,94 @@ def _structure(span: Span) -> ModelProto:
     return model
 
 
-def changed(source: Source, changes: Changes, fed: Collection[str] = ()) -> Source:
-    """The model with `changes`, and with the initializers `fed` made into inputs."""
-    span = source.model.span
-    try:
-        model = ModelProto.FromString(b"".join(source.model.chunks()))
-    except DecodeError:
-        raise InvalidProtobuf(f"cannot load {span.label}: it is not an ONNX model") from None
+def changed(
+    source: Source, changes: Changes, fed: Collection[str] = (), unranked: Collection[str] = ()
+) -> Source:
+    """The model with `changes`.
+
+    The initializers `fed` are made into inputs, and the inputs `unranked` take any shape.
+    """
+    model = _whole(source)
     _fix_sizes(model.graph, changes)
     _replace_weights(model.graph, changes.weights)
     for tensor in [tensor for tensor in model.graph.initializer if tensor.name in fed]:
         model.graph.initializer.remove(tensor)
-    blob = Blob.of(Span.of_bytes(model.SerializeToString(), span.label))
+    for info in model.graph.input:
+        if info.name in unranked:
+            info.type.tensor_type.ClearField("shape")
+    return _holding(source, model)
+
+
+def keyed(source: Source) -> Source | None:
+    """The model, drawing its random numbers from the input `KEY`. None if it draws none."""
+    model = _whole(source)
+    if not any(map(_draws, _parts(model, NodeProto))):
+        return None
+    if model.functions:  # whose bodies could not see the key
+        model = inliner.inline_local_functions(model)
+    for seed, node in enumerate(list(filter(_draws, _parts(model, NodeProto)))):
+        value = seed if node.op_type == "Dropout" else float(seed)
+        node.attribute.append(helper.make_attribute("seed", value))
+        outputs = list(filter(None, node.output))
+        body = helper.make_graph([node], "draw", [], [ValueInfoProto(name=n) for n in outputs])
+        node.CopyFrom(helper.make_node("Keyed", [KEY], outputs, domain="ai.plait", body=body))
+    model.graph.input.append(helper.make_tensor_value_info(KEY, TensorProto.UINT64, []))
+    model.opset_import.append(helper.make_opsetid("ai.plait", 1))
+    return _holding(source, model)
+
+
+def _draws(node: NodeProto) -> bool:
+    """Whether it draws numbers that no seed of its own decides."""
+    is_random = node.op_type in _RANDOM and node.domain in ("", "ai.onnx")
+    is_inactive = node.op_type == "Dropout" and len(node.input) < 3
+    return is_random and not is_inactive and all(a.name != "seed" for a in node.attribute)
+
+
+def save_copy(source: Source, path: Path, data_name: str | None) -> None:
+    """Writes the model to `path`, and all its external data to one file beside that."""
+    model, name = _whole(source), data_name or f"{path.name}.data"
+    tensors = [t for t in _parts(model, TensorProto) if t.data_location == TensorProto.EXTERNAL]
+    if tensors:
+        starts: dict[str, int] = {}
+        with replacing(path.parent / name) as file:
+            for tensor in tensors:
+                fields = {entry.key: entry.value for entry in tensor.external_data}
+                if (location := fields["location"]) not in starts:
+                    file.write(bytes(-file.tell() % mmap.PAGESIZE))  # keeps each tensor's alignment
+                    starts[location] = file.tell()
+                    file.writelines(source.external_file(location).chunks())
+                offset = starts[location] + int(fields.get("offset", 0))
+                fields.pop("checksum", None)
+                del tensor.external_data[:]
+                for key, value in (fields | {"location": name, "offset": str(offset)}).items():
+                    tensor.external_data.add(key=key, value=value)
+    replace_with(path, model.SerializeToString())
+
+
+def _parts(model: ModelProto, kind: type[_Part]) -> Iterator[_Part]:
+    """The messages of one kind, at any depth."""
+    pending: list[Any] = [model]
+    while pending:
+        message = pending.pop()
+        if isinstance(message, kind):
+            yield message
+        if not isinstance(message, TensorProto):  # listing its fields would copy its data
+            for field, value in message.ListFields():
+                if field.message_type:
+                    pending += [value] if isinstance(value, Message) else value
+
+
+def _whole(source: Source) -> ModelProto:
+    try:
+        model: ModelProto = ModelProto.FromString(b"".join(source.model.chunks()))
+    except DecodeError:
+        label = source.model.span.label
+        raise InvalidProtobuf(f"cannot load {label}: it is not an ONNX model") from None
+    return model
+
+
+def _holding(source: Source, model: ModelProto) -> Source:
+    blob = Blob.of(Span.of_bytes(model.SerializeToString(), source.model.span.label))
     return replace(source, model=blob, external=dict(source.external))
 
 
@@ -108,7 +203,7 @@ def _argument(info: ValueInfoProto) -> NodeArg:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
         for dim in held.tensor_type.shape.dim
     ]
-    return NodeArg(info.name, _type_text(info.type), shape)
+    return NodeArg(info.name, _type_text(info.type), tuple(shape))
 
 
 def _type_text(type: TypeProto) -> str:
@@ -127,7 +222,12 @@ def _type_text(type: TypeProto) -> str:
 
 
 def _completed(declared: NodeArg, found: TensorSpec) -> NodeArg:
-    """An output, with the sizes that compiling has found."""
+    """An output, with the type and the sizes that compiling has found."""
+    if not declared.type and not found.dtype.hasobject:
+        text = f"tensor({type_name(helper.np_dtype_to_tensor_dtype(found.dtype))})"
+        for container in reversed(found.containers):
+            text = f"{'seq' if container == 'sequence' else container}({text})"
+        declared = replace(declared, type=text)
     if found.shape is None or "sequence" in found.containers:
         return declared
     hints = declared.shape if len(declared.shape) == len(found.shape) else found.shape
@@ -135,4 +235,4 @@ def _completed(declared: NodeArg, found: TensorSpec) -> NodeArg:
         hint if size is None and isinstance(hint, str) else size
         for size, hint in zip(found.shape, hints, strict=True)
     ]
-    return replace(declared, shape=shape)
+    return replace(declared, _shape=tuple(shape))

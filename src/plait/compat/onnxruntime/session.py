@@ -16,12 +16,14 @@ from plait.compat.onnxruntime.binding import IOBinding
 from plait.compat.onnxruntime.description import Description, ModelMetadata, NodeArg
 from plait.compat.onnxruntime.errors import Fail, InvalidArgument, InvalidProtobuf, equivalent_of
 from plait.compat.onnxruntime.providers import CPU, ProviderOptions, Providers, check_providers
+from plait.compat.onnxruntime.seeding import SeededModel, current_seed
 from plait.compat.onnxruntime.settings import Changes, RunOptions, SessionOptions
 from plait.compat.onnxruntime.values import OrtValue, content_of
 from plait.errors import InputError, ModelError, PlaitError
 from plait.options import Options
 
 _EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
+_COPIED_DATA = "session.optimized_model_external_initializers_file_name"
 
 
 class InferenceSession:
@@ -36,17 +38,30 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         check_providers(providers, provider_options)
-        self._options = options = sess_options or SessionOptions()
+        self._sess_options = options = sess_options or SessionOptions()
         self._request = Request(
             options=Options(threads=max(options.intra_op_num_threads, 0) or None)
         )
         self._source = _open(path_or_bytes, options)
-        self._model = _load(self._source, self._request)
+        self._seed = current_seed()
+        self._model = _load(self._source, self._request, self._seed)
         self._input_names = tuple(spec.name for spec in self._model.inputs)
+        self._optional_names = {
+            spec.name for spec in self._model.inputs if spec.containers[:1] == ("optional",)
+        }
         self._output_names = tuple(spec.name for spec in self._model.outputs)
-        self._overriding: dict[frozenset[str], Model] = {}
+        self._overriding: dict[tuple[frozenset[str], frozenset[str]], Model | SeededModel] = {}
         if options.optimized_model_filepath:  # the caller may go on to load it
-            Path(options.optimized_model_filepath).write_bytes(self._source.model.span.read())
+            from plait.compat.onnxruntime.protos import save_copy
+
+            path = Path(options.optimized_model_filepath)
+            save_copy(self._source, path, options._entries.get(_COPIED_DATA))
+
+        # Clients read these, though ONNX Runtime does not document them.
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = os.fspath(path_or_bytes) if is_path else None
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
 
     def run(
         self,
@@ -61,7 +76,9 @@ class InferenceSession:
             try:
                 results = self._model(input_feed)
             except InputError:
-                results = self._model_for(input_feed)(_contents(input_feed))
+                feed = _contents(input_feed)
+                feed = {n: x for n, x in feed.items() if x is not None or n in self._optional_names}
+                results = self._model_for(feed)(feed)
         except PlaitError as error:
             raise equivalent_of(error) from None
         try:
@@ -69,23 +86,25 @@ class InferenceSession:
         except KeyError as error:
             raise InvalidArgument(describe_unknown("output", error.args, list(results))) from None
 
-    def _model_for(self, feed: Mapping[str, Any]) -> Model:
-        """Initializers are constants, so each set of them that is fed takes another model."""
-        required = (
-            spec.name for spec in self._model.inputs if spec.containers[:1] != ("optional",)
-        )
+    def _model_for(self, feed: Mapping[str, Any]) -> Model | SeededModel:
+        """Some feeds take another model.
+
+        Initializers are constants unless they are fed. And an input that is declared as a scalar
+        may have any shape, since ONNX Runtime does not check its rank.
+        """
+        required = (name for name in self._input_names if name not in self._optional_names)
         if missing := [name for name in required if name not in feed]:
             raise ValueError(f"the inputs {missing} are missing; the feed has {list(feed)}")
-        if set(feed) <= set(self._input_names):
-            return self._model
-        fed = frozenset(x.name for x in self.get_overridable_initializers() if x.name in feed)
-        if fed and fed not in self._overriding:
+        scalars = (s.name for s in self._model.inputs if s.shape == () and not s.containers)
+        unranked = frozenset(name for name in scalars if _has_axes(feed[name]))
+        fed = frozenset(feed) - set(self._input_names)
+        fed = fed and fed & {x.name for x in self.get_overridable_initializers()}
+        if (fed or unranked) and (fed, unranked) not in self._overriding:
             from plait.compat.onnxruntime.protos import changed
 
-            self._overriding[fed] = load_source(
-                changed(self._source, Changes(), fed), self._request
-            )
-        return self._overriding.get(fed, self._model)
+            source = changed(self._source, Changes(), fed, unranked)
+            self._overriding[fed, unranked] = _compiled(source, self._request, self._seed)
+        return self._overriding.get((fed, unranked), self._model)
 
     def run_with_ort_values(
         self,
@@ -147,8 +166,11 @@ class InferenceSession:
     def get_modelmeta(self) -> ModelMetadata:
         return self._description.metadata
 
+    _inputs_meta, _outputs_meta = property(get_inputs), property(get_outputs)
+    _model_meta = property(get_modelmeta)
+
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
         return [CPU]
@@ -175,6 +197,10 @@ def _contents(feed: Mapping[str, Any]) -> dict[str, Any]:
     return {name: content_of(value) for name, value in feed.items()}
 
 
+def _has_axes(value: object) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
 def _open(given: object, options: SessionOptions) -> Source:
     """Whatever its name, the file is read as ONNX, so no stored machine code is ever run."""
     try:
@@ -194,9 +220,18 @@ def _open(given: object, options: SessionOptions) -> Source:
     return changed(source, options._changes)
 
 
-def _load(source: Source, request: Request) -> Model:
+def _compiled(source: Source, request: Request, seed: int | None) -> Model | SeededModel:
+    if seed is not None:
+        from plait.compat.onnxruntime.protos import keyed
+
+        if drawing := keyed(source):
+            return SeededModel(load_source(drawing, request), seed)
+    return load_source(source, request)
+
+
+def _load(source: Source, request: Request, seed: int | None) -> Model | SeededModel:
     try:
-        return load_source(source, request)
+        return _compiled(source, request, seed)
     except PlaitError as error:
         from plait.compat.onnxruntime.protos import is_protobuf
 

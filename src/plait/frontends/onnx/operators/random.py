@@ -9,6 +9,7 @@ from functools import reduce
 
 import numpy as np
 
+from plait.frontends.onnx.model import OnnxGraph
 from plait.frontends.onnx.registry import Call, Ints, Operators, dtype_of, scalar
 from plait.ir.assumptions import Misfit, Undecidable
 from plait.ir.graph import require
@@ -28,6 +29,13 @@ def _key(call: Call, seed: float | None) -> Term:
         return random.fresh_key(call.composer)
     bits = call.composer.constant(np.float64(seed).view(np.uint64))
     return reduce(random.derive_key, call.counters, random.derive_key(bits, bits))
+
+
+@operators.add("ai.plait.Keyed", 1)
+def _keyed(call: Call, key: Term, *, body: OnnxGraph) -> list[Term]:
+    """Runs `body`, whose operators with a seed draw other numbers for each `key`."""
+    require(key.dtype is DType.UINT64, f"its key is {key}, and not a uint64")
+    return call.expand_pass(body, [], scalar(key))
 
 
 def _normal(key: Term, shape: Shape, dtype: DType, mean: float = 0, scale: float = 1) -> Term:
