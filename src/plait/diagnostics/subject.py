@@ -57,7 +57,7 @@ def of_model(model: Model, arrays: Sequence[Any]) -> Subject:
     options = request.options
     module = translate(parse(source), request.dims, request.outputs, arrays, options.strict).module
     name = Path(source.path or "model").name
-    reason = "the operator has no native kernel, so ONNX's reference evaluator runs it"
+    reason = "the operator has no native kernel, so it runs in Python"
     sizes = sizes_of_call(module, arrays)
     outputs = [spec.name for spec in model.outputs]
     return Subject(name, module, options, sizes, outputs, reason, lambda code: code.run(arrays))

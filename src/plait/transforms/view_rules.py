@@ -11,7 +11,7 @@ from plait.ir.indexing import reshape_groups
 from plait.ir.sizes import Size, at_most
 from plait.ir.types import Shape
 from plait.ops.assembling import Concat, Gather, Pad
-from plait.ops.elementwise import ADD
+from plait.ops.elementwise import ADD, LESS, LESS_EQUAL
 from plait.ops.reductions import Reduce
 from plait.ops.views import Broadcast, Reshape, Slice, Transpose
 from plait.transforms.constants import uniform
@@ -126,7 +126,11 @@ def _small_reshape(small: Shape, large: Shape, target: Shape) -> Shape | None:
 
 
 def compute_before_broadcast(builder: Builder, op: Op, inputs: Sequence[Value]) -> Value | None:
-    """An elementwise op whose inputs all repeat along some axis is done once along it."""
+    """An elementwise op whose inputs all repeat along some axis is done once along it.
+
+    Not so a comparison of rows with columns, such as a causal mask: its result would be stored,
+    and is far larger than its inputs.
+    """
     if op.pattern is not Pattern.ELEMENTWISE:
         return None
     sources = [source for x in inputs if (source := source_of(x, Broadcast))]
@@ -136,7 +140,8 @@ def compute_before_broadcast(builder: Builder, op: Op, inputs: Sequence[Value]) 
     small = tuple(
         1 if all(s.shape[n] == 1 for s in sources) else size for n, size in enumerate(shape)
     )
-    if small == shape:
+    is_outer = all(source.shape != small for source in sources)
+    if small == shape or (is_outer and op in (LESS, LESS_EQUAL)):
         return None
     result = builder.emit(op, *(builder.emit(Broadcast(small), source) for source in sources))
     return builder.emit(Broadcast(shape), result)

@@ -1,6 +1,7 @@
 """Operators with many attributes, on seeded random sizes that the model leaves symbolic."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -342,6 +343,13 @@ def test_interpreted_results_agree(case):
 def test_compiled_results_agree(case):
     for seed in range(2):
         compare(case, seed, run_compiled)
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("case", [attention, max_roi_pool, resize, roi_align])
+def test_results_on_a_gpu_agree(simulated_gpu, case):
+    for seed in range(4):
+        compare(case, seed, partial(run_compiled, device="cuda"))
 
 
 @pytest.mark.conformance

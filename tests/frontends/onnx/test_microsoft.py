@@ -37,6 +37,18 @@ def test_an_operator_agrees_with_onnx_runtime(run, op_type, arrays, settings):
     assert_close(run(model, inputs), run_onnxruntime(model, inputs), 1e-4, 1e-5)
 
 
+@pytest.mark.conformance
+@pytest.mark.parametrize(
+    "label",
+    ["QAttention-past", "QEmbedLayerNormalization-all", "MatMulBnb4-1-21", "QLinearWhere-plain"],
+)
+def test_a_quantised_operator_runs_on_a_gpu(simulated_gpu, label):
+    op_type, arrays, settings = next(case.values for case in CASES if case.id == label)
+    model, inputs = one_node(op_type, arrays, **settings)
+    got = run_compiled(model, inputs, device="cuda")
+    assert_close(got, run_onnxruntime(model, inputs), 1e-4, 1e-5)
+
+
 def test_one_compile_serves_a_prompt_and_every_step_after_it():
     op_type, arrays, settings = grouped("", 5, 0, [5, 5], *TABLES, do_rotary=1).values
     proto, inputs = one_node(op_type, arrays, constants=[7, 8], **settings)

@@ -10,6 +10,7 @@ from plait.frontends.onnx.hosts import can_run_on_host, makes_strings
 from plait.frontends.onnx.model import OnnxGraph, OnnxModel, OnnxNode
 from plait.frontends.onnx.operators import (
     activations,
+    attention,
     control,
     elementwise,
     indexing,
@@ -43,6 +44,7 @@ FAMILIES = {
     "Reductions": reductions.operators,
     "Normalisations": norms.operators,
     "Matrix products": products.operators,
+    "Attention": attention.operators,
     "Convolution and pooling": windows.operators,
     "Resizing": resize.operators,
     "Shapes and layout": shaping.operators,
@@ -63,7 +65,6 @@ OPERATORS = {name: operator for family in FAMILIES.values() for name, operator i
 
 EXPANDED = {
     "AffineGrid": 20,
-    "Attention": 23,
     "BlackmanWindow": 17,
     "CausalConvWithState": 27,
     "CenterCropPad": 18,

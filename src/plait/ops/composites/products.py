@@ -1,10 +1,12 @@
 """Matrix products with broadcasting, and Einstein sums."""
 
+import math
 from collections.abc import Hashable, Sequence
+from itertools import combinations
 from typing import TypeAlias
 
 from plait.ir.assumptions import Misfit
-from plait.ir.sizes import product
+from plait.ir.sizes import nominal, product
 from plait.ops.composites.broadcasting import broadcast_shapes, common_size
 from plait.ops.composites.reductions import add_up
 from plait.ops.composites.shaping import narrow
@@ -33,15 +35,33 @@ def matmul(a: Term, b: Term) -> Term:
 
 
 def einsum(operands: Sequence[tuple[Term, Labels]], output: Labels) -> Term:
-    """Each operand comes with a label for each axis. They are multiplied from left to right."""
-    (x, labels), *rest = (_take_diagonals(*operand) for operand in operands)
-    for position, (other, others) in enumerate(rest, 1):
-        later = {*output, *(label for _, more in rest[position:] for label in more)}
-        x, labels = _multiply(
-            *_sum_others(x, labels, {*later, *others}),
-            *_sum_others(other, others, {*later, *labels}),
-            later,
+    """Each operand comes with a label for each axis.
+
+    Each step multiplies the pair whose product is smallest, and the leftmost of equals.
+    """
+    pending = [_take_diagonals(*operand) for operand in operands]
+    lengths = {
+        label: max(
+            nominal(x.shape[labels.index(label)]) for x, labels in pending if label in labels
         )
+        for label in {label for _, labels in pending for label in labels}
+    }
+
+    def needed_after(pair: tuple[int, int]) -> set[Hashable]:
+        others = (labels for n, (_, labels) in enumerate(pending) if n not in pair)
+        return set(output).union(*others)
+
+    def elements(pair: tuple[int, int]) -> int:
+        kept = needed_after(pair) & {label for n in pair for label in pending[n][1]}
+        return math.prod(lengths[label] for label in kept)
+
+    while len(pending) > 1:
+        first, second = pair = min(combinations(range(len(pending)), 2), key=elements)
+        later, (a, left), (b, right) = needed_after(pair), pending[first], pending.pop(second)
+        pending[first] = _multiply(
+            *_sum_others(a, left, {*later, *right}), *_sum_others(b, right, {*later, *left}), later
+        )
+    ((x, labels),) = pending
     return _arrange(*_sum_others(x, labels, set(output)), output)
 
 

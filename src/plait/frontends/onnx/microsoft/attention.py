@@ -4,11 +4,6 @@ import numpy as np
 
 from plait.frontends.onnx.microsoft.definitions import refuse_given
 from plait.frontends.onnx.microsoft.fused import with_bias
-from plait.frontends.onnx.microsoft.heads import (
-    join_heads,
-    scaled_scores,
-    split_heads,
-)
 from plait.frontends.onnx.microsoft.quantised import matmul_to_float
 from plait.frontends.onnx.registry import Call, Ints, Operators
 from plait.ir.assumptions import Misfit
@@ -16,7 +11,12 @@ from plait.ir.graph import require
 from plait.ir.sizes import Size
 from plait.ir.types import DType
 from plait.ops.composites.activations import softmax
-from plait.ops.composites.indexing import diagonal_numbers
+from plait.ops.composites.attention import (
+    join_heads,
+    keys_between,
+    scaled_scores,
+    split_heads,
+)
 from plait.ops.composites.products import matmul
 from plait.ops.composites.shaping import concatenate, narrow, pick, split, unsqueeze
 from plait.ops.composites.terms import Term, where
@@ -169,10 +169,11 @@ def _masked(
     if mask:
         scores = scores + where(_visible(mask, scores), scores.like(0), penalty)
     if causal:
-        is_ahead = diagonal_numbers(scores) > cached
-        if scores.shape[3] != cached + (queries := scores.shape[2]):  # the last query sees all
-            is_ahead &= scores.composer.iota(queries).along(0, 2) < queries - 1
-        scores = where(is_ahead, float(np.finfo(scores.dtype.numpy).min), scores)
+        end = scores.composer.iota(queries := scores.shape[2]).along(2, 4) + (cached + 1)
+        if scores.shape[3] != cached + queries:  # the last query sees all
+            end = where(end < cached + queries, end, scores.shape[3])
+        lowest = float(np.finfo(scores.dtype.numpy).min)
+        scores = where(keys_between(scores.shape, None, end), scores, lowest)
     return scores
 
 

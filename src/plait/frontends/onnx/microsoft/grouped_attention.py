@@ -4,20 +4,21 @@ import math
 from functools import partial
 
 from plait.frontends.onnx.microsoft.definitions import refuse_given
-from plait.frontends.onnx.microsoft.heads import (
-    join_heads,
-    scaled_scores,
-    split_heads,
-)
 from plait.frontends.onnx.microsoft.rotary import rotate
 from plait.frontends.onnx.registry import Call, Operators
 from plait.ir import sizes
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import LARGEST_AXIS, Misfit
 from plait.ir.graph import require
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.activations import softmax
+from plait.ops.composites.attention import (
+    join_heads,
+    keys_between,
+    scaled_scores,
+    split_heads,
+)
 from plait.ops.composites.indexing import take
 from plait.ops.composites.products import matmul
 from plait.ops.composites.reductions import add_up, reduce
@@ -109,11 +110,9 @@ def _group_query_attention(
         scores = (scores / softcap).apply(ew.TANH) * softcap
     if bias:
         scores = scores + bias.widened().broadcast(scores.shape)
-    column = call.composer.iota(total)
-    visible = (column < lengths) & (column <= positions) if causal else column < lengths
-    if local_window_size >= 0:
-        visible &= column > minimum(positions, lengths - 1) - local_window_size
-    scores = where(visible, scores, -math.inf)
+    end = minimum(positions + 1, lengths)
+    first = end - min(local_window_size, LARGEST_AXIS) if local_window_size >= 0 else None
+    scores = where(keys_between(scores.shape, first, end if causal else lengths), scores, -math.inf)
     if sinks or smooth_softmax == 1:
         sink = sinks.conform([num_heads]).widened().along(1, 4) if sinks else scores.like(0)
         weights = _softmax_with_sink(scores, sink)

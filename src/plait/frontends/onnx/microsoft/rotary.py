@@ -1,9 +1,9 @@
 """Rotary position embeddings."""
 
-from plait.frontends.onnx.microsoft.heads import join_heads, split_heads
 from plait.frontends.onnx.registry import Operators, scalar
 from plait.ir.assumptions import Misfit
 from plait.ir.types import DType
+from plait.ops.composites.attention import join_heads, split_heads
 from plait.ops.composites.indexing import take
 from plait.ops.composites.shaping import concatenate, narrow, split
 from plait.ops.composites.terms import Term

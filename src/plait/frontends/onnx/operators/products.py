@@ -4,20 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Hashable
 
-from plait.frontends.onnx.model import OnnxGraph
-from plait.frontends.onnx.registry import Call, Operators, dtype_of
+from plait.frontends.onnx.registry import Operators
 from plait.ir.assumptions import Misfit
 from plait.ir.graph import require
 from plait.ir.sizes import product
 from plait.ir.types import DType
-from plait.ops.composites.activations import softmax
 from plait.ops.composites.indexing import take_along
 from plait.ops.composites.loops import Iteration, Outcome, loop
 from plait.ops.composites.products import einsum, matmul
 from plait.ops.composites.reductions import locate, reduce
-from plait.ops.composites.shaping import narrow, repeat_elements
+from plait.ops.composites.shaping import narrow
 from plait.ops.composites.terms import Term, where
-from plait.ops.elementwise import MAXIMUM, SQRT
+from plait.ops.elementwise import MAXIMUM
 
 operators = Operators()
 
@@ -102,33 +100,3 @@ def _det(x: Term) -> Term:
     ones = x.composer.constant(1, DType.FLOAT64).broadcast((product(outer), 1, 1))
     (_, det), _ = loop(x.composer, size, [matrices.cast(DType.FLOAT64), ones], eliminate)
     return det.reshape(outer).cast(x.dtype)
-
-
-@operators.add("ai.onnx.preview.FlexAttention", 1)
-def _flex_attention(
-    call: Call,
-    query: Term,
-    key: Term,
-    value: Term,
-    *,
-    prob_mod: OnnxGraph | None = None,
-    scale: float | None = None,
-    score_mod: OnnxGraph | None = None,
-    softmax_precision: int = 0,
-) -> Term:
-    def modified(x: Term, body: OnnxGraph | None) -> Term:
-        results = call.expand(body, [x]) if body else [x]
-        require(len(results) == 1, "a modifier must have one output")
-        return results[0].conform(x.shape)
-
-    if not query.rank == key.rank == value.rank == 4:
-        raise Misfit(f"{query}, {key} and {value} should each have 4 axes")
-    heads, shared = (call.assumptions.fix(x.shape[1]) for x in (query, key))
-    if not shared or heads % shared:
-        raise Misfit(f"the heads of {query} cannot share those of {key}")
-    key, value = (repeat_elements(x.widened(), 1, heads // shared) for x in (key, value))
-    scores = matmul(query.widened(), key.transpose([0, 1, 3, 2]))
-    scores *= 1 / scores.like(query.shape[3]).apply(SQRT) if scale is None else scale
-    scores = scores.cast(dtype_of(softmax_precision)) if softmax_precision else scores
-    weights = modified(softmax(modified(scores, score_mod), [3]), prob_mod)
-    return matmul(weights.cast(value.dtype), value).cast(query.dtype)

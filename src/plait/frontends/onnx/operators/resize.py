@@ -22,6 +22,9 @@ operators = Operators()
 _EXACT_DENOMINATOR = 256
 """A scale that is a multiple of one over this gives an output length without rounding."""
 
+_SLACK = 4
+"""How much larger than the input and the output a tensor between two axes may be."""
+
 _TIE = 1e-6
 """A float32 coordinate this near to a half is a tie, as in ONNX Runtime: 0.3 is not quite 3/10."""
 
@@ -249,6 +252,20 @@ def _upsample(
     return x
 
 
+def _in_order(x: Term, axes: Sequence[_Axis]) -> Sequence[_Axis]:
+    """Axes that shrink go first, if a step would otherwise outgrow the input and the output."""
+    assumptions, olds, news = x.assumptions, [a.old for a in axes], [a.new for a in axes]
+    if assumptions.is_run_time(*olds, *news):
+        return axes
+    if not all(axis.scale for axis in axes):  # then only a guard can tell
+        steps = (product([*news[:n], *olds[n:]]) for n in range(1, len(axes)))
+        if all(assumptions.decide(_SLACK * (product(olds) + product(news)) - n) for n in steps):
+            return axes
+    return sorted(
+        axes, key=lambda a: a.scale >= 1 if a.scale else assumptions.decide(a.new - a.old)
+    )
+
+
 def _resample(
     x: Term, axes: Sequence[_Axis], transformation: str, method: _Filter | str, outside: float = 0
 ) -> Term:
@@ -257,7 +274,7 @@ def _resample(
     if isinstance(method, _Filter):
         y = x.widened() if x.dtype.is_float else x.cast(DType.FLOAT64)
     insides = []
-    for axis in axes:
+    for axis in _in_order(x, axes):
         if axis.new == axis.old and axis.scale == 1 and axis.region == (0, 1):
             continue
         coordinates = _coordinates(x, axis, transformation, is_nearest=isinstance(method, str))

@@ -1,6 +1,6 @@
 """Operators that read images at positions which the data gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -14,14 +14,16 @@ from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites import reductions
 from plait.ops.composites.indexing import checked, take_along
+from plait.ops.composites.loops import Iteration, Outcome, loop
 from plait.ops.composites.products import matmul
-from plait.ops.composites.shaping import pick, split_axis
+from plait.ops.composites.shaping import narrow, pick, split_axis
 from plait.ops.composites.terms import Term, clip, maximum, minimum, where
 from plait.ops.views import window_count
 
 operators = Operators()
 
 _FAR = 2.0**40  # a position beyond every image, which an int64 holds
+_FEW_SAMPLES = 2  # along an axis of a bin: then the positions of all regions are held at once
 
 
 class _Taps(NamedTuple):
@@ -172,48 +174,70 @@ def _roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Term:
-    """Every bin takes as many samples as the largest needs, and ignores those beyond its own."""
+    """Without a `sampling_ratio`, the size of a region decides how many samples a bin takes."""
     shifts = {"": 0.5 * (call.opset >= 16), "half_pixel": 0.5, "output_half_pixel": 0}
     shift = choose("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
     combiner = choose("mode", mode.lower(), {"avg": ew.ADD, "max": ew.MAXIMUM})
     bins, boxes = (output_height, output_width), _boxes(x, rois, 4)
-    corners = boxes * spatial_scale - shift
-    positions, is_used, is_near, counts = [], [], [], []
-    for n, (size, count) in enumerate(zip(x.shape[2:], bins, strict=True)):
-        start, end = (pick(corners, 1, column).along(0, 5) for column in (1 - n, 3 - n))
-        extent = (end - start if shift else maximum(end - start, 1)) / count
-        ratio = start.like(sampling_ratio) if sampling_ratio > 0 else extent.apply(ew.CEIL)
-        steps = _counting(start, sampling_ratio if sampling_ratio > 0 else _most(ratio), 3 + n)
-        place = start + _counting(start, count, 1 + n) * extent + (steps + 0.5) * extent / ratio
-        positions.append(where(steps < ratio, clip(place, 0, size - 1), 0))
-        is_used.append(steps < ratio)
-        is_near.append((place >= -1) & (place <= size))
-        counts.append(maximum(ratio, 1))
-    values = _in_regions(x, batch_indices, positions, 2)
-    values = where(is_near[0] & is_near[1], values, 0)
-    values = where(is_used[0] & is_used[1], values, 0 if combiner is ew.ADD else -float("inf"))
-    y = reductions.reduce(combiner, values, [1, 5, 6])
-    y = y / (counts[0] * counts[1]) if combiner is ew.ADD else _zero_where_empty(y)
-    return _by_region(y).cast(x.dtype)
+
+    def pooled(boxes: Term, images: Term) -> Term:
+        corners = boxes * spatial_scale - shift
+        positions, is_used, is_near, counts = [], [], [], []
+        for n, (size, count) in enumerate(zip(x.shape[2:], bins, strict=True)):
+            start, end = (pick(corners, 1, column).along(0, 5) for column in (1 - n, 3 - n))
+            extent = (end - start if shift else maximum(end - start, 1)) / count
+            ratio = start.like(sampling_ratio) if sampling_ratio > 0 else extent.apply(ew.CEIL)
+            steps = _counting(start, sampling_ratio if sampling_ratio > 0 else _most(ratio), 3 + n)
+            place = start + _counting(start, count, 1 + n) * extent + (steps + 0.5) * extent / ratio
+            positions.append(where(steps < ratio, clip(place, 0, size - 1), 0))
+            is_used.append(steps < ratio)
+            is_near.append((place >= -1) & (place <= size))
+            counts.append(maximum(ratio, 1))
+        values = _in_regions(x, images, positions, 2)
+        values = where(is_near[0] & is_near[1], values, 0)
+        values = where(is_used[0] & is_used[1], values, 0 if combiner is ew.ADD else -float("inf"))
+        y = reductions.reduce(combiner, values, [1, 5, 6])
+        y = y / (counts[0] * counts[1]) if combiner is ew.ADD else _zero_where_empty(y)
+        return _by_region(y).cast(x.dtype)
+
+    if 0 < sampling_ratio <= _FEW_SAMPLES:
+        return pooled(boxes, batch_indices)
+    return _one_by_one(pooled, boxes, batch_indices.conform(boxes.shape[:1]))
 
 
 @operators.add("MaxRoiPool", 1)
 def _max_roi_pool(x: Term, rois: Term, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Term:
     require(len(pooled_shape) == 2 and min(pooled_shape) > 0, "pooled_shape needs two lengths")
-    boxes = _boxes(x, rois, 5)
-    scaled = boxes * spatial_scale
-    corners = (abs(scaled) + 0.5).apply(ew.FLOOR).apply(ew.COPYSIGN, scaled)
-    positions, is_used = [], []
-    for n, (size, count) in enumerate(zip(x.shape[2:], pooled_shape, strict=True)):
-        start, end = (pick(corners, 1, column).along(0, 5) for column in (2 - n, 4 - n))
-        extent, bins = maximum(end - start + 1, 1) / count, _counting(start, count, 1 + n)
-        first = clip((bins * extent).apply(ew.FLOOR) + start, 0, size)
-        last = clip(((bins + 1) * extent).apply(ew.CEIL) + start, 0, size)
-        positions.append(first + _counting(start, _most(last - first), 3 + n))
-        is_used.append(positions[-1] < last)
-    values = _in_regions(x, pick(boxes, 1, 0).cast(DType.INT64), positions, 1)
-    y = reductions.reduce(ew.MAXIMUM, where(is_used[0] & is_used[1], values, -float("inf")), [5, 6])
-    return _by_region(_zero_where_empty(y)).cast(x.dtype)
+
+    def pooled(boxes: Term) -> Term:
+        scaled = boxes * spatial_scale
+        corners = (abs(scaled) + 0.5).apply(ew.FLOOR).apply(ew.COPYSIGN, scaled)
+        positions, is_used = [], []
+        for n, (size, count) in enumerate(zip(x.shape[2:], pooled_shape, strict=True)):
+            start, end = (pick(corners, 1, column).along(0, 5) for column in (2 - n, 4 - n))
+            extent, bins = maximum(end - start + 1, 1) / count, _counting(start, count, 1 + n)
+            first = clip((bins * extent).apply(ew.FLOOR) + start, 0, size)
+            last = clip(((bins + 1) * extent).apply(ew.CEIL) + start, 0, size)
+            positions.append(first + _counting(start, _most(last - first), 3 + n))
+            is_used.append(positions[-1] < last)
+        values = _in_regions(x, pick(boxes, 1, 0).cast(DType.INT64), positions, 1)
+        y = reductions.reduce(
+            ew.MAXIMUM, where(is_used[0] & is_used[1], values, -float("inf")), [5, 6]
+        )
+        return _by_region(_zero_where_empty(y)).cast(x.dtype)
+
+    return _one_by_one(pooled, _boxes(x, rois, 5))
+
+
+def _one_by_one(pooled: Callable[..., Term], *regions: Term) -> Term:
+    """Pools each region by itself. Together, all would take as many samples as the largest."""
+
+    def pool_one(now: Iteration) -> Outcome:
+        y = pooled(*(narrow(x, 0, now.position, 1) for x in regions))
+        return Outcome([], [y.reshape(y.shape[1:])])
+
+    _, (stacked,) = loop(regions[0].composer, regions[0].shape[0], [], pool_one)
+    return stacked
 
 
 def _boxes(x: Term, rois: Term, columns: int) -> Term:
