@@ -239,7 +239,7 @@ def tree_ensembles():
 
 
 def text_operators():
-    lines = texts("The cat", " a  b ", "", "a,b,,c", "Été ß", "the", "a\tb\nc")
+    lines = texts("The cat", " a  b ", "", "a,b,,c", "Été ß", "talks", "a\tb\nc")
     for x in (lines, lines[:6].reshape(2, 3), lines[:0]):
         for settings in (
             {},
@@ -252,6 +252,8 @@ def text_operators():
             r"\w+ \w+",
             r"[a-z,]*",
             r"(?i)the.*",
+            r"(?i).*\W",
+            r"\PL*a\p{^L}.*",
             r"a\sb\sc",
             r"[[:alpha:]]+",
             r"\pL+ \pL",

@@ -37,6 +37,7 @@ _PIECE = re.compile(
     rf"\\Q.*?(?:\\E|\Z) | \[\^?\]?(?>\[:\^?\w+:\]|\\.|[^]])*\] | \(\?<\w | \{{, | {_ESCAPE} | .",
     re.S | re.X,
 )
+_HOLDS_NEGATION = re.compile(r"\[.*(?:\\[WP]|\\p\{\^|\[:\^)", re.S)
 _RESPELLED = {r"\b": r"(?a:\b)", r"\B": r"(?a:\B)", r"\z": r"\Z", "{,": r"\{,"}
 _END = r"(?:\Z|(?=\n^))"
 """Python's $ also matches before a final newline, which RE2's does only in multi-line mode."""
@@ -44,7 +45,11 @@ _END = r"(?:\Z|(?=\n^))"
 
 def compile_re2(pattern: str) -> re.Pattern[str]:
     try:
-        return re.compile("".join(map(_translated, _PIECE.findall(pattern))))
+        pieces = _PIECE.findall(pattern)
+        # RE2 folds the case of a class before it negates it, and Python would do so afterwards.
+        if re.search(r"\(\?[a-z]*i", pattern) and any(map(_HOLDS_NEGATION.match, pieces)):
+            raise ValueError("a set cannot hold a negated class where case is ignored")
+        return re.compile("".join(map(_translated, pieces)))
     except (re.error, KeyError, ValueError, OverflowError, RecursionError) as error:
         raise CompileError(f"the pattern {pattern!r} is not supported: {error}") from None
 
@@ -76,7 +81,10 @@ def _translated(piece: str) -> str:
     if piece.startswith("[") and len(piece) > 1:
         opening = "[^" if piece.startswith("[^") else "["
         return f"{opening}{''.join(map(_in_set, _IN_SET.findall(piece[len(opening) : -1])))}]"
-    if re.match(r"\\([dDsSwWpP]|x\{)", piece):
+    if negated := re.fullmatch(r"\\(W)|\\(P)([^^]+)|\\(p\{)\^(.+)", piece):
+        letter, *name = filter(None, negated.groups())
+        return "[^" + _in_set("".join(["\\", letter.lower(), *name])) + "]"
+    if re.match(r"\\([dDsSwpP]|x\{)", piece):
         return f"[{_in_set(piece)}]"
     return _END if piece == "$" else _RESPELLED.get(piece, piece)
 
