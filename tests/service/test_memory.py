@@ -148,3 +148,27 @@ def test_a_failed_allocation_raises_and_the_next_call_works(serve):
             assert request(700).sum() == result
         assert plait.stats().graphs_compiled == compiled, "the compiler was under the cap too"
     """)
+
+
+def test_the_stack_of_a_recursion_takes_addresses_as_it_deepens(serve):
+    serve("""
+        import resource
+        def chain(n):
+            return n if n == 0 else n % (chain(n - 1) + 2)
+        def addresses():
+            return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        jitted, before = plait.jit(chain, control="native", max_depth=10**9), addresses()
+        assert [jitted(n) for n in (20, 30)] == [chain(20), chain(30)]
+        assert addresses() - before < 512 << 20
+        expected = 0
+        for n in range(1, 1_000_001):
+            expected = n % (expected + 2)
+        resource.setrlimit(resource.RLIMIT_AS, (addresses() + (256 << 20), resource.RLIM_INFINITY))
+        try:
+            jitted(10**8)
+        except MemoryError as error:
+            assert "could not allocate 67,108,864 bytes" in str(error), error
+        else:
+            raise AssertionError("it fitted")
+        assert jitted(1_000_000) == expected
+    """)
