@@ -7,6 +7,7 @@
 //
 // Once a thread has sent its last message, another may finish the run and reuse the frame. So it
 // touches the frame only while it holds an actor that has yet to finish.
+#include <algorithm>
 #include <chrono>
 
 #include "core/frame.h"
@@ -15,6 +16,7 @@ namespace plait {
 namespace {
 
 constexpr uint64_t kCyclesPerLaunch = 1'000;  // generous, so that cheap launches poll often enough
+constexpr int64_t kBytesPerCopy = 64 << 20;   // a longer copy can be cancelled between its pieces
 
 }  // namespace
 
@@ -101,8 +103,12 @@ void SegmentFrame::copy(Span copies, int seat) {
     const auto [source, target] = segment.copies[i];
     if (values[source] == values[target]) continue;
     const int64_t bytes = layout.sizes[segment.buffers[source].bytes];
-    run_->device.queue_copy(values[target], values[source], bytes);
-    run_->spend(bytes / 8, seat);
+    for (int64_t done = 0; done < bytes && !outcome_->is_cancelled(); done += kBytesPerCopy) {
+      const int64_t piece = std::min(bytes - done, kBytesPerCopy);
+      run_->device.queue_copy(static_cast<char*>(values[target]) + done,
+                              static_cast<const char*>(values[source]) + done, piece);
+      run_->spend(piece / 8, seat);
+    }
   }
 }
 

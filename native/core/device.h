@@ -19,6 +19,27 @@ struct Watch {
   void* state = nullptr;
 };
 
+// The context of a kernel whose polls ask a watch.
+class WatchedContext : public KernelContext {
+ public:
+  WatchedContext(void* memory, const Outcome& outcome, Watch watch, int seat)
+      : KernelContext{memory, {0, 0}, outcome.cancel_flag(), kCyclesPerPoll, ask},
+        watch_(watch),
+        seat_(seat) {}
+
+ private:
+  static constexpr int64_t kCyclesPerPoll = 2'000'000;
+
+  static int32_t ask(KernelContext* context) noexcept {
+    auto& self = *static_cast<WatchedContext*>(context);
+    self.fuel = kCyclesPerPoll;
+    return self.watch_.is_moot && self.watch_.is_moot(self.watch_.state, self.seat_);
+  }
+
+  const Watch watch_;
+  const int seat_;
+};
+
 // One launch, ready to go. What it points to stays valid until its actor has completed.
 struct Dispatch {
   Kernel kernel;

@@ -14,11 +14,8 @@ constexpr int64_t kCyclesPerSlice = 30'000'000;
 
 // Returns whether the tasks succeeded, and fills in `failure` if not.
 bool run_slice(const Dispatch& dispatch, int seat, int64_t begin, int64_t end, Failure& failure) {
-  KernelContext context{
-      .scratch = dispatch.scratch + seat * dispatch.scratch_stride,
-      .error = {0, 0},
-      .cancelled = dispatch.outcome->cancel_flag(),
-  };
+  char* scratch = dispatch.scratch + seat * dispatch.scratch_stride;
+  WatchedContext context(scratch, *dispatch.outcome, dispatch.watch, seat);
   const int32_t status = dispatch.kernel(&context, dispatch.buffers, dispatch.scalars, begin, end);
   if (status == 0) return true;
   failure = {Failure::Kind::kKernel, {context.error[0], context.error[1]}, dispatch.site, status};
@@ -49,7 +46,7 @@ class SharedLaunch {
   void run() {
     const Split& split = *dispatch_.split;
     if (dispatch_.tracks) begin_ = profile::now();
-    const LoopBody body{dispatch_.tracks ? run_and_record_chunk : run_chunk, this};
+    const LoopBody body{dispatch_.tracks ? run_and_record_chunk : run_chunk, poll, this};
     dispatch_.team->parallel_for(dispatch_.seat, body, split.tasks, split.shares, split.min_chunk);
     if (failed_at_.load(std::memory_order_relaxed) != kNowhere) dispatch_.outcome->fail(failure_);
   }
@@ -76,6 +73,11 @@ class SharedLaunch {
     const int64_t start = profile::now();
     run_chunk(state, seat, begin, end);
     if (seat != dispatch.seat) dispatch.tracks[seat].add_help(dispatch.site, start, self.begin_);
+  }
+
+  static void poll(void* state) noexcept {
+    const Dispatch& dispatch = static_cast<SharedLaunch*>(state)->dispatch_;
+    if (dispatch.watch.is_moot) dispatch.watch.is_moot(dispatch.watch.state, dispatch.seat);
   }
 
   // A copy, so that a helper finds all it needs in one place.

@@ -269,7 +269,7 @@ bool Call::call_host(Activation& activation, Seat& seat) {
   seat.ruler.sizes.throw_on_overflow();
   run.tally(0).host_calls += !actor.is_collective;
   const Held<> tuple =
-      host_->call(actor.target, activation.inputs().first(actor.arguments), seat.heap);
+      host_->call(actor.target, activation.inputs().first(actor.arguments), seat.heap, run);
   if (seat.heap.budget) seat.heap.budget->forget_given();
   const auto results = as_bundle(tuple.get(), Value::Kind::kTuple).items();
   if (results.size() != actor.results.size()) {

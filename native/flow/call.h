@@ -15,7 +15,7 @@ namespace plait::flow {
 class Host {
  public:
   // Returns a tuple of results, or throws. It may take the arguments.
-  virtual Held<> call(Index function, std::span<Value*> arguments, Heap& heap) = 0;
+  virtual Held<> call(Index function, std::span<Value*> arguments, Heap& heap, Run& run) = 0;
 
  protected:
   ~Host() = default;

@@ -135,11 +135,24 @@ void BoundProgram::raise_if_failed(const flow::Call& call) const {
   plait::raise_if_failed(call.run.outcome, tables.sites, program.limits);
 }
 
-flow::Held<> PythonHost::call(Index function, std::span<flow::Value*> arguments, flow::Heap& heap) {
+constinit thread_local PythonHost* PythonHost::calling_ = nullptr;
+
+void PythonHost::poll_call() {
+  if (!calling_) return;
+  Run& run = *calling_->run_;
+  calling_->gil_.without_again([&] { run.poll(0); });
+  if (run.outcome.is_cancelled()) throw Failure{Failure::Kind::kInterrupted};
+}
+
+flow::Held<> PythonHost::call(Index function, std::span<flow::Value*> arguments, flow::Heap& heap,
+                              Run& run) {
+  run_ = &run;
   return gil_.with([&] {
     const nb::tuple objects(to_python(arguments, heap));
+    PythonHost* const outer = std::exchange(calling_, this);
     const nb::object results =
         nb::steal(call_python(PyTuple_GET_ITEM(program_.hosts.ptr(), function), objects.ptr()));
+    calling_ = outer;
     if (!results.is_valid()) throw nb::python_error();
     if (!PyTuple_Check(results.ptr()) && !PyList_Check(results.ptr())) {
       throw Failure{Failure::Kind::kNoSequence};

@@ -62,11 +62,18 @@ class PythonHost final : public flow::Host {
  public:
   PythonHost(const BoundProgram& program, Gil& gil) : program_(program), gil_(gil) {}
 
-  flow::Held<> call(Index function, std::span<flow::Value*> arguments, flow::Heap& heap) override;
+  flow::Held<> call(Index function, std::span<flow::Value*> arguments, flow::Heap& heap,
+                    Run& run) override;
+
+  // For a Python function that waits: polls the call that it serves, and throws if that has failed.
+  static void poll_call();
 
  private:
+  static constinit thread_local PythonHost* calling_;  // the innermost that is inside `call`
+
   const BoundProgram& program_;
   Gil& gil_;
+  Run* run_ = nullptr;
 };
 
 }  // namespace plait

@@ -41,6 +41,21 @@ void make_setup(Setup* place, std::vector<uintptr_t> entries, nb::object owner, 
   if (accelerator) std::swap(place->limits.memory, place->device_memory_limit);
 }
 
+void add_stop_token_type(nb::module_& module) {
+  nb::class_<Supervisor>(module, "StopToken")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const Supervisor& self) { return self.wants_to_stop(); },
+          [](Supervisor& self, bool is_set) {
+            self.is_abandoned.store(is_set, std::memory_order_relaxed);
+          })
+      .def("call", [](Supervisor& self, nb::handle function, nb::args arguments) {
+        PyObject* result = self.call(function.ptr(), arguments.ptr());
+        if (!result) throw nb::python_error();
+        return nb::steal(result);
+      });
+}
+
 nb::tuple counters() {
   const auto [launches, messages, host_calls] = activity();
   const host_pool::Usage usage = host_pool::usage();
@@ -95,6 +110,8 @@ NB_MODULE(_core, module) {
       .def("call", &Relay::call)
       .def_static("excuse", &Relay::excuse)
       .def_prop_ro("steps", &Relay::steps);
+  add_stop_token_type(module);
+  module.def("poll_call", PythonHost::poll_call);
   nb::class_<Recording>(module, "Recording")
       .def(nb::init<>())
       .def("close", &Recording::close)
@@ -106,6 +123,7 @@ NB_MODULE(_core, module) {
     if (thread_count() == 0) set_thread_count(checked_thread_count(count));
   });
   module.def("thread_count", thread_count);
+  module.def("set_worker_cores", set_worker_cores);
   module.def("counters", counters);
   module.def("cached_bytes", [] { return host_pool::usage().cached_bytes; });
   module.def("release_memory", [] { host_pool::release_cache(); });

@@ -81,9 +81,7 @@ nb::object Relay::take() {
 nb::object Relay::call(nb::handle step, nb::handle state, nb::tuple item) {
   check_time();
   const nb::object arguments = nb::make_tuple(state) + item;
-  Supervisor* const outer = std::exchange(Supervisor::current, &supervisor_);
-  nb::object result = nb::steal(call_python(step.ptr(), arguments.ptr()));
-  Supervisor::current = outer;
+  nb::object result = nb::steal(supervisor_.call(step.ptr(), arguments.ptr()));
   if (result.is_valid()) {
     ++steps_;
     return result;

@@ -23,6 +23,13 @@ PyObject* call_python(PyObject* function, PyObject* arguments) {
   return parking_at_exit([&] { return PyObject_Call(function, arguments, nullptr); });
 }
 
+PyObject* Supervisor::call(PyObject* function, PyObject* arguments) {
+  Supervisor* const outer = std::exchange(current, this);
+  PyObject* result = call_python(function, arguments);
+  current = outer;
+  return result;
+}
+
 void Gil::acquire() {
   if (supervisor_) supervisor_->wants_gil.store(true, std::memory_order_relaxed);
   parking_at_exit([this] {

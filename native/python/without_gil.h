@@ -50,6 +50,9 @@ struct Supervisor {
     return is_abandoned.load(std::memory_order_relaxed) || (deadline && Clock::now() > *deadline);
   }
 
+  // `call_python`, under this supervisor.
+  PyObject* call(PyObject* function, PyObject* arguments);
+
   std::optional<Clock::time_point> deadline;
   std::atomic<bool> is_abandoned{false};
   std::atomic<bool> wants_gil{false};
@@ -60,10 +63,7 @@ class Gil {
   // Runs `action` without the GIL. Throws the exception of a signal handler, if one raised.
   template <typename Action>
   void without(Action action) {
-    {
-      const Scope<&Gil::release, &Gil::acquire> released(*this);
-      action();
-    }
+    without_again(action);
     if (raised_) throw std::move(*raised_);
   }
 
@@ -72,6 +72,11 @@ class Gil {
   auto with(Action action) {
     const Scope<&Gil::acquire, &Gil::release> acquired(*this);
     return action();
+  }
+  template <typename Action>
+  void without_again(Action action) {  // within `with`
+    const Scope<&Gil::release, &Gil::acquire> released(*this);
+    action();
   }
   Interrupt signals();  // and the wishes of the thread's supervisor
 

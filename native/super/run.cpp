@@ -151,8 +151,9 @@ class Run : Services {
     const int64_t stride = reserve_scratch(scratch, width);
     // The kernel numbers its own failures from 1, so they are renumbered on their way out.
     if (is_slight) {
-      KernelContext context{scratch_.data(), {0, 0}, call_.outcome->cancel_flag()};
+      WatchedContext context(scratch_.data(), *call_.outcome, {is_moot, this}, call_.seat);
       const int32_t status = kernel(&context, addresses, scalars, 0, tasks);
+      if (call_.outcome->is_cancelled()) throw Cancelled{};
       if (status != 0) on_fail(earlier_failures + status, context.error[0], context.error[1]);
       return 1;
     }
@@ -268,10 +269,13 @@ namespace plait {
 bool run_super_kernel(const SuperCall& call) noexcept {
   try {
     return super::Run(call).run();
+  } catch (Failure failure) {  // there is no room for a stack
+    failure.site = call.launch;
+    call.outcome->fail(failure);
   } catch (const std::bad_alloc&) {
-    call.outcome->fail({Failure::Kind::kOutOfMemory, {0, 0}, call.launch});
-    return false;
+    call.outcome->fail({Failure::Kind::kOutOfMemory, {sizeof(super::Object), 0}, call.launch});
   }
+  return false;
 }
 
 }  // namespace plait

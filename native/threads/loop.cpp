@@ -72,7 +72,11 @@ bool Loop::work(int seat) {
 void Loop::join() {
   const auto is_finished = [this] { return unfinished_.load() == 0; };
   for (Spinner spinner(kSpinInCall); !is_finished();) {
-    if (!spinner.spin()) owner_.sleep_unless(is_finished);
+    if (spinner.spin()) continue;
+    while (!is_finished()) {
+      owner_.sleep_unless(is_finished, kLongestNap);
+      body_.poll(body_.state);
+    }
   }
 }
 

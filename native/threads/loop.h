@@ -16,6 +16,7 @@ namespace plait {
 
 struct LoopBody {
   void (*run)(void* state, int seat, int64_t begin, int64_t end) noexcept;
+  void (*poll)(void* state) noexcept;  // for the owner, between its naps while it waits for helpers
   void* state;
 };
 

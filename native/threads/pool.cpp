@@ -2,6 +2,7 @@
 #include "threads/pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <exception>
@@ -14,6 +15,7 @@ constinit std::atomic<int> configured_threads{0};
 constinit std::mutex current_mutex;
 // Never destroyed: at exit a daemon thread may be in a call, and sleeping workers need no farewell.
 auto* current = new std::shared_ptr<Pool>;
+auto* const worker_cores = new std::vector<int>;  // under the same lock
 
 void abandon_pool_in_child() {
   // Its threads did not survive the fork, so it can be neither used nor joined.
@@ -26,8 +28,17 @@ void abandon_pool_in_child() {
 
 std::shared_ptr<Pool> current_pool() {
   std::lock_guard lock(current_mutex);
-  if (!*current) *current = std::make_shared<Pool>(std::max(thread_count(), 1));
+  if (!*current) *current = std::make_shared<Pool>(std::max(thread_count(), 1), *worker_cores);
   return *current;
+}
+
+// If the system refuses these cores, the thread keeps those that it inherited.
+void confine(std::thread& thread, const std::vector<int>& cores) {
+  if (cores.empty()) return;
+  std::vector<cpu_set_t> mask(std::ranges::max(cores) / CPU_SETSIZE + 1);
+  const size_t bytes = mask.size() * sizeof(cpu_set_t);
+  for (const int core : cores) CPU_SET_S(core, bytes, mask.data());
+  pthread_setaffinity_np(thread.native_handle(), bytes, mask.data());
 }
 
 }  // namespace
@@ -36,6 +47,11 @@ void set_thread_count(int count) {
   std::shared_ptr<Pool> retired;  // declared first, so that it is joined outside the lock
   std::lock_guard lock(current_mutex);
   if (configured_threads.exchange(count) != count) retired = std::move(*current);
+}
+
+void set_worker_cores(const std::vector<int>& cores) {
+  std::lock_guard lock(current_mutex);
+  *worker_cores = cores;
 }
 
 void claim_thread_storage() {
@@ -47,13 +63,12 @@ void claim_thread_storage() {
 
 int thread_count() { return configured_threads.load(); }
 
-Pool::Pool(int threads) : threads_(threads), workers_(threads - 1) {
+Pool::Pool(int threads, const std::vector<int>& cores) : threads_(threads), workers_(threads - 1) {
   try {
     for (int i = 0; i < threads - 1; ++i) {
       workers_[i].thread = std::thread(&Pool::run_worker, this, i);
-#ifdef __linux__
       pthread_setname_np(workers_[i].thread.native_handle(), "plait-worker");
-#endif
+      confine(workers_[i].thread, cores);
     }
   } catch (const std::exception& error) {
     stop();

@@ -1,4 +1,4 @@
-// The process's worker threads. They start on first use, are never pinned, and sleep when idle.
+// The process's worker threads. They start on first use, share their cores, and sleep when idle.
 #pragma once
 
 #include <atomic>
@@ -19,6 +19,9 @@ inline constexpr int kMostThreads = 512;
 void set_thread_count(int count);
 int thread_count();  // 0 until it is set
 
+// The cores that the workers of a later pool share. With none, they inherit their starter's.
+void set_worker_cores(const std::vector<int>& cores);
+
 // glibc allocates a thread's variables when they are first used, and ends the process if it cannot.
 // That must not be as the thread reports that memory has run out.
 void claim_thread_storage();
@@ -29,7 +32,7 @@ struct ThreadStartError : std::runtime_error {
 
 class Pool {
  public:
-  explicit Pool(int threads);
+  Pool(int threads, const std::vector<int>& cores);
   ~Pool();
 
   Team& open_team(int width);

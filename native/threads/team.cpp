@@ -6,11 +6,6 @@
 #include "threads/pool.h"
 
 namespace plait {
-namespace {
-
-constexpr std::chrono::milliseconds kLongestNap{10};
-
-}  // namespace
 
 Team::Team(Pool& pool, int width, Team* next) : pool_(pool), next_(next), vacancies_(width - 1) {
   for (int i = 0; i < width; ++i) seats_.push_back(std::make_unique<Seat>(width));

@@ -19,6 +19,8 @@ inline constexpr size_t kApart = 128;
 inline constexpr std::chrono::microseconds kSpinInCall{2000};
 // And this long after the call: it bridges the Python between two calls.
 inline constexpr std::chrono::microseconds kSpinBetweenCalls{200};
+// A thread that waits within a call wakes this often, to look for a timeout or an interrupt.
+inline constexpr std::chrono::milliseconds kLongestNap{10};
 
 class Spinner {
  public:

@@ -1,5 +1,6 @@
 """The pool, its parallel loop, and its life in a process."""
 
+import ctypes.util
 import itertools
 import os
 import subprocess
@@ -222,6 +223,26 @@ def test_ctrl_c_stops_a_long_call():
 )
 def test_the_environment_sets_the_default_count(variables, count):
     assert output_of("print(runtime.thread_count())", **variables) == count
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GCC's OpenMP runtime")
+@pytest.mark.parametrize("given", [1, 2])
+def test_the_pool_has_the_cores_of_the_process_when_openmp_binds_the_caller(given):
+    code = f"""
+        import ctypes
+        cores = set(sorted(os.sched_getaffinity(0))[-{given}:])
+        os.sched_setaffinity(0, cores)
+        ctypes.CDLL("libgomp.so.1")
+        print(len(os.sched_getaffinity(0)), runtime.thread_count())
+        runtime.set_threads(3)
+        builder = PlanBuilder()
+        builder.actor(builder.mix(builder.x, builder.x, builder.slot(), cost=HEAVY))
+        builder.executable().run([np.arange(1000)])
+        print([os.sched_getaffinity(int(task.name)) == cores for task in workers()])
+    """
+    count = min([given, *cgroup_quotas(Path("/"))])
+    assert output_of(code, OMP_PROC_BIND="true") == f"1 {count}\n[True, True]"
 
 
 @on_linux

@@ -52,7 +52,8 @@ def run_emulated(plan, host, inputs, folder):
     for n, launch in enumerate(launch for launch in launches if sizes[launch.tasks]):
         scratch = place(bytes(sizes[launch.scratch]))
         scalars = place(np.array([sizes[s] for s in launch.scalars], np.int64).tobytes())
-        globals.append(_pointers(f"context{n}", [scratch, 0, 0, 0]))
+        cells = f"{_pointer(scratch)}, [3 x i64] zeroinitializer, i64 {2**63 - 1}"  # it never polls
+        globals.append(f"@context{n} = global {{ptr, [3 x i64], i64}} {{{cells}}}")
         globals.append(_pointers(f"buffers{n}", [starts[buffer] for buffer in launch.buffers]))
         arguments = f"ptr @context{n}, ptr @buffers{n}, {_pointer(scalars)}"
         kernel, tasks = plan.kernels[launch.kernel], sizes[launch.tasks]

@@ -17,6 +17,7 @@ from contextlib import suppress
 from plait import forking
 from plait.devices.protocol import Toolchain
 from plait.kernelbuild.messages import Log, Outcome, Ready, encode, take_messages
+from plait.runtime.affinity import usable_cores
 
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; "
@@ -54,6 +55,8 @@ class WorkerProcess:
         except BaseException:  # after Ctrl-C there may be a worker, which this ends
             self._close_sockets()
             raise
+        with suppress(OSError):  # it has ended already
+            os.sched_setaffinity(self._process.pid, usable_cores())
         self._flush()
 
     def send(self, source: str) -> None:

@@ -32,7 +32,7 @@ def write_scan(writer: KernelWriter, lowering: Lowering, node: Node, op: Scan) -
             target = b.offset(output, b.multiply(i, rows))
             total = b.variable(scope.at([(row, zero)]).value(element))
             b.store(target, b.get(total))
-            with b.loop(1, rows) as j:
+            with writer.long_loop(1, rows, length=length, cycles=3) as j:
                 value = scope.at([(row, j)]).value(element)
                 b.set(total, lower_elementwise(b, op.combiner, (b.get(total), value)))
                 b.store(b.offset(target, j), b.get(total))
@@ -43,7 +43,7 @@ def write_scan(writer: KernelWriter, lowering: Lowering, node: Node, op: Scan) -
         target = b.offset(output, b.multiply(i, writer.size(length * width)))
         for scope, k in Scope(writer).at([(block, i), (row, zero)]).sweep(column, *columns, lanes):
             b.store(b.offset(target, k), b.splat(scope.value(element), scope.lanes))
-        with b.loop(1, rows) as j:
+        with writer.long_loop(1, rows, length=length, cycles=_row_cycles(width)) as j:
             for scope, k in Scope(writer).at([(block, i), (row, j)]).sweep(column, *columns, lanes):
                 place = b.offset(b.offset(target, b.multiply(j, step)), k)
                 above = b.load(b.offset(place, b.subtract(0, step)), scope.lanes)
@@ -61,7 +61,8 @@ def write_scatter(writer: KernelWriter, lowering: Lowering, node: Node, op: Scat
     output = writer.buffers[lowering.places[node.output]]
     strips = ceil_divide(width, _COLUMNS_PER_TASK)
     check_offsets(writer, node, row, offset)
-    with writer.runs([strips]) as (_, start, stop), b.loop(0, writer.size(count)) as i:
+    rows = writer.long_loop(0, writer.size(count), length=count, cycles=_row_cycles(width))
+    with writer.runs([strips]) as (_, start, stop), rows as i:
         here = Scope(writer).at([(row, i)])
         target, columns = b.offset(output, here.value(offset)), _columns(writer, start, stop, width)
         for scope, k in here.sweep(column, *columns, b.machine.lanes(x.dtype)):
@@ -83,6 +84,10 @@ def check_offsets(writer: KernelWriter, scatter: Node, row: Symbol, offset: Term
     with b.loop(0, writer.size(count)) as i:
         first = Scope(writer).at([(row, i)]).value(offset)
         check_window(b, first, writer.size(0), writer.size(width - 1), length, fail)
+
+
+def _row_cycles(width: Size) -> Size:
+    return minimum(width, _COLUMNS_PER_TASK) + 4
 
 
 def _columns(

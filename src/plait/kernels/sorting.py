@@ -5,8 +5,10 @@ two at a time. To find a few least elements, only those that beat the worst one 
 collected, and now and then sorted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -17,7 +19,7 @@ from plait.ir.sizes import ceil_divide, minimum, of_atom
 from plait.ir.types import DType
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import Argument, RoutineBuilder, immediate
-from plait.kernels.loops.code import INDEX, Code, Operand, Type, Variable
+from plait.kernels.loops.code import INDEX, Code, Operand, Register, Type, Variable
 from plait.kernels.lowering import Lowering
 from plait.kernels.maths.term import Term
 from plait.kernels.scope import Scope
@@ -33,6 +35,7 @@ _REGISTERS_PER_VECTOR = 4
 _MOST_LANES = 32
 _LEAST_COLLECTED = 256
 _SEARCHES_AT_ONCE = 8
+_CYCLES_PER_ITEM = 20
 
 
 def write_sort(writer: KernelWriter, lowering: Lowering, node: Node, op: Sort) -> Kernel:
@@ -46,7 +49,8 @@ def write_sort(writer: KernelWriter, lowering: Lowering, node: Node, op: Sort) -
     enough = minimum(length, 2 * op.count + _LEAST_COLLECTED) if selects else length
     half = (ceil_divide(enough, lanes) + 3) * lanes
     arrays = [writer.allocate(x.dtype, 2 * half) for _ in range(parts)]
-    heap = _Heap(b, arrays, writer.size(half), lanes, b.variable(writer.size(0)))
+    loop = partial(writer.long_loop, step=lanes, length=length, cycles=_CYCLES_PER_ITEM)
+    heap = _Heap(b, loop, arrays, writer.size(half), lanes, b.variable(writer.size(0)))
     row, column = new_index("row", rows), new_index("column", length)
     element = lowering.term(x, (of_atom(row), of_atom(column)))
     end, count = writer.size(length), writer.size(op.count)
@@ -60,7 +64,7 @@ def write_sort(writer: KernelWriter, lowering: Lowering, node: Node, op: Sort) -
         if selects:
             filled, bar = b.variable(writer.size(0)), b.variable(b.extract(heap.padding, 0))
             has_bar = b.variable(immediate(False, Type(DType.BOOL)))
-            with b.loop(0, end, lanes) as first:
+            with loop(0, end) as first:
                 heap.collect(items_at(i, first), filled, b.get(bar), b.get(has_bar))
                 is_last = b.apply(Code.LESS_EQUAL, end, b.add(first, lanes))
                 is_full = b.apply(Code.LESS_EQUAL, writer.size(enough), b.get(filled))
@@ -71,13 +75,14 @@ def write_sort(writer: KernelWriter, lowering: Lowering, node: Node, op: Sort) -
                     b.set(bar, heap.load(heap.at(b.subtract(count, 1)), 1)[0])
                     b.set(has_bar, immediate(True, has_bar.type))
         else:
-            with b.loop(0, end, lanes) as first:
+            with loop(0, end) as first:
                 heap.store(heap.at(first), items_at(i, first))
             heap.sort(end)
         target = b.offset(writer.buffers[lowering.places[node.output]], b.multiply(i, count))
         for scope, j in Scope(writer).sweep(column, writer.size(0), count, lanes):
             b.store(b.offset(target, j), heap.load(heap.at(j), scope.lanes)[-1])
-    return writer.finish("sort", rows * minimum(op.count, 1), rows * (length + 20 * enough) * parts)
+    cycles = rows * (length + _CYCLES_PER_ITEM * enough) * parts
+    return writer.finish("sort", rows * minimum(op.count, 1), cycles)
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,7 @@ class _Heap:
     """Items in scratch memory. Each pass of merging moves them from one half to the other."""
 
     builder: RoutineBuilder
+    loop: Callable[[Argument, Argument], AbstractContextManager[Register]]  # a vector at a time
     arrays: Sequence[Operand]
     half: Operand
     lanes: int
@@ -122,7 +128,7 @@ class _Heap:
         """Padding follows the items, up to a whole vector."""
         b, lanes = self.builder, self.lanes
         total = b.apply(Code.AND, b.add(count, lanes - 1), -lanes)
-        with b.loop(self.at(0), self.at(total), lanes) as offset:
+        with self.loop(self.at(0), self.at(total)) as offset:
             items = self.load(offset)
             for size in (2 << level for level in range(lanes.bit_length() - 1)):
                 items = _tidied(b, _exchanged(b, items, size - 1), size // 2)
@@ -142,7 +148,7 @@ class _Heap:
         carried = [b.variable(vector) for vector in self.load(first)]
         left, right = b.variable(b.add(first, lanes)), b.variable(middle)
         last = b.add(b.subtract(end, lanes), shift)
-        with b.loop(b.add(first, shift), last, lanes) as target:
+        with self.loop(b.add(first, shift), last) as target:
             i, j = b.get(left), b.get(right)
             heads = (self.load(offset, 1)[0] for offset in (i, j))
             is_ahead = b.apply(Code.OR, b.apply(Code.LESS_EQUAL, *heads), b.less(end, b.add(j, 1)))

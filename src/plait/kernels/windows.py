@@ -113,7 +113,7 @@ def write_true_indices(
     b, (length,) = writer.builder, mask.shape
     symbol, spare = new_index("w", length), writer.allocate(DType.INT64, 1)
     found = b.variable(writer.size(0))
-    with b.loop(0, writer.size(length)) as i:
+    with writer.long_loop(0, writer.size(length), length=length, cycles=2) as i:
         is_true = Scope(writer).at([(symbol, i)]).value(lowering.term(mask, (of_atom(symbol),)))
         done = b.get(found)
         has_room = b.less(done, writer.size(count))

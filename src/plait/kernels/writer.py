@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from math import ceil
 
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Origin
-from plait.ir.sizes import Size, ceil_divide
+from plait.ir.sizes import Size, bounds, ceil_divide
 from plait.ir.types import DType
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import Argument, RoutineBuilder, immediate
@@ -13,6 +14,13 @@ from plait.kernels.loops.code import INDEX, Code, Entry, Operand, Register, Type
 from plait.kernels.machine import Machine
 from plait.ops.assembling import OUT_OF_RANGE
 from plait.runtime.plan import ALIGNMENT, Failure, FailureKind
+
+_CYCLES_PER_STRIP = 1 << 22
+
+
+def may_be_long(cycles: Size) -> bool:
+    """Whether so much work in one task must poll. The runtime can stop a launch between tasks."""
+    return bounds(cycles)[1] > _CYCLES_PER_STRIP
 
 
 class KernelWriter:
@@ -89,6 +97,28 @@ class KernelWriter:
             start = b.apply(Code.MAXIMUM, b.subtract(self._begin, base), 0)
             stop = b.apply(Code.MINIMUM, b.subtract(self._end, base), length)
             yield self.unflatten(run, shape[:-1]), start, stop
+
+    @contextmanager
+    def long_loop(
+        self, start: Argument, stop: Argument, step: int = 1, *, length: Size, cycles: Size
+    ) -> Iterator[Register]:
+        """A loop within a task that can be cancelled: it runs in strips, and polls between them.
+
+        It covers at most `length` points of `cycles` each. It is a plain loop if that is surely
+        short, or if one point may be long, for then its body must poll.
+        """
+        b = self.builder
+        if may_be_long(cycles) or not may_be_long(length * cycles):
+            with b.loop(start, stop, step) as counter:
+                yield counter
+            return
+        each = int(bounds(cycles)[1])
+        strip = ceil(_CYCLES_PER_STRIP / (each * step)) * step
+        with b.loop(start, stop, strip) as first:
+            count = b.apply(Code.MINIMUM, b.subtract(stop, first), strip)
+            with b.loop(first, b.add(first, count), step) as counter:
+                yield counter
+            b.spend(b.multiply(count, each))
 
     def finish(self, stem: str, tasks: Size, cycles: Size) -> Kernel:
         routine, failures = self.builder.finish(stem, *self._signature()), tuple(self._failures)

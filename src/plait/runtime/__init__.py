@@ -10,6 +10,7 @@ from plait.runtime._core import (
     Program,
     Relay,
     Repetition,
+    StopToken,
 )
 from plait.runtime.activity import Counters, counters
 from plait.runtime.executable import Executable
@@ -28,6 +29,7 @@ __all__ = [
     "Program",
     "Relay",
     "Repetition",
+    "StopToken",
     "aligned_empty",
     "counters",
     "release_memory",

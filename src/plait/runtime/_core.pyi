@@ -1,11 +1,13 @@
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
 
 from plait.runtime.calls import Convention
 from plait.runtime.flow import FlowPlan
 from plait.runtime.plan import Plan
+
+_Result = TypeVar("_Result")
 
 MOST_THREADS: int
 
@@ -126,6 +128,16 @@ class Relay:
 
     @property
     def steps(self) -> int: ...
+
+class StopToken:
+    """Lets any thread cancel the native calls that other threads make under it."""
+
+    is_set: bool
+    def call(self, function: Callable[..., _Result], /, *arguments: Any) -> _Result:
+        """`function(*arguments)`, whose native code raises `RunError` soon after this is set."""
+
+def poll_call() -> None:
+    """For a host actor that waits. Raises if its call has failed, timed out or been stopped."""
 
 class Repetition:
     """The state of `count` steps. One thread may feed it while another runs it.
@@ -261,6 +273,9 @@ def set_default_threads(count: int, /) -> None:
 
 def thread_count() -> int:
     """0 until a count is set."""
+
+def set_worker_cores(cores: Sequence[int], /) -> None:
+    """The cores that the workers of a later pool share. With none, they inherit their starter's."""
 
 def counters() -> tuple[int, int, int, int, int]: ...
 def cached_bytes() -> int: ...

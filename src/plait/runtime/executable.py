@@ -8,7 +8,7 @@ from plait.options import Options
 from plait.runtime import _core
 from plait.runtime.calls import Convention
 from plait.runtime.flow import AnyPlan, FlowPlan, as_flow
-from plait.runtime.threads import thread_count
+from plait.runtime.threads import settle_pool
 
 Hosts: TypeAlias = Mapping[str, Callable[..., Sequence[Any]]]
 
@@ -35,7 +35,7 @@ class Executable:
         deferred: bool = False,
         accelerator: _core.Accelerator | None = None,
     ) -> None:
-        thread_count()  # settles the default, which the core cannot work out in mid-call
+        settle_pool()
         options = options or Options()
         threads = min(options.threads or _core.MOST_THREADS, _core.MOST_THREADS)
         depth = min(options.max_depth, _DEEPEST)

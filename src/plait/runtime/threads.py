@@ -1,4 +1,4 @@
-"""How many threads the process's pool has."""
+"""How many threads the process's pool has, and where they run."""
 
 import math
 import operator
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from plait.runtime import _core
+from plait.runtime.affinity import openmp_may_bind, usable_cores
 
 
 def set_threads(n: int) -> None:
@@ -25,6 +26,13 @@ def thread_count() -> int:
     return _core.thread_count()
 
 
+def settle_pool() -> None:
+    """Tells the core what it cannot work out when it starts the pool in mid-call."""
+    thread_count()
+    if openmp_may_bind():
+        _core.set_worker_cores(sorted(usable_cores()))
+
+
 def _default_count() -> int:
     if text := os.environ.get("PLAIT_THREADS", "").strip():
         if not (text.isdecimal() and 1 <= int(text) <= _core.MOST_THREADS):
@@ -37,8 +45,7 @@ def _default_count() -> int:
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal() and int(outermost) > 0:
         return min(int(outermost), _core.MOST_THREADS)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _core.MOST_THREADS, *cgroup_quotas(Path("/")))
+    return min(len(usable_cores()), _core.MOST_THREADS, *cgroup_quotas(Path("/")))
 
 
 def cgroup_quotas(root: Path) -> Iterator[int]:

@@ -11,7 +11,7 @@ from plait.devices.cpu import avx512, calls
 from plait.devices.cpu.dots import dot
 from plait.devices.cpu.host import Host
 from plait.devices.cpu.toolchain import OPTIMIZE_FULLY
-from plait.devices.llvm.emitter import Emitter, stored
+from plait.devices.llvm.emitter import RARELY, Emitter, stored
 from plait.devices.llvm.text import (
     I1,
     I32,
@@ -36,6 +36,7 @@ from plait.runtime.plan import ALIGNMENT
 
 _KERNEL_PARAMETERS = "ptr %context, ptr %buffers, ptr %scalars, i64 %begin, i64 %end"
 _CONTEXT = Value(POINTER, "%context")
+_FUEL, _POLL = 4, 5  # cells of `KernelContext` in native/core/kernel.h
 
 
 def emit(routine: Routine, host: Host) -> str:
@@ -147,12 +148,27 @@ class _Emitter(Emitter):
                 for index, number in enumerate(operands, start=1):
                     out.store(number, self._cell(_CONTEXT, index))
                 out.leave(f"ret i32 {detail}")
+            case Code.SPEND:
+                self._spend(operands[0])
             case Code.RETURN:
                 calls.give_back(out, operands)
             case Code.UNREACHABLE:
                 out.leave("unreachable")
             case _:
                 super().effect(instruction, operands)
+
+    def _spend(self, cycles: Value) -> None:
+        out, name, cell = self.out, self.out.fresh("spend"), self._cell(_CONTEXT, _FUEL)
+        out.store(fuel := out.binary("sub", out.load(I64, cell), cycles), cell)
+        is_spent = out.compare("icmp slt", fuel, 0)
+        out.do(f"br {is_spent}, label %{name}.poll, label %{name}.end, {RARELY}")
+        out.label(f"{name}.poll")
+        poll = out.load(POINTER, self._cell(_CONTEXT, _POLL))
+        is_moot = out.value(I32, f"call i32 {poll.text}({_CONTEXT}) nounwind")
+        out.do(f"br {out.compare('icmp ne', is_moot, 0)}, label %{name}.stop, label %{name}.end")
+        out.label(f"{name}.stop")
+        out.do("ret i32 0")
+        out.label(f"{name}.end")
 
     def _read(self, code: Code, operands: list[Value], result: Type) -> Value:
         type, align = stored(result), result.dtype.bytes

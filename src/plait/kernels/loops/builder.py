@@ -265,6 +265,9 @@ class RoutineBuilder:
     def fail(self, status: int, first: Argument, second: Argument) -> None:
         self._place(Instruction(Code.FAIL, self.unify(first, second), detail=status))
 
+    def spend(self, cycles: Argument) -> None:
+        self._place(Instruction(Code.SPEND, self.unify(cycles)))
+
     def give_back(self, results: Sequence[Operand]) -> None:
         self._place(Instruction(Code.RETURN, tuple(results)))
 

@@ -116,6 +116,7 @@ class Code(Enum):
     BARRIER = auto()  # all threads of a block meet here, and then see each other's stores
     CALL = auto()  # arguments; detail: the routine
     FAIL = auto()  # two int64 for the message; detail: the status that the kernel returns at once
+    SPEND = auto()  # int64 cycles of work; polls after enough, and a cancelled kernel returns
     BREAK = auto()  # leaves the innermost `Repeat`
     RETURN = auto()  # the results of a function
     UNREACHABLE = auto()  # follows a call that does not return

@@ -153,6 +153,8 @@ class FlowBuilder(RoutineBuilder):
                     renamed.update(zip(results, new, strict=True))
                 case Instruction(Code.FAIL, operands, _, int(status)) if fail:
                     fail(status, *rename(*operands))
+                case Instruction(Code.SPEND):
+                    pass  # only a short routine is copied, and the loop around it polls
                 case Instruction(_, operands, None):
                     self._place(replace(statement, operands=rename(*operands)))
                 case Instruction(_, operands, Register() as old):

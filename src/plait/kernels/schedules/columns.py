@@ -68,13 +68,13 @@ class ColumnWriter(RowWriter):
             sweep = partial(self._sweep, symbol=vector, start=self._start, most=_STRIP)
             for number, reduction in enumerate(self.reductions):
                 sweep(scope, body=partial(self._clear, reduction))
-                with b.loop(0, length, _STEPS) as top:
+                with self._column_loop(column, length, _STEPS, _STRIP) as top:
                     sweep(scope, body=partial(self._advance, self.reductions[: number + 1], top))
             by_rows = [write for write in self.nest.writes if write not in self.column_writes]
             if by_rows:
                 sweep(scope, body=partial(self._write, by_rows))
             if self.column_writes:
-                with b.loop(0, length) as step:
+                with self._column_loop(column, length, rows=_STRIP) as step:
                     sweep(scope.at([(column, step)]), body=partial(self._write, self.column_writes))
         return self.writer.finish("columns", product(shape), self.cycles)
 

@@ -31,7 +31,7 @@ from plait.kernels.schedules.packing import allocate_panels, nibbles_at, pack_pa
 from plait.kernels.schedules.product_form import Product, find_sums
 from plait.kernels.scope import Scope
 from plait.kernels.terms import Read, Write, instructions, walk
-from plait.kernels.writer import KernelWriter
+from plait.kernels.writer import KernelWriter, may_be_long
 
 _MOST_TAPS = 64
 _LINE_BYTES = 64
@@ -189,6 +189,9 @@ class ProductWriter:
                 b.call(routine, *left, weights, sums, slab, fetch, step)
                 with b.when(is_last):
                     self._finish_tile(scope, row, stop, column, sums)
+            if may_be_long(self.panels * self.steps * tile.rows * tile.vectors):
+                step_cycles = b.multiply(b.subtract(tiles[1], tiles[0]), tile.rows * tile.vectors)
+                b.spend(b.multiply(steps, step_cycles))
 
     def _steps_of(self, buffer: int) -> Operand:
         return self.builder.bitcast(self.writer.buffers[buffer], self.sums.type)

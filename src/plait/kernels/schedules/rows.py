@@ -8,7 +8,7 @@ The order in which a sum is taken depends on the sizes alone, never on the split
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from math import ceil
 
 from plait.fusion.space import extent
@@ -17,8 +17,8 @@ from plait.ir.sizes import Size, Symbol, at_most, ceil_divide, of_atom, product,
 from plait.ir.types import DType
 from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.kernel import Kernel
-from plait.kernels.loops.builder import immediate
-from plait.kernels.loops.code import Code, Operand, Type, Variable
+from plait.kernels.loops.builder import Argument, immediate
+from plait.kernels.loops.code import Code, Operand, Register, Type, Variable
 from plait.kernels.schedules.row_costs import RowSchedule, cycles, register_lanes
 from plait.kernels.scope import Scope, lanes_below
 from plait.kernels.terms import Choice, Nest, Reduction, Term, instructions, is_zero, walk
@@ -46,6 +46,7 @@ class RowWriter:
         self.columns = sorted(nest.columns, key=lambda loop: loop == self.vector)
         self.reductions = [term for term in nest.terms if isinstance(term, Reduction)]
         self.column_writes = [w for w in nest.writes if not w.indices.isdisjoint(nest.columns)]
+        self.point_cycles = cycles(nest, self.builder.machine, self.vector)
         self.limit: Operand | None = None  # a multiple of `wide`, at which the columns end early
         self.stages: dict[Term, Operand] = {}
         self.staged_in: dict[Term, Term] = {}
@@ -55,7 +56,7 @@ class RowWriter:
     @property
     def cycles(self) -> Size:
         points = product(map(extent, (*self.rows, *self.columns)))
-        return points * ceil(16 * cycles(self.nest, self.builder.machine, self.vector)) // 16
+        return points * ceil(16 * self.point_cycles) // 16
 
     def write(self) -> Kernel:
         b = self.builder
@@ -115,11 +116,20 @@ class RowWriter:
 
     # Loops
 
+    def _column_loop(
+        self, column: Symbol, stop: Argument, step: int = 1, rows: int | None = None
+    ) -> AbstractContextManager[Register]:
+        """The columns can be of any length, so they poll. `rows` advance together."""
+        rows = rows or (self.wide if self.vector in self.rows else 1)
+        inner = product(map(extent, self.columns[self.columns.index(column) + 1 :]))
+        each = inner * ceil(rows * self.point_cycles)
+        return self.writer.long_loop(0, stop, step, length=extent(column), cycles=each)
+
     @contextmanager
     def _loops(self, scope: Scope, symbols: Sequence[Symbol]) -> Iterator[Scope]:
         with ExitStack() as stack:
             for symbol in symbols:
-                loop = self.builder.loop(0, self.writer.size(extent(symbol)))
+                loop = self._column_loop(symbol, self.writer.size(extent(symbol)))
                 scope = scope.at([(symbol, stack.enter_context(loop))])
             yield scope
 
@@ -145,7 +155,8 @@ class RowWriter:
         if self.limit and symbol in self.columns:
             stop, split = (b.apply(Code.MINIMUM, self.limit, x) for x in (stop, split))
         if length // wide != 0:
-            with b.loop(start, split, wide) as first:
+            loop = b.loop(start, split, wide) if most else self._column_loop(symbol, split, wide)
+            with loop as first:
                 body(scope.along(symbol, first, wide, None))
         if length % wide != 0:
             with b.loop(split, stop, narrow) as first:
@@ -163,8 +174,9 @@ class RowWriter:
         if not is_float_sum or at_most(product(map(extent, self.columns)), 2 * block):
             return self._accumulate(scope, reduction, staged, self.columns[:-1])
         total = b.variable(immediate(0, Type(DType.FLOAT64, scope.lanes)))
-        length = self.writer.size(extent(self.columns[-1]))
-        with self._loops(scope, self.columns[:-1]) as inner, b.loop(0, length, block) as start:
+        *outer, last = self.columns
+        blocks = self._column_loop(last, self.writer.size(extent(last)), block)
+        with self._loops(scope, outer) as inner, blocks as start:
             part = self._accumulate(inner, reduction, staged, (), start, block)
             b.set(total, b.add(b.get(total), b.convert(part, DType.FLOAT64)))
         return b.convert(b.get(total), reduction.dtype)
