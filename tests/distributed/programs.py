@@ -1,6 +1,7 @@
 """What the ranks run: `python programs.py NAME`. Each program checks its own results."""
 
 import itertools
+import signal
 import sys
 import time
 
@@ -120,7 +121,7 @@ def merging():
 
     many, batches, carry_out = plait.jit(many), [], channel.carry_out
     many(np.ones(3))
-    channel.carry_out = lambda *given: (batches.append(len(given[1])), carry_out(*given))
+    channel.carry_out = lambda *given: batches.append(len(given[1])) or carry_out(*given)
     for _ in range(20):
         many(np.ones(3))
     assert sum(batches) == 160 and max(batches) == 8
@@ -214,6 +215,61 @@ def gradients():
             above, below = (all_reduce(function((rows + d)[rank()])) for d in (change, -change))
             if place[0] == rank():
                 np.testing.assert_allclose(found[place[1]], (above - below) / (2 * h), rtol=1e-5)
+
+
+class Narrow:
+    """A communicator that takes only short messages, as one whose counts have 32 bits does."""
+
+    def __init__(self, communicator, most):
+        self.size, self._inner, self._most = communicator.size, communicator, most
+
+    def __getattr__(self, name):
+        def checked(*arguments):
+            assert all(np.asarray(each).nbytes <= self._most for each in arguments)
+            return getattr(self._inner, name)(*arguments)
+
+        return checked
+
+
+def pieces():
+    from plait.runtime.ranks import transfers, world
+
+    channel, transfers._MOST_MESSAGE_BYTES = world.world().channel, 100_000
+    channel._communicator = Narrow(channel._communicator, transfers._MOST_MESSAGE_BYTES)
+    rows = shares((23_003, 3))
+    expected = in_rank_order("sum", rows), rows, rows[1]
+    for found, wanted in zip(everything(rows[rank()], 1), expected, strict=True):
+        same(found, wanted)
+
+
+def lateness():
+    """Rank 1 comes only once rank 0 has given up three times. They are still in step then."""
+    from mpi4py import MPI
+
+    from plait.runtime import StopToken
+
+    def total(x):
+        return all_reduce(x) + 1
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    patient, token, x = plait.jit(total), StopToken(), np.ones(3)
+    patient(x)
+    if rank() == 0:
+        with pytest.raises(TimeoutError):
+            plait.jit(total, timeout=0.05)(x)
+        token.is_set = True
+        with pytest.raises(plait.RunError, match="cancelled"):
+            token.call(patient, x)
+        signal.signal(signal.SIGALRM, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            patient(x)
+    MPI.COMM_WORLD.Barrier()
+    for _ in range(3 * rank()):
+        same(patient(x), x * 3)
+    same(all_gather(rank()), np.arange(2))
 
 
 def disagreement():

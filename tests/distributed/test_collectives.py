@@ -10,10 +10,11 @@ import plait
 from plait.distributed import all_reduce, broadcast
 
 PROGRAMS = Path(__file__).with_name("programs.py")
+MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
 
 def launch(ranks, program):
-    launcher = [Path(sys.executable).with_name("mpiexec"), "-n", str(ranks)] if ranks else []
+    launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
     command = [*launcher, sys.executable, PROGRAMS, program]
     environment = {**os.environ, "PLAIT_BUILD_WORKERS": "0", "MPIEXEC_TIMEOUT": "300"}
     return subprocess.run(command, capture_output=True, text=True, env=environment)
@@ -31,6 +32,8 @@ def launch(ranks, program):
         ("merging", 2),
         ("overlap", 2),
         ("tensors", 2),
+        ("pieces", 3),
+        ("lateness", 2),
         ("disagreement", 2),
         ("lopsided_gradient", 2),
     ],
@@ -61,6 +64,22 @@ def test_a_launcher_of_another_library_is_named():
     environment = {**os.environ, "OMPI_COMM_WORLD_SIZE": "4"}
     job = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert "DeviceError: the launcher started 4 ranks, but MPI sees 1" in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("launcher", "variables", "printed"),
+    [
+        ([], {"SLURM_STEP_NUM_TASKS": "4"}, "DeviceError: srun started 4 tasks, but MPI sees only"),
+        ([], {}, "size 1"),  # a batch script
+        ([MPIEXEC, "-launcher", "fork", "-n", "2"], {"SLURM_STEP_NUM_TASKS": "4"}, "size 2"),
+    ],
+)
+def test_a_task_of_slurm_joins_its_job_or_refuses(launcher, variables, printed):
+    code = "import plait; print(f'size {plait.distributed.size()}')"
+    environment = {**os.environ, "SLURM_NTASKS": "4", "SLURM_PROCID": "0", **variables}
+    command = [*launcher, sys.executable, "-c", code]
+    job = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert printed in job.stdout + job.stderr
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, plait.jit])

@@ -1,68 +1,87 @@
-"""Carries out exchanges that all ranks have agreed on."""
+"""Carries out exchanges that all ranks have agreed on.
 
-import os
+Each transfer is a generator. While a message is on its way, it yields the seconds that this has
+taken. So a thread can nap, or stop waiting and leave the rest to another.
+"""
+
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from plait.runtime.ranks.exchange import Array, Exchange, Kind
 
+_Result = TypeVar("_Result")
+Transfer: TypeAlias = Generator[float, None, _Result]
+
 _MOST_MERGED_BYTES = 64 * 1024  # of one exchange, from all ranks together
-_SPIN_SECONDS = 2e-3
-_NAP_SECONDS = 1e-4
+_MOST_MESSAGE_BYTES = 1 << 30  # from all ranks together: many MPI libraries count in 32 bits
+_MOST_PIECE_BYTES = 32 << 20  # from one rank: NumPy cannot be interrupted as it combines them
 
 
-def complete(request: Any) -> None:
-    """MPI's own wait would hold a core for as long as another rank is late, and ignore Ctrl-C."""
-    nap_after = time.perf_counter() + _SPIN_SECONDS
-    while not request.Test():
-        if time.perf_counter() < nap_after:
-            os.sched_yield()
-        else:
-            time.sleep(_NAP_SECONDS)
-
-
-def carry_out(communicator: Any, exchanges: Sequence[Exchange]) -> None:
+def carry_out(communicator: Any, exchanges: Sequence[Exchange]) -> Transfer[None]:
     """Sets each result. Its bits do not depend on which exchanges travel together."""
     most = _MOST_MERGED_BYTES // communicator.size
     if small := [each for each in exchanges if each.data.nbytes <= most]:
-        _merged(communicator, small)
+        yield from _merged(communicator, small)
     for each in exchanges:
         if each.data.nbytes > most:
-            each.result = _alone(communicator, each)
+            each.result = yield from _in_pieces(communicator, each)
 
 
-def gathered(communicator: Any, data: Array) -> Array:
+def gathered(communicator: Any, data: Array) -> Transfer[Array]:
     rows = np.empty((communicator.size, *data.shape), data.dtype)
-    complete(communicator.Iallgather(_bytes(data), _bytes(rows)))
+    yield from _complete(communicator.Iallgather(_bytes(data), _bytes(rows)))
     return rows
 
 
-def _merged(communicator: Any, exchanges: Sequence[Exchange]) -> None:
-    rows = gathered(communicator, np.concatenate([_bytes(each.data) for each in exchanges]))
-    end = 0
+def _merged(communicator: Any, exchanges: Sequence[Exchange]) -> Transfer[None]:
+    joined = np.concatenate([_bytes(each.data) for each in exchanges])
+    rows, end = (yield from gathered(communicator, joined)), 0
     for each in exchanges:
         start, end = end, end + each.data.nbytes
         parts = rows[:, start:end].copy().view(each.data.dtype)
         each.result = each.combined(parts.reshape(len(rows), *each.data.shape))
 
 
-def _alone(communicator: Any, exchange: Exchange) -> Array:
+def _in_pieces(communicator: Any, exchange: Exchange) -> Transfer[Array]:
+    data, ranks = exchange.data, communicator.size
+    step = min(_MOST_PIECE_BYTES, _MOST_MESSAGE_BYTES // ranks) // data.itemsize
+    if data.size <= step:
+        return (yield from _alone(communicator, exchange))
+    flat = data.reshape(-1)
+    # The exchange owns its data, so a piece's result can take the place of the piece.
+    result = np.empty((ranks, data.size), data.dtype) if exchange.kind is Kind.GATHER else flat
+    for start in range(0, data.size, step):
+        piece = replace(exchange, data=flat[start : start + step])
+        result[..., start : start + step] = yield from _alone(communicator, piece)
+        yield 0
+    return result.reshape(*result.shape[:-1], *data.shape)
+
+
+def _alone(communicator: Any, exchange: Exchange) -> Transfer[Array]:
     data, ranks = exchange.data, communicator.size
     if exchange.kind is Kind.GATHER:
-        return gathered(communicator, data)
+        return (yield from gathered(communicator, data))
     if exchange.kind is Kind.BROADCAST:
-        complete(communicator.Ibcast(_bytes(data), exchange.root))
+        yield from _complete(communicator.Ibcast(_bytes(data), exchange.root))
         return data
     # Each rank reduces one share, so it sends about twice the data, however many ranks there are.
     padding = np.zeros(-data.size % ranks, data.dtype)
     shares = (np.append(data, padding) if len(padding) else data).reshape(ranks, -1)
     parts = np.empty_like(shares)
-    complete(communicator.Ialltoall(_bytes(shares), _bytes(parts)))
-    whole = gathered(communicator, exchange.combined(parts))
+    yield from _complete(communicator.Ialltoall(_bytes(shares), _bytes(parts)))
+    whole = yield from gathered(communicator, exchange.combined(parts))
     return whole.reshape(-1)[: data.size].reshape(data.shape)
+
+
+def _complete(request: Any) -> Transfer[None]:
+    """MPI's own wait would hold a core for as long as another rank is late, and ignore Ctrl-C."""
+    start = time.perf_counter()
+    while not request.Test():
+        yield time.perf_counter() - start
 
 
 def _bytes(array: Array) -> Array:

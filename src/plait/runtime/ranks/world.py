@@ -59,13 +59,13 @@ def world() -> World:
 
 @cache
 def _join() -> World:
-    if not any(name in os.environ for name in _LAUNCHED):
+    if not any(name in os.environ for name in _LAUNCHED) and _slurm_tasks() == 1:
         return World()
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise DeviceError(
-            "an MPI launcher started this process, so `plait.distributed` needs mpi4py and an MPI "
+            "a launcher started this process, so `plait.distributed` needs mpi4py and an MPI "
             f"library. Install them with `pip install 'plait[mpi]' mpich`. The cause: {error}"
         ) from None
     size = MPI.COMM_WORLD.size
@@ -75,12 +75,26 @@ def _join() -> World:
             f"the library that mpi4py has loaded, which is {MPI.get_vendor()[0]}."
         )
     if size == 1:
+        # An `mpiexec` may start its own daemons as a step, so its word counts for more.
+        if _slurm_tasks() > 1 and not any(name in os.environ for name in _SIZES):
+            raise DeviceError(
+                f"srun started {_slurm_tasks()} tasks, but MPI sees only this one. Give srun the "
+                f"plugin for {MPI.get_vendor()[0]}, such as --mpi=pmix or --mpi=pmi2, or launch "
+                "with `mpiexec`."
+            )
         return World()
     if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
         raise DeviceError("`plait.distributed` needs MPI to be initialised with THREAD_MULTIPLE")
     channel = Channel(MPI.COMM_WORLD.Dup())
     _end_together(MPI, channel)
     return World(MPI.COMM_WORLD.rank, size, channel)
+
+
+def _slurm_tasks() -> int:
+    """How many tasks `srun` started. A batch script is one process, whatever its job reserves."""
+    has_peers = os.environ.get("SLURM_PROCID", "0") != "0"
+    reserved = os.environ.get("SLURM_NTASKS", "1") if has_peers else "1"
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", reserved))
 
 
 def _end_together(mpi: Any, channel: Channel) -> None:
