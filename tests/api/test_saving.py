@@ -4,9 +4,11 @@ import logging
 import pickle
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import xxhash
 
 import plait
 from plait.api.archive import read_archive
@@ -55,6 +57,45 @@ def test_a_saved_model_runs_all_its_variants_without_compiling(dense, saved):
 def test_code_is_used_only_from_a_path_that_ends_in_plait(dense, saved):
     assert compiles(dense, saved.read_bytes()) == 1
     assert compiles(dense, saved.rename(saved.with_suffix(".onnx"))) == 1
+
+
+def test_the_code_in_anothers_file_is_used_only_if_trusted(dense, saved, monkeypatch, caplog):
+    monkeypatch.setenv("PLAIT_CACHE_DIR", str(saved.parent / "another user's"))
+    with caplog.at_level(logging.INFO, "plait"):
+        assert compiles(dense, saved) == 1
+    assert "was not saved by this user" in caplog.text
+    assert [compiles(dense, each, trust=True) for each in (saved, saved.read_bytes())] == [0, 0]
+    assert compiles(dense, saved) == 1  # trust is not remembered
+
+
+def test_a_copy_of_the_users_own_file_is_trusted(dense, saved):
+    (copied := saved.with_name("copy.plait")).write_bytes(saved.read_bytes())
+    assert compiles(dense, copied) == 0
+
+
+def test_changed_code_with_a_matching_checksum_is_not_used(dense, saved):
+    with zipfile.ZipFile(saved) as zipped:
+        code = zipped.read("code.bin")
+    old, new = (xxhash.xxh3_128_hexdigest(each).encode() for each in (code, code + bytes(64)))
+    rewrite(saved, "code.bin", lambda data: data + bytes(64))
+    rewrite(saved, "plait.json", lambda data: data.replace(old, new))
+    assert [compiles(dense, saved), compiles(dense, saved, trust=True)] == [1, 0]
+
+
+def test_changed_code_whose_checksum_collides_is_not_used(dense, saved, monkeypatch):
+    blind = SimpleNamespace(update=lambda part: None)
+    with zipfile.ZipFile(saved) as zipped:
+        blind.hexdigest = xxhash.xxh3_128(zipped.read("code.bin")).hexdigest
+    monkeypatch.setattr("plait.api.archive.xxhash", SimpleNamespace(xxh3_128=lambda: blind))
+    rewrite(saved, "code.bin", lambda data: data + bytes(64))
+    assert [compiles(dense, saved), compiles(dense, saved, trust=True)] == [1, 0]
+
+
+def test_a_file_cannot_vouch_for_itself(dense, saved):
+    rewrite(saved, "plait.json", lambda data: data.replace(b'"cache"', b'"trust": true, "cache"'))
+    assert compiles(dense, saved) == 1
+    with pytest.raises(TypeError, match="`trust` must be a bool"):
+        plait.load(saved, trust="no")
 
 
 def test_saved_settings_apply_unless_overridden(dense, tmp_path):

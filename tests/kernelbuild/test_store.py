@@ -176,3 +176,19 @@ def test_an_account_with_no_home_gets_a_private_temporary_folder(tmp_path, monke
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     assert default_store().folder == tmp_path / f"plait-{os.geteuid()}"
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [("", 4 << 30), ("0", 0), ("1000", 1000), ("1.5k", 1536), ("20 GiB", 20 << 30)],
+)
+def test_the_environment_sets_the_limit(monkeypatch, text, limit):
+    monkeypatch.setenv("PLAIT_CACHE_LIMIT", text)
+    assert default_store().limit == limit
+
+
+@pytest.mark.parametrize("text", ["-1", "lots", "1e9", "4X"])
+def test_a_bad_limit_in_the_environment_is_named(monkeypatch, text):
+    monkeypatch.setenv("PLAIT_CACHE_LIMIT", text)
+    with pytest.raises(ValueError, match="PLAIT_CACHE_LIMIT must be a size"):
+        default_store()

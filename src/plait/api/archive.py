@@ -1,18 +1,15 @@
 """The .plait file: a zip of stored members, which docs/saving.md lists.
 
 The manifest, the source and its external files are a format that every later release reads. The
-code is read only by the compiler and for the CPU that wrote it.
+code is read only by the compiler and for the CPU that wrote it, and only if it is trusted.
 """
 
 import json
 import logging
-import os
 import struct
 import zipfile
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -22,6 +19,7 @@ from plait import __version__
 from plait.api import codec
 from plait.api.blobs import Blob, Span
 from plait.api.compiled import Compiled
+from plait.api.receipts import code_digest, read_receipt, write_receipt
 from plait.api.request import Request
 from plait.api.source import Source
 from plait.errors import InputError, ModelError
@@ -55,9 +53,13 @@ class Archive:
     request: Request
     code: Blob | None  # not yet checked against its digest
     code_key: str
+    manifest: bytes
 
-    def compiled_for(self, request: Request) -> Compiled | None:
-        """The saved code, if it is intact and is what compiling for `request` would give here."""
+    def compiled_for(self, request: Request, trust: bool) -> Compiled | None:
+        """The saved code, if it is intact and is what compiling for `request` would give here.
+
+        Without `trust`, this user must also have a receipt for it.
+        """
         if self.code is None:
             return None
         if self.code_key != request.code_key(self.source):
@@ -66,12 +68,21 @@ class Archive:
                 self.code.span.label,
             )
             return None
+        receipt = None if trust else read_receipt(self.manifest)
+        if not trust and receipt is None:
+            _log.info(
+                "%s was not saved by this user: using its source model. If you trust it as you "
+                "would a program, `trust=True` or --trust uses its machine code.",
+                self.code.span.label,
+            )
+            return None
         block, digest, filled = aligned_empty(self.code.span.size, np.uint8), xxhash.xxh3_128(), 0
         for chunk in self.code.span.chunks():
             digest.update(chunk)
             block.data[filled : filled + len(chunk)] = chunk
             filled += len(chunk)
-        if digest.hexdigest() != self.code.digest:
+        is_intact = digest.hexdigest() == self.code.digest
+        if not (is_intact and (trust or code_digest([block.data]) == receipt)):
             _log.warning("the code in %s is damaged: using its source model", self.code.span.label)
             return None
         return codec.decode(block)
@@ -89,7 +100,7 @@ def read_archive(whole: Span) -> Archive:
                     "If it is a PyTorch or Keras checkpoint, export it to ONNX first."
                 )
             _locate(whole, zipped, _MANIFEST)
-            return _from_manifest(json.loads(zipped.read(_MANIFEST)), whole, zipped)
+            return _from_manifest(zipped.read(_MANIFEST), whole, zipped)
     except _DAMAGE as error:
         cause = f"it is damaged ({error!r})"
         if "not a zip" in str(error):
@@ -97,7 +108,8 @@ def read_archive(whole: Span) -> Archive:
         raise ModelError(f"cannot read {whole.label}: {cause}") from None
 
 
-def _from_manifest(manifest: dict[str, Any], whole: Span, zipped: zipfile.ZipFile) -> Archive:
+def _from_manifest(text: bytes, whole: Span, zipped: zipfile.ZipFile) -> Archive:
+    manifest = json.loads(text)
     if manifest["format"] > FORMAT:
         raise ModelError(
             f"{whole.label} has format version {manifest['format']}, and Plait {__version__} reads "
@@ -118,12 +130,12 @@ def _from_manifest(manifest: dict[str, Any], whole: Span, zipped: zipfile.ZipFil
         del options[name]
     request = Request().updated(manifest["dims"], manifest["outputs"], options)
     if (code := manifest.get("code")) is None:
-        return Archive(source, request, None, "")
+        return Archive(source, request, None, "", text)
     try:
         span = _locate(whole, zipped, code["member"])
     except _DAMAGE:
         span = whole.part(0, 0)  # fails its checksum, like any other damaged code
-    return Archive(source, request, Blob(span, code["xxh3_128"]), code["key"])
+    return Archive(source, request, Blob(span, code["xxh3_128"]), code["key"], text)
 
 
 def _locate(whole: Span, zipped: zipfile.ZipFile, member: str) -> Span:
@@ -145,10 +157,13 @@ def write_archive(
             {"location": location, **_write_member(zipped, f"external/{number}", blob.chunks())}
             for number, (location, blob) in enumerate(source.external.items())
         ]
-        if compiled is not None:
-            member = _write_member(zipped, _CODE, codec.encode(compiled))
+        code = [] if compiled is None else codec.encode(compiled)
+        if code:
+            member = _write_member(zipped, _CODE, code)
             manifest["code"] = {**member, "key": request.code_key(source)}
-        _write_member(zipped, _MANIFEST, [json.dumps(manifest, indent=1).encode()])
+        _write_member(zipped, _MANIFEST, [text := json.dumps(manifest, indent=1).encode()])
+    if code:
+        write_receipt(text, code)
 
 
 def _write_member(
@@ -161,22 +176,3 @@ def _write_member(
             digest.update(part)
             file.write(part)
     return {"member": member, "xxh3_128": digest.hexdigest()}
-
-
-def save_archive(path: Path, source: Source, request: Request, compiled: Compiled) -> None:
-    """Readers see the old file or the new one, and a failure leaves the old one."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".plait-{os.urandom(8).hex()}.draft")
-    try:
-        with open(draft, "xb") as file:
-            with suppress(OSError):  # a private file stays so; there may be none, or no modes
-                os.fchmod(file.fileno(), target.stat().st_mode & 0o777)
-            write_archive(file, source, request, compiled)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None  # not the draft's name
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()

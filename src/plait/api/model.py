@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -20,6 +19,7 @@ from plait.api.request import Request
 from plait.api.source import Source, open_given
 from plait.devices.registry import backend_for
 from plait.errors import InputError, RunError
+from plait.files import replacing
 from plait.frontends.spec import Embeddable, TensorSpec
 from plait.frontends.strings import STRING, decode_strings
 from plait.kernelbuild.settings import debug_folder
@@ -99,7 +99,7 @@ class Model(Embeddable):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .plait file with the source model and all the code compiled so far."""
-        from plait.api.archive import save_archive
+        from plait.api.archive import write_archive
 
         if not os.fspath(path).endswith(SUFFIX):
             raise ValueError(
@@ -107,7 +107,8 @@ class Model(Embeddable):
                 "compiled code is loaded only from such files"
             )
         dispatcher = self._dispatcher
-        save_archive(Path(path), dispatcher.source, dispatcher.request, dispatcher.compiled)
+        with replacing(path) as file:
+            write_archive(file, dispatcher.source, dispatcher.request, dispatcher.compiled)
 
     def _embed(
         self, composer: "Composer", inputs: "Mapping[str, Term]", strict: bool
@@ -173,15 +174,21 @@ def load(
     source: "str | os.PathLike[str] | bytes | ModelProto",
     dims: Mapping[str, int] | None = None,
     outputs: Iterable[str] | None = None,
+    *,
+    trust: bool = False,
     **options: Any,
 ) -> Model:
     """Compile an ONNX model, or open a .plait file.
 
     `dims` pins named sizes, and `outputs` names the only outputs to compute. The options are
     `device`, `threads`, `fuse`, `control`, `tune`, `exact`, `tf32`, `strict`, `cache`,
-    `memory_limit`, `timeout` and `max_depth`. A .plait file holds machine code: open only one that
-    you would trust as a program.
+    `memory_limit`, `timeout` and `max_depth`.
+
+    The machine code in a .plait file is used only if this user saved that very file. Otherwise the
+    model inside it is compiled. `trust=True` uses the code anyway, which is to run a program.
     """
+    if not isinstance(trust, bool):
+        raise TypeError(f"`trust` must be a bool, not {trust!r}")
     span, path = open_given(source)
     is_named_plait = path is not None and path.name.endswith(SUFFIX)
     compiled = None
@@ -190,8 +197,8 @@ def load(
 
         archive = read_archive(span)
         held, request = archive.source, archive.request.updated(dims, outputs, options)
-        if is_named_plait and debug_folder() is None:
-            compiled = archive.compiled_for(request)
+        if (is_named_plait or trust) and debug_folder() is None:
+            compiled = archive.compiled_for(request, trust)
     else:
         request = Request().updated(dims, outputs, options)
         held = Source(Blob.of(span), path)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.cli.terminal import UsageError
+from plait.files import replacing
 from plait.frontends import signatures
 
 SUFFIXES = (".npy", ".npz", ".pb")
@@ -67,7 +68,7 @@ def _storable(array: NDArray[Any]) -> NDArray[Any]:
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Like `np.savez`, which cannot take the names "file" and "allow_pickle"."""
-    with zipfile.ZipFile(path, "w") as zipped:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as zipped:
         for name, array in arrays.items():
             with zipped.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, _storable(array), allow_pickle=False)

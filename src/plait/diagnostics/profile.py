@@ -4,12 +4,12 @@ import json
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Self
 
 from plait.diagnostics.text import counted, duration, first_of, table
 from plait.diagnostics.timings import HOST, FlowTime, KernelTime, flow_times, kernel_times
 from plait.diagnostics.trace import trace_of
+from plait.files import replace_with
 from plait.runtime.recording import Record, Recording
 
 _MOST_ROWS = 20
@@ -60,7 +60,7 @@ class Profile:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a trace for Perfetto, with a track for each thread."""
-        Path(path).write_text(json.dumps(trace_of(self._finished(), self._thread_names)))
+        replace_with(path, json.dumps(trace_of(self._finished(), self._thread_names)).encode())
 
     def __str__(self) -> str:
         return "\n\n".join(self._paragraphs()) if self.calls else "No compiled code was called."

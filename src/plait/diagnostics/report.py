@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from plait.api.jit.function import Jitted
@@ -16,6 +15,7 @@ from plait.diagnostics.sources import op_of
 from plait.diagnostics.subject import arrays_for, of_function, of_model
 from plait.diagnostics.text import byte_size, counted, duration, table
 from plait.diagnostics.timings import HOST, KernelTime
+from plait.files import replace_with
 
 _MOST_KERNELS = 12
 _MOST_REASONS = 6
@@ -44,7 +44,7 @@ class Report:
         """Write one HTML page, which needs no network."""
         from plait.diagnostics.page.assembly import page_of
 
-        Path(path).write_text(page_of(self._facts), "utf-8")
+        replace_with(path, page_of(self._facts).encode())
 
     def __str__(self) -> str:
         return "\n\n".join(self._paragraphs())

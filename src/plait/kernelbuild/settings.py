@@ -1,9 +1,13 @@
 """The environment variables that steer building. Each is read when it is needed."""
 
 import os
+import re
 from pathlib import Path
 
 MOST_WORKERS = 64
+DEFAULT_CACHE_BYTES = 4 << 30
+
+_BYTE_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?) *(?:([KMGT])I?)?B?")
 
 
 def debug_folder() -> Path | None:
@@ -21,6 +25,15 @@ def chosen_workers() -> int | None:
             f"PLAIT_BUILD_WORKERS must be a whole number from 0 to {MOST_WORKERS}, not {text!r}"
         )
     return int(text)
+
+
+def cache_limit() -> int:
+    """The most bytes that the disk cache holds."""
+    if not (text := os.environ.get("PLAIT_CACHE_LIMIT", "").strip()):
+        return DEFAULT_CACHE_BYTES
+    if not (found := _BYTE_SIZE.fullmatch(text.upper())):
+        raise ValueError(f"PLAIT_CACHE_LIMIT must be a size such as 500M or 20G, not {text!r}")
+    return int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " "))
 
 
 def verifies_passes() -> bool:

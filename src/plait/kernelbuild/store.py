@@ -23,16 +23,16 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from plait.files import ABANDONED_SECONDS
+from plait.kernelbuild.settings import DEFAULT_CACHE_BYTES, cache_limit
 from plait.runtime import aligned_empty
 
 Part: TypeAlias = bytes | bytearray | memoryview | NDArray[Any]
 
-MOST_BYTES = 4 << 30
 MOST_ENTRIES = 20_000  # keeps a scan of the folder short
 
 _CHECKSUM_BYTES = 16
 _CHUNK_BYTES = 256 << 10  # hashed while it is still in the processor's cache
-_ABANDONED_SECONDS = 3600  # a draft this old has lost its writer
 _OWN_NAME = re.compile(r"[0-9a-f]{32}\.(entry|[0-9a-f]{16}\.draft)")
 
 _log = logging.getLogger("plait")
@@ -71,7 +71,7 @@ class _File(NamedTuple):
 class Store:
     """Holds about `limit` bytes at most, and drops the entries that were used longest ago."""
 
-    def __init__(self, folder: Path, limit: int = MOST_BYTES) -> None:
+    def __init__(self, folder: Path, limit: int = DEFAULT_CACHE_BYTES) -> None:
         self.folder = folder
         self.limit = limit
         self._bytes_until_trim = 0
@@ -169,7 +169,7 @@ class Store:
         newest_first = sorted((file for kind in Kind for file in self._files(kind)), reverse=True)
         for rank, file in enumerate(newest_first):
             if file.is_draft:
-                must_go = time.time() - file.used > _ABANDONED_SECONDS
+                must_go = time.time() - file.used > ABANDONED_SECONDS
             else:
                 total += file.bytes
                 must_go = total > self.limit or rank >= MOST_ENTRIES
@@ -181,7 +181,7 @@ def default_store() -> Store:
     """The store in `PLAIT_CACHE_DIR`, or else in the user's cache folder."""
     if not (folder := os.environ.get("PLAIT_CACHE_DIR")):
         folder = _usual_folder()
-    return _store_in(os.path.abspath(os.path.expanduser(folder)))
+    return _store_in(os.path.abspath(os.path.expanduser(folder)), cache_limit())
 
 
 def _usual_folder() -> str:
@@ -195,8 +195,8 @@ def _usual_folder() -> str:
 
 
 @cache
-def _store_in(folder: str) -> Store:
-    return Store(Path(folder))
+def _store_in(folder: str, limit: int) -> Store:
+    return Store(Path(folder), limit)
 
 
 def _objection(status: os.stat_result) -> str | None:

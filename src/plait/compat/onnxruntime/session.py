@@ -14,7 +14,7 @@ from plait.api.request import Request
 from plait.api.source import Source, open_given
 from plait.compat.onnxruntime.binding import IOBinding
 from plait.compat.onnxruntime.description import Description, ModelMetadata, NodeArg
-from plait.compat.onnxruntime.errors import Fail, InvalidArgument, InvalidProtobuf, equivalent_of
+from plait.compat.onnxruntime.errors import InvalidArgument, InvalidProtobuf, equivalent_of
 from plait.compat.onnxruntime.providers import CPU, ProviderOptions, Providers, check_providers
 from plait.compat.onnxruntime.seeding import SeededModel, current_seed
 from plait.compat.onnxruntime.settings import Changes, RunOptions, SessionOptions
@@ -70,8 +70,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The outputs that are named, in that order, or all of them."""
-        if run_options and run_options.terminate:
-            raise Fail("the run was not started, because `terminate` is set")
+        if run_options:
+            return run_options._supervise(InferenceSession.run, self, output_names, input_feed)
         try:
             try:
                 results = self._model(input_feed)

@@ -1,6 +1,6 @@
 """The options of a session and of a run. docs/compat.md lists those that have no meaning here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from plait.compat.onnxruntime import errors
 from plait.compat.onnxruntime.values import OrtValue
+from plait.runtime import StopToken
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -64,10 +65,29 @@ class _Common:
 @dataclass(slots=True, eq=False)
 class RunOptions(_Common):
     only_execute_path_to_fetches: bool = False
-    terminate: bool = False
+    _stop: StopToken = field(default_factory=StopToken)
 
     add_run_config_entry = _Common._add_entry
     get_run_config_entry = _Common._entry
+
+    @property
+    def terminate(self) -> bool:
+        """Setting it, from any thread, stops the runs that were given these options."""
+        return self._stop.is_set
+
+    @terminate.setter
+    def terminate(self, is_set: bool) -> None:
+        self._stop.is_set = bool(is_set)
+
+    def _supervise(self, run: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
+        if self.terminate:
+            raise errors.Fail("the run was not started, because `terminate` is set")
+        try:
+            return self._stop.call(run, *arguments)
+        except errors.Fail:
+            if self.terminate:
+                raise errors.Fail("the run was stopped, because `terminate` is set") from None
+            raise
 
 
 @dataclass(slots=True, eq=False)

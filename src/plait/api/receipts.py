@@ -1,0 +1,31 @@
+"""Receipts: the record, in this user's cache, of the .plait files that their Plait has written.
+
+Whoever forges a file can forge its checksums, but cannot write to the cache. A receipt is filed
+under the file's manifest, and holds the SHA-256 of its code. There is no secret that could leak.
+"""
+
+from collections.abc import Iterable
+from hashlib import sha256
+
+from plait.kernelbuild.store import Kind, default_store
+
+
+def write_receipt(manifest: bytes, code: Iterable[memoryview]) -> None:
+    default_store().write(Kind.PLANS, _key(manifest), [code_digest(code)])
+
+
+def read_receipt(manifest: bytes) -> bytes | None:
+    """The `code_digest` of what was saved with this manifest, if this user saved it."""
+    receipt = default_store().read(Kind.PLANS, _key(manifest))
+    return None if receipt is None else receipt.tobytes()
+
+
+def code_digest(code: Iterable[memoryview]) -> bytes:
+    digest = sha256()
+    for part in code:
+        digest.update(part)
+    return digest.digest()
+
+
+def _key(manifest: bytes) -> str:
+    return f"receipt {sha256(manifest).hexdigest()}"
