@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import plait
+from plait.cli import measuring
 from plait.cli.measuring import relative_difference
 from support.dense import Dense, counting
 from support.onnx_models import make_model, node
@@ -244,3 +245,55 @@ def test_the_cache_is_shown_and_cleared(cli, tmp_path):
     assert str(tmp_path / "cache") in cli("cache", "info").out
     assert f"Removed {len(files)} entries" in cli("cache", "clear").out
     assert not any(file.exists() for file in files)
+
+
+ON_A_MODEL = [["run"], ["explain"], ["check"], ["compile", "-o", "out.plait"]]
+
+
+@pytest.mark.parametrize("command", ON_A_MODEL, ids=lambda command: command[0])
+def test_a_command_runs_on_the_chosen_device(cli, command, simulated_gpu):
+    result = cli(*command, "dense.onnx", "-i", "inputs.npz", "--device", "cuda")
+    assert (result.code, result.err) == (0, "")
+    assert simulated_gpu.calls("cuLaunchKernel")
+
+
+@pytest.mark.parametrize("command", [["demo"], ["run", "dense.onnx"], ["bench", "dense.onnx"]])
+def test_an_unknown_device_is_named(cli, command):
+    assert "there is no device 'abacus'" in cli(*command, "--device", "abacus").code
+
+
+def test_a_saved_device_applies_unless_another_is_typed(cli, simulated_gpu):
+    assert cli("compile", "dense.onnx", "-o", "gpu.plait", "--device", "cuda").code == 0
+    on_cpu = values(cli("run", "gpu.plait", "-i", "inputs.npz", "--json", "--device", "cpu"))
+    assert not simulated_gpu.calls("cuLaunchKernel")
+    on_gpu = values(cli("run", "gpu.plait", "-i", "inputs.npz", "--json"))
+    assert simulated_gpu.calls("cuLaunchKernel")
+    np.testing.assert_allclose(on_gpu["y"], on_cpu["y"], atol=1e-5)
+
+
+def test_bench_measures_on_the_chosen_device(cli, simulated_gpu, monkeypatch):
+    def measure_here(job):
+        before = simulated_gpu.calls("cuLaunchKernel")
+        measurement = measuring._measure(job)
+        assert simulated_gpu.calls("cuLaunchKernel") > before
+        return measurement
+
+    monkeypatch.setattr("plait.cli.bench._measure_apart", measure_here)  # where the test device is
+    command = "bench", "dense.onnx", "--seconds", "0", "--device", "cuda"
+    assert cli(*command).code == 0
+    assert "on the CPU" in cli(*command, "--against", "onnxruntime").code
+
+
+def test_the_code_in_anothers_file_runs_only_under_trust(cli, monkeypatch):
+    assert cli("compile", "dense.onnx", "-o", "dense.plait").code == 0
+    monkeypatch.setenv("PLAIT_CACHE_DIR", "another user's")
+    for flags, compiled in [(["--trust"], 0), ([], 1)]:
+        with counting() as change:
+            assert cli("run", "dense.plait", "-i", "inputs.npz", *flags).code == 0
+        assert change["graphs_compiled"] == compiled
+
+
+@pytest.mark.parametrize("command", [["cache", "info"], ["run", "dense.onnx"]])
+def test_a_bad_cache_limit_is_one_message(cli, command, monkeypatch):
+    monkeypatch.setenv("PLAIT_CACHE_LIMIT", "lots")
+    assert cli(*command).code.startswith("plait: PLAIT_CACHE_LIMIT must be")

@@ -36,7 +36,7 @@ NAMES = {
 }
 
 SIGNATURES = {
-    "load": "(source, dims=None, outputs=None, **options)",
+    "load": "(source, dims=None, outputs=None, *, trust=False, **options)",
     "Model.__call__": "(self, inputs=None, /, **named)",
     "Model.repeat": "(self, count, inputs=None, carry=None, feed=None, collect=None)",
     "Model.save": "(self, path)",
@@ -79,10 +79,10 @@ STATS = """
     graphs_compiled kernels_built cache_hits kernel_launches actor_messages host_calls live_bytes
     peak_bytes"""
 
-ON_A_MODEL = "-i --input --dim --json"
+ON_A_MODEL = "-i --input --dim --device --trust --json"
 FLAGS = {
     "": "--version",
-    "demo": "--json",
+    "demo": "--device --json",
     "run": f"{ON_A_MODEL} -o --output --threads",
     "bench": f"{ON_A_MODEL} --against --threads --seconds --profile --trace",
     "explain": f"{ON_A_MODEL} -o --output --threads",
@@ -94,8 +94,8 @@ FLAGS = {
 }
 
 VARIABLES = """
-    PLAIT_BUILD_WORKERS PLAIT_CACHE_DIR PLAIT_DEBUG_DIR PLAIT_DISABLE_JIT PLAIT_THREADS
-    PLAIT_VERIFY"""
+    PLAIT_BUILD_WORKERS PLAIT_CACHE_DIR PLAIT_CACHE_LIMIT PLAIT_DEBUG_DIR PLAIT_DISABLE_JIT
+    PLAIT_THREADS PLAIT_VERIFY"""
 
 
 def signature(function):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,27 @@ from plait.errors import InputError, RunError
 from plait.frontends.spec import TensorSpec
 from plait.frontends.strings import STRING, decode_strings
 from plait.ir.types import Array
-from plait.kernelbuild.settings import chosen_workers
+from plait.kernelbuild.settings import cache_limit, chosen_workers
 from plait.runtime import set_threads, thread_count
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """MODEL, and the flags that say how to load it."""
+
+    path: Path
+    dims: Sequence[str] | None
+    device: str | None
+    trust: bool
+
+    def keywords(self, **options: bool) -> dict[str, Any]:
+        """For `load`. Only what was typed, so that the rest of a saved model's settings apply."""
+        typed = {"dims": parse_dims(self.dims or ()), "trust": self.trust, **options}
+        device = {} if self.device is None else {"device": self.device}
+        return {name: value for name, value in typed.items() if value} | device
+
+    def open(self, **options: bool) -> Model:
+        return load(self.path, **self.keywords(**options))
 
 
 def settle_threads(threads: int | None = None) -> int:
@@ -27,15 +47,10 @@ def settle_threads(threads: int | None = None) -> int:
         set_threads(threads)
     try:
         chosen_workers()
+        cache_limit()
         return thread_count()
     except ValueError as error:
         raise UsageError(str(error)) from None
-
-
-def open_model(path: Path, dims: Sequence[str], **options: bool) -> Model:
-    """Only what was typed is passed on, so that the rest of a saved model's settings apply."""
-    typed = {name: True for name, is_on in options.items() if is_on}
-    return load(path, parse_dims(dims) or None, None, **typed)
 
 
 def require_tensors(specs: Sequence[TensorSpec]) -> None:
@@ -48,10 +63,10 @@ def require_tensors(specs: Sequence[TensorSpec]) -> None:
 
 
 def open_call(
-    path: Path, arguments: Sequence[str], dims: Sequence[str]
+    file: ModelFile, arguments: Sequence[str]
 ) -> tuple[Model, dict[str, Array], list[str]]:
     """A model, all its inputs, and the names of those that were made up."""
-    model = open_model(path, dims)
+    model = file.open()
     given = parse_inputs(arguments, model.inputs)
     inputs = complete_inputs(given, model.inputs)
     if made_up := [name for name in inputs if name not in given]:

@@ -20,9 +20,9 @@ from plait.api.model import SUFFIX
 from plait.api.names import plain
 from plait.cli import measuring
 from plait.cli.arguments import (
+    ModelFile,
     check_destination,
     open_call,
-    parse_dims,
     print_inputs,
     require_tensors,
     settle_threads,
@@ -47,9 +47,8 @@ class _Summary:
 
 
 def run_bench(
-    path: Path,
+    file: ModelFile,
     arguments: Sequence[str],
-    dims: Sequence[str],
     peer: str | None,
     threads: int | None,
     seconds: float,
@@ -60,11 +59,11 @@ def run_bench(
     if math.isnan(seconds):
         raise UsageError("--seconds takes a number")
     if peer:
-        _check_peer(peer, path)
+        _check_peer(peer, file)
     if trace:
         check_destination(trace, ".json", "--trace")
     threads = settle_threads(threads)
-    model, inputs, made_up = open_call(path, arguments, dims)
+    model, inputs, made_up = open_call(file, arguments)
     require_tensors(model.outputs)
     model(inputs)  # checks the inputs, and fills the cache
     systems = ["plait", str(peer)] if peer else ["plait"]
@@ -74,10 +73,8 @@ def run_bench(
         write_arrays(files["inputs"], inputs)
         dtypes = {name: array.dtype.name for name, array in inputs.items()}
         for system in with_progress(systems * _ROUNDS, "Measuring"):
-            settings = parse_dims(dims), threads, seconds / _ROUNDS
-            job = Job(
-                system, str(path), *settings, str(files["inputs"]), dtypes, str(files[system])
-            )
+            settings = str(file.path), file.keywords(), threads, seconds / _ROUNDS
+            job = Job(system, *settings, str(files["inputs"]), dtypes, str(files[system]))
             rounds[system].append(_measure_apart(job))
         difference = relative_difference(*(read_arrays(files[s]) for s in ("plait", systems[-1])))
     summaries = {system: _summarise(rounds[system]) for system in systems}
@@ -111,10 +108,12 @@ def run_bench(
         print(f"\nWrote {plain(str(trace))}")
 
 
-def _check_peer(peer: str, path: Path) -> None:
+def _check_peer(peer: str, file: ModelFile) -> None:
     if importlib.util.find_spec(peer) is None:
         raise UsageError(f"{_TITLES[peer]} is not installed. Install it with: pip install {peer}")
-    if path.name.endswith(SUFFIX):
+    if file.device not in (None, "cpu"):
+        raise UsageError(f"--against measures {_TITLES[peer]} on the CPU. Leave out --device.")
+    if file.path.name.endswith(SUFFIX):
         raise UsageError(f"{_TITLES[peer]} cannot open a {SUFFIX} file. Give the ONNX model.")
 
 

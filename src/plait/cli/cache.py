@@ -3,13 +3,20 @@
 from dataclasses import asdict
 
 from plait.api.names import plain
-from plait.cli.terminal import print_json, print_rows
+from plait.cli.terminal import UsageError, print_json, print_rows
 from plait.diagnostics.text import byte_size
-from plait.kernelbuild.store import default_store
+from plait.kernelbuild.store import Store, default_store
+
+
+def _store() -> Store:
+    try:
+        return default_store()
+    except ValueError as error:  # a bad environment variable
+        raise UsageError(str(error)) from None
 
 
 def show_cache(as_json: bool) -> None:
-    info = default_store().info()
+    info = _store().info()
     if as_json:
         usage = {kind.value: asdict(used) for kind, used in info.usage.items()}
         print_json({**asdict(info), "folder": str(info.folder), "usage": usage})
@@ -22,7 +29,7 @@ def show_cache(as_json: bool) -> None:
 
 
 def clear_cache(as_json: bool) -> None:
-    removed = default_store().clear()
+    removed = _store().clear()
     if as_json:
         print_json({"removed": asdict(removed)})
     else:

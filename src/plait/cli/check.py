@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from plait.api.names import plain
-from plait.cli.arguments import open_call, print_inputs, settle_threads
+from plait.cli.arguments import ModelFile, open_call, print_inputs, settle_threads
 from plait.cli.terminal import print_json, print_rows, working
 from plait.diagnostics.check import check
 
 
-def check_model(path: Path, arguments: Sequence[str], dims: Sequence[str], as_json: bool) -> bool:
+def check_model(file: ModelFile, arguments: Sequence[str], as_json: bool) -> bool:
     """Returns whether all is well."""
     settle_threads()
-    model, inputs, made_up = open_call(path, arguments, dims)
+    model, inputs, made_up = open_call(file, arguments)
     with working("Comparing with the reference"):
         verdict = check(model, inputs)
     differences = {s.name: x for s, x in zip(model.outputs, verdict.differences, strict=True)}

@@ -7,10 +7,10 @@ from pathlib import Path
 from plait.api.model import SUFFIX, compiled_afresh, count_variants
 from plait.api.names import plain
 from plait.cli.arguments import (
+    ModelFile,
     check_destination,
     complete_inputs,
     describe_array,
-    open_model,
     parse_inputs,
     settle_threads,
 )
@@ -19,10 +19,9 @@ from plait.diagnostics.text import byte_size, duration
 
 
 def compile_model(
-    path: Path,
+    file: ModelFile,
     destination: Path,
     inputs: Sequence[str],
-    dims: Sequence[str],
     tune: bool,
     exact: bool,
     as_json: bool,
@@ -30,7 +29,7 @@ def compile_model(
     check_destination(destination, SUFFIX)
     settle_threads()
     start = time.perf_counter()
-    model = open_model(path, dims, tune=tune, exact=exact)
+    model = file.open(tune=tune, exact=exact)
     example = {}
     if inputs or tune:  # a call compiles the variant that it needs, and gives the tuner its sizes
         example = complete_inputs(parse_inputs(inputs, model.inputs), model.inputs)

@@ -47,14 +47,14 @@ class _Solution:
     relative_error: float
 
 
-def run_demo(as_json: bool) -> None:
+def run_demo(device: str, as_json: bool) -> None:
     threads = settle_threads()
     proto = build_encoder()
     nodes = len(proto.graph.node)
     if not as_json:
         print(f"A transformer encoder: {LAYERS} layers, width {WIDTH}, {HEADS} heads.", flush=True)
     start = time.perf_counter()
-    model = load(proto, cache=False)
+    model = load(proto, device=device, cache=False)
     seconds = time.perf_counter() - start
     # The oracle runs the graph as it was translated, before any pass.
     graph = translate(read_model(proto, None), {}, None, None).module.main
@@ -69,7 +69,7 @@ def run_demo(as_json: bool) -> None:
                 "compile_seconds": seconds,
                 "threads": threads,
                 "runs": [asdict(trial) for trial in trials],
-                "solver": asdict(_try_solver()),
+                "solver": asdict(_try_solver(device)),
             }
         )
         return
@@ -81,7 +81,7 @@ def run_demo(as_json: bool) -> None:
     print(
         f"\nA NumPy function under plait.jit: Poisson's equation on {_GRID} x {_GRID}.", flush=True
     )
-    solution = _try_solver()
+    solution = _try_solver(device)
     print(f"Compiled it, with its `while` loop, in {duration(solution.compile_seconds)}.\n")
     times = map(duration, (solution.seconds, solution.numpy_seconds))
     row = (str(solution.iterations), *times, f"{solution.relative_error:.1e}")
@@ -89,9 +89,9 @@ def run_demo(as_json: bool) -> None:
     print(f"\nOK: every result agrees with NumPy's to {_TOLERANCE:.0e}. Threads: {threads}.")
 
 
-def _try_solver() -> _Solution:
+def _try_solver(device: str) -> _Solution:
     arguments = np.random.default_rng(0).standard_normal((_GRID, _GRID)), 1e-9
-    jitted = jit(solve_poisson, cache=False, strict=True)
+    jitted = jit(solve_poisson, device=device, cache=False, strict=True)
     start = time.perf_counter()
     potential, iterations = jitted(*arguments)
     compile_seconds = time.perf_counter() - start

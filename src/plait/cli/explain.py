@@ -5,24 +5,29 @@ from dataclasses import asdict
 from pathlib import Path
 
 from plait.api.names import plain
-from plait.cli.arguments import check_destination, open_call, print_inputs, settle_threads
+from plait.cli.arguments import (
+    ModelFile,
+    check_destination,
+    open_call,
+    print_inputs,
+    settle_threads,
+)
 from plait.cli.profiling import kernel_as_json
 from plait.cli.terminal import print_json, working
 from plait.diagnostics.report import explain
 
 
 def explain_model(
-    path: Path,
+    file: ModelFile,
     arguments: Sequence[str],
     destination: Path | None,
-    dims: Sequence[str],
     threads: int | None,
     as_json: bool,
 ) -> None:
     if destination:
         check_destination(destination, ".html")
     settle_threads(threads)
-    model, inputs, made_up = open_call(path, arguments, dims)
+    model, inputs, made_up = open_call(file, arguments)
     report = explain(model, inputs)
     if destination:
         with working("Drawing the report"):

@@ -51,6 +51,11 @@ Dims = Annotated[
 Threads = Annotated[
     int | None, typer.Option(min=1, max=512, metavar="N", help="The threads that a call uses.")
 ]
+Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
+Trust = Annotated[
+    bool,
+    typer.Option("--trust", help="Run the machine code in a .plait file that you did not save."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 
 
@@ -70,11 +75,11 @@ def _root(
 
 
 @app.command(epilog="Example: plait demo")
-def demo(as_json: AsJson = False) -> None:
+def demo(device: Device = None, as_json: AsJson = False) -> None:
     """Compile, run and check a built-in transformer, offline."""
     from plait.cli.demo import run_demo
 
-    run_demo(as_json)
+    run_demo("cpu" if device is None else device, as_json)
 
 
 @app.command(epilog="Example: plait run model.onnx -i image=cat.npy -i scale=0.5 -o out.npz")
@@ -87,13 +92,17 @@ def run(
         typer.Option("--output", "-o", metavar="FILE.npz", help="Write the outputs here."),
     ] = None,
     dims: Dims = None,
+    device: Device = None,
+    trust: Trust = False,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a model once."""
+    from plait.cli.arguments import ModelFile
     from plait.cli.run import run_model
 
-    run_model(model, [*(inputs or []), *(more or [])], output, dims or [], threads, as_json)
+    file = ModelFile(model, dims, device, trust)
+    run_model(file, [*(inputs or []), *(more or [])], output, threads, as_json)
 
 
 @app.command(epilog="Example: plait bench model.onnx --dim batch=8 --against onnxruntime")
@@ -102,6 +111,8 @@ def bench(
     inputs: Inputs = None,
     more: MoreInputs = None,
     dims: Dims = None,
+    device: Device = None,
+    trust: Trust = False,
     against: Annotated[Peer | None, typer.Option(help="Measure this system too.")] = None,
     threads: Threads = None,
     seconds: Annotated[
@@ -116,10 +127,12 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure latency, throughput and memory. Inputs that are not given are made up."""
+    from plait.cli.arguments import ModelFile
     from plait.cli.bench import run_bench
 
     given = [*(inputs or []), *(more or [])]
-    run_bench(model, given, dims or [], against, threads, seconds, profile, trace, as_json)
+    file = ModelFile(model, dims, device, trust)
+    run_bench(file, given, against, threads, seconds, profile, trace, as_json)
 
 
 @app.command(epilog="Example: plait explain model.onnx --dim batch=8 -o report.html")
@@ -132,13 +145,17 @@ def explain(
         typer.Option("--output", "-o", metavar="FILE.html", help="Write the full report here."),
     ] = None,
     dims: Dims = None,
+    device: Device = None,
+    trust: Trust = False,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the kernels, fusion decisions, actors and memory of a model."""
+    from plait.cli.arguments import ModelFile
     from plait.cli.explain import explain_model
 
-    explain_model(model, [*(inputs or []), *(more or [])], output, dims or [], threads, as_json)
+    file = ModelFile(model, dims, device, trust)
+    explain_model(file, [*(inputs or []), *(more or [])], output, threads, as_json)
 
 
 @app.command(epilog="Example: plait check model.onnx -i image=cat.npy")
@@ -147,12 +164,16 @@ def check(
     inputs: Inputs = None,
     more: MoreInputs = None,
     dims: Dims = None,
+    device: Device = None,
+    trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare with the reference. Name the first node that differs, or that makes a NaN."""
+    from plait.cli.arguments import ModelFile
     from plait.cli.check import check_model
 
-    if not check_model(model, [*(inputs or []), *(more or [])], dims or [], as_json):
+    file = ModelFile(model, dims, device, trust)
+    if not check_model(file, [*(inputs or []), *(more or [])], as_json):
         raise typer.Exit(1)
 
 
@@ -165,6 +186,8 @@ def compile_(
     inputs: Inputs = None,
     more: MoreInputs = None,
     dims: Dims = None,
+    device: Device = None,
+    trust: Trust = False,
     tune: Annotated[
         bool, typer.Option("--tune", help="Time candidate schedules and keep the best.")
     ] = False,
@@ -174,9 +197,11 @@ def compile_(
     as_json: AsJson = False,
 ) -> None:
     """Compile ahead of time, to one .plait file."""
+    from plait.cli.arguments import ModelFile
     from plait.cli.compile import compile_model
 
-    compile_model(model, output, [*(inputs or []), *(more or [])], dims or [], tune, exact, as_json)
+    file = ModelFile(model, dims, device, trust)
+    compile_model(file, output, [*(inputs or []), *(more or [])], tune, exact, as_json)
 
 
 @cache_app.command(epilog="Example: plait cache info --json")

@@ -24,7 +24,7 @@ _WARM_UP_SHARE = 0.1
 class Job:
     system: str
     model: str
-    dims: dict[str, int]
+    keywords: dict[str, Any]  # of `plait.load`
     threads: int
     seconds: float
     inputs: str  # an .npz file to read
@@ -63,7 +63,7 @@ def _open_plait(job: Job) -> Callable[[Arrays], Arrays]:
     import plait
 
     plait.set_threads(job.threads)
-    return plait.load(job.model, job.dims or None)
+    return plait.load(job.model, **job.keywords)
 
 
 def _open_onnxruntime(job: Job) -> Callable[[Arrays], Arrays]:
@@ -71,7 +71,7 @@ def _open_onnxruntime(job: Job) -> Callable[[Arrays], Arrays]:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
-    for name, size in job.dims.items():
+    for name, size in job.keywords.get("dims", {}).items():
         options.add_free_dimension_override_by_name(name, size)
     session = onnxruntime.InferenceSession(job.model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]

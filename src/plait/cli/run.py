@@ -8,10 +8,10 @@ import numpy as np
 from plait.api.inputs import is_float
 from plait.api.names import listing, plain
 from plait.cli.arguments import (
+    ModelFile,
     check_destination,
     describe_array,
     name_dtype,
-    open_model,
     parse_inputs,
     require_tensors,
     settle_threads,
@@ -22,10 +22,9 @@ from plait.ir.types import Array
 
 
 def run_model(
-    path: Path,
+    file: ModelFile,
     inputs: Sequence[str],
     destination: Path | None,
-    dims: Sequence[str],
     threads: int | None,
     as_json: bool,
 ) -> None:
@@ -33,7 +32,7 @@ def run_model(
     if destination:
         check_destination(destination, ".npz")
     settle_threads(threads)
-    model = open_model(path, dims)
+    model = file.open()
     require_tensors(model.outputs)
     outputs = as_tables(model(parse_inputs(inputs, model.inputs)))
     keys = {spec.name: spec.keys for spec in model.outputs if spec.keys}
