@@ -1,5 +1,6 @@
 """A call stops in the middle of one task. The endless ones would take hours."""
 
+import re
 import signal
 import threading
 
@@ -89,4 +90,4 @@ def test_a_task_that_may_be_long_polls_between_strips(name, monkeypatch, tmp_pat
     monkeypatch.setenv("PLAIT_DEBUG_DIR", str(tmp_path))
     function, x = LONG_TASKS[name], np.random.default_rng(0).random((37, 3001))
     np.testing.assert_allclose(plait.jit(function, strict=True)(x), function(x), rtol=1e-10)
-    assert any("spend" in path.read_text() for path in tmp_path.rglob("*.loops"))
+    assert any(re.search("spend|poll", path.read_text()) for path in tmp_path.rglob("*.loops"))

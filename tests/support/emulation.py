@@ -52,8 +52,8 @@ def run_emulated(plan, host, inputs, folder):
     for n, launch in enumerate(launch for launch in launches if sizes[launch.tasks]):
         scratch = place(bytes(sizes[launch.scratch]))
         scalars = place(np.array([sizes[s] for s in launch.scalars], np.int64).tobytes())
-        cells = f"{_pointer(scratch)}, [3 x i64] zeroinitializer, i64 {2**63 - 1}"  # it never polls
-        globals.append(f"@context{n} = global {{ptr, [3 x i64], i64}} {{{cells}}}")
+        cells = f"{_pointer(scratch)}, [3 x i64] zeroinitializer, i64 {2**62}, ptr @go_on"
+        globals.append(f"@context{n} = global {{ptr, [3 x i64], i64, ptr}} {{{cells}}}")
         globals.append(_pointers(f"buffers{n}", [starts[buffer] for buffer in launch.buffers]))
         arguments = f"ptr @context{n}, ptr @buffers{n}, {_pointer(scalars)}"
         kernel, tasks = plan.kernels[launch.kernel], sizes[launch.tasks]
@@ -64,6 +64,7 @@ def run_emulated(plan, host, inputs, folder):
         *(f"declare i32 @{kernel}(ptr, ptr, ptr, i64, i64)" for kernel in plan.kernels),
         "declare i64 @read(i32, ptr, i64)",
         "declare i64 @write(i32, ptr, i64)",
+        "define internal i32 @go_on(ptr %context) { ret i32 0 }",
         "define i32 @main() {",
         f"call i64 @read(i32 0, ptr @image, i64 {len(image)})",
         *calls,

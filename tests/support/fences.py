@@ -24,12 +24,13 @@ from plait.runtime.plan import KernelActor
 _FENCE_BYTES = 1 << 20
 _MOST_BYTES = 64 << 20
 _MOST_CYCLES = 10**9  # a rehearsal cannot be cancelled
-_ENDLESS_FUEL = 2**63 - 1
 _MOST_REPEATS = 3  # of one launch at the same sizes, as in a loop
 
 _WORDS = ctypes.POINTER(ctypes.c_int64)
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, *[_WORDS] * 3, *[ctypes.c_int64] * 2)
 _LIBC = ctypes.CDLL(None)
+_GO_ON = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(lambda context: 0)
+_POLL = ctypes.cast(_GO_ON, ctypes.c_void_p).value
 
 
 def fenced(array, at_end=True):
@@ -108,5 +109,5 @@ class _Rehearsing:
         }
         memory = fenced(np.full(scratch, 0xFF, np.uint8), at_end)
         pointers = (ctypes.c_int64 * len(places))(*(copies[p].ctypes.data for p in places))
-        own_context = (ctypes.c_int64 * 6)(memory.ctypes.data, 0, 0, context[3], _ENDLESS_FUEL, 0)
+        own_context = (ctypes.c_int64 * 6)(memory.ctypes.data, 0, 0, context[3], 2**62, _POLL)
         self._kernel(own_context, pointers, scalars, 0, tasks)

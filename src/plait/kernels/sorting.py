@@ -23,7 +23,7 @@ from plait.kernels.loops.code import INDEX, Code, Operand, Register, Type, Varia
 from plait.kernels.lowering import Lowering
 from plait.kernels.maths.term import Term
 from plait.kernels.scope import Scope
-from plait.kernels.writer import KernelWriter
+from plait.kernels.writer import KernelWriter, may_be_long
 from plait.ops.elementwise import MINIMUM
 from plait.ops.ordering import SearchSorted, Sort
 from plait.ops.reductions import identity
@@ -50,7 +50,8 @@ def write_sort(writer: KernelWriter, lowering: Lowering, node: Node, op: Sort) -
     half = (ceil_divide(enough, lanes) + 3) * lanes
     arrays = [writer.allocate(x.dtype, 2 * half) for _ in range(parts)]
     loop = partial(writer.long_loop, step=lanes, length=length, cycles=_CYCLES_PER_ITEM)
-    heap = _Heap(b, loop, arrays, writer.size(half), lanes, b.variable(writer.size(0)))
+    is_long = may_be_long(_CYCLES_PER_ITEM * length)
+    heap = _Heap(b, loop, is_long, arrays, writer.size(half), lanes, b.variable(writer.size(0)))
     row, column = new_index("row", rows), new_index("column", length)
     element = lowering.term(x, (of_atom(row), of_atom(column)))
     end, count = writer.size(length), writer.size(op.count)
@@ -91,6 +92,7 @@ class _Heap:
 
     builder: RoutineBuilder
     loop: Callable[[Argument, Argument], AbstractContextManager[Register]]  # a vector at a time
+    may_be_long: bool
     arrays: Sequence[Operand]
     half: Operand
     lanes: int
@@ -141,6 +143,8 @@ class _Heap:
                 middle = b.apply(Code.MINIMUM, b.add(first, run), end)
                 last = b.apply(Code.MINIMUM, b.add(middle, run), end)
                 self._merge(first, middle, last, b.subtract(target, source))
+                if self.may_be_long:  # a short merge does not poll
+                    b.spend(b.multiply(b.subtract(last, first), _CYCLES_PER_ITEM))
 
     def _merge(self, first: Operand, middle: Operand, end: Operand, shift: Operand) -> None:
         """The greater half of each merge is carried, and meets the vector with the lesser head."""

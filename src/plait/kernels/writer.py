@@ -6,7 +6,7 @@ from math import ceil
 
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Origin
-from plait.ir.sizes import Size, bounds, ceil_divide
+from plait.ir.sizes import Size, bounds, ceil_divide, minimum
 from plait.ir.types import DType
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import Argument, RoutineBuilder, immediate
@@ -102,23 +102,18 @@ class KernelWriter:
     def long_loop(
         self, start: Argument, stop: Argument, step: int = 1, *, length: Size, cycles: Size
     ) -> Iterator[Register]:
-        """A loop within a task that can be cancelled: it runs in strips, and polls between them.
+        """A loop within a task, which polls so that it can be cancelled, unless it is surely short.
 
-        It covers at most `length` points of `cycles` each. It is a plain loop if that is surely
-        short, or if one point may be long, for then its body must poll.
+        It covers at most `length` points of `cycles` each. Cheap points go in strips, so a short
+        run pays only one branch. Where a point may be long, each is counted.
         """
-        b = self.builder
-        if may_be_long(cycles) or not may_be_long(length * cycles):
-            with b.loop(start, stop, step) as counter:
-                yield counter
-            return
-        each = int(bounds(cycles)[1])
-        strip = ceil(_CYCLES_PER_STRIP / (each * step)) * step
-        with b.loop(start, stop, strip) as first:
-            count = b.apply(Code.MINIMUM, b.subtract(stop, first), strip)
-            with b.loop(first, b.add(first, count), step) as counter:
-                yield counter
-            b.spend(b.multiply(count, each))
+        b, strip = self.builder, 0
+        if may_be_long(length * cycles) and not may_be_long(cycles):
+            strip = ceil(_CYCLES_PER_STRIP / (bounds(cycles)[1] * step)) * step
+        with b.loop(start, stop, step, strip) as counter:
+            yield counter
+            if may_be_long(cycles):
+                b.spend(self.size(minimum(cycles * step, _CYCLES_PER_STRIP)))
 
     def finish(self, stem: str, tasks: Size, cycles: Size) -> Kernel:
         routine, failures = self.builder.finish(stem, *self._signature()), tuple(self._failures)

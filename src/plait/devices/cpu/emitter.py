@@ -25,6 +25,7 @@ from plait.ir.types import DType
 from plait.kernels.loops.code import (
     Code,
     Entry,
+    For,
     Instruction,
     Invoke,
     Register,
@@ -96,6 +97,8 @@ class _Emitter(Emitter):
         if isinstance(statement, Invoke):
             results = calls.invoke(self.out, statement, self.value)
             self.values.update(zip(statement.results, results, strict=True))
+        elif isinstance(statement, For) and statement.strip:
+            self._in_strips(statement)
         else:
             super().statement(statement)
 
@@ -157,12 +160,39 @@ class _Emitter(Emitter):
             case _:
                 super().effect(instruction, operands)
 
+    def _in_strips(self, loop: For) -> None:
+        out, name = self.out, self.out.fresh("strip")
+        start, stop, step = map(self.value, (loop.start, loop.stop, loop.step))
+        ends = out.alloca(I64), out.alloca(I64)
+
+        def begin_at(first: Value) -> None:
+            out.store(first, ends[0])
+            out.store(
+                out.call("llvm.smin.i64", I64, out.binary("add", first, loop.strip), stop), ends[1]
+            )
+            out.do(f"br label %{name}")
+
+        begin_at(start)
+        out.label(name)
+        first, end = (out.load(I64, slot) for slot in ends)
+        with out.loop(first, end, step) as self.values[loop.counter]:
+            self.block(loop.body)
+        self._poll_if(out.compare("icmp slt", end, stop), otherwise=f"{name}.end")
+        begin_at(end)
+        out.label(f"{name}.end")
+
     def _spend(self, cycles: Value) -> None:
-        out, name, cell = self.out, self.out.fresh("spend"), self._cell(_CONTEXT, _FUEL)
+        out, after, cell = self.out, self.out.fresh("spent"), self._cell(_CONTEXT, _FUEL)
         out.store(fuel := out.binary("sub", out.load(I64, cell), cycles), cell)
-        is_spent = out.compare("icmp slt", fuel, 0)
-        out.do(f"br {is_spent}, label %{name}.poll, label %{name}.end, {RARELY}")
-        out.label(f"{name}.poll")
+        self._poll_if(out.compare("icmp slt", fuel, 0), otherwise=after)
+        out.do(f"br label %{after}")
+        out.label(after)
+
+    def _poll_if(self, is_due: Value, otherwise: str) -> None:
+        """What follows runs after a poll that found the call still wanted."""
+        out, name = self.out, self.out.fresh("poll")
+        out.do(f"br {is_due}, label %{name}, label %{otherwise}, {RARELY}")
+        out.label(name)
         poll = out.load(POINTER, self._cell(_CONTEXT, _POLL))
         is_moot = out.value(I32, f"call i32 {poll.text}({_CONTEXT}) nounwind")
         out.do(f"br {out.compare('icmp ne', is_moot, 0)}, label %{name}.stop, label %{name}.end")

@@ -231,13 +231,15 @@ class RoutineBuilder:
     # Control
 
     @contextmanager
-    def loop(self, start: Argument, stop: Argument, step: Argument = 1) -> Iterator[Register]:
+    def loop(
+        self, start: Argument, stop: Argument, step: Argument = 1, strip: int = 0
+    ) -> Iterator[Register]:
         first, end, stride = self.unify(start, stop, step)
         counter = Register(INDEX, self.depth + 1)
         self._scopes.append(_Scope(self._scopes[-1].floor))
         yield counter
         body = tuple(self._scopes.pop().statements)
-        self._place(For(counter, first, end, stride, body))
+        self._place(For(counter, first, end, stride, body, strip))
 
     @contextmanager
     def when(self, condition: Operand, rarely: bool = False) -> Iterator[None]:

@@ -116,7 +116,7 @@ class Code(Enum):
     BARRIER = auto()  # all threads of a block meet here, and then see each other's stores
     CALL = auto()  # arguments; detail: the routine
     FAIL = auto()  # two int64 for the message; detail: the status that the kernel returns at once
-    SPEND = auto()  # int64 cycles of work; polls after enough, and a cancelled kernel returns
+    SPEND = auto()  # int64 cycles of work; after enough it polls, so returns if it is cancelled
     BREAK = auto()  # leaves the innermost `Repeat`
     RETURN = auto()  # the results of a function
     UNREACHABLE = auto()  # follows a call that does not return
@@ -143,6 +143,7 @@ class For:
     stop: Operand
     step: Operand
     body: Block
+    strip: int = 0  # a multiple of the step: each time the counter has gone so far, it polls
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -154,7 +154,7 @@ class FlowBuilder(RoutineBuilder):
                 case Instruction(Code.FAIL, operands, _, int(status)) if fail:
                     fail(status, *rename(*operands))
                 case Instruction(Code.SPEND):
-                    pass  # only a short routine is copied, and the loop around it polls
+                    pass  # only short routines are copied, and the loop around the copy polls
                 case Instruction(_, operands, None):
                     self._place(replace(statement, operands=rename(*operands)))
                 case Instruction(_, operands, Register() as old):

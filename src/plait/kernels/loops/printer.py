@@ -48,8 +48,9 @@ class _Printer:
     def block(self, block: Block, indent: str) -> None:
         for statement in block:
             match statement:
-                case For(counter, start, stop, step, body):
+                case For(counter, start, stop, step, body, strip):
                     bounds = ", ".join(map(self.name, (start, stop, step)))
+                    bounds += f", poll every {strip}" if strip else ""
                     self.lines.append(f"{indent}for {self.name(counter)} in range({bounds}):")
                     self.block(body, indent + "  ")
                 case If(condition, then, otherwise, rarely):
