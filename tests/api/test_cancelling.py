@@ -81,6 +81,7 @@ LONG_TASKS = {
     "scatter": scattered,
     "mask": lambda x: x[x > 0.5],
     "product": lambda x: x @ x.T,
+    "sibling products": lambda x: (x @ x[:16].T) * (x @ x[16:32].T).max(),
 }
 
 

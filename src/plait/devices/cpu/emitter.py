@@ -1,7 +1,8 @@
 """Translates one routine of the loop IR into a module of LLVM IR. It makes no decisions.
 
-Callees are only declared. A routine with an entry gets the runtime's kernel signature. No
-instruction carries a fast-math flag, so LLVM neither contracts nor reorders arithmetic.
+Callees are only declared. A routine with an entry gets the runtime's kernel signature, and a callee
+that polls gets the kernel's context. No instruction carries a fast-math flag, so LLVM neither
+contracts nor reorders arithmetic.
 """
 
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ from plait.kernels.loops.code import (
     Routine,
     Statement,
     Type,
+    polls,
 )
 from plait.runtime.plan import ALIGNMENT
 
@@ -41,14 +43,15 @@ _FUEL, _POLL = 4, 5  # cells of `KernelContext` in native/core/kernel.h
 
 
 def emit(routine: Routine, host: Host) -> str:
-    emitter = _Emitter(host)
+    emitter = _Emitter(host, leave := "ret i32 0" if routine.entry else "ret void")
     if routine.entry:
         result, parameters = "i32", _KERNEL_PARAMETERS
         emitter.unpack(routine.entry, routine.parameters)
     else:
-        result, parameters = "void", ", ".join(map(emitter.receive, routine.parameters))
+        received = (*map(str, _context_for(routine)), *map(emitter.receive, routine.parameters))
+        result, parameters = "void", ", ".join(received)
     emitter.block(routine.body)
-    emitter.out.do("ret i32 0" if routine.entry else "ret void")
+    emitter.out.do(leave)
 
     # Without the two widths, LLVM splits 512-bit vectors in half on most of Intel's processors.
     bits = 8 * host.vector_bytes
@@ -67,10 +70,15 @@ def emit(routine: Routine, host: Host) -> str:
     return "\n".join((*lines, *declarations.values(), ""))
 
 
+def _context_for(callee: Routine) -> tuple[Value, ...]:
+    return (_CONTEXT,) if polls(callee.body) else ()
+
+
 class _Emitter(Emitter):
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, on_cancel: str = "unreachable") -> None:
         super().__init__(host.converts_float16)
         self._host = host
+        self._on_cancel = on_cancel  # the functions of a super-kernel poll through its services
 
     def receive(self, parameter: Register) -> str:
         self.values[parameter] = Value(LlvmType.of(parameter.type), f"%{self.out.fresh()}")
@@ -146,7 +154,8 @@ class _Emitter(Emitter):
             case Code.RANDOMISE:
                 out.call("getentropy", I32, operands[0], uniform(I64, 8))
             case Code.CALL:
-                out.call_void(cast(Routine, detail).name, *operands)
+                callee = cast(Routine, detail)
+                out.call_void(callee.name, *_context_for(callee), *operands)
             case Code.FAIL:
                 for index, number in enumerate(operands, start=1):
                     out.store(number, self._cell(_CONTEXT, index))
@@ -197,7 +206,7 @@ class _Emitter(Emitter):
         is_moot = out.value(I32, f"call i32 {poll.text}({_CONTEXT}) nounwind")
         out.do(f"br {out.compare('icmp ne', is_moot, 0)}, label %{name}.stop, label %{name}.end")
         out.label(f"{name}.stop")
-        out.do("ret i32 0")
+        out.do(self._on_cancel)
         out.label(f"{name}.end")
 
     def _read(self, code: Code, operands: list[Value], result: Type) -> Value:

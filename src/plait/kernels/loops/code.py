@@ -202,6 +202,13 @@ def count_statements(block: Block) -> int:
     return sum(1 for _ in statements_in(block))
 
 
+def polls(block: Block) -> bool:
+    return any(
+        s.strip if isinstance(s, For) else isinstance(s, Instruction) and s.code is Code.SPEND
+        for s in statements_in(block)
+    )
+
+
 def never_ends(block: Block) -> bool:
     return any(isinstance(s, Instruction) and s.code is Code.UNREACHABLE for s in block)
 
