@@ -60,3 +60,6 @@ def test_a_wheel_passes_the_smoke_test(version, source, tmp_path):
     if version == VERSIONS[0]:
         run(python, "-m", "pip", "install", "--quiet", *OLDEST_DEPENDENCIES)
         run(python, source / "tests/release/smoke.py")
+    if version == VERSIONS[-1]:  # NumPy's newest releases leave out the oldest Python
+        run(python, "-m", "pip", "install", "--quiet", "--upgrade", "numpy")
+        run(python, "-m", "pytest", "--quiet", "tests/frontends/numpy", cwd=source)

@@ -126,10 +126,10 @@ def test_an_error_of_the_host_reaches_the_caller():
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
 def test_a_result_whose_dtype_depends_on_the_data_is_checked():
-    eigenvalues = plait.jit(lambda x: np.linalg.eigvals(x))
-    assert_alike(eigenvalues(np.eye(2)), np.ones(2))
+    root = plait.jit(lambda x: np.emath.sqrt(x))
+    assert_alike(root(np.eye(2)), np.eye(2))
     with pytest.raises(plait.RunError, match="complex128"):
-        eigenvalues(np.array([[0.0, 1], [-1, 0]]))
+        root(np.array([[0.0, 1], [-1, 0]]))
 
 
 @pytest.mark.parametrize("make", [np.asmatrix, np.ma.masked_invalid, np.rec.array])
