@@ -110,7 +110,7 @@ class KernelWriter:
         b, strip = self.builder, 0
         if may_be_long(length * cycles) and not may_be_long(cycles):
             strip = ceil(_CYCLES_PER_STRIP / (bounds(cycles)[1] * step)) * step
-        with b.loop(start, stop, step, strip) as counter:
+        with b.loop(start, stop, step, strip=strip) as counter:
             yield counter
             if may_be_long(cycles):
                 b.spend(self.size(minimum(cycles * step, _CYCLES_PER_STRIP)))

@@ -232,7 +232,7 @@ class RoutineBuilder:
 
     @contextmanager
     def loop(
-        self, start: Argument, stop: Argument, step: Argument = 1, strip: int = 0
+        self, start: Argument, stop: Argument, step: Argument = 1, *, strip: int = 0
     ) -> Iterator[Register]:
         first, end, stride = self.unify(start, stop, step)
         counter = Register(INDEX, self.depth + 1)
