@@ -34,7 +34,7 @@ test-conformance: .venv/plait-test.stamp
 # Needs an NVIDIA GPU. The tests that compare with NVIDIA's headers and libraries need none.
 test-gpu: .venv/plait-test-gpu.stamp
 	$(BIN)/pytest tests/devices/cuda/test_declarations.py -rfEs
-	$(BIN)/pytest -m gpu -rfEs
+	$(BIN)/pytest $(PARALLEL) -m gpu -rfEs
 	$(BIN)/python -m benchmarks.gpu
 
 fuzz: .venv/plait-test.stamp
