@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from plait.errors import DeviceError
 from plait.ir.sizes import symbol
@@ -12,6 +13,7 @@ from plait.ops.nibbles import Dequantise
 from plait.ops.views import Broadcast, Reshape, Slice, Transpose
 from support.kernels import K, M, N
 from support.library_calls import OnGpu
+from support.onnx_models import make_model, run_compiled
 
 FLOATS = [DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32, DType.FLOAT64]
 B = symbol("b", 0, 1 << 24)
@@ -188,3 +190,21 @@ def test_a_refusal_names_the_function(simulated_gpu):
     with pytest.raises(DeviceError, match="cublasLtMatmul failed: CUBLAS_STATUS_NOT_SUPPORTED"):
         program.check()
     program.check()
+
+
+def test_attention_whose_total_length_is_an_input(any_gpu):
+    x = np.random.default_rng(0).normal(size=(2, 3, 16)).astype(np.float32)
+    inputs = {"x": x, "last": np.int32([2, 2]), "total": np.array(3, np.int32)}
+    attention = helper.make_node(
+        "GroupQueryAttention",
+        ["x", "x", "x", "", "", "last", "total"],
+        ["y", "keys", "values"],
+        domain="com.microsoft",
+        num_heads=1,
+        kv_num_heads=1,
+    )
+    model = make_model([attention], inputs, ["y"])
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    weights = np.tril(np.exp(x @ x.transpose(0, 2, 1) / 4))
+    (y,) = run_compiled(model, inputs, device="cuda")
+    np.testing.assert_allclose(y, weights / weights.sum(2, keepdims=True) @ x, atol=1e-5)

@@ -52,7 +52,10 @@ def as_matrices(strided: Strided, shape: Shape, batch_axes: int) -> Matrices | N
     strides, rows, columns = strided.strides, product(shape[batch_axes:-1]), shape[-1]
     stride = _merged(strides[:batch_axes], shape[:batch_axes])
     down, across = _merged(strides[batch_axes:-1], shape[batch_axes:-1]), strides[-1]
-    if stride is None or down is None or not is_nonnegative(stride):
+    if stride is None or down is None:
+        return None
+    # A tensor's sizes are never negative, though the range of one that data gives may not say so.
+    if stride != rows * columns and not is_nonnegative(stride):
         return None
     for is_transposed, (lines, length, apart, step) in enumerate(
         [(rows, columns, down, across), (columns, rows, across, down)]
