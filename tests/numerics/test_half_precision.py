@@ -109,3 +109,17 @@ def test_a_device_may_run_just_the_products_in_half_precision():
     assert [[x.dtype.is_half for x in step.inputs] for step in products] == [[True, True]] * 2
     expected = abs(filter[..., 0] @ x[0] + bias[:, None]).T @ weight
     np.testing.assert_array_equal(interpret(graph, [x])[0], expected[None], strict=True)
+
+
+@pytest.mark.parametrize("factor", ["x", "squares"])
+def test_check_names_a_product_that_overflows_on_a_gpu(any_gpu, factor):
+    nodes = [
+        node("Mul", "x x", "squares"),
+        node("MatMul", f"{factor} w", "sums"),
+        node("Sqrt", "sums", "y"),
+    ]
+    weight = np.full((4, 3), 300 if factor == "x" else 0.25, np.float16)
+    model = make_model(nodes, {"x": X}, ["y"], {"w": weight})
+    verdict = check(plait.load(model, device="cuda", cache=False), {"x": X})
+    assert (verdict.finding, verdict.node) == (Finding.RANGE, "node 'sums' (MatMul)")
+    assert check(plait.load(model, device="cuda", exact=True, cache=False), {"x": X}).is_good

@@ -15,6 +15,7 @@ from plait.diagnostics.half_rounding import (
     WithoutRounding,
     coarsest_half,
     find_culprit,
+    find_product_out_of_range,
     offers_half_products,
     with_half_products,
 )
@@ -108,6 +109,23 @@ def _against_float32(
     return Verdict(Finding.ROUNDING, message, None, differences)
 
 
+def _out_of_range(
+    subject: Subject, arrays: Sequence[Any], actual: Sequence[Any], expected: Sequence[Any]
+) -> Verdict | None:
+    """For a device that runs products in half precision."""
+    half = coarsest_half(subject.module)
+    if half is None or difference(actual, expected) <= tolerance(half):
+        return None
+    reference = partial(_interpret, subject, arrays, subject.module)
+    if (node := find_product_out_of_range(reference, half)) is None:
+        return None
+    message = (
+        f"The outputs differ because the device runs {node.origin} in half precision, and its "
+        "operands or its result are out of that range. Load the model with exact=True."
+    )
+    return Verdict(Finding.RANGE, message, node.origin.text)
+
+
 def _attempt(run: Callable[[], Any]) -> tuple[Sequence[Any], str]:
     """The outputs, or else the error to which a wrong value may have led."""
     try:
@@ -150,6 +168,15 @@ def _locate(
         pass  # the graph fails even in NumPy, so a pass has spoilt it
 
     reference = partial(_interpret, subject, arrays, subject.module)
+    is_offloaded = options.device != "cpu" and not options.exact
+    has_half_products = is_offloaded and offers_half_products(subject.module)
+    exact = replace(subject, options=replace(subject.options, exact=True))
+    if (
+        actual
+        and has_half_products
+        and (verdict := _out_of_range(subject, arrays, actual, expected))
+    ):
+        return _fault_in(exact, arrays, expected) or verdict
     if actual and is_rounding(actual, expected, reference):
         message = "Every kernel is right. The model itself magnifies rounding to this size."
         return Verdict(Finding.ROUNDING, message)
@@ -164,11 +191,8 @@ def _locate(
                 "MatMulNBits round its input to int8, which exact=True turns off."
             )
             return Verdict(Finding.ROUNDING, message)
-    is_offloaded = options.device != "cpu" and not options.exact
-    if actual and is_offloaded and offers_half_products(subject.module):
-        if verdict := _fault_in(
-            replace(subject, options=replace(subject.options, exact=True)), arrays, expected
-        ):
+    if actual and has_half_products:
+        if verdict := _fault_in(exact, arrays, expected):
             return verdict
         if is_rounding(actual, expected, lambda step: reference(partial(with_half_products, step))):
             message = (

@@ -74,6 +74,22 @@ def offers_half_products(module: Module) -> bool:
     return any(isinstance(node.op, MatMul | Conv) and node.op.half for node in module.walk())
 
 
+def find_product_out_of_range(reference: Reference, dtype: DType) -> Node | None:
+    """The first product that may run in half precision, though that cannot hold its values."""
+    found: list[Node] = []
+
+    def step(node: Node, inputs: Sequence[Array], sizes: Mapping[str, int]) -> Array:
+        result = apply_node(node, inputs, sizes)
+        if not found and isinstance(node.op, MatMul | Conv) and (half := node.op.half):
+            losses = (difference(apply(Cast(half), [x], sizes), x) for x in (*inputs, result))
+            if max(losses) > tolerance(dtype):
+                found.append(node)
+        return result
+
+    reference(step)
+    return found[0] if found else None
+
+
 def with_half_products(
     step: Step, node: Node, inputs: Sequence[Array], sizes: Mapping[str, int]
 ) -> Array:
