@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 import plait
 from plait.diagnostics.check import Finding, check
@@ -123,3 +123,12 @@ def test_check_names_a_product_that_overflows_on_a_gpu(any_gpu, factor):
     verdict = check(plait.load(model, device="cuda", cache=False), {"x": X})
     assert (verdict.finding, verdict.node) == (Finding.RANGE, "node 'sums' (MatMul)")
     assert check(plait.load(model, device="cuda", exact=True, cache=False), {"x": X}).is_good
+
+
+@pytest.mark.parametrize(("op", "domain"), [("Gemm", ""), ("FusedMatMul", "com.microsoft")])
+def test_a_gpu_applies_alpha_before_it_rounds(any_gpu, op, domain):
+    x = np.full((2, 4), 256, np.float16)
+    product = helper.make_node(op, ["x", "x"], ["y"], domain=domain, alpha=1 / 8, transB=1)
+    model = make_model([product], {"x": x}, ["y"])
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    assert run_compiled(model, {"x": x}, device="cuda")[0].tolist() == [[32768] * 2] * 2

@@ -9,6 +9,7 @@ from typing import Any
 
 from plait.errors import CompileError
 from plait.frontends.onnx.microsoft.definitions import standard
+from plait.frontends.onnx.operators.products import product_to_scale
 from plait.frontends.onnx.registry import Call, Operators, dtype_of
 from plait.ir.assumptions import Misfit
 from plait.ir.graph import require
@@ -156,7 +157,8 @@ def _fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Term:
-    return matmul(_arranged(a, transA, transBatchA), _arranged(b, transB, transBatchB)) * alpha
+    a, b = _arranged(a, transA, transBatchA), _arranged(b, transB, transBatchB)
+    return product_to_scale(a, b, alpha) * alpha
 
 
 def _arranged(x: Term, transposed: int, rows_first: int) -> Term:

@@ -25,6 +25,13 @@ _SUBSCRIPTS = r"[A-Za-z]*(?:\.\.\.)?[A-Za-z]*"
 _EQUATION = re.compile(rf"{_SUBSCRIPTS}(?:,{_SUBSCRIPTS})*(?:->{_SUBSCRIPTS})?")
 
 
+def product_to_scale(a: Term, b: Term, alpha: float) -> Term:
+    """A product that `alpha` may bring into float16's range, so no device may round it before."""
+    if alpha != 1 and a.dtype is b.dtype is DType.FLOAT16:
+        return matmul(a.widened(), b.widened()).cast(a.dtype)
+    return matmul(a, b)
+
+
 @operators.add("Gemm", 7)
 def _gemm(
     a: Term,
@@ -40,7 +47,7 @@ def _gemm(
         raise Misfit(f"{b} is not a matrix")
     if transA and a.rank > 1:
         a = a.transpose([*range(a.rank - 2), a.rank - 1, a.rank - 2])
-    y = matmul(a, b.transpose([1, 0]) if transB else b)
+    y = product_to_scale(a, b.transpose([1, 0]) if transB else b, alpha)
     if y.dtype.is_integer and not (alpha.is_integer() and beta.is_integer()):
         y = y.cast(DType.FLOAT64)
     y = y * alpha
