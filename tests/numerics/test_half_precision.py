@@ -132,3 +132,11 @@ def test_a_gpu_applies_alpha_before_it_rounds(any_gpu, op, domain):
     model = make_model([product], {"x": x}, ["y"])
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     assert run_compiled(model, {"x": x}, device="cuda")[0].tolist() == [[32768] * 2] * 2
+
+
+def test_check_knows_that_a_gpu_rounds_the_sum_with_a_bias(any_gpu):
+    x, weight = np.random.default_rng(0).normal(size=(2, 8, 8)).astype(np.float16)
+    nodes = [node("MatMul", "x w", "sums"), node("Add", "sums b", "z"), node("Softmax", "z", "y")]
+    model = make_model(nodes, {"x": x}, ["y"], {"w": weight, "b": np.full(8, 1000, np.float16)})
+    verdict = check(plait.load(model, device="cuda", cache=False), {"x": x})
+    assert verdict.finding is Finding.ROUNDING

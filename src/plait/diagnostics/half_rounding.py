@@ -7,11 +7,12 @@ import numpy as np
 
 from plait.diagnostics.difference import difference
 from plait.diagnostics.reference import Reference, tolerance
-from plait.ir.graph import Module, Node
+from plait.ir.graph import Module, Node, Value
 from plait.ir.types import Array, DType
 from plait.ops.contractions import Conv, MatMul
-from plait.ops.elementwise import Bitcast, Cast
+from plait.ops.elementwise import ADD, Bitcast, Cast
 from plait.ops.interpreter import Step, apply, apply_node
+from plait.ops.views import Reshape
 
 _MOST_SUSPECTS = 8  # each takes a run of the reference
 
@@ -93,11 +94,21 @@ def find_product_out_of_range(reference: Reference, dtype: DType) -> Node | None
 def with_half_products(
     step: Step, node: Node, inputs: Sequence[Array], sizes: Mapping[str, int]
 ) -> Array:
-    """A step that rounds the operands and the result of each product that allows it."""
-    if not (isinstance(node.op, MatMul | Conv) and (half := node.op.half)):
+    """A step that rounds the operands and the result of each product that allows it.
+
+    A device may also add a bias in that dtype, so a sum with such a product is rounded too.
+    """
+    values = node.inputs if node.op == ADD else node.outputs
+    if not (half := next(filter(None, map(_half_of_product, values)), None)):
         return step(node, inputs, sizes)
 
     def rounded(x: Array) -> Array:
         return apply(Cast(half), [x], sizes).astype(np.float32)
 
     return rounded(step(node, [rounded(x) for x in inputs], sizes))
+
+
+def _half_of_product(value: Value) -> DType | None:
+    while value.node and isinstance(value.op, Reshape):
+        (value,) = value.node.inputs
+    return value.op.half if isinstance(value.op, MatMul | Conv) else None
