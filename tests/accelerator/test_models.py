@@ -1,9 +1,11 @@
 """Models on the test device: weights, replays, the pool, saved files and the tools."""
 
 import numpy as np
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import plait
+from support.onnx_models import make_model, node
 
 RNG = np.random.default_rng(2)
 W = RNG.standard_normal((64, 64)).astype(np.float32) / 8
@@ -119,3 +121,13 @@ def test_explain_and_profile(gpu, tmp_path):
     with plait.profile() as profile:
         model(x=X)
     assert "softmax" in str(profile)
+
+
+def test_an_input_may_be_a_list_of_tensors_beside_a_tensor(gpu):
+    model = plait.load(
+        make_model([node("Add", "x z", "y")], {"x": X, "z": X}, ["y"]), device="cuda"
+    )
+    x, rows = plait.tensor(X, "cuda"), [plait.tensor(row * 2, "cuda") for row in X]
+    np.testing.assert_array_equal(model(x=x, z=rows)["y"].numpy(), X + X * 2)
+    with pytest.raises(plait.InputError):
+        model({"x": x, 1: x})

@@ -118,7 +118,13 @@ class Remote:
             return self.wrapped(model(operands.mapped(dict(inputs), operands.contents)))
         has_pins = any(variant.pins for variant in dispatcher.compiled.variants)
         runners = () if has_pins else dispatcher.runners
-        given = self._passing(self.compact).call(dict, (), inputs)
+        # NumPy is to read a list's items, which it must never do with mirrors.
+        values = (
+            operands.mapped(x, operands.contents) if isinstance(x, operands.CONTAINERS) else x
+            for x in inputs.values()
+        )
+        arguments = self._passing(self.compact).call(lambda *arrays: arrays, values, {})
+        given = dict(zip(inputs, arguments, strict=True))
         results = None
         if len(given) == len(model._input_names):  # the plans check all the rest
             results = _first_result(runners, [given.get(name, ...) for name in model._input_names])
