@@ -52,7 +52,6 @@ PARTS = {
     "gradients.steps": gradients.steps,
     "gradients.growth": gradients.growth,
     "overlap.siblings": overlap.siblings,
-    "overlap.feeds": overlap.feeds,
     "startup.cold": startup.cold,
     "startup.warm": startup.warm,
     "startup.growth": startup.growth,

@@ -81,3 +81,14 @@ def real_gpu():
 def any_gpu(request):
     """The test runs on the test device, and under `-m gpu` on a real one."""
     request.getfixturevalue(f"{request.param}_gpu")
+
+
+@pytest.fixture(autouse=True)
+def no_unexpected_fallback(request, monkeypatch):
+    """A function that Python runs gives right results, which would hide that it did not compile."""
+
+    def fail(name, reason):
+        pytest.fail(f"{name} fell back to Python: {reason}")
+
+    if not request.node.get_closest_marker("falls_back"):
+        monkeypatch.setattr("plait.api.jit.fallback.warn", fail)

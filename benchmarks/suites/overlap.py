@@ -1,4 +1,4 @@
-"""What jitted functions gain from a second thread: for sibling calls, and for a feed."""
+"""What jitted functions gain from a second thread, for sibling calls."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,7 +13,7 @@ from benchmarks.tables import Table, milliseconds, ratio
 from benchmarks.timing import TURN_SECONDS, Timing, compare
 from benchmarks.worker import time_calls
 
-_DEPTH, _STEPS = 8, 200
+_DEPTH = 8
 
 
 def _settle(x: Any, trips: int) -> Any:
@@ -77,44 +77,3 @@ def siblings(bench: Bench) -> Iterator[Table]:
             }
         )
     yield Table("siblings", rows)
-
-
-def _step(state: Any, batch: Any, trips: int) -> Any:
-    return _settle(state + batch[0], trips)
-
-
-def _batches(trips: int, additions: int) -> Iterator[tuple[Any, int]]:
-    """It holds the GIL all the while, as a feed written in Python does."""
-    for number in range(_STEPS):
-        yield np.full(8, sum(range(additions)) % 7 + number / 8), trips
-
-
-def _in_a_loop(step: Callable[..., Any], feed: Callable[[], Iterator[Any]]) -> Any:
-    state = np.float64(0)
-    for item in feed():
-        state = step(state, *item)
-    return state
-
-
-def feeds(bench: Bench) -> Iterator[Table]:
-    rows, step = [], plait.jit(_step, threads=1)
-    for title, trips, additions in (
-        ("Tiny steps, quick feed", 1, 0),
-        ("Long steps, quick feed", 30_000, 0),
-        ("Long steps, slow feed", 30_000, 50_000),
-    ):
-        feed = partial(_batches, trips, additions)
-        calls = {
-            "repeat": lambda feed=feed: step.repeat(_STEPS, np.float64(0), feed=feed()),
-            "loop": partial(_in_a_loop, step, feed),
-        }
-        timings = _timed(calls, title, bench)
-        rows.append(
-            {
-                f"{_STEPS} steps": title,
-                "`repeat`, ms": milliseconds(timings["repeat"]),
-                "A loop of calls, ms": milliseconds(timings["loop"]),
-                "Gain": ratio(timings["loop"], timings["repeat"]),
-            }
-        )
-    yield Table("feeds", rows)

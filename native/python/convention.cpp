@@ -116,7 +116,7 @@ bool writes_over_another(std::span<const Attempt::Fed> arrays) {
 
 Convention::Convention(nb::handle tables)
     : positional_(nb::cast<Py_ssize_t>(tables[0])),
-      keywords_(nb::cast<Py_ssize_t>(tables[1])),
+      keywords_(nb::handle(tables[1])),
       needs_elements_(nb::cast<bool>(tables[6])) {
   for (nb::handle row : tables[2]) {
     Probe probe{nb::cast<size_t>(row[0]), enum_of<Step>(row[1]), row[2],
@@ -145,7 +145,7 @@ Convention::Convention(nb::handle tables)
 
 bool Convention::match(Attempt& attempt) const {
   if (PyTuple_GET_SIZE(attempt.arguments) != positional_) return false;
-  if ((attempt.keywords ? PyDict_GET_SIZE(attempt.keywords) : 0) != keywords_) return false;
+  if (!has_keywords(attempt.keywords)) return false;
   attempt.objects.reserve(probes_.size());
   for (const Probe& probe : probes_) {
     if (!passes(probe, attempt.objects.emplace_back(find(probe, attempt)).ptr())) return false;
@@ -169,6 +169,10 @@ bool Convention::match(Attempt& attempt) const {
   return true;
 }
 
+bool Convention::has_keywords(PyObject* keywords) const {
+  return keywords ? has_keys(keywords, keywords_.ptr()) : PyTuple_GET_SIZE(keywords_.ptr()) == 0;
+}
+
 nb::object Convention::find(const Probe& probe, const Attempt& attempt) {
   const auto entry = [&](PyObject* dict) {
     PyObject* value = PyDict_GetItemWithError(dict, probe.key.ptr());
@@ -180,6 +184,11 @@ nb::object Convention::find(const Probe& probe, const Attempt& attempt) {
   }
   if (probe.step == Step::kKeyword) return entry(attempt.keywords);
   if (probe.step == Step::kHolder) return nb::borrow(probe.key);
+  if (probe.step == Step::kContext) {
+    PyObject* value = nullptr;
+    is_true(PyContextVar_Get(probe.key.ptr(), nullptr, &value));
+    return nb::steal(value);
+  }
   PyObject* parent = attempt.objects[probe.parent].ptr();
   switch (probe.step) {
     case Step::kItem:  // a property that ran since the length was tested may have changed it
@@ -270,12 +279,16 @@ bool Convention::feed_array(Role role, nb::object object, Attempt& attempt) {
   return true;
 }
 
-nb::object Convention::finish(Attempt& attempt, nb::handle outputs) const {
+void Convention::write_back(const Attempt& attempt) {
   for (const auto& [input, given, plain, is_written] : attempt.arrays) {
     if (!is_written || plain.is(given)) continue;
     PyArrayObject *target = as_array(given), *source = as_array(plain);
     is_true(parking_at_exit([&] { return PyArray_CopyInto(target, source); }));
   }
+}
+
+nb::object Convention::finish(Attempt& attempt, nb::handle outputs) const {
+  write_back(attempt);
   attempt.pieces.reserve(pieces_.size());
   for (const Piece& piece : pieces_) attempt.pieces.push_back(build(piece, attempt, outputs));
   return std::move(attempt.pieces.back());

@@ -52,11 +52,13 @@ class Convention {
 
   // Fills in the attempt's inputs, unless it refuses the call.
   bool match(Attempt& attempt) const;
-  // Writes back what the plan wrote to copies, and returns the result.
+  // Gives the caller's arrays what the plan wrote to copies of them.
+  static void write_back(const Attempt& attempt);
+  // Does that, and returns the result.
   nb::object finish(Attempt& attempt, nb::handle outputs) const;
 
  private:
-  enum class Step { kPositional, kKeyword, kHolder, kItem, kEntry, kAttribute, kCell };
+  enum class Step { kPositional, kKeyword, kHolder, kItem, kEntry, kAttribute, kCell, kContext };
   enum class Test {
     kAbsent, kSame, kType, kEqual, kBits, kLength, kKeys, kCode, kArray, kPredicate
   };
@@ -90,6 +92,7 @@ class Convention {
     size_t index = 0;  // the value, where that is a position
   };
 
+  bool has_keywords(PyObject* keywords) const;
   static nb::object find(const Probe& probe, const Attempt& attempt);
   static bool passes(const Probe& probe, PyObject* object);
   static bool feed(const Feed& feed, Attempt& attempt);
@@ -97,7 +100,7 @@ class Convention {
   static nb::object build(const Piece& piece, const Attempt& attempt, nb::handle outputs);
 
   Py_ssize_t positional_;
-  Py_ssize_t keywords_;
+  nb::handle keywords_;
   bool needs_elements_;
   std::vector<Probe> probes_;
   std::vector<Pair> pairs_;

@@ -15,18 +15,32 @@ struct Object {
 PyObject*& variants_of(PyObject* self) { return reinterpret_cast<Object*>(self)->variants; }
 
 nb::object dispatch(nb::handle self, PyObject* arguments, PyObject* keywords) {
+  const auto named = [&] { return keywords ? nb::borrow<nb::dict>(keywords) : nb::dict(); };
   while (true) {
     // Keeps alive what the entries borrow, even if another thread replaces the variants.
     const auto variants = nb::borrow<nb::tuple>(variants_of(self.ptr()));
     if (!variants.is_valid() || !PyTuple_Check(variants.ptr())) throw nb::type_error("no variants");
     for (nb::handle variant : variants) {
       const Entry& entry = nb::cast<const Entry&>(nb::handle(PyTuple_GetItem(variant.ptr(), 0)));
-      if (nb::object result = entry.call(arguments, keywords)) return result;
+      bool is_running = false;
+      nb::object error;
+      try {
+        if (nb::object result = entry.call(arguments, keywords, is_running)) return result;
+        continue;
+      } catch (const nb::python_error& thrown) {
+        if (!is_running) throw;
+        error = nb::borrow(thrown.value());
+      }
+      return invoke_python(self.attr("_failed"), variant, error, nb::handle(arguments), named());
     }
-    const nb::dict named = keywords ? nb::borrow<nb::dict>(keywords) : nb::dict();
     const nb::object answer =
-        invoke_python(self.attr("_miss"), variants, nb::handle(arguments), named);
-    if (!answer.is_none()) return answer[0];
+        invoke_python(self.attr("_miss"), variants, nb::handle(arguments), named());
+    if (answer.is_none()) continue;
+    if (PyTuple_Check(answer.ptr())) return answer[0];
+    PyObject* result =
+        parking_at_exit([&] { return PyObject_Call(answer.ptr(), arguments, keywords); });
+    if (!result) throw nb::python_error();
+    return nb::steal(result);
   }
 }
 
@@ -71,15 +85,28 @@ void destroy(PyObject* self) {
 }  // namespace
 
 Entry::Entry(nb::handle convention, nb::handle runner) : convention_(convention) {
+  if (runner.is_none()) return;
   if (!nb::try_cast(runner, segment_)) program_ = nb::cast<BoundProgram*>(runner);
 }
 
-nb::object Entry::call(PyObject* arguments, PyObject* keywords) const {
+bool Entry::matches(nb::tuple arguments, nb::dict keywords) const {
+  Attempt attempt(arguments.ptr(), keywords.ptr());
+  return convention_.match(attempt);
+}
+
+nb::object Entry::call(PyObject* arguments, PyObject* keywords, bool& is_running) const {
   Attempt attempt(arguments, keywords);
-  if (!convention_.match(attempt)) return {};
-  const nb::object outputs =
-      segment_ ? segment_->run_borrowed(attempt.inputs)
-               : program_->run_borrowed(attempt.inputs, convention_.needs_elements());
+  if (!(segment_ || program_) || !convention_.match(attempt)) return {};
+  is_running = true;
+  nb::object outputs;
+  try {
+    outputs = segment_ ? segment_->run_borrowed(attempt.inputs)
+                       : program_->run_borrowed(attempt.inputs, convention_.needs_elements());
+  } catch (const nb::python_error&) {
+    Convention::write_back(attempt);
+    throw;
+  }
+  is_running = false;
   return outputs.is_none() ? nb::object() : convention_.finish(attempt, outputs);
 }
 

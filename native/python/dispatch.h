@@ -5,13 +5,15 @@
 
 namespace plait {
 
-// One variant's convention and plan, both of which it borrows.
+// One variant's convention and plan, both of which it borrows. With no plan, it only matches.
 class Entry {
  public:
   Entry(nb::handle convention, nb::handle runner);
 
-  // Invalid if the variant refuses the call.
-  nb::object call(PyObject* arguments, PyObject* keywords) const;
+  bool matches(nb::tuple arguments, nb::dict keywords) const;
+
+  // Invalid if the variant refuses the call. `is_running` is left true if the plan is what threw.
+  nb::object call(PyObject* arguments, PyObject* keywords, bool& is_running) const;
 
  private:
   Convention convention_;

@@ -86,7 +86,9 @@ NB_MODULE(_core, module) {
   nb::class_<BoundProgram>(module, "Program")
       .def(nb::init<nb::handle, const Setup&, nb::tuple>())
       .def("run", &BoundProgram::run);
-  nb::class_<Entry>(module, "Entry").def(nb::init<nb::handle, nb::handle>());
+  nb::class_<Entry>(module, "Entry")
+      .def(nb::init<nb::handle, nb::handle>(), "convention"_a, "runner"_a.none())
+      .def("matches", &Entry::matches);
   module.attr("Dispatch") = make_dispatch_type();
   add_eager_types(module);
   add_cuda_types(module);
@@ -103,10 +105,6 @@ NB_MODULE(_core, module) {
       .def("clear", &Repetition::clear);
   nb::class_<Relay>(module, "Relay")
       .def(nb::init<std::optional<double>>(), "timeout"_a.none())
-      .def("put", &Relay::put)
-      .def("close", &Relay::close)
-      .def("abandon", &Relay::abandon)
-      .def("take", &Relay::take)
       .def("call", &Relay::call)
       .def_static("excuse", &Relay::excuse)
       .def_prop_ro("steps", &Relay::steps);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <thread>
 #include <utility>
 
 #include "python/errors.h"
@@ -13,7 +12,6 @@ namespace {
 namespace nb = nanobind;
 
 constexpr std::chrono::milliseconds kLongestWait{20};  // between two looks for a signal
-constexpr std::chrono::milliseconds kLongestHandover{1};
 constexpr double kLongestTimeout = 1e9;  // in seconds; much more would overflow the clock
 
 Clock::duration lasting(double seconds) {
@@ -38,44 +36,6 @@ Relay::Relay(std::optional<double> timeout) : timeout_(timeout) {
 void Relay::excuse(double seconds) {
   Supervisor* supervisor = Supervisor::current;
   if (supervisor && supervisor->deadline) *supervisor->deadline += lasting(seconds);
-}
-
-bool Relay::put(nb::object item, int64_t bytes) {
-  items_.push_back(std::move(item));
-  feed_.put({.inputs = {}, .bytes = bytes});
-  give_way();
-  return await_room(feed_);
-}
-
-// Asking for the GIL again at once would get it back before the other thread has woken.
-void Relay::give_way() {
-  const auto is_wanted = [this] { return supervisor_.wants_gil.load(std::memory_order_relaxed); };
-  if (!is_wanted()) return;
-  Gil().without([&] {
-    const auto end = Clock::now() + kLongestHandover;
-    while (is_wanted() && Clock::now() < end) std::this_thread::yield();
-  });
-}
-
-void Relay::abandon() {
-  supervisor_.is_abandoned.store(true, std::memory_order_relaxed);
-  close();
-  const auto dropped = std::exchange(items_, {});  // a finaliser may let the other thread run
-}
-
-nb::object Relay::take() {
-  bool has_item = false;
-  if (feed_.is_empty()) {
-    supervisor_.wants_gil.store(true, std::memory_order_relaxed);  // as soon as there is an item
-    Gil().without([&] { has_item = feed_.take().has_value(); });
-    supervisor_.wants_gil.store(false, std::memory_order_relaxed);
-  } else {
-    has_item = feed_.take().has_value();
-  }
-  if (!has_item || supervisor_.is_abandoned.load(std::memory_order_relaxed)) return nb::none();
-  nb::object item = std::move(items_.front());
-  items_.pop_front();
-  return item;
 }
 
 nb::object Relay::call(nb::handle step, nb::handle state, nb::tuple item) {

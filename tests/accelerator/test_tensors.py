@@ -215,7 +215,7 @@ def test_a_tensor_in_an_object_is_read_and_refuses_a_write(gpu):
     read = plait.jit(lambda pair: pair.first * pair.second, device="cuda")
     np.testing.assert_array_equal(read(pair).numpy(), X * 2)
     with pytest.raises(ValueError, match="read-only"):
-        plait.jit(write, device="cuda")(pair)
+        plait.jit(write, device="cuda", strict=True)(pair)
 
 
 def test_a_report_of_a_call_that_writes_leaves_the_tensor_alone(gpu):

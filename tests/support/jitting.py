@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -43,13 +44,21 @@ def check(function, *args, tolerance=0, **options):
     assert_alike(ours, theirs, tolerance, "the arguments")
 
 
+def without_replay():
+    """Within it, a call raises the error of its plan."""
+    return mock.patch("plait.api.jit.function.is_from_the_program", lambda error: False)
+
+
 def check_outcome(jitted, *args, tolerance=0):
-    """As `check`, but if the plain function raises, the jitted one must raise that type."""
+    """As `check`, but if the plain function raises, the jitted one must raise that too.
+
+    Its plan must have failed with that type by itself, before any replay in Python.
+    """
     try:
         with np.errstate(all="ignore"):
             jitted.__wrapped__(*copy.deepcopy(args))
     except Exception as error:
-        with pytest.raises(type(error)) as caught:
+        with pytest.raises(type(error)) as caught, without_replay():
             jitted(*copy.deepcopy(args))
         assert isinstance(caught.value, plait.RunError)
     else:

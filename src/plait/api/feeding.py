@@ -1,4 +1,4 @@
-"""Reads the feed of a `repeat` ahead of its steps, for models and for jitted functions.
+"""Reads the feed of a `repeat`. For a model, it reads ahead of the steps.
 
 The caller's thread reads the feed while a second thread runs the steps. So the user's iterator
 stays on the thread that made it, and Ctrl-C reaches it even while it blocks.
@@ -43,7 +43,9 @@ def add_progress(error: PlaitError, steps: Steps, count: int | None = None) -> N
     error.args = (f"{error} (after {steps.steps} step{'s' * (steps.steps != 1)}{total})",)
 
 
-def run_beside(steps: Steps, count: int, run: Callable[[], _R], feed: Callable[[], None]) -> _R:
+def run_beside(
+    steps: Repetition, count: int, run: Callable[[], _R], feed: Callable[[], None]
+) -> _R:
     """`feed` puts items into `steps` until it is closed, and `run` takes them."""
 
     def run_and_close() -> _R:

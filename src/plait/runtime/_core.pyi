@@ -48,13 +48,16 @@ class Program:
 class Entry:
     """One variant of a jitted function. Whoever holds it must hold both arguments too."""
 
-    def __init__(self, convention: Convention, runner: Segment | Program, /) -> None: ...
+    def __init__(self, convention: Convention, runner: Segment | Program | None, /) -> None: ...
+    def matches(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> bool:
+        """Whether a call passes the guards. That is all that an entry with no runner does."""
 
 class Dispatch:
     """A call goes to the first of `_variants` that accepts it. Each starts with its `Entry`.
 
-    If none does, `_miss(variants, args, kwargs)` is called. That returns None for another try, or
-    a tuple that holds the result.
+    If none does, `_miss(variants, args, kwargs)` is called. That returns None for another try, a
+    tuple that holds the result, or a function to pass the call on to. If a variant's plan raises,
+    the outcome of the call is that of `_failed(variant, error, args, kwargs)`.
     """
 
     _variants: tuple[Any, ...]
@@ -104,23 +107,11 @@ class _Pin(Protocol):
     def data(self) -> bytes: ...
 
 class Relay:
-    """Passes objects from one Python thread to another, which makes a step of each."""
+    """Makes the calls of a jitted function's `repeat`, under one deadline."""
 
     def __init__(self, timeout: float | None) -> None: ...
-    def put(self, item: object, size: int, /) -> bool:
-        """Queue an item of so many bytes, and wait for room. Returns False once it is closed."""
-
-    def close(self) -> None:
-        """No more items will be put. Those that are queued can still be taken."""
-
-    def abandon(self) -> None:
-        """Close, drop what is queued, and cancel the step."""
-
-    def take(self) -> Any:
-        """Wait for the next item. Returns None if there will be none."""
-
     def call(self, step: Any, state: Any, item: tuple[Any, ...], /) -> Any:
-        """`step(state, *item)`, whose native code stops at the timeout or when it is abandoned."""
+        """`step(state, *item)`, whose native code stops at the timeout."""
 
     @staticmethod
     def excuse(seconds: float, /) -> None:

@@ -19,6 +19,7 @@ class Step(IntEnum):
     ENTRY = 4  # the parent, a dict, at `key`
     ATTRIBUTE = 5  # the parent's attribute `key`
     CELL = 6  # what is in cell number `key` of the parent, a function
+    CONTEXT = 7  # the value of the context variable `key`
 
 
 class Test(IntEnum):
@@ -100,7 +101,7 @@ class Convention(NamedTuple):
     """
 
     positional: int
-    keywords: int
+    keywords: tuple[str, ...]  # in the order of the call, which `**kwargs` shows
     probes: tuple[Probe, ...]
     feeds: tuple[Feed, ...]
     pieces: tuple[Piece, ...]

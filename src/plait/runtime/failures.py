@@ -16,6 +16,7 @@ NOTHING_TO_JOIN = "cannot join an empty list"
 UNEQUAL_ITEMS = "cannot join the list: item {} differs from the first on axis {}"
 NO_SUCH_CHOICE = "index {} is out of range for {} choices"
 
+_RECORD = "_record"
 _TYPES: dict[FailureKind, type[errors.RunError]] = {
     FailureKind.INDEX: errors.RunIndexError,
     FailureKind.VALUE: errors.RunValueError,
@@ -103,7 +104,19 @@ def described(failure: Failure, first: int = 0, second: int = 0) -> errors.RunEr
         type, template = _TYPES[failure.kind], failure.template
     error = type.__new__(type)
     error.args = (f"{failure.origin}: {template.format(_Word(first), _Word(second))}",)
+    error.__dict__[_RECORD] = failure, first, second
     return error
+
+
+def record_of(error: BaseException) -> tuple[Failure, int, int] | None:
+    """The failure that an error was made for, and its two numbers."""
+    return vars(error).get(_RECORD)
+
+
+def is_from_the_program(error: BaseException) -> bool:
+    """As opposed to a limit that was reached, a cancellation, or an error of Python code."""
+    limits = (errors.RunTimeoutError, errors.RunMemoryError, errors.RunRecursionError)
+    return isinstance(error, errors.RunError) and type(error) not in (errors.RunError, *limits)
 
 
 def error_for(kind: int, site: Site, status: int, first: float, second: int) -> errors.RunError:

@@ -177,6 +177,7 @@ def test_such_a_view_is_known_to_be_shared(request):
 
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.falls_back
 def test_nor_does_changing_another_kind_of_buffer(gate):
     row = buffer("d", [1, 1])
     result = np.add(plait.tensor(np.ones((LARGE, 2))), row)

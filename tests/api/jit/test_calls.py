@@ -56,14 +56,15 @@ def test_bad_uses_of_the_decorator_are_named():
 
 
 def test_arguments_that_cannot_be_compiled_are_named():
+    strict = plait.jit(affine, strict=True)
     with pytest.raises(plait.InputError, match="`x` is a MaskedArray"):
-        affine(np.ma.array([1.0]))
+        strict(np.ma.array([1.0]))
     with pytest.raises(plait.CompileError, match="`x` has the dtype <U1"):
-        affine(np.array(["a"]))
+        strict(np.array(["a"]))
     endless = []
     endless.append(endless)
     with pytest.raises(plait.InputError, match="`x` is nested too deeply"):
-        affine(endless)
+        strict(endless)
 
 
 def test_a_method_reads_its_object_at_each_call():
@@ -228,7 +229,7 @@ def test_one_object_passed_twice_is_not_taken_for_two():
     is_one, x = plait.jit(lambda a, b: a is b), np.ones(2)
     assert [is_one(x, x.copy()), is_one(x, x), is_one(x, x[:])] == [False, True, False]
 
-    @plait.jit
+    @plait.jit(strict=True)
     def store(a, b):
         a[0] = 5
         return b[0]

@@ -57,7 +57,7 @@ def test_a_broadcast_or_read_only_array_is_read_and_never_written():
     for x in (np.broadcast_to(grid()[0], (4, 67)), np.frombuffer(grid().tobytes()).reshape(4, 67)):
         assert_alike(reads(x), reads.__wrapped__(x))
         with pytest.raises(ValueError, match="`x`, which is read-only"):
-            writes(x)
+            plait.jit(writes, strict=True)(x)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_strides_that_keep_changing_cause_few_compiles():
 def test_overlapping_arguments_of_two_dtypes_are_refused():
     x = np.arange(8)
     with pytest.raises(plait.CompileError, match="`target` and `source`"):
-        accumulate(x, x.view(np.int32))
+        plait.jit(accumulate, strict=True)(x, x.view(np.int32))
 
 
 @pytest.mark.parametrize("layout", [np.asarray, LAYOUTS["fortran"], LAYOUTS["reversed"]])
@@ -115,4 +115,4 @@ def test_a_read_only_view_may_overlap_the_array_that_is_written():
     accumulate.__wrapped__(theirs, np.broadcast_to(theirs[5:6], 67))
     assert_alike(ours, theirs)
     with pytest.raises(ValueError, match="`target`, which is read-only"):
-        accumulate(np.broadcast_to(ours, 67), ours[::-1])
+        plait.jit(accumulate, strict=True)(np.broadcast_to(ours, 67), ours[::-1])

@@ -37,9 +37,9 @@ def test_another_model_as_an_argument_gives_its_own_result(layer):
 
 
 def test_a_wrong_input_is_named_with_the_line(layer):
-    jitted = plait.jit(lambda x: layer(x=x))
+    jitted = plait.jit(lambda x: layer(x=x), strict=True)
     for x in (np.ones((2, 8)), np.ones((2, 7), np.float32), np.ones(8, np.float32)):
         with pytest.raises(plait.InputError, match=r"test_models.py:\d+.*must be float32\[n, 8\]"):
             jitted(x)
     with pytest.raises(plait.InputError, match="'y'"):
-        plait.jit(lambda x: layer(y=x))(np.ones((2, 8), np.float32))
+        plait.jit(lambda x: layer(y=x), strict=True)(np.ones((2, 8), np.float32))

@@ -3,7 +3,6 @@ import itertools
 import random
 import threading
 import time
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -65,9 +64,7 @@ def test_a_generator_in_an_item_goes_on_drawing(kind):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_tensors_are_copied_on_their_device(device, simulated_gpu, monkeypatch):
-    monkeypatch.setattr("plait.api.jit.repeating._SECONDS_TO_START", -1e9)  # it reads ahead
-
+def test_tensors_are_copied_on_their_device(device, simulated_gpu):
     @plait.jit(device=device)
     def step(total, x):
         total += x
@@ -96,9 +93,6 @@ def test_a_bad_count_or_feed_is_named():
         follow.repeat(1, state, feed=[np.ones(2)])
 
 
-# Reading ahead, which begins once both the steps and the feed have proved slow
-
-
 def churn(x, trips):
     for _ in range(trips):
         x = 0.9 * x + np.sin(x)
@@ -113,60 +107,37 @@ START, TRIPS = {"sum": np.float64(0), "last": np.zeros(2)}, 200_000
 
 
 def slow_feed(then=()):
-    """Its first items are slow. A step takes milliseconds, as each `sin` waits for the last."""
     for _ in range(4):
-        time.sleep(0.002)
         yield np.ones(2), TRIPS
     yield from then
 
 
-def has_stepper():
-    return any(thread.name.startswith("plait-repeat") for thread in threading.enumerate())
+def test_the_feed_and_the_steps_take_turns():
+    settings, written, seen = {"rate": 0.0}, np.zeros(1), []
 
-
-@pytest.fixture(autouse=True)
-def no_thread_is_left():
-    yield
-    assert not has_stepper()
-
-
-def test_slow_steps_run_while_the_callers_thread_reads_a_bounded_way_ahead():
-    step, buffer, ahead = plait.jit(slow_step), np.zeros(2), []
-    step(START, buffer, TRIPS)
-
-    def launches():
-        return plait.stats().kernel_launches
+    @plait.jit
+    def step(total, trips):
+        written[0] += 1
+        return total + settings["rate"] + 0 * churn(1.0, trips)
 
     def feed():
-        for n in range(100):
-            assert threading.current_thread() is threading.main_thread() and has_stepper()
-            ahead.append(4 + n - (launches() - before) // each)
-            buffer[:] = n
-            yield buffer, TRIPS
-        yield "never taken"
+        for n in range(20):
+            settings["rate"] = n + 1.0
+            seen.append(written[0])
+            time.sleep(0.001)
+            yield (TRIPS,)
 
-    before = launches()
-    step(START, buffer, TRIPS)
-    each, before, items = launches() - before, launches(), feed()
-    state = step.repeat(44, START, feed=slow_feed(items))
-    assert len(ahead) == 40 and 2 <= max(ahead) <= 17
-    assert state["sum"] == pytest.approx((8 + 2 * sum(range(40))) * churn(1.0, 100))
-    assert_alike(state["last"], np.full(2, 39.0))
+    assert step.repeat(20, 0.0, feed=feed()) == 210
+    assert seen == list(range(20))
 
 
-def test_a_quick_feed_of_tiny_steps_starts_no_thread(monkeypatch):
-    monkeypatch.setattr("plait.api.jit.repeating.perf_counter", lambda: 0.0)
-    feed = ((int(has_stepper()),) for _ in range(100))
-    assert plait.jit(lambda n, add: n + add).repeat(100, 0, feed=feed) == 0
-
-
-def test_an_item_that_is_read_ahead_may_need_another_variant():
+def test_an_item_may_need_another_variant():
     items = [(np.ones((2, 3), np.float32), 5), (np.ones(4), 5)]
     state = plait.jit(slow_step).repeat(6, START, feed=slow_feed(items))
     assert_alike(state["last"], np.ones(4))
 
 
-def test_failures_say_how_many_steps_ran_however_far_the_feed_got():
+def test_failures_say_how_many_steps_ran():
     def failing():
         yield np.ones(2), TRIPS
         raise OSError("no disk")
@@ -182,25 +153,9 @@ def test_failures_say_how_many_steps_ran_however_far_the_feed_got():
         indexing.repeat(2**62, 1.0, feed=slow_feed(itertools.repeat((np.ones(1), 1))))
 
 
-def test_an_error_does_not_keep_the_items_that_were_read_ahead():
-    copies = []
-
-    class Batch:
-        def __deepcopy__(self, memo):
-            copies.append(weakref.ref(copy := np.ones(1)))
-            return copy
-
-    indexing = plait.jit(lambda state, x, trips: churn(state, trips) + x[1])
-    with pytest.raises(IndexError) as caught:
-        indexing.repeat(99, 1.0, feed=slow_feed(itertools.repeat((Batch(), TRIPS))))
-    assert caught.traceback and sum(ref() is not None for ref in copies) == 1  # the step's own
-
-
 @pytest.mark.parametrize("trips", [1, 2**62], ids=["endless steps", "an endless step"])
-@pytest.mark.parametrize("ahead", [False, True])
-def test_the_timeout_and_ctrl_c_stop_it(trips, ahead):
+def test_the_timeout_and_ctrl_c_stop_it(trips):
     def feed(action):
-        yield from slow_feed() if ahead else ()
         action()
         yield from itertools.repeat((np.ones(2), trips))
 

@@ -85,10 +85,11 @@ def congruential(n):
     return out
 
 
-def test_a_huge_modulus_works_until_an_int_overflows():
-    check(wrapped, 2**62)
-    with pytest.raises(OverflowError, match="wrap around"):
-        plait.jit(congruential)(3000)
+@pytest.mark.falls_back
+def test_a_huge_modulus_is_compiled_until_an_int_overflows():
+    check(wrapped, 2**62, strict=True)
+    with pytest.warns(plait.FallbackWarning, match="wrap around"):
+        check(congruential, 3000)
 
 
 def huge_on_one_path(x):
@@ -99,6 +100,7 @@ def huge_on_one_path(x):
     return x * factor
 
 
+@pytest.mark.falls_back
 def test_a_huge_int_where_paths_meet_is_an_overflow():
-    with pytest.raises(OverflowError, match="64 bits"):
-        plait.jit(huge_on_one_path)(np.ones(2))
+    with pytest.warns(plait.FallbackWarning, match="64 bits"):
+        check(huge_on_one_path, np.ones(2))

@@ -234,11 +234,11 @@ def test_copies_share_no_memory():
 )
 def test_what_depends_on_the_layout_is_refused(function):
     with pytest.raises(plait.CompileError, match="its own layouts"):
-        plait.jit(function)(np.ones((2, 3)))
+        plait.jit(function, strict=True)(np.ones((2, 3)))
 
 
 def test_a_change_to_an_item_of_a_growing_list_is_refused():
-    @plait.jit
+    @plait.jit(strict=True)
     def record(x, n):
         history = []
         for _ in range(n):
@@ -251,7 +251,7 @@ def test_a_change_to_an_item_of_a_growing_list_is_refused():
 
 
 def test_a_change_that_another_dtype_would_hide_is_refused():
-    @plait.jit
+    @plait.jit(strict=True)
     def clear(x):
         x.view(np.int64)[0] = 0
 

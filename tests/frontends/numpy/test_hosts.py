@@ -79,7 +79,7 @@ def test_generators_that_the_function_makes_are_its_own():
 
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
-@pytest.mark.parametrize("package", ["numpy", "scipy"])
+@pytest.mark.parametrize("package", ["numpy", pytest.param("scipy", marks=pytest.mark.falls_back)])
 def test_compiling_takes_no_draw_from_np_random(package):
     draw = np.random.normal if package == "numpy" else pytest.importorskip("scipy.stats").norm.rvs
 
@@ -124,19 +124,23 @@ def test_an_error_of_the_host_reaches_the_caller():
     assert_alike(invert(np.eye(2)), np.eye(2))
 
 
+@pytest.mark.falls_back
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
-def test_a_result_whose_dtype_depends_on_the_data_is_checked():
+def test_a_result_whose_dtype_depends_on_the_data_is_right():
+    eigenvalues = plait.jit(lambda x: np.linalg.eigvals(x))
+    check(eigenvalues, np.eye(2))
+    check(eigenvalues, np.array([[0.0, 1], [-1, 0]]))
     root = plait.jit(lambda x: np.emath.sqrt(x))
-    assert_alike(root(np.eye(2)), np.eye(2))
-    with pytest.raises(plait.RunError, match="complex128"):
-        root(np.array([[0.0, 1], [-1, 0]]))
+    check(root, np.eye(2))
+    check(root, np.array([[0.0, 1], [-1, 0]]))
 
 
 @pytest.mark.parametrize("make", [np.asmatrix, np.ma.masked_invalid, np.rec.array])
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-def test_a_result_that_behaves_unlike_an_array_is_refused(make):
-    with pytest.raises(plait.CompileError, match=r"returns a (matrix|MaskedArray|recarray)"):
-        plait.jit(lambda x: make(x) * make(x))(np.eye(2))
+@pytest.mark.falls_back
+def test_a_result_that_behaves_unlike_an_array_is_left_to_python(make):
+    with pytest.warns(plait.FallbackWarning, match="is not compiled"):
+        check(lambda x: make(x) * make(x), np.arange(4.0).reshape(2, 2))
 
 
 PARTICULAR = {

@@ -3,12 +3,14 @@
 import bisect
 import inspect
 import pickle
+import re
 import runpy
 
 import numpy as np
 import pytest
 
 import plait
+from support.jitting import without_replay
 
 X = np.arange(4.0)
 
@@ -76,7 +78,7 @@ def test_a_refusal_shows_the_line(function, words):
     lines, first = inspect.getsourcelines(function)
     (number,) = (first + n for n, line in enumerate(lines) if line.endswith("# here\n"))
     with pytest.raises(plait.CompileError, match=f"^test_errors.py:{number}: .*{words}") as caught:
-        plait.jit(function)(X.copy(), 3)
+        plait.jit(function, strict=True)(X.copy(), 3)
     assert str(caught.value).endswith(lines[number - first].strip())
 
 
@@ -89,7 +91,7 @@ def test_a_refusal_shows_the_line(function, words):
 )
 def test_a_refusal_names_the_cause(function, words):
     with pytest.raises(plait.CompileError, match=words):
-        plait.jit(function)(X.copy(), 3)
+        plait.jit(function, strict=True)(X.copy(), 3)
 
 
 def test_a_message_has_the_values_of_the_run():
@@ -102,8 +104,9 @@ def test_a_message_has_the_values_of_the_run():
         assert x > 0, "x is {0}"
         return x
 
-    with pytest.raises(ArithmeticError, match=r"py:\d+: \{diverged\} at step 3: 121\.5$"):
+    with pytest.raises(ArithmeticError, match=r"^\{diverged\} at step 3: 121\.5$") as caught:
         solve(1.5, 9)
+    assert re.match(r"test_errors\.py:\d+: \{diverged\} at step 3", str(caught.value.__cause__))
     with pytest.raises(AssertionError, match=r"x is \{0\}"):
         solve(-1.5, 9)
     assert solve(1.5, 2) == 13.5
@@ -123,28 +126,32 @@ def test_a_message_has_the_values_of_the_run():
         (lambda a, b: int(a * 2.0) + b, (2**61, 0), (2**62, 0)),
     ],
 )
+@pytest.mark.falls_back
 def test_ints_never_wrap_around(function, fitting, overflowing):
     jitted = plait.jit(function)
     assert jitted(*fitting) == function(*fitting)
-    with pytest.raises(OverflowError, match=r"test_errors\.py"):
+    with pytest.raises(OverflowError, match=r"test_errors\.py"), without_replay():
         jitted(*overflowing)
+    with pytest.warns(plait.FallbackWarning, match="64 bits"):
+        assert jitted(*overflowing) == function(*overflowing)
 
 
 def test_a_raised_error_can_go_to_another_process():
-    with pytest.raises(KeyError) as caught:
+    with pytest.raises(KeyError) as caught, without_replay():
         plait.jit(lambda n: {1: 2}[n + n // 2**40])(2**41)
     again = pickle.loads(pickle.dumps(caught.value))
     assert (type(again), again.args) == (type(caught.value), caught.value.args)
 
 
+@pytest.mark.falls_back
 def test_a_library_cannot_change_a_list_unseen():
     def inserts(x):
         items = [x[0], x[3]]
         bisect.insort(items, x[1])
         return items
 
-    with pytest.warns(plait.FallbackWarning), pytest.raises(plait.RunError, match="changed a list"):
-        plait.jit(inserts)(X)
+    with pytest.warns(plait.FallbackWarning, match="insort"):
+        assert plait.jit(inserts)(X) == inserts(X)
 
 
 def test_recursion_that_never_ends_raises():
@@ -170,12 +177,12 @@ def test_a_file_that_changed_after_import_is_refused(tmp_path, edited):
     f = runpy.run_path(str(path))["f"]
     path.write_text(edited)
     with pytest.raises(plait.CompileError, match="import it again"):
-        plait.jit(f)(1)
+        plait.jit(f, strict=True)(1)
 
 
 def test_a_function_without_source_is_refused():
     with pytest.raises(plait.CompileError, match=r"source of .* cannot be found"):
-        plait.jit(eval("lambda x: x + 1"))(1)
+        plait.jit(eval("lambda x: x + 1"), strict=True)(1)
 
 
 def test_lambdas_on_one_line_are_told_apart():

@@ -87,16 +87,17 @@ def test_it_is_compiled_and_agrees_with_python(function):
         check_outcome(jitted, np.array(x), tolerance=4)
 
 
-def test_a_vectorized_function_that_does_not_compile_runs_on_the_host():
+@pytest.mark.falls_back
+def test_a_vectorized_function_that_does_not_compile_runs_in_python():
     with pytest.warns(plait.FallbackWarning):
         check(lambda x: POLYNOMIAL([2, 1], x) + MIDDLE(x), np.arange(3.0))
 
 
 def test_a_deep_copy_of_what_may_be_shared_is_refused():
     with pytest.raises(plait.CompileError, match="one by one"):
-        plait.jit(lambda x: copy.deepcopy([x, x]))(np.ones(2))
+        plait.jit(lambda x: copy.deepcopy([x, x]), strict=True)(np.ones(2))
 
 
 def test_other_options_of_vectorize_are_refused():
     with pytest.raises(plait.CompileError, match="no option but"):
-        plait.jit(lambda x: np.vectorize(np.sum, signature="(n)->()")(x))(np.eye(2))
+        plait.jit(lambda x: np.vectorize(np.sum, signature="(n)->()")(x), strict=True)(np.eye(2))

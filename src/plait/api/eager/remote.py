@@ -105,8 +105,9 @@ class Remote:
             )
         except mirrors.ElementsNeeded:
             message = (
-                f"{function.__qualname__} puts values in objects, so its tensors go through host "
-                "memory. Return them, or store them in its arguments, in tuples, lists and dicts."
+                f"{function.__qualname__} puts values in objects or runs in Python, so its tensors "
+                "go through host memory. Return values, or store them in its arguments, in tuples, "
+                "lists and dicts."
             )
         warnings.warn(message, FallbackWarning, stacklevel=3)
         return self.on_host(function, args, kwargs)

@@ -12,18 +12,22 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overlo
 
 from plait.api.dispatch import MOST_LIVE_VARIANTS
 from plait.api.eager import mirrors, operands
+from plait.api.jit.fallback import Fallback
 from plait.api.request import Request
-from plait.devices.registry import backend_for
-from plait.errors import CompileError
+from plait.devices.registry import HOST, backend_for
+from plait.errors import CompileError, InputError, RunValueError
 from plait.frontends.calls.gradients import differentiated
 from plait.frontends.calls.history import History
 from plait.runtime import Dispatch, Relay
+from plait.runtime.failures import is_from_the_program
 
 if TYPE_CHECKING:
     from plait.api.jit.variants import Variant
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+
+_PICKLED = "._pickled"
 
 _log = logging.getLogger("plait.jit")
 
@@ -37,6 +41,8 @@ class Jitted(Dispatch, Generic[_P, _R]):
     __wrapped__: Callable[_P, _R]
     __qualname__: str
     _variants: "tuple[Variant, ...]"
+    _max_variants = MOST_LIVE_VARIANTS
+    _keeps_aliases = False
 
     def __init__(
         self, function: Callable[_P, _R], request: Request, history: History | None = None
@@ -47,6 +53,9 @@ class Jitted(Dispatch, Generic[_P, _R]):
         self._request = request
         self._history = history or History()
         self._has_dropped = False
+        is_gradient = getattr(function, "func", None) is differentiated  # it has no plain form
+        self._fallback = None if is_gradient else Fallback(function, self.__qualname__, request)
+        self._is_exact = not is_gradient and history is None  # as an eager op need not be
         # One for each process: a child of fork must not wait for a thread that it does not have.
         self._locks: dict[int, threading.RLock] = {}
         self._loops: dict[bool, Callable[..., Any]] = {}
@@ -72,7 +81,7 @@ class Jitted(Dispatch, Generic[_P, _R]):
         count = checked_count(count)
         if feed is not None:
             timeout = self._request.options.timeout
-            return repeating.FedSteps(self, count, state, feed, has_aux, timeout).run()
+            return repeating.run_fed(self, count, state, feed, has_aux, timeout)
         if has_aux not in self._loops:
             loop = repeating.loop_over(self.__wrapped__, has_aux)
             self._loops[has_aux] = Jitted(loop, self._request)
@@ -83,12 +92,23 @@ class Jitted(Dispatch, Generic[_P, _R]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name, as a function is, if the name leads to it. The code comes from the cache."""
-        found: object = sys.modules.get(self.__module__)
-        for name in self.__qualname__.split("."):
-            found = getattr(found, name, None)
-        if found is self:
-            return self.__qualname__
-        return functools.partial(jit, **self._request.arguments()["options"]), (self.__wrapped__,)
+        options = self._request.arguments()["options"]
+        if _named(self.__module__, self.__qualname__) is not self:
+            return functools.partial(jit, **options), (self.__wrapped__,)
+        if self.__module__ == "__main__" and isinstance(self.__wrapped__, types.FunctionType):
+            return _unpickled, (self._pickled, options)
+        return self.__qualname__
+
+    @functools.cached_property
+    def _pickled(self) -> Callable[..., Any]:
+        """A copy of the plain function. pickle finds it by name, and cloudpickle sends its code."""
+        plain: Any = self.__wrapped__
+        copy = types.FunctionType(
+            plain.__code__, plain.__globals__, plain.__name__, plain.__defaults__, plain.__closure__
+        )
+        copy.__kwdefaults__ = plain.__kwdefaults__
+        copy.__qualname__ = self.__qualname__ + _PICKLED
+        return copy
 
     def __copy__(self) -> Self:
         return self
@@ -101,33 +121,79 @@ class Jitted(Dispatch, Generic[_P, _R]):
 
     def _miss(
         self, tried: "tuple[Variant, ...]", args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Any] | None:
-        has_plain_form = getattr(self.__wrapped__, "func", None) is not differentiated
-        if has_plain_form and is_disabled():
-            return (self.__wrapped__(*args, **kwargs),)
+    ) -> tuple[Any] | Callable[..., Any] | None:
+        fallback = self._fallback
+        stand_in = fallback and fallback.find(args, kwargs)
+        if stand_in and self._request.options.device == HOST.name:
+            return stand_in
+        if fallback and is_disabled():
+            return fallback.plain()
         if remote := operands.remote_among((args, kwargs)):
             return (remote.jitted(self, args, kwargs),)
         device = backend_for(self._request.options.device).accelerator
-        lent = list(filter(device.holds, operands.leaves((args, kwargs)))) if device else []
+        lent = self._mirrors_among(args, kwargs)
         if device and lent:
-            if any(variant.convention.needs_elements for variant in tried):
+            if stand_in or any(variant.convention.needs_elements for variant in tried):
                 raise mirrors.ElementsNeeded
             mirrors.fill(device, lent)  # a trace may read them
-
+        if stand_in:
+            return stand_in
         began = time.monotonic()
-        from plait.api.jit.variants import make_variant
-
         try:
             with self._locks.setdefault(os.getpid(), threading.RLock()):
-                if self._variants is not tried:  # another thread has added one meanwhile
-                    return None
-                variant = make_variant(self, args, kwargs, self._request, self._history, tried)
-                self._keep(variant)
+                if self._variants is not tried or (fallback and fallback.find(args, kwargs)):
+                    return None  # another thread has dealt with such a call meanwhile
+                made = self._compile(args, kwargs)
         finally:
             Relay.excuse(time.monotonic() - began)  # `timeout` is for running, in a `repeat` too
-        if lent and variant.convention.needs_elements:
+        if lent and (callable(made) or made.convention.needs_elements):
             raise mirrors.ElementsNeeded
-        return (Sole(variant, self.__qualname__)(*args, **kwargs),)
+        if callable(made):
+            return made
+        return Sole(made, self.__qualname__, self)
+
+    def _mirrors_among(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        device = backend_for(self._request.options.device).accelerator
+        return list(filter(device.holds, operands.leaves((args, kwargs)))) if device else []
+
+    def _compile(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> "Variant | Callable[..., Any]":
+        """A new variant for the call, or else the function that runs it in Python."""
+        from plait.api.jit.tracing import Attempt
+        from plait.api.jit.variants import make_variant
+
+        attempt, earlier = Attempt(self._is_exact, self._keeps_aliases), self._variants
+        try:
+            if self._is_exact and len(earlier) == self._max_variants:
+                raise CompileError(
+                    f"it keeps compiling, and has {len(earlier)} variants. To see why each was "
+                    'made, set the logger "plait.jit" to DEBUG.'
+                )
+            variant = make_variant(self, args, kwargs, attempt, earlier)
+        except (CompileError, InputError, RunValueError) as error:
+            is_wrong_call = not self._is_exact and not isinstance(error, CompileError)
+            # What an accelerator says of its options or its state is not hidden.
+            is_of_device = attempt.is_translated and self._request.options.device != HOST.name
+            if self._fallback is None or is_wrong_call or is_of_device:
+                raise
+            return self._fallback.refuse(error, attempt)
+        self._keep(variant)
+        return variant
+
+    def _failed(
+        self, variant: "Variant", error: BaseException, args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        """The outcome of a call whose plan has raised."""
+        if not (self._fallback and self._is_exact and is_from_the_program(error)):
+            raise error
+        can_replay = variant.errors.can_replay and not self._mirrors_among(args, kwargs)
+        must_replay = can_replay and variant.errors.loses_changes
+        if not must_replay and (exception := variant.errors.exception_for(error)) is not None:
+            raise exception from error
+        if not can_replay:
+            raise error
+        return self._fallback.replay(error, args, kwargs)
 
     def _keep(self, variant: "Variant") -> None:
         if len(self._variants) == MOST_LIVE_VARIANTS and not self._has_dropped:
@@ -145,17 +211,44 @@ def is_disabled() -> bool:
     return os.environ.get("PLAIT_DISABLE_JIT", "") not in ("", "0")
 
 
+def _named(module: str, qualified_name: str) -> object:
+    found: object = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _unpickled(function: Any, options: dict[str, Any]) -> Any:
+    name = function.__qualname__.removesuffix(_PICKLED)
+    found = _named(function.__module__, name)
+    if isinstance(found, Jitted) and found._pickled is function:
+        return found
+    function.__qualname__ = name
+    return jit(function, **options)
+
+
 class Sole(Dispatch):
-    """Runs the call that a variant was made for."""
+    """Runs the call that a variant was made for. Its `owner` takes over if it cannot."""
 
-    def __init__(self, variant: tuple[Any, ...], name: str) -> None:
-        self._variants, self._name = (variant,), name
+    def __init__(
+        self, variant: tuple[Any, ...], name: str, owner: Jitted[..., Any] | None = None
+    ) -> None:
+        self._variants, self._name, self._owner = (variant,), name, owner
 
-    def _miss(self, *_: object) -> None:
+    def _miss(self, tried: object, *call: Any) -> Callable[..., Any]:
+        if (owner := self._owner) and owner._fallback and not owner._fallback.is_strict:
+            if owner._mirrors_among(*call):
+                raise mirrors.ElementsNeeded
+            return owner._fallback.plain()
         raise CompileError(
             f"something that {self._name} reads changed while it was being compiled. If that is "
             "a property with a new value each time, read it outside, and pass the value."
         )
+
+    def _failed(self, variant: "Variant", error: BaseException, *call: Any) -> Any:
+        if self._owner is None:
+            raise error
+        return self._owner._failed(variant, error, *call)
 
 
 @overload

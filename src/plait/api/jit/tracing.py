@@ -3,19 +3,23 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from plait.api.jit.errors import Errors
 from plait.errors import CompileError
 from plait.frontends.calls.boundary import Boundary, Intent, Restart
 from plait.frontends.calls.convention import convention_of, find_spans, roles_of
 from plait.frontends.calls.history import History
+from plait.frontends.calls.results import Changing
 from plait.frontends.python.translate import Translator
+from plait.frontends.traced.trace import Budget
 from plait.ir.assumptions import Undecidable
 from plait.ir.graph import IllTyped, Module
 from plait.kernelbuild.collector import fewer_collections
-from plait.runtime.calls import Convention
+from plait.ops.collectives import Collective
+from plait.runtime.calls import Convention, Role
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,20 @@ class Traced:
     example_sizes: Mapping[str, int]
     fallbacks: Sequence[str]
     lines: Mapping[str, str]
+    errors: Errors
+
+
+@dataclass
+class Attempt:
+    """One attempt to translate a call, and how far it got."""
+
+    is_exact: bool = False
+    """Whether Python can stand in, so that what is costly or nearly right is better refused."""
+    keeps_aliases: bool = False
+    """Whether to refuse even a result that merely might be a copy in place of an alias."""
+    budget: Budget = field(default_factory=Budget)
+    boundary: Boundary | None = None  # of the latest pass
+    is_translated: bool = False
 
 
 @fewer_collections()
@@ -35,19 +53,20 @@ def trace(
     kwargs: Mapping[str, Any],
     history: History,
     strict: bool,
+    attempt: Attempt | None = None,
 ) -> Traced:
     """An integer or a flag is specialised on only if the function cannot be compiled otherwise."""
-    attempt = partial(_settle, function, args, kwargs, strict)
+    settle = partial(_settle, function, args, kwargs, strict, attempt or Attempt())
     try:
-        return attempt(intent := Intent(history))
+        return settle(intent := Intent(history))
     except Undecidable:
         fixed = intent.integers
         if not fixed:
             raise
-    traced = attempt(Intent(history, fixed=frozenset(fixed)))
+    traced = settle(Intent(history, fixed=frozenset(fixed)))
     for place in list(fixed):
         with contextlib.suppress(Undecidable):
-            traced = attempt(Intent(history, fixed=frozenset(fixed) - {place}))
+            traced = settle(Intent(history, fixed=frozenset(fixed) - {place}))
             del fixed[place]
     return traced
 
@@ -57,17 +76,23 @@ def _settle(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     strict: bool,
+    attempt: Attempt,
     intent: Intent,
 ) -> Traced:
     names = _names_of_positionals(function, args, kwargs)
-    translator, assumptions = Translator(strict), intent.assumptions
+    budget = attempt.budget if attempt.is_exact else None
+    translator, assumptions = Translator(strict, budget), intent.assumptions
     while True:
-        boundary = Boundary(intent, translator.begin(assumptions))
+        signature = len(args), tuple(kwargs)
+        boundary = Boundary(intent, translator.begin(assumptions), signature, attempt.is_exact)
+        attempt.boundary = boundary
         given = [
             boundary.argument(n, *pair) for n, pair in enumerate(zip(names, args, strict=True))
         ]
         named = {name: boundary.argument(name, name, kwargs[name]) for name in kwargs}
         callee = boundary.holder(function, getattr(function, "__name__", "the function"))
+        if attempt.is_exact:
+            boundary.require_quiet_arithmetic()
         try:
             module, result = translator.run(callee, given, named, boundary)
         except Restart:
@@ -84,11 +109,22 @@ def _settle(
         if not find_spans(boundary, roles, intent):
             convention = convention_of(boundary, roles, intent, module, result)
             module = replace(module, guards=assumptions.guards)
-            notes = translator.fallbacks, translator.lines
+            can_replay = not (
+                translator.has_effects
+                or Role.WRITTEN in roles.values()
+                or any(type(node.op) is Collective for node in module.walk())
+            )
+            if translator.lossy_raise and attempt.is_exact and not can_replay:
+                raise CompileError(translator.lossy_raise)
+            if translator.may_lose_aliases and attempt.keeps_aliases:
+                raise CompileError("it may leave a copy where Python leaves an alias")
+            loses_changes = isinstance(result, Changing) or bool(translator.lossy_raise)
+            errors = Errors(can_replay, loses_changes, translator.exceptions)
+            notes = translator.fallbacks, translator.lines, errors
             return Traced(module, convention, boundary, intent.examples, *notes)
         # What was assumed of the arrays as they were passed before no longer applies.
         intent = Intent(intent.history, intent.fixed, groups=intent.groups)
-        translator, assumptions = Translator(strict), intent.assumptions
+        translator, assumptions = Translator(strict, budget), intent.assumptions
 
 
 def _names_of_positionals(

@@ -9,13 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from plait.api.jit.digest import digest_of
+from plait.api.jit.errors import Errors
+from plait.api.jit.fallback import callers_level
 from plait.api.jit.reasons import Summary, reason_for, summarise
-from plait.api.jit.tracing import Traced, trace
+from plait.api.jit.tracing import Attempt, Traced, trace
 from plait.api.plan_cache import read_plan, write_plan
 from plait.api.request import Request
 from plait.devices.registry import backend_for
 from plait.errors import FallbackWarning
-from plait.frontends.calls.history import History
 from plait.kernelbuild.tally import Count, total
 from plait.ops.hosts import host_functions
 from plait.runtime import Entry, Executable
@@ -32,32 +33,35 @@ class Variant(NamedTuple):
     digest: str
     summary: Summary
     fallbacks: Sequence[str]
+    errors: Errors
 
 
 def make_variant(
     jitted: Any,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-    request: Request,
-    history: History,
+    attempt: Attempt,
     earlier: Sequence[Variant],
 ) -> Variant:
     function: Callable[..., Any] = jitted.__wrapped__
-    name, options = jitted.__qualname__, request.options
-    traced = trace(function, args, kwargs, history, options.strict)
+    name, request = jitted.__qualname__, jitted._request
+    options = request.options
+    traced = trace(function, args, kwargs, jitted._history, options.strict, attempt)
+    attempt.is_translated = True
     if _log.isEnabledFor(logging.DEBUG):
         reason = reason_for(traced.boundary, [variant.summary for variant in earlier])
         _log.debug("compiling %s: %s", name, reason)
     if traced.fallbacks and all(traced.fallbacks != other.fallbacks for other in earlier):
         calls = "".join(f"\n  {line}" for line in traced.fallbacks)
         message = f"{name} makes calls that run in Python. With strict=True they are errors.{calls}"
-        warnings.warn(message, FallbackWarning, stacklevel=3)
+        warnings.warn(message, FallbackWarning, stacklevel=callers_level())
     digest = digest_of(traced.module)
     plans = {variant.digest: variant.executable.plan for variant in earlier}
     plan = plans.get(digest) or read_plan(digest, request) or _compile(traced, digest, request)
     executable = backend_for(options.device).load(plan, options, host_functions(traced.module))
     entry, summary = executable.entry(traced.convention), summarise(traced.boundary)
-    return Variant(entry, traced.convention, executable, digest, summary, traced.fallbacks)
+    notes = traced.fallbacks, traced.errors
+    return Variant(entry, traced.convention, executable, digest, summary, *notes)
 
 
 def _compile(traced: Traced, digest: str, request: Request) -> AnyPlan:

@@ -6,8 +6,9 @@ through the boundary cannot be misled by a later call.
 
 import enum
 import functools
+import importlib
 import types
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,18 +39,20 @@ _ABSENT = object()
 _DEEPEST_NESTING = 64
 _LONGEST_BY_ITEM = 32
 _NUMBERS: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
-_EQUAL = (str, bytes, range, slice, frozenset, np.dtype, int)
+_EQUAL = (str, bytes, range, slice, frozenset, set, int)
 _SAME = (
     type(None),
     type(...),
+    type(NotImplemented),
     type,
     enum.Enum,
     np.ufunc,
     types.ModuleType,
     type(np.sum),
 )
-_STEADY_PACKAGES = ("builtins", "cmath", "math", "numpy", "operator")
-"""Nobody rebinds the names in these, so calls need not look."""
+_MAX_PROBES = 10_000
+_MAX_FORMS = 2
+_ERRSTATE = importlib.import_module("numpy._core.umath")._extobj_contextvar
 
 
 class Restart(Exception):
@@ -73,8 +76,17 @@ class Intent:
 class Boundary:
     """One pass. Its parameters are made at the root of `composer`, in the order of `fed`."""
 
-    def __init__(self, intent: Intent, composer: Composer) -> None:
+    def __init__(
+        self,
+        intent: Intent,
+        composer: Composer,
+        signature: tuple[int, tuple[str, ...]],
+        is_exact: bool,
+    ) -> None:
         self.composer = composer
+        self.signature = signature  # the number of positional arguments, and the keywords
+        self.ordered: set[Place] = set()  # the arrays whose memory order the program relies on
+        self._is_exact = is_exact
         self.probes: dict[Place, Probe] = {}
         self.pairs: dict[Pair, None] = {}
         self.positions: dict[Place, int] = {}
@@ -97,6 +109,23 @@ class Boundary:
         step = Step.KEYWORD if isinstance(key, str) else Step.POSITIONAL
         return self._present(Place(None, step, key, name), key, value)
 
+    def require_quiet_arithmetic(self) -> None:
+        """Compiled code ignores floating-point events, so it serves no call that handles them."""
+        place, state = Place(None, Step.CONTEXT, _ERRSTATE, "np.errstate"), _ERRSTATE.get()
+        self._add(place, _ERRSTATE, state)
+        is_quiet = _is_quiet(state)
+        self._test(place, Test.PREDICATE, _is_quiet if is_quiet else _is_loud)
+        if not is_quiet:
+            raise CompileError("`np.errstate` or `np.seterr` asks to handle floating-point errors")
+
+    def require_native_byte_order(self, place: Place) -> None:
+        """For an array whose bytes the program reads. Any other is passed as a swapped copy."""
+        dtype = self.objects[place].dtype
+        self._add(child := self._child(place, Step.ATTRIBUTE, "dtype", place.name), "dtype", dtype)
+        self._test(child, Test.EQUAL, dtype)
+        if not dtype.isnative:
+            raise CompileError(f"cannot view the bytes of `{place.name}`, which are swapped")
+
     def attribute(self, given: Given, name: str) -> Given | None:
         owner = self.objects[given.place]
         if isinstance(owner, types.ModuleType) and name in vars(owner):
@@ -106,17 +135,23 @@ class Boundary:
             return self.given[place]
         return self._look(place, name, getattr(owner, name, _ABSENT))
 
+    def own(self, given: Given, name: str) -> Given | None:
+        """An entry of an instance's `__dict__`. Reading it runs no descriptor and no hook."""
+        if (names := getattr(self.objects[given.place], "__dict__", None)) is None:
+            return None
+        place = self._child(given.place, Step.ATTRIBUTE, ("__dict__", "names"), given.place.name)
+        if place not in self.probes:
+            self._add(place, "__dict__", names)
+            self._test(place, Test.TYPE)
+        entry = self._child(place, Step.ENTRY, name, f"{place.name}.{name}")
+        return self._look(entry, name, names.get(name, _ABSENT))
+
     def has_own(self, given: Given, name: str) -> bool:
         """Whether an instance hides an attribute of its class. If so, read it with `attribute`."""
         names = getattr(self.objects[given.place], "__dict__", None)
         if names is None or name in names:
             return names is not None
-        place = self._child(given.place, Step.ATTRIBUTE, ("__dict__", "names"), given.place.name)
-        if place not in self.probes:
-            self._add(place, "__dict__", names)
-            self._test(place, Test.TYPE)
-        self._look(self._child(place, Step.ENTRY, name, f"{place.name}.{name}"), name, _ABSENT)
-        return False
+        return self.own(given, name) is not None
 
     def variable(self, function: Given, name: str) -> Given | None:
         """What a name that is not local to the function means in it."""
@@ -165,9 +200,6 @@ class Boundary:
 
     def _entry(self, names: Mapping[str, Any], name: str, label: str) -> Given | None:
         value = names.get(name, _ABSENT)
-        package = str(names.get("__name__")).partition(".")[0]
-        if package in _STEADY_PACKAGES:
-            return None if value is _ABSENT else self.holder(value, label)
         holder = Place(None, Step.HOLDER, (id(names), "names"), "")
         if holder not in self.probes:
             self._captured.add(holder)
@@ -176,6 +208,11 @@ class Boundary:
         return self._look(self._child(holder, Step.ENTRY, name, label), name, value)
 
     def _add(self, place: Place, key: object, value: object) -> None:
+        if self._is_exact and len(self.probes) > _MAX_PROBES:
+            raise CompileError(
+                f"each call would check over {_MAX_PROBES:,} objects, such as `{place.name}`. "
+                "Keep the numbers in arrays."
+            )
         parent = self.positions[place.parent] if place.parent else 0
         self.positions[place], self.objects[place] = len(self.probes), value
         self.probes[place] = Probe(parent, place.step, key, Test.ABSENT)
@@ -192,6 +229,8 @@ class Boundary:
     def _look(self, place: Place, key: object, value: object, depth: int = 0) -> Given | None:
         if place not in self.given:
             self._add(place, key, value)
+            if value is not _ABSENT:
+                self._test(place, Test.TYPE)  # all that is known, should describing it fail
             self.given[place] = None if value is _ABSENT else self._describe(place, value, depth)
         return self.given[place]
 
@@ -212,6 +251,11 @@ class Boundary:
             self.fed[place] = self._parameters
             stored = _stored(vector[0].dtype, self._sizes(place, "length", [len(value)]))
             return NumberList(type(value[0]), self._parameter(place.name, stored), place)
+        if is_long:
+            what = "a long list whose length or types keep changing. Use an array"
+            self._limit_forms(place, tuple(map(type, value)), what)
+        if kind is int:
+            self._limit_forms(place, value, "an int beyond 64 bits that keeps changing")
         if kind in (tuple, list, dict) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
             return self._container(place, value, depth)
         if isinstance(value, dict | list):
@@ -219,13 +263,20 @@ class Boundary:
             raise InputError(f"`{place.name}` is a {kind.__name__}. Pass a plain {base} instead.")
         if isinstance(value, _SAME) or _is_builtin_function(value):
             self._test(place, Test.SAME, value)
-        elif isinstance(value, _EQUAL) or kind is set:
+        elif kind in _EQUAL or isinstance(value, np.dtype | np.str_):
+            if kind in (slice, set, frozenset) and not all(map(_is_plain_key, _parts(value))):
+                raise CompileError(f"`{place.name}` holds objects that compiled code cannot read")
             self._test(place, Test.EQUAL, frozenset(value) if kind is set else value)
         else:
             code = (value.__code__, value.__globals__) if kind is types.FunctionType else None
             self._test(place, Test.CODE if code else Test.TYPE, code)
             return Instance(value, place)
         return Fixed(value, place)
+
+    def _limit_forms(self, place: Place, form: Hashable, what: str) -> None:
+        """For what would compile anew in each of its forms."""
+        if self._is_exact and self._intent.history.count((place, "forms"), form) > _MAX_FORMS:
+            raise CompileError(f"`{place.name}` is {what}.")
 
     def _container(self, place: Place, value: Any, depth: int) -> Container:
         if depth == _DEEPEST_NESTING:
@@ -267,6 +318,7 @@ class Boundary:
             )
         dtype = array.dtype.newbyteorder("=")
         if not _is_supported(dtype):
+            self._test(place, Test.PREDICATE, _has_unsupported_dtype)
             raise CompileError(f"`{place.name}` has the dtype {dtype}, which cannot be compiled")
         if place in self._intent.groups:
             self._test(place, Test.ARRAY, (dtype, (-1,) * array.ndim))
@@ -326,6 +378,26 @@ def as_vector(kind: type, items: list[Any]) -> tuple[Array] | None:
         return None
 
 
+@functools.lru_cache(maxsize=16)
+def _is_quiet(state: object) -> bool:
+    """`state` is the one that is in force. Once it is cached, a guard runs no Python for it."""
+    return set(np.geterr().values()) <= {"ignore", "warn"}
+
+
+def _is_loud(state: object) -> bool:
+    return not _is_quiet(state)
+
+
+def _parts(value: Any) -> Iterable[object]:
+    return (value.start, value.stop, value.step) if type(value) is slice else value
+
+
+def _is_plain_key(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain_key, value))
+    return type(value) in (*_NUMBERS, str, bytes) or isinstance(value, (*_SAME, np.generic))
+
+
 def _has_repr(expected: str, value: object) -> bool:
     return repr(value) == expected
 
@@ -345,6 +417,10 @@ def _is_builtin_function(value: object) -> bool:
 
 def _is_supported(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufc" and dtype.itemsize <= (16 if dtype.kind == "c" else 8)
+
+
+def _has_unsupported_dtype(array: Array) -> bool:
+    return not _is_supported(array.dtype)
 
 
 def _number_dtype(value: Any) -> np.dtype[Any] | None:

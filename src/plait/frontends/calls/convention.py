@@ -9,7 +9,7 @@ import numpy as np
 from plait.errors import CompileError, RunValueError
 from plait.frontends.calls import spans
 from plait.frontends.calls.boundary import Boundary, Intent, as_vector
-from plait.frontends.calls.given import GivenArray, Number, NumberList, Place
+from plait.frontends.calls.given import Given, GivenArray, Instance, Number, NumberList, Place
 from plait.frontends.calls.results import (
     Built,
     Changing,
@@ -19,6 +19,7 @@ from plait.frontends.calls.results import (
     Passed,
     Result,
     Same,
+    Selected,
     Store,
     View,
     walk,
@@ -27,7 +28,9 @@ from plait.ir.compound import RefType
 from plait.ir.graph import Graph, Module
 from plait.ir.types import Array
 from plait.ops.effects import HostCall
-from plait.runtime.calls import Convention, Feed, Piece, Role, Source, Step
+from plait.runtime.calls import Convention, Feed, Pair, Piece, Probe, Role, Source, Step, Test
+
+_LONGEST_RECORD = 8
 
 
 def roles_of(boundary: Boundary, main: Graph, result: Result) -> dict[Place, Role]:
@@ -42,7 +45,8 @@ def roles_of(boundary: Boundary, main: Graph, result: Result) -> dict[Place, Rol
         elif isinstance(main.parameters[position].any_type, RefType):
             roles[place] = Role.WRITTEN
         else:
-            roles[place] = Role.VIEWED if given.ref in viewed else Role.READ
+            is_viewed = given.ref in viewed or place in boundary.ordered
+            roles[place] = Role.VIEWED if is_viewed else Role.READ
     return roles
 
 
@@ -91,11 +95,53 @@ def convention_of(
     if boundary.tensors:
         calls_python = any(isinstance(node.op, HostCall) for node in module.walk())
         pieces.give_tensors(calls_python or any(type(x) is Changing for x in walk(result)))
-    steps = [place.step for place in boundary.probes]
-    counts = steps.count(Step.POSITIONAL), steps.count(Step.KEYWORD)
     probes, pairs = tuple(boundary.probes.values()), tuple(boundary.pairs)
     reads = any(_needs_elements(x, boundary) for x in walk(result))
-    return Convention(*counts, probes, tuple(feeds), tuple(pieces.all), pairs, reads)
+    return Convention(*boundary.signature, probes, tuple(feeds), tuple(pieces.all), pairs, reads)
+
+
+def convention_of_refusal(boundary: Boundary) -> Convention:
+    """Guards for the calls that would likely be refused too: those that differ only in data.
+
+    They may be loose, since Python serves any call.
+    """
+    probes: list[Probe] = []
+    positions: dict[int, int] = {}  # from the boundary's to the new ones
+    closed: set[Place] = set()  # those whose parts are not looked at
+    for place, probe in boundary.probes.items():
+        value = boundary.objects[place]
+        if place.parent in closed:
+            closed.add(place)
+            continue
+        if isinstance(value, np.ndarray) and not value.flags.writeable:
+            probe = probe._replace(test=Test.PREDICATE, expected=_is_read_only)
+        elif probe.test is Test.ARRAY:
+            probe = probe._replace(expected=(probe.expected[0], (-1,) * value.ndim))
+        elif _is_data(probe, boundary.given.get(place), value):
+            probe = probe._replace(test=Test.TYPE, expected=None)
+            closed |= {place} if isinstance(value, list | dict | tuple) else set()
+        positions[boundary.positions[place]] = len(probes)
+        probes.append(probe._replace(parent=positions.get(probe.parent, 0)))
+    pairs = tuple(
+        Pair(positions[first], positions[second], is_same)
+        for first, second, is_same in boundary.pairs
+        if first in positions and second in positions
+    )
+    return Convention(*boundary.signature, tuple(probes), (), (), pairs)
+
+
+def _is_data(probe: Probe, given: Given | None, value: Any) -> bool:
+    if probe.test in (Test.LENGTH, Test.KEYS):
+        return type(value) in (list, dict) or len(value) > _LONGEST_RECORD
+    if probe.test is Test.PREDICATE:
+        return isinstance(given, GivenArray | NumberList)
+    if probe.test is Test.SAME:
+        return isinstance(given, Instance)
+    return probe.test in (Test.BITS, Test.EQUAL) and not isinstance(value, bool | np.dtype)
+
+
+def _is_read_only(array: Array) -> bool:
+    return not array.flags.writeable
 
 
 def _needs_elements(result: Result, boundary: Boundary) -> bool:
@@ -108,7 +154,7 @@ def _needs_elements(result: Result, boundary: Boundary) -> bool:
                     return False
                 place = place.parent if place.step in (Step.ITEM, Step.ENTRY) else None
             return True
-    return isinstance(result, Built) and not isinstance(result, Container | Changing)
+    return isinstance(result, Built) and not isinstance(result, Container | Changing | Selected)
 
 
 def _names(places: Sequence[Place]) -> str:

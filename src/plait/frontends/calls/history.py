@@ -12,6 +12,12 @@ class History:
     def __init__(self) -> None:
         self._first: dict[Hashable, object] = {}
         self._varying: set[Hashable] = set()
+        self._seen: dict[Hashable, set[Hashable]] = {}
+
+    def count(self, subject: Hashable, value: Hashable) -> int:
+        """How many values the subject has had, with this one."""
+        self._seen.setdefault(subject, set()).add(value)
+        return len(self._seen[subject])
 
     def varies(self, subject: Hashable, value: object) -> bool:
         if self._first.setdefault(subject, value) != value:

@@ -67,8 +67,12 @@ class Container(Built):
     """It is a tuple, a list or a dict of its parts."""
 
 
+class Selected(Built):
+    """It is one of its parts, or a view of one."""
+
+
 class Store(Built):
-    """It puts its second part into its first, an object of the caller's."""
+    """It applies its second part, a change, to its first, an object of the caller's."""
 
 
 class Changing(Built):

@@ -136,6 +136,13 @@ class Array(Dynamic):
             raise ValueError("assignment destination is read-only")
 
 
+def arrays_in(values: object) -> list[Array]:
+    """Also those in tuples and lists."""
+    if isinstance(values, tuple | list):
+        return [array for value in values for array in arrays_in(value)]
+    return [values] if isinstance(values, Array) else []
+
+
 def assigned(tensor: Tensor, shape: Shape) -> Tensor:
     """Broadcasts a value to the shape of its target. It may have more axes, of length 1."""
     assumptions, extra = tensor.trace.assumptions, max(tensor.ndim - len(shape), 0)

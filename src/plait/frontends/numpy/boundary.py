@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 from typing import TypeAlias, cast
 
 import numpy as np
 
+from plait.errors import CompileError
 from plait.frontends.calls.given import GivenArray
-from plait.frontends.calls.results import Built, Output, Passed, Result, View
+from plait.frontends.calls.results import Built, Output, Passed, Result, Selected, View
 from plait.frontends.numpy import generators
 from plait.frontends.numpy.arrays import Array, Plane
 from plait.frontends.numpy.layouts import Layout
+from plait.frontends.numpy.merging import argument_tag
 from plait.frontends.numpy.storages import Storage, ledger_of
 from plait.frontends.traced.trace import Trace
 from plait.ir.sizes import Size
@@ -43,12 +46,34 @@ def as_result(trace: Trace, array: Array, output: AddOutput) -> Result:
     """A view stays one, of the caller's array or of an output."""
     if given := given_as(array):
         return Passed(given)
+    ledger_of(trace).returned.append(array)
+    tag = argument_tag(array) if trace.budget else None
+    if tag is None:
+        return _by_storage(trace, array, output)
+    arguments = (Passed(given) for given, _ in ledger_of(trace).arguments.values())
+    return Selected(_tagged, (output(tag, int), _by_storage(trace, array, output), *arguments))
+
+
+def _tagged(tag: int, *options: object) -> object:
+    return options[tag]
+
+
+def _by_storage(trace: Trace, array: Array, output: AddOutput) -> Result:
     if array.kind is not np.ndarray:
         return Built(generators.unpacked, (output(array.read().real, np.ndarray),))
     storage, layout = array.planes[0].storage, array.planes[0].layout
+    if trace.budget and storage.merge and storage.merge.hides_argument:
+        raise CompileError(
+            "the function returns a view of an argument that compiled code holds as a copy. "
+            "Return a `.copy()` of it."
+        )
     base: Output | GivenArray
     if storage.given and storage.given.dtype == array.dtype:
         base = storage.given
+    elif storage.given and trace.budget and isinstance(part := layout.offset % 2, int):
+        first = replace(layout, offset=layout.offset - part)  # of the complex numbers around it
+        whole = replace(array, dtype=storage.given.dtype, planes=(Plane(storage, first),) * 2)
+        return Selected(attrgetter(("real", "imag")[part]), (as_result(trace, whole, output),))
     elif storage.given or array.dtype.kind == "c":
         elements = output(array.read().interleaved(), np.ndarray)
         return replace(elements, is_complex=array.dtype.kind == "c")

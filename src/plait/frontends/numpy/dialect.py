@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from plait.errors import CompileError
+from plait.frontends.calls.boundary import Boundary
 from plait.frontends.numpy import collectives, conversion, indexing, ufuncs
-from plait.frontends.numpy.arrays import Array
+from plait.frontends.numpy.arrays import Array, arrays_in
 from plait.frontends.numpy.boundary import as_result, from_given, given_as
 from plait.frontends.numpy.conversion import abstract, is_static, tensor
 from plait.frontends.numpy.functions import elementwise, inspecting, products, reducing, viewing
 from plait.frontends.numpy.hosts import call_host
-from plait.frontends.numpy.merging import Hints, Kind, Merge, Retrace, settle
-from plait.frontends.numpy.probing import package_of
+from plait.frontends.numpy.libraries import package_of
+from plait.frontends.numpy.merging import Hints, Kind, Merge, Retrace, may_lose_aliases, settle
 from plait.frontends.numpy.purify import purify
 from plait.frontends.numpy.storages import Ledger, ledger_of
 from plait.frontends.numpy.table import ENTRIES, Entry, entry_for, written
 from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Method, python_type
 from plait.ir.graph import Module
@@ -75,6 +77,14 @@ def finish(trace: Trace, module: Module) -> Module:
     return purify(module)
 
 
+def guard_memory(trace: Trace, boundary: Boundary) -> None:
+    """Notes what the program relies on of how its arguments lie in memory."""
+    ledger = ledger_of(trace)
+    boundary.ordered = ledger.orders.settle()
+    for place in ledger.reinterpreted:
+        boundary.require_native_byte_order(place)
+
+
 def merge(trace: Trace, like: Array, kind: Kind) -> Merge:
     return Merge(trace, like, kind)
 
@@ -103,7 +113,7 @@ def operate(trace: Trace, op: Any, *operands: Abstract) -> Abstract:
         return abstract(tensor(trace, op is operator.ne).broadcast(tensor(trace, like).shape))
     if is_static(operands) and not any(isinstance(x, np.ndarray) for x in operands):
         with np.errstate(all="ignore"):
-            return op(*operands)
+            return evaluated(op, *operands)
     if all(python_type(x) in (bool, int, float, complex) for x in operands):
         return _on_python_numbers(trace, _OPERATORS[op], operands)
     ufunc = _OPERATORS[op]
@@ -120,7 +130,11 @@ def operate(trace: Trace, op: Any, *operands: Abstract) -> Abstract:
         results = ufuncs.apply_all(trace, ufunc, operands)
     if op in _IN_PLACE and isinstance(first, Array):
         return written(first, results[0])
-    return abstract(tuple(results) if ufunc.nout > 1 else results[0])
+    result = abstract(tuple(results) if ufunc.nout > 1 else results[0])
+    is_c_ordered = ufunc is np.matmul and results[0].ndim == 2
+    followed = [] if is_c_ordered else arrays_in(operands)
+    ledger_of(trace).orders.note_results(arrays_in(result), followed)
+    return result
 
 
 def _get_item(trace: Trace, value: Abstract, key: Abstract) -> Abstract:
@@ -243,6 +257,15 @@ def _call(
 def fallbacks(trace: Trace) -> list[str]:
     """A line for each call that runs on the host."""
     return list(dict.fromkeys(ledger_of(trace).fallbacks))
+
+
+def copies_results(trace: Trace) -> bool:
+    return may_lose_aliases(ledger_of(trace))
+
+
+def has_effects(trace: Trace) -> bool:
+    """Whether one of those calls changes something outside the program."""
+    return ledger_of(trace).has_effects
 
 
 def length(trace: Trace, value: Abstract) -> Size:

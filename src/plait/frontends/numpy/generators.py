@@ -3,13 +3,9 @@
 So a call has generators of its own, as it does in Python, and loops and branches can carry them.
 """
 
-import contextlib
 import copy
 import pickle
 import random
-import sys
-from collections.abc import Iterator
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -22,6 +18,7 @@ _SAMPLES = {
     random.Random: random.Random,
 }
 GENERATORS = tuple(_SAMPLES)
+WITH_METHODS = (*GENERATORS, random.Random.__base__)
 
 _WITH_STATE = (
     np.random.Generator,
@@ -66,25 +63,11 @@ def stand_in(value: Any) -> Any:
 
 
 def has_state(value: Any) -> bool:
-    return isinstance(value, _WITH_STATE) or type(value) is random.Random
+    is_numpys = isinstance(value, _WITH_STATE) and type(value).__module__.startswith("numpy.")
+    return is_numpys or type(value) is random.Random
 
 
-@contextlib.contextmanager
-def global_state_kept(function: Any) -> Iterator[None]:
-    """For SciPy, which may reach for `np.random` by itself, so that no copy can stand in.
-
-    Beside other threads, a change of its state is taken for theirs unless `function` says it draws.
-    """
-    with contextlib.ExitStack() as stack:
-        if len(sys._current_frames()) == 1 or _says_it_draws(function):
-            stack.callback(np.random.set_state, np.random.get_state(False))
-        yield
-
-
-def _says_it_draws(function: Any) -> bool:
-    if getattr(function, "__name__", "") == "rvs":
-        return True
-    try:
-        return not {"rng", "random_state", "seed"}.isdisjoint(signature(function).parameters)
-    except (TypeError, ValueError):  # it has no signature
-        return False
+def draws(function: Any) -> bool:
+    """Whether it is a method of a generator that lives outside the program."""
+    is_global = any(function is known for known, _ in _GLOBAL_METHODS)
+    return is_global or has_state(getattr(function, "__self__", None))

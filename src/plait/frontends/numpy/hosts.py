@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from plait.errors import CompileError, RunError
-from plait.frontends.numpy import conversion, generators, probing
-from plait.frontends.numpy.arrays import Array
+from plait.frontends.numpy import conversion, generators, libraries, probing
+from plait.frontends.numpy.arrays import Array, arrays_in
+from plait.frontends.numpy.libraries import Behaviour
 from plait.frontends.numpy.merging import snapshot
 from plait.frontends.numpy.probing import Argument, Finding, leaves
 from plait.frontends.numpy.storages import ledger_of
@@ -22,15 +23,11 @@ from plait.ir.sizes import Expr
 from plait.ir.types import Shape, TensorType
 from plait.ops.effects import HostCall
 
-_ABOUT_MEMORY = (
-    np.lib.stride_tricks.as_strided,
-    np.lib.array_utils.byte_bounds,
-    np.may_share_memory,
-    np.shares_memory,
-    np.ndarray.resize,
-    np.ndarray.setflags,
-)
-"""The host gets copies, for which these would give other answers."""
+_CONSTANTS = (type(None), type(...), bool, int, float, complex, str, bytes, range)
+
+
+class Mismatch(RunError):
+    """A call in Python did not do what the code around it was compiled for."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class _Hole:
 def name_of(function: Any) -> str:
     if isinstance(function, np.ufunc):  # it does not know its package
         return function.__name__
-    parts = [part for part in probing.package_of(function).split(".") if not part.startswith("_")]
+    parts = [part for part in libraries.package_of(function).split(".") if not part.startswith("_")]
     name = getattr(function, "__qualname__", None) or getattr(
         function, "__name__", type(function).__name__
     )
@@ -58,10 +55,17 @@ def call_host(
     reason: str = "",
 ) -> Abstract:
     name = name_of(function)
-    if any(function is refused for refused in _ABOUT_MEMORY):
+    if any(function is refused for refused in libraries.ABOUT_MEMORY):
         raise CompileError(
             f"`{name}` cannot be compiled: compiled code chooses its own layouts. Use slices, "
             "`reshape` or `sliding_window_view`, or make the call outside the compiled function."
+        )
+    behaviour = libraries.behaviour_of(function)
+    overwrites = any(key.startswith("overwrite") and x is not False for key, x in kwargs.items())
+    if not behaviour or overwrites or (trace.budget and libraries.has_varying_dtype(function)):
+        raise CompileError(
+            f"compiled code does not know what this call of `{name}` returns or changes. "
+            "Make the call outside the compiled function."
         )
     if trace.strict:
         raise CompileError(
@@ -69,14 +73,22 @@ def call_host(
             "refuses to call it in Python. Make the call outside the compiled function."
         )
     values: list[Abstract] = []
-    template = _rebuilt((tuple(args), dict(kwargs)), lambda value: _hole(value, values))
+    hole = partial(_hole, values, behaviour is Behaviour.OUTPUT)
+    template = _rebuilt((tuple(args), dict(kwargs)), hole)
+    if libraries.makes_generator(function) and any(
+        python_type(x) in generators.GENERATORS for x in values
+    ):
+        raise CompileError(f"`{name}` would share a generator's state. Use that generator itself.")
+    ledger_of(trace).has_effects |= behaviour is not Behaviour.PURE
     inputs = [x.read() if isinstance(x, Array) else conversion.tensor(trace, x) for x in values]
     arguments = [
         Argument(python_type(value), x.dtype, x.shape, value if isinstance(value, Expr) else None)
         for value, x in zip(values, inputs, strict=True)
     ]
     trial = partial(_invoke, name, *_rebuilt((function, template), generators.stand_in))
-    finding = probing.probe(function, trial, arguments, [*args, *kwargs.values()])
+    finding = Finding(None, [])
+    if behaviour is not Behaviour.OUTPUT:
+        finding = probing.probe(function, trial, arguments, [*args, *kwargs.values()])
     changed = list(compress(values, finding.changes(arguments)))
     samples = [*leaves(finding.result), *(np.empty(0, x.dtype) for x in changed)]
     dtypes = [np.asarray(sample).dtype for sample in samples]
@@ -94,7 +106,12 @@ def call_host(
     for array, contents in zip(changed[::-1], results[::-1], strict=False):
         array.write(contents)
     sources = [x for x in values if isinstance(x, Array) and finding.gives_views]
-    return _typed(finding.result, iter(results), sources, name)
+    result = _typed(finding.result, iter(results), sources, name)
+    is_random = behaviour is Behaviour.DRAW or "random" in libraries.package_of(function)
+    ledger_of(trace).orders.note_results(
+        arrays_in(result), arrays_in(values) if is_random else None
+    )
+    return result
 
 
 def _invoke(name: str, function: Any, template: Any, given: Sequence[Any]) -> Any:
@@ -102,20 +119,25 @@ def _invoke(name: str, function: Any, template: Any, given: Sequence[Any]) -> An
     lists = [(x, list(map(id, x))) for x in (*positional, *named.values()) if type(x) is list]
     result = function(*positional, **named)
     if any(list(map(id, x)) != before for x, before in lists):
-        raise RunError(f"`{name}` changed a list, of which it has only a copy. Use an array.")
+        raise Mismatch(f"`{name}` changed a list, of which it has only a copy. Use an array.")
     return result
 
 
-def _hole(value: Abstract, values: list[Abstract]) -> Any:
+def _hole(values: list[Abstract], takes_objects: bool, value: Abstract) -> Any:
     if isinstance(value, Dynamic | Expr | Rolled):
         values.append(value)
         return _Hole(len(values) - 1)
-    if type(value).__module__.startswith("plait.frontends"):
-        raise CompileError(
-            "a call that runs in Python can take arrays, numbers and constants, but no function or "
-            "object of the compiled code. Make the call outside the compiled function."
-        )
-    return value
+    is_numpys = isinstance(value, np.generic | np.ndarray | np.dtype)
+    is_type = isinstance(value, type) and (value in _CONSTANTS or issubclass(value, np.generic))
+    is_ufunc = isinstance(value, np.ufunc) and libraries.behaviour_of(value)
+    if type(value) in _CONSTANTS or is_numpys or is_type or is_ufunc:
+        return value
+    if takes_objects and not type(value).__module__.startswith("plait.frontends"):
+        return value
+    raise CompileError(
+        "a call that runs in Python can take arrays, numbers and constants, but no function or "
+        "other object. Make the call outside the compiled function."
+    )
 
 
 def _rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -167,7 +189,7 @@ class _Runner:
         given = list(map(self._argument, self.arguments, tensors, changes))
         result, expected = self.invoke(given), self.finding.result
         if _outline(result) != _outline(expected):
-            raise RunError(
+            raise Mismatch(
                 f"{self.origin}: it returned {_outline(result)}, but the code was compiled for "
                 f"{_outline(expected)}. Make the call outside the compiled function."
             )

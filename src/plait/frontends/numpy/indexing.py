@@ -10,12 +10,12 @@ from typing import cast
 import numpy as np
 
 from plait.frontends.numpy import conversion, tensors
-from plait.frontends.numpy.arrays import Array, Plane, assigned
+from plait.frontends.numpy.arrays import Array, Plane, arrays_in, assigned
 from plait.frontends.numpy.positions import Run, position, run
 from plait.frontends.numpy.storages import ledger_of
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import NumpyType, Tensor
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract, Rolled, python_type
+from plait.frontends.traced.values import Abstract, Rolled, Scalar, python_type
 from plait.ir.assumptions import Misfit
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType, Shape
@@ -25,7 +25,9 @@ from plait.ops.composites.terms import Term, elementwise
 from plait.ops.effects import ScatterInto
 from plait.ops.elementwise import FLOOR_DIVIDE, Elementwise
 from plait.ops.updates import Scatter
+from plait.runtime.plan import FailureKind
 
+_WRONG_MASK = "a boolean index of length {} does not match an axis of length {}"
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "
     "arrays are valid indices"
@@ -77,7 +79,11 @@ class _Selection:
 def get_item(trace: Trace, x: Array, key: Abstract) -> Abstract:
     selection = _select(trace, x, key)
     if selection.pickers:
-        return conversion.abstract(_gather(selection))
+        result = conversion.abstract(_gather(selection))
+        is_turned = selection.place > 0  # NumPy puts the picked axes outermost in memory
+        operands = [selection.view, *(picker.array for picker in selection.pickers)]
+        ledger_of(trace).orders.note_results(arrays_in(result), None if is_turned else operands)
+        return result
     return conversion.abstract(selection.view.read()) if selection.is_element else selection.view
 
 
@@ -89,6 +95,8 @@ def set_item(trace: Trace, x: Array, key: Abstract, value: Abstract) -> None:
         return  # the second half of `x[key] += y`
     if python_type(value) is complex and x.dtype.kind in "iuf":
         raise TypeError(f"a complex number cannot be converted to {x.dtype}")
+    if isinstance(value, Scalar) and x.dtype.kind in "iu" and not selection.pickers:
+        _require_fit(trace, value, x.dtype)
     patch = conversion.tensor(trace, value, x.dtype)
     match selection.pickers:
         case []:
@@ -101,6 +109,17 @@ def set_item(trace: Trace, x: Array, key: Abstract, value: Abstract) -> None:
             view.write(_with_masked(view.read(), picker.positions(), patch))
         case _:
             _scatter(selection, patch, None)
+
+
+def _require_fit(trace: Trace, number: Scalar, dtype: NumpyType) -> None:
+    """NumPy stores a float by way of a Python int, but casts its own to an unsigned dtype."""
+    if not number.term.dtype.is_float or (dtype.kind == "u" and number.type is not float):
+        return
+    x, limits = number.term.cast(DType.FLOAT64), np.iinfo(dtype)
+    trace.require(x.equals(x), FailureKind.VALUE, "cannot convert float NaN to integer")
+    above = x >= float(limits.min) if dtype == np.int64 else x > float(limits.min - 1)
+    fits = above & (x < float(limits.max + 1))
+    trace.require(fits, FailureKind.OVERFLOW, f"the number is out of bounds for {dtype}")
 
 
 def combine_at(trace: Trace, x: Array, key: Abstract, patch: Tensor, op: Elementwise) -> None:
@@ -163,6 +182,14 @@ def _select(trace: Trace, x: Array, key: Abstract) -> _Selection:
         elif isinstance(entry, _Picker):
             pickers.append(_Picker(entry.array, len(shape)))
             sizes = [next(axes) for _ in entry.axes]
+            for size, length in zip(
+                sizes, entry.array.shape if entry.is_mask else (), strict=False
+            ):
+                if trace.assumptions.is_run_time(size - length):
+                    for margin in (size - length, length - size):
+                        conversion.check(
+                            trace, margin, FailureKind.INDEX, _WRONG_MASK, length, size
+                        )
             if entry.is_mask and not all(
                 map(trace.assumptions.assume_equal, sizes, entry.array.shape)
             ):

@@ -31,6 +31,14 @@ class Layout:
     def whole(shape: Shape) -> Layout:
         return Layout(shape, packed_strides(shape), 0, ())
 
+    def may_be_transposed(self) -> bool:
+        """Whether its axes may lie in memory in another order than that of C."""
+        axes = zip(self.shape, self.strides, strict=True)
+        steps = [stride for size, stride in axes if size != 1 and stride != 0]
+        if len(known := [abs(x) for x in steps if isinstance(x, int)]) == len(steps):
+            return known != sorted(known, reverse=True)
+        return self.path is None or any(isinstance(op, Transpose | Window) for op in self.path)
+
     def transposed(self, permutation: Sequence[int]) -> Layout:
         if list(permutation) == sorted(permutation):
             return self

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import count, islice
 from math import inf
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 from plait.errors import CompileError
 from plait.frontends.calls.boundary import Restart
@@ -26,7 +26,7 @@ from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Part
 from plait.ir.graph import Graph, Module, Origin
-from plait.ir.types import Shape
+from plait.ir.types import DType, Shape
 from plait.ops.composites import holding
 from plait.ops.composites.terms import Term
 from plait.ops.control import While
@@ -36,6 +36,7 @@ Kind: TypeAlias = Literal["join", "call", "item", "snapshot", "reshape"]
 """Where paths meet, at the edge of a function that is not inlined, in a list, or see `snapshot`."""
 
 
+_TAGGED = "tagged"
 _OTHER_HOLDERS = {
     "item": "a list of run-time length holds it too. Put a `.copy()` in the list",
     "snapshot": "it has a view by `.view`, `.flat` or a host call. Take a `.copy()` of that",
@@ -65,8 +66,32 @@ class Merge:
         least = Carriage.STORAGE if kind == "call" else Carriage.ELEMENTS
         self.carriage = self._ledger.hints.get(self._place, least)
         self._is_writeable = like.is_writeable
+        self.sources: set[Array] = set()  # the arrays that went in
+        self.is_tagged = (self._place, _TAGGED) in self._ledger.hints
+        self.hides_argument = False  # whether its array is a copy that stands for a view of one
 
     def parts(self, array: Array) -> tuple[Part, ...]:
+        self.sources.add(array)
+        parts = self._parts(array)
+        return (*parts, self._tag(array)) if self.is_tagged else parts
+
+    def with_parts(self, parts: Sequence[Part]) -> Array:
+        array = self._with_parts(parts[:-1] if self.is_tagged else parts)
+        if self.kind == "join":
+            self._ledger.joined[array] = self, cast(Term, parts[-1]) if self.is_tagged else None
+        return array
+
+    def add_tag(self) -> None:
+        """From the next pass on, it also carries which argument its array is, if it is one."""
+        self._ledger.hints[self._place, _TAGGED] = self.carriage
+
+    def _tag(self, array: Array) -> Term:
+        arguments = [argument for _, argument in self._ledger.arguments.values()]
+        _, tag = self._ledger.joined.get(array, (None, None))
+        number = arguments.index(array) + 1 if array in arguments else 0
+        return self._trace.constant(number, DType.INT64) if tag is None else tag
+
+    def _parts(self, array: Array) -> tuple[Part, ...]:
         self._link(array)
         self._is_writeable &= array.is_writeable
         if self.carriage is Carriage.ELEMENTS:
@@ -80,7 +105,7 @@ class Merge:
             raise Retrace
         return tuple(plane.storage.ref for plane in array.planes)
 
-    def with_parts(self, parts: Sequence[Part]) -> Array:
+    def _with_parts(self, parts: Sequence[Part]) -> Array:
         terms = [part for part in parts if isinstance(part, Term)]
         if self.carriage is Carriage.ELEMENTS:
             storages = Storage.for_planes(terms, self)
@@ -117,9 +142,30 @@ class Merge:
         return (ref, *plane.layout.strides, plane.layout.offset)
 
 
+def argument_tag(array: Array) -> Term | None:
+    """For an array from a join that may be an argument: its number from 1, or else 0."""
+    ledger = ledger_of(array.trace)
+    merges: set[Merge] = set()
+    pending, sources = [array], set()
+    while pending:
+        sources.add(source := pending.pop())
+        if source in ledger.joined and (merge := ledger.joined[source][0]) not in merges:
+            merges.add(merge)
+            pending += merge.sources
+    if sources.isdisjoint(argument for _, argument in ledger.arguments.values()):
+        return None
+    if all(merge.is_tagged for merge in merges):
+        return ledger.joined[array][1]
+    for merge in merges:
+        merge.add_tag()
+    raise Retrace
+
+
 def snapshot(sources: Sequence[Array], elements: Tensor) -> Array:
     """Stands for a view of `sources` that no layout describes. A write that it hides is refused."""
-    return _copied(Merge(elements.trace, Array.holding(elements), "snapshot"), sources, elements)
+    merge = Merge(elements.trace, Array.holding(elements), "snapshot")
+    merge.hides_argument = any(source.planes[0].storage.given for source in sources)
+    return _copied(merge, sources, elements)
 
 
 def reshaped_copy(array: Array, shape: Shape) -> Array:
@@ -171,6 +217,21 @@ def settle(ledger: Ledger, module: Module) -> None:
             has_changed = True
     if has_changed:
         raise Retrace
+
+
+def may_lose_aliases(ledger: Ledger) -> bool:
+    """Whether a result may be a copy where it should share memory with an argument or a result."""
+    whole = {*(argument for _, argument in ledger.arguments.values()), *ledger.joined}
+    for storages, merges in _alias_classes(ledger):
+        results = [x for x in ledger.returned if x.planes[0].storage in storages]
+        if len({x.planes[0].storage for x in results}) > 1:
+            return True
+        if results and any(storage.given for storage in storages):
+            handed_on = (x for merge in merges for x in (*merge.sources, *results))
+            homes = (x.planes[0].storage for x in handed_on if x not in whole)
+            if any(storage.given or storage.merge for storage in homes):
+                return True
+    return False
 
 
 def _alias_classes(ledger: Ledger) -> Iterator[tuple[list[Storage], list[Merge]]]:

@@ -1,12 +1,11 @@
 """Finds the type of a host call's result, by making the call on samples at compile time.
 
-Only NumPy, SciPy and random generators are probed, and a copy stands in for a generator. Whatever a
-probe suggests is checked on every real call, so a wrong guess is an error and never a wrong answer.
+Only what `libraries.py` lists as pure is probed, and draws, with a copy of the generator.
+Whatever a probe suggests is checked on every real call, so a wrong guess is no wrong answer.
 """
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Number
@@ -17,6 +16,7 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.numpy import generators
 from plait.frontends.numpy.generators import GENERATORS
+from plait.frontends.numpy.libraries import package_of
 from plait.frontends.numpy.tensors import NumpyType
 from plait.frontends.quiet import no_warnings
 from plait.ir.compound import ANY
@@ -26,8 +26,6 @@ from plait.ir.types import Shape
 Invoke: TypeAlias = Callable[[Sequence[Any]], Any]
 """Makes the call, given a value for each argument that is known only at run time."""
 
-_CLOCKS = (time.time, time.monotonic, time.perf_counter, time.process_time)
-_WITH_EFFECTS = ("save", "load", "fromfile", "tofile", "genfromtxt", "set", "dump", "memmap")
 _STEADY_PACKAGES = ("numpy.linalg", "numpy.fft", "scipy.linalg", "scipy.fft", "scipy.ndimage")
 _STEADY = """
     bartlett blackman block corrcoef cov gradient hamming hanning kaiser nanmedian nanpercentile
@@ -73,28 +71,14 @@ def leaves(result: Any) -> list[Any]:
     return [result] if isinstance(result, np.ndarray | np.bool_ | Number) else []
 
 
-def package_of(function: Any) -> str:
-    owner = getattr(function, "__self__", None)
-    is_method = owner is not None and not isinstance(owner, type(np))
-    home = type(owner) if is_method else getattr(function, "__objclass__", function)
-    module = getattr(home, "__module__", None)
-    return module or type(function).__module__
-
-
 def probe(
     function: Any, invoke: Invoke, arguments: Sequence[Argument], constants: Sequence[Any]
 ) -> Finding:
-    """A function that cannot safely be tried is taken to return None."""
     name, package = getattr(function, "__name__", ""), package_of(function)
-    is_scipy = package.split(".")[0] == "scipy"
-    is_numeric = is_scipy or package.split(".")[0] == "numpy" or isinstance(function, np.ufunc)
     owner = getattr(function, "__self__", None)
     is_random = function in GENERATORS or any(
         kind in GENERATORS for kind in (type(owner), *(x.type for x in arguments))
     )
-    has_effects = name.startswith(_WITH_EFFECTS) or package.startswith("scipy.io")
-    if not (is_numeric or is_random or function in _CLOCKS) or (has_effects and name[:4] != "setd"):
-        return Finding(None, [])
     is_steady = is_random or isinstance(function, np.ufunc) or package.startswith(_STEADY_PACKAGES)
     is_steady |= package == "numpy" and name in _STEADY
     is_steady &= name not in _UNSTEADY and not any(
@@ -105,11 +89,7 @@ def probe(
     varied = [replace(x, variation=n) for n, x in enumerate(arguments, 1)]
     for described, lengths in product((arguments, varied), trials):
         try:
-            with (
-                generators.global_state_kept(function) if is_scipy else nullcontext(),
-                no_warnings(),
-                np.errstate(all="ignore"),
-            ):
+            with no_warnings(), np.errstate(all="ignore"):
                 finding = _find(invoke, described, lengths, is_steady)
             # `ufunc.at` writes even to an array that is read-only.
             return replace(finding, written={0}) if name == "at" else finding

@@ -12,6 +12,7 @@ from itertools import permutations
 from typing import TYPE_CHECKING, cast
 
 from plait.frontends.calls.given import GivenArray, Place
+from plait.frontends.numpy.orders import Orders
 from plait.frontends.traced.trace import Trace
 from plait.ir.compound import carried_shape
 from plait.ir.graph import Control, Value
@@ -94,10 +95,16 @@ class Ledger:
     """Storages that went into a merge, or came out of it."""
     given: dict[Value, Storage] = field(default_factory=dict)  # by their parameters
     arguments: dict[Place, tuple[GivenArray, Array]] = field(default_factory=dict)
+    joined: dict[Array, tuple[Merge, Term | None]] = field(default_factory=dict)
+    """The arrays that came out of joins, each with its tag if the join carries one."""
+    returned: list[Array] = field(default_factory=list)  # those that are no argument
     versions: dict[Value, Hashable] = field(default_factory=dict)
     """For what a load gave: the value that it equals, or else a key that equal ones share."""
     epoch: int = 0  # counts the writes that may have reached any storage
     fallbacks: list[str] = field(default_factory=list)
+    has_effects: bool = False  # whether one of those changes something outside the program
+    reinterpreted: set[Place] = field(default_factory=set)  # arguments whose bytes are viewed
+    orders: Orders = field(default_factory=Orders)
 
     def note(self, op: Control, storage: Storage, access: Access) -> None:
         self.accesses[id(op)] = op, storage, access

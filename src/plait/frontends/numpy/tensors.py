@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from plait.errors import CompileError
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType, Shape
@@ -120,11 +121,23 @@ class Tensor:
 
 
 def constant(trace: Trace, value: Any, dtype: DTypeLike | None = None) -> Tensor:
+    _require_numbers(value)
     with np.errstate(all="ignore"):
-        array = np.array(value, dtype)
+        array = evaluated(np.array, value, dtype)
     plane = plane_type(array.dtype)
     parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
     return Tensor(*(trace.constant(part, plane) for part in parts))
+
+
+def _require_numbers(value: Any) -> None:
+    """Any other object might convert itself, and differently at the next call."""
+    if isinstance(value, tuple | list):
+        for item in value:
+            _require_numbers(item)
+    elif not isinstance(
+        value, int | float | complex | str | range | np.generic | np.ndarray | None
+    ):
+        raise CompileError(f"cannot make an array of a {type(value).__name__} in compiled code")
 
 
 def filled(like: Term, value: float) -> Term:

@@ -16,12 +16,13 @@ from plait.frontends.python.branching import Truth
 from plait.frontends.python.objects import flag
 from plait.frontends.python.prelude import numbers
 from plait.frontends.python.promotion import term_of
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import SMALLEST, Trace
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ir.sizes import LARGEST, Bound, Expr, Size, bounds, opaque_atoms, terms_of
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
-from plait.ops.composites.terms import Term, elementwise
+from plait.ops.composites.terms import Term, elementwise, where
 from plait.ops.sources import constant_of
 from plait.runtime.plan import FailureKind
 
@@ -44,7 +45,7 @@ def binary(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> Abstract:
         return _float_operation(trace, op, a, b)
     a, b = as_size(trace, a), as_size(trace, b)
     if isinstance(a, int) and isinstance(b, int):
-        return op(a, b)
+        return evaluated(op, a, b)
     if op in COMPARISONS:
         return as_value(compare(trace, op, a, b))
     if op not in _INTEGER_RULES:
@@ -54,7 +55,7 @@ def binary(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> Abstract:
 
 def unary(trace: Trace, op: Operator, x: Abstract) -> Abstract:
     if python_type(x) is float:
-        op(1.0)  # raises if it is not for floats
+        evaluated(op, 1.0)  # raises if it is not for floats
         return x if op is operator.pos else Scalar(float, op(x.term))
     size = as_size(trace, x)
     low, high = bounds(size)
@@ -73,7 +74,7 @@ def as_size(trace: Trace, number: Abstract) -> Size:
     if isinstance(number, Expr):
         return number
     if not isinstance(number, Scalar):
-        return operator.index(number)
+        return evaluated(operator.index, number)
     if number.type is not bool and not number.term.dtype.is_integer:
         raise TypeError(f"'{number.type.__name__}' object cannot be interpreted as an integer")
     if number.term.dtype is DType.UINT64:
@@ -245,11 +246,9 @@ _INTEGER_RULES: dict[Operator, Callable[[Trace, Operator, Size, Size], Abstract]
 
 def _float_operation(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> Abstract:
     x, y = (term_of(trace, number, DType.FLOAT64) for number in (a, b))
-    if op in (operator.eq, operator.ne):
-        return flag(elementwise(ew.EQUAL if op is operator.eq else ew.NOT_EQUAL, x, y))
     if op in COMPARISONS:
-        return flag(op(x, y))
-    op(1.0, 1.0)  # raises if it is not for floats
+        return flag(_compared(trace, op, a, b, x, y))
+    evaluated(op, 1.0, 1.0)  # raises if it is not for floats
     if op is operator.pow:
         return Scalar(float, float_power(trace, x, y, FailureKind.ZERO_DIVISION))
     if op in (operator.truediv, operator.floordiv, operator.mod):
@@ -263,6 +262,25 @@ def _float_operation(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> Ab
             float, dialect.operate(trace, op, *(Scalar(np.float64, t) for t in (x, y))).term
         )
     return Scalar(float, op(x, y))
+
+
+def _compared(trace: Trace, op: Operator, a: Abstract, b: Abstract, x: Term, y: Term) -> Term:
+    """`x` and `y` are the numbers as floats. An int that this rounds is compared exactly."""
+
+    def test(left: Term, right: Term) -> Term:
+        if op in (operator.eq, operator.ne):
+            return elementwise(ew.EQUAL if op is operator.eq else ew.NOT_EQUAL, left, right)
+        result: Term = op(left, right)
+        return result
+
+    whole = next((n for n in (a, b) if python_type(n) is int), 0)
+    if max(map(abs, bounds(whole))) <= 2**53 or not fits(whole):
+        return test(x, y)
+    integers = (
+        trace.integer(n) if n is whole else t.cast(DType.INT64) for n, t in ((a, x), (b, y))
+    )
+    at_top = trace.constant(bool(op(0, 1) if a is whole else op(1, 0)))  # no int reaches 2**63
+    return where(x.equals(y), where(x < 2.0**63, test(*integers), at_top), test(x, y))
 
 
 def float_power(trace: Trace, x: Term, y: Term, at_zero: FailureKind) -> Term:

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import operator
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -11,18 +11,21 @@ import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
-from plait.frontends.python import arithmetic
+from plait.frontends.python import arithmetic, protocols
 from plait.frontends.python.branching import dispatch
 from plait.frontends.python.bridge import entries, imported, through
 from plait.frontends.python.context import Arguments, Context, Keywords
 from plait.frontends.python.libraries import is_library
 from plait.frontends.python.objects import (
     Box,
+    Compound,
+    DictView,
     Either,
     Fields,
     Marker,
     Outside,
     Range,
+    Text,
     bound,
     is_array,
     is_python_real,
@@ -33,11 +36,11 @@ from plait.frontends.python.objects import (
     write,
 )
 from plait.frontends.python.promotion import blended, has_one_dtype
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract, Dynamic, Method
 from plait.ir.assumptions import Undecidable
-
-_MISSING = object()
+from plait.runtime import Dispatch
 
 
 def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
@@ -53,7 +56,7 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
         return kind
     if isinstance(x, ModuleType | type):
         return _read(context, context.captures.holder(x), name, x)
-    if is_python_real(x) and not callable(getattr(kind, name)):
+    if is_python_real(x) and not callable(evaluated(getattr, kind, name)):
         if name in ("real", "numerator"):
             return arithmetic.unary(trace, operator.pos, x) if kind is bool else x
         return getattr(kind(), name)
@@ -64,31 +67,50 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
     if isinstance(x, Range | slice) and name in (ends := ("start", "stop", "step")):
         return x.items[ends.index(name)] if isinstance(x, Range) else getattr(x, name)
     if isinstance(x, Outside):
-        is_computed = isinstance(inspect.getattr_static(kind, name, None), property | FunctionType)
-        if is_computed and not is_library(kind) and not context.captures.has_own(x.given, name):
-            return class_attribute(context, x, name)
-        return _read(context, x.given, name, kind)
+        return _of_outside(context, x, name)
     if isinstance(x, Box) and kind not in (list, dict):
         fields = entries(trace, x)
-        return fields[name] if name in fields else class_attribute(context, x, name)
-    if isinstance(x, tuple) and kind is not tuple and not hasattr(tuple, name):
+        is_own = name in fields and not isinstance(protocols.on_class(kind, name), property)
+        return fields[name] if is_own else class_attribute(context, x, name)
+    if isinstance(x, tuple) and kind not in (tuple, DictView) and not hasattr(tuple, name):
         return (
             Method(x, name)
             if name in ("_replace", "_asdict")
             else class_attribute(context, x, name)
         )
     if is_static(x) and not isinstance(x, str | tuple) and not is_python_real(x):
-        return imported(trace, getattr(x, name))
-    getattr(kind, name)
+        return imported(trace, evaluated(getattr, x, name))
+    if isinstance(x, Compound | DictView) and not isinstance(x, Range | Text):
+        raise CompileError(f"cannot compile `.{name}` of this {kind.__name__}")
+    evaluated(getattr, kind, name)
     return Method(x, name)
+
+
+def _of_outside(context: Context, x: Outside, name: str) -> Abstract:
+    kind, captures = x.type, context.captures
+    protocols.require_plain_reads(kind)
+    raw = protocols.on_class(kind, name)
+    if not is_library(kind):
+        is_hooked = raw is protocols.MISSING and hasattr(kind, "__getattr__")
+        is_computed = is_hooked or isinstance(raw, FunctionType | cached_property)
+        if isinstance(raw, property) or (is_computed and not captures.has_own(x.given, name)):
+            return class_attribute(context, x, name)
+        if is_computed:
+            return _read(context, x.given, name, kind, is_own=True)
+    elif raw is protocols.MISSING and hasattr(kind, "__getattr__"):
+        raise CompileError(f"cannot compile `{kind.__name__}.__getattr__`")
+    protocols.require_plain_descriptor(kind, name)
+    return _read(context, x.given, name, kind)
 
 
 def class_attribute(
     context: Context, x: Abstract, name: str, owner: type | None = None
 ) -> Abstract:
     kind = owner or type_of(x)
-    raw = inspect.getattr_static(kind, name, _MISSING)
-    if raw is _MISSING:
+    raw = protocols.on_class(kind, name)
+    if raw is protocols.MISSING:
+        if not owner and hasattr(kind, "__getattr__"):
+            return context.call(class_attribute(context, x, "__getattr__"), name)
         raise AttributeError(f"'{kind.__name__}' object has no attribute '{name}'")
     found = get_attribute(context, kind, name)
     if isinstance(raw, property):
@@ -96,7 +118,7 @@ def class_attribute(
     if isinstance(raw, FunctionType):
         return bound(found, x)
     if hasattr(raw, "__get__") and not isinstance(raw, staticmethod | classmethod):
-        if hasattr(raw, "__wrapped__"):  # a jitted method
+        if isinstance(raw, Dispatch):  # a jitted method
             return bound(context.captures.held(raw), x)
         raise CompileError(f"cannot compile the {type(raw).__name__} `{kind.__name__}.{name}`")
     return found
@@ -117,7 +139,10 @@ def set_attribute(context: Context, x: Abstract, name: str, value: Abstract) -> 
         dispatch(trace, x, lambda option: set_attribute(context, option, name, value))
         return
     kind = type_of(x)
-    if isinstance(inspect.getattr_static(kind, name, None), property):
+    is_hooked = isinstance(protocols.on_class(kind, "__setattr__"), FunctionType)
+    if isinstance(raw := protocols.on_class(kind, name), property) and not is_hooked:
+        if raw.fset is None:
+            raise AttributeError(f"property '{name}' of '{kind.__name__}' object has no setter")
         setter = get_attribute(context, get_attribute(context, kind, name), "fset")
         context.call(setter, x, value)
     elif is_array(x):
@@ -128,9 +153,11 @@ def set_attribute(context: Context, x: Abstract, name: str, value: Abstract) -> 
     elif getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
         raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
     elif isinstance(x, ModuleType) or (isinstance(x, Outside) and not dialect.is_library(kind)):
+        protocols.require_plain_write(kind, name)
         given = x.given if isinstance(x, Outside) else context.captures.holder(x)
         trace.store(context.captures.attribute(given, name), value)
     elif isinstance(x, Box) and kind not in (list, dict):
+        protocols.require_plain_write(kind, name)
         write(trace, x, Fields.of({**entries(trace, x), name: value}))
     else:
         raise CompileError(f"cannot compile setting `{name}` of a {kind.__name__}. Make a new one.")
@@ -149,27 +176,29 @@ def _replace_array(context: Context, slot: Slot, old: Abstract, new: Abstract) -
 
 def instantiate(context: Context, kind: Any, args: Arguments, kwargs: Keywords) -> Abstract:
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        given = inspect.signature(kind).bind(*args, **kwargs).arguments
+        protocols.require_plain_named_tuple(kind)
+        given = evaluated(inspect.signature(kind).bind, *args, **kwargs).arguments
         default = partial(_default, context, kind._field_defaults)
         return tuple.__new__(kind, (given[n] if n in given else default(n) for n in kind._fields))
-    if kind.__new__ is not object.__new__ or type(kind).__call__ is not type.__call__:
-        raise CompileError(
-            f"cannot compile making a {kind.__name__}. Make it outside, and pass it."
-        )
+    protocols.require_plain_instances(kind)
     code = getattr(kind.__init__, "__code__", None)
     if dataclasses.is_dataclass(kind) and code and code.co_filename.startswith("<string"):
         return _new_dataclass(context, kind, args, kwargs)
     instance = new_box(context.trace, kind, Fields((), ()))
     if code:
         context.invoke(class_attribute(context, instance, "__init__"), args, kwargs)
+    elif args or kwargs:
+        raise TypeError(f"{kind.__name__}() takes no arguments")
     return instance
 
 
 def _new_dataclass(context: Context, kind: Any, args: Arguments, kwargs: Keywords) -> Box:
     """Its `__init__` has no source."""
-    given = inspect.signature(kind).bind(*args, **kwargs).arguments
+    given = evaluated(inspect.signature(kind).bind, *args, **kwargs).arguments
     fields = {}
     for field in dataclasses.fields(kind):
+        if not kind.__dataclass_params__.frozen:
+            protocols.require_plain_write(kind, field.name)
         if field.name in given:
             fields[field.name] = given.pop(field.name)
         elif field.default_factory is not dataclasses.MISSING:
@@ -186,8 +215,8 @@ def _default(context: Context, defaults: dict[str, object], name: str) -> Abstra
     return context.captures.held(defaults[name])
 
 
-def _read(context: Context, owner: Any, name: str, shown: Any) -> Abstract:
-    value = context.trace.load(context.captures.attribute(owner, name))
+def _read(context: Context, owner: Any, name: str, shown: Any, is_own: bool = False) -> Abstract:
+    value = context.trace.load(context.captures.attribute(owner, name, is_own))
     if value is Marker.UNBOUND:
         raise AttributeError(f"'{shown.__name__}' has no attribute '{name}'")
     if isinstance(value, Either) and Marker.UNBOUND in value.options:

@@ -10,6 +10,7 @@ from plait.frontends.python.carrying import Carriage, Parts, Scope
 from plait.frontends.python.layouts import Side
 from plait.frontends.python.meeting import Meeting, Place, StateLayout, flattened, restore
 from plait.frontends.python.objects import Box, Either, Marker
+from plait.frontends.traced.errors import BUILT_IN, is_program_error
 from plait.frontends.traced.trace import Slot, Trace, Unreachable
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Misfit
@@ -29,9 +30,6 @@ from plait.runtime.plan import FailureKind
 Truth: TypeAlias = bool | Term
 Arm: TypeAlias = Callable[[], Abstract]
 
-PROGRAM_ERRORS = (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError)
-"""Evaluating what is known raises these where the plain program would, on reaching that point."""
-
 DISPATCHES = "dispatches"
 """In a loop's memo, the values whose type the body had to ask for."""
 
@@ -49,12 +47,13 @@ def refuse(trace: Trace, error: Exception) -> None:
 def attempt(trace: Trace, work: Arm) -> Abstract:
     try:
         return work()
-    except (*PROGRAM_ERRORS, Misfit) as error:
-        owner = getattr(error, "obj", None)
-        if (owner if isinstance(owner, type) else type(owner)).__module__.startswith("plait."):
-            raise CompileError(
-                f"this uses a value in a way that cannot be compiled: {error}"
-            ) from error
+    except (*BUILT_IN, Misfit) as error:
+        if not is_program_error(error):
+            raise
+        is_certain = trace.budget and len(trace.regions) == 1
+        if is_certain and isinstance(error, TypeError | AttributeError) and not trace.strict:
+            # More often than the program's mistake, it is a use that no rule has foreseen.
+            raise CompileError(f"every such call would raise {error!r}") from error
         return refuse(trace, error)
 
 

@@ -4,11 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from plait.errors import CompileError
+from plait.frontends.numpy.generators import GENERATORS
+from plait.frontends.numpy.libraries import INDEX_TRICKS
 from plait.frontends.python.branching import dispatch
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import (
     Box,
     Compound,
+    DictView,
     Either,
     Fields,
     Items,
@@ -108,7 +111,17 @@ def _exported(
     if is_dict(value):
         return {k: _exported(context, x, chosen, False) for k, x in entries(trace, value).items()}
     if isinstance(value, Outside):
-        return context.captures.boundary.fix(value.given)
+        plain = context.captures.object(value.given)
+        if any(plain is known for known in INDEX_TRICKS) or type(plain) in GENERATORS:
+            return context.captures.boundary.fix(value.given)
+        if callable(plain):
+            return Callback(value)
+        raise CompileError(
+            f"`{value.given.place.name}` is a {value.type.__name__}, which compiled code cannot "
+            "pass to a library. Pass an array, such as `np.asarray` of it."
+        )
+    if isinstance(value, DictView):
+        raise CompileError("the view of a dict cannot be passed to a library. Make a list of it.")
     if isinstance(value, Text | Box) or (isinstance(value, Compound) and not _is_function(value)):
         raise CompileError(
             f"a {type_of(value).__name__} that is made in compiled code cannot be passed to a "

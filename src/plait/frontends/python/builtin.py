@@ -5,21 +5,23 @@ import copy
 import dataclasses
 import functools
 import heapq
+import io
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import ItemsView, KeysView, Sequence, ValuesView
 from functools import partial
 
 import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
+from plait.frontends.numpy.libraries import Behaviour, behaviour_of
 from plait.frontends.python import arithmetic, maths, operators, sequences
 from plait.frontends.python.arithmetic import Operator, as_size, as_value
 from plait.frontends.python.attributes import get_attribute, set_attribute
 from plait.frontends.python.branching import choose
 from plait.frontends.python.bridge import through
-from plait.frontends.python.context import Context
+from plait.frontends.python.context import Code, Context
 from plait.frontends.python.expressions import OPERATORS
 from plait.frontends.python.iteration import POSITIONAL, known_items, lazy
 from plait.frontends.python.maths import Rule
@@ -28,6 +30,7 @@ from plait.frontends.python.objects import (
     BINARY,
     Bound,
     Box,
+    DictView,
     Either,
     Fields,
     Lazy,
@@ -35,6 +38,7 @@ from plait.frontends.python.objects import (
     Range,
     Text,
     is_array,
+    is_list,
     is_number,
     is_python_real,
     is_static,
@@ -43,11 +47,14 @@ from plait.frontends.python.objects import (
 )
 from plait.frontends.python.prelude import arrays, containers, iterables, numbers
 from plait.frontends.python.promotion import blended, converted, is_lossless
+from plait.frontends.traced.errors import evaluated, is_program_error
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ir import sizes
 from plait.ir.assumptions import Undecidable
 from plait.ops import elementwise as ew
 from plait.runtime.plan import FailureKind
+
+_VIEWS = [KeysView, ValuesView, ItemsView]
 
 
 def _by_type(rule: Rule) -> Rule:
@@ -58,6 +65,8 @@ def _by_type(rule: Rule) -> Rule:
 def _number(context: Context, x: Abstract, wanted: type) -> Abstract:
     if is_array(x):
         return dialect.item(context.trace, x)
+    if isinstance(x, Box | Outside | Text | str):
+        raise CompileError(f"cannot compile converting a {type_of(x).__name__} to a number")
     if not is_number(x) or (wanted is not complex and np.dtype(python_type(x)).kind == "c"):
         raise TypeError(f"cannot convert a {type_of(x).__name__} to {wanted.__name__}")
     return x
@@ -139,18 +148,47 @@ def _is_generator(x: Abstract) -> bool:
     return isinstance(x, Lazy) and x.head not in POSITIONAL
 
 
+def _can_run_ahead(x: Abstract) -> bool:
+    """Whether an iterator ends if its sources do, and runs no generator function of the user's."""
+    for part in walk(x):
+        code = part.head.args[0] if _is_generator(part) else None
+        if isinstance(code, Code) and (code.owner or code.definition.name == "counted"):
+            return False
+    return True
+
+
 def _iterators(context: Context, given: Sequence[Abstract]) -> list[Abstract]:
     """Generators cannot take turns, so those that must are run beforehand."""
+    if not all(map(_can_run_ahead, given)):
+        raise CompileError(
+            "a generator can be zipped only with arrays, lists, tuples and ranges. Make lists."
+        )
     return [context.call(iterables.to_list, x) if _is_generator(x) else x for x in given]
+
+
+def _driven(context: Context, given: Sequence[Abstract]) -> Abstract:
+    """The rows of one generator that must keep its turn and of some sequences, if they are that."""
+    others = [
+        n
+        for n, x in enumerate(given)
+        if not (is_array(x) or is_list(x) or type(x) in (tuple, Range, range))
+    ]
+    if len(others) != 1 or _can_run_ahead(given[n := others[0]]):
+        return None
+    return context.call(iterables.zipped, tuple(given[:n]), given[n], tuple(given[n + 1 :]))
 
 
 def _map(context: Context, function: Abstract, *given: Abstract) -> Abstract:
     if len(given) == 1 and _is_generator(given[0]):
         return context.call(iterables.applied, function, *given)
+    if rows := _driven(context, given):
+        return context.call(iterables.applied_to_rows, function, rows)
     return lazy(context.trace, map, function, *_iterators(context, given))
 
 
-def _zip(context: Context, *given: Abstract, strict: Abstract = False) -> Lazy:
+def _zip(context: Context, *given: Abstract, strict: Abstract = False) -> Abstract:
+    if strict is False and (rows := _driven(context, given)):
+        return rows
     trace, sources = context.trace, _iterators(context, given)
     if strict is not False:
         sources = [
@@ -172,7 +210,11 @@ def _enumerate(context: Context, iterable: Abstract, start: Abstract = 0) -> Abs
 
 def _is_instance(context: Context, x: Abstract, kinds: Abstract) -> Abstract:
     def test(option: Abstract) -> bool:
-        return issubclass(type_of(option), kinds)
+        types = _VIEWS if isinstance(option, DictView) else [type_of(option)]
+        answers = {issubclass(kind, kinds) for kind in types} if is_static(kinds) else set()
+        if len(answers) != 1:
+            raise CompileError("cannot compile this `isinstance`")
+        return answers.pop()
 
     return as_value(x.is_among(test)) if isinstance(x, Either) else test(x)
 
@@ -180,8 +222,8 @@ def _is_instance(context: Context, x: Abstract, kinds: Abstract) -> Abstract:
 def _get_attribute(context: Context, x: Abstract, name: str, *default: Abstract) -> Abstract:
     try:
         return get_attribute(context, x, name)
-    except AttributeError:
-        if not default:
+    except AttributeError as error:
+        if not (default and is_program_error(error)):
             raise
         return default[0]
 
@@ -235,14 +277,29 @@ def call_library(
     def work(plain: Abstract, given: Abstract, *values: Abstract) -> Abstract:
         return dialect.call(context.trace, plain, given, dict(zip(kwargs, values, strict=True)))
 
+    if isinstance(function, Outside):
+        function = context.captures.boundary.fix(function.given)
+    if behaviour_of(function) is Behaviour.OUTPUT:
+        args, kwargs = (
+            _shown(context, tuple(args)),
+            {k: _shown(context, x) for k, x in kwargs.items()},
+        )
     return through(context, work, function, tuple(args), *kwargs.values())
+
+
+def _shown(context: Context, value: Abstract) -> Abstract:
+    """An outside object as itself, for Python to print, or to print to, as the program runs."""
+    if isinstance(value, Outside):
+        context.shows_objects |= not issubclass(value.type, io.IOBase)
+        return context.captures.boundary.fix(value.given)
+    return tuple(_shown(context, x) for x in value) if type(value) is tuple else value
 
 
 def _of_known(function: Operator) -> Rule:
     def rule(context: Context, x: Abstract) -> Abstract:
         if not is_static(x):
             raise Undecidable(f"`{function.__name__}` needs its argument at compile time")
-        return function(x)
+        return evaluated(function, x)
 
     return rule
 
@@ -307,6 +364,7 @@ RULES: dict[object, Rule] = {
     enumerate: _enumerate,
     reversed: lambda context, items: lazy(context.trace, reversed, items),
     isinstance: _is_instance,
+    issubclass: _refused("issubclass", "It needs its classes at compile time."),
     type: _by_type(lambda context, x: type_of(x)),
     callable: _by_type(lambda context, x: "__call__" in dir(type_of(x))),
     getattr: _get_attribute,

@@ -3,23 +3,21 @@
 import enum
 import functools
 from collections.abc import Hashable
-from contextlib import suppress
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 
 import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.storages import ledger_of
-from plait.frontends.python import builtin, prelude
+from plait.frontends.python import builtin, operators, prelude
 from plait.frontends.python.attributes import class_attribute, get_attribute, instantiate
 from plait.frontends.python.branching import dispatch
 from plait.frontends.python.bridge import Callback, entries, imported, through
 from plait.frontends.python.context import Arguments, Code, Context, Keywords
 from plait.frontends.python.functions import Functions
 from plait.frontends.python.gradients import is_transformation, transform
-from plait.frontends.python.libraries import is_installed, is_library
-from plait.frontends.python.looping import undone_on_error
+from plait.frontends.python.libraries import is_library
 from plait.frontends.python.methods import call_method
 from plait.frontends.python.objects import (
     Bound,
@@ -29,23 +27,27 @@ from plait.frontends.python.objects import (
     Fields,
     Outside,
     Raised,
+    is_array,
     is_dict,
     is_static,
     new_box,
     type_of,
+    walk,
 )
 from plait.frontends.python.prelude import arrays
 from plait.frontends.python.source import definition_of
 from plait.frontends.spec import Embeddable
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.values import Abstract, Method
 from plait.runtime import Dispatch
+
+_CACHED = type(functools.cache(len))
 
 
 class Caller:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.functions = Functions(context)
-        self._package = ""  # of the jitted function
 
     def call(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
         context = self._context
@@ -80,7 +82,7 @@ class Caller:
         ):
             values = (*args, *kwargs.values())
             if is_static(values) and not any(isinstance(x, FunctionType) for x in values):
-                return imported(context.trace, function(*args, **kwargs))
+                return imported(context.trace, evaluated(function, *args, **kwargs))
         if key in builtin.RULES:
             return builtin.RULES[key](context, *args, **kwargs)
         function = builtin.WRITTEN_IN_PYTHON.get(key, function)
@@ -89,6 +91,8 @@ class Caller:
                 Code(definition_of(function), None, function.__globals__), None, args, kwargs
             )
         if isinstance(function, type) and issubclass(function, BaseException):
+            if kwargs:
+                raise CompileError("cannot compile keywords for an exception. Pass positions.")
             return Raised(function, tuple(args))
         if isinstance(function, type | FunctionType) and not is_library(function):
             if isinstance(function, type):
@@ -108,59 +112,52 @@ class Caller:
         if isinstance(plain, MethodType) and not is_library(plain.__func__):
             return self.call(attribute("__func__"), [attribute("__self__"), *args], kwargs)
         if isinstance(plain, FunctionType) and not (is_library(plain) or is_transformation(plain)):
-            return self._call_python(function, plain, args, kwargs)
+            code = Code(definition_of(plain), function.given)
+            return self.functions.call(code, function, args, kwargs)
         if type(plain) is np.vectorize:
             return self._call_vectorized(function, args, kwargs)
-        if hasattr(plain, "cache_info") and isinstance(plain.__wrapped__, FunctionType):
-            code = plain.__wrapped__.__code__
-            if code.co_name in (*code.co_names, *code.co_freevars):
-                raise CompileError(
-                    f"compiled code keeps no cache, and `{code.co_name}` needs one. "
-                    "Keep its results in an array."
-                )
-            return self.call(attribute("__wrapped__"), args, kwargs)
+        if isinstance(plain, _CACHED) and isinstance(plain.__wrapped__, FunctionType):
+            return self._call_cached(function, plain.__wrapped__, args, kwargs)
+        if isinstance(plain, BuiltinMethodType) and isinstance(plain.__self__, np.ndarray):
+            return self.call(Method(attribute("__self__"), attribute("__name__")), args, kwargs)
         if not isinstance(plain, FunctionType) and not is_library(function.type):
             if isinstance(function.type.__call__, FunctionType) and not isinstance(plain, Dispatch):
                 return self.call(class_attribute(context, function, "__call__"), args, kwargs)
-            if isinstance(getattr(plain, "__wrapped__", None), FunctionType | functools.partial):
+            if isinstance(plain, Dispatch):
                 return self.call(attribute("__wrapped__"), args, kwargs)
         return self._call_known(boundary.fix(function.given), args, kwargs)
 
-    def _call_python(
+    def _call_cached(
         self, function: Outside, plain: FunctionType, args: Arguments, kwargs: Keywords
     ) -> Abstract:
-        def compiled() -> Abstract:
-            return self.functions.call(
-                Code(definition_of(plain), function.given), function, args, kwargs
-            )
-
-        trace, package = self._context.trace, str(plain.__module__).partition(".")[0]
-        self._package = self._package or package
-        if package == self._package or not is_installed(plain.__code__.co_filename):
-            return compiled()
-        origin = trace.origin
-        with suppress(CompileError), undone_on_error(trace, CompileError):
-            return compiled()
-        trace.origin = origin
-        return builtin.call_library(self._context, function, args, dict(kwargs))
+        """Compiled code keeps no cache, so it takes only a function that has no use for one."""
+        context, trace, code = self._context, self._context.trace, plain.__code__
+        refusal = CompileError(
+            f"compiled code keeps no cache, and `{code.co_name}` needs one. "
+            "Keep its results in an array."
+        )
+        if code.co_name in (*code.co_names, *code.co_freevars):
+            raise refusal
+        calls, earlier, trace.touched = len(ledger_of(trace).fallbacks), trace.touched, {}
+        try:
+            result = self.call(get_attribute(context, function, "__wrapped__"), args, kwargs)
+        finally:
+            touched, trace.touched = trace.touched, earlier | trace.touched
+        read = tuple(trace.initial[x] for x in touched if x in trace.initial and x.name[:2] != "__")
+        is_pure = len(ledger_of(trace).fallbacks) == calls
+        is_steady = all(map(_is_immutable, walk((read, result))))
+        if not is_pure or (trace.budget and not is_steady):
+            raise refusal
+        return result
 
     def _call_vectorized(self, function: Outside, args: Arguments, kwargs: Keywords) -> Abstract:
-        """It is compiled in if all of it can be. Otherwise one host call does all the elements."""
-        context, trace = self._context, self._context.trace
+        context = self._context
         attribute = functools.partial(get_attribute, context, function)
-        origin, fallbacks = trace.origin, ledger_of(trace).fallbacks
-        count = len(fallbacks)
-        with suppress(CompileError), undone_on_error(trace, CompileError):
-            if not (attribute("excluded") or attribute("signature")):
-                named = new_box(trace, dict, Fields.of(dict(kwargs)))
-                parts = [attribute("pyfunc"), attribute("otypes"), tuple(args), named]
-                result = self.call(arrays.call_vectorized, parts, {})
-                if len(fallbacks) > count:
-                    raise CompileError("it would call Python for each element")
-                return result
-        trace.origin = origin
-        del fallbacks[count:]
-        return builtin.call_library(context, function, args, dict(kwargs))
+        if operators.truth(context, attribute("excluded")) or attribute("signature"):
+            raise CompileError("`np.vectorize` compiles with no option but `otypes`")
+        named = new_box(context.trace, dict, Fields.of(dict(kwargs)))
+        parts = [attribute("pyfunc"), attribute("otypes"), tuple(args), named]
+        return self.call(arrays.call_vectorized, parts, {})
 
     def _call_model(self, model: Embeddable, args: Arguments, kwargs: Keywords) -> Abstract:
         trace = self._context.trace
@@ -176,3 +173,9 @@ class Caller:
             return {n: dialect.from_tensor(trace, x, x.dtype.numpy) for n, x in outputs.items()}
 
         return through(self._context, embed, *inputs.values())
+
+
+def _is_immutable(value: Abstract) -> bool:
+    if isinstance(value, Outside):
+        return value.type is FunctionType
+    return not (isinstance(value, Box) or is_array(value))

@@ -21,10 +21,11 @@ from plait.frontends.calls.given import (
     NumberList,
 )
 from plait.frontends.numpy import dialect
+from plait.frontends.python.changes import change_dict, change_list
 from plait.frontends.python.columns import Columns
 from plait.frontends.python.layouts import Side
 from plait.frontends.python.meeting import Meeting, Place
-from plait.frontends.python.objects import Box, Fields, Items, Marker, Outside
+from plait.frontends.python.objects import Box, Fields, Items, Marker, Members, Outside, is_number
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.nesting import Region
@@ -33,7 +34,7 @@ from plait.ops.composites.shaping import pick
 
 @dataclass(frozen=True)
 class Home:
-    """Where a slot's value is kept between calls. `store(owner, value)` puts it there."""
+    """Where a slot's value is kept between calls. `store(owner, change)` updates it there."""
 
     owner: Given
     store: Callable[[Any, Any], None]
@@ -79,18 +80,25 @@ class Captures:
             home = Home(function, partial(_set_global, name), key)
         return self._slot(key, name, home, lambda: self.boundary.variable(function, name))
 
-    def attribute(self, owner: Given, name: str) -> Slot:
+    def attribute(self, owner: Given, name: str, is_own: bool = False) -> Slot:
+        """If it `is_own`, it is read from the instance's `__dict__`, and never from its class."""
         plain = self.object(owner)
         if isinstance(names := getattr(plain, "__dict__", None), dict) and "__spec__" in names:
             key: Hashable = (id(names), name)  # a module's attribute is a global
         else:
             key = (owner.place, name)
         home = Home(owner, partial(_set_attribute, name), (id(plain), name))
-        return self._slot(key, name, home, lambda: self.boundary.attribute(owner, name))
+        find = self.boundary.own if is_own else self.boundary.attribute
+        return self._slot(key, name, home, partial(find, owner, name))
 
     def has_own(self, owner: Given, name: str) -> bool:
         """Whether the caller or the program has set an attribute on the instance itself."""
         return (owner.place, name) in self._slots or self.boundary.has_own(owner, name)
+
+    def has_changes(self) -> bool:
+        """Whether the present path has changed an outside object."""
+        trace = self._trace
+        return any(trace.state.get(x, trace.initial[x]) is not trace.initial[x] for x in self.homes)
 
     def _slot(self, key: Hashable, name: str, home: Home, find: Callable[[], Given | None]) -> Slot:
         if key not in self._slots:
@@ -98,13 +106,15 @@ class Captures:
             given = find()
             self._trace.initial[slot] = self.value(given) if given else Marker.UNBOUND
             self.homes[slot] = home
+            if _is_setting(self._trace.initial[slot]):
+                self._trace.settings.add(slot)
         return self._slots[key]
 
     def _converted(self, given: Given) -> Abstract:
         trace = self._trace
         match given:
             case Fixed(value):
-                return frozenset(value) if type(value) is set else value
+                return Members(frozenset(value), ()) if type(value) is set else value
             case Number(kind, term) if kind is int:
                 return trace.size(term)
             case Number(kind, term):
@@ -126,7 +136,10 @@ class Captures:
     def _box(self, given: Given, kind: type, content: Abstract) -> Box:
         box = Box(kind, given.place.name, given)
         self._trace.initial[box] = content
-        self.homes[box] = Home(given, _refill, id(self.object(given)))
+        self.homes[box] = Home(
+            given, change_list if kind is list else change_dict, id(self.object(given))
+        )
+        self._trace.settings.add(box)
         return box
 
     def _columns(self, given: NumberList) -> Columns:
@@ -149,6 +162,5 @@ def _set_attribute(name: str, owner: object, value: object) -> None:
     setattr(owner, name, value)
 
 
-def _refill(container: Any, content: Any) -> None:
-    container.clear()
-    (container.extend if isinstance(container, list) else container.update)(content)
+def _is_setting(value: Abstract) -> bool:
+    return value is None or isinstance(value, str) or is_number(value)

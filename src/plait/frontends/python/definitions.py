@@ -38,7 +38,7 @@ class Definition:
         self.is_generator = any(isinstance(x, ast.Yield | ast.YieldFrom) for x in own)
         self.live_after: dict[ast.stmt, Names] = {}
         self.live_at_top: dict[ast.stmt, Names] = {}  # of each loop
-        self._live(self.body, frozenset(), frozenset(), frozenset())
+        self.live_at_start = self._live(self.body, frozenset(), frozenset(), frozenset())
         self._inner: dict[Function, Definition] = {}
 
     def inner(self, node: Function) -> Definition:
@@ -82,8 +82,12 @@ class Definition:
                     live = _read([test]).union(*arms)
                 case ast.While() | ast.For():
                     live = self._live_in_loop(statement, live, broken, top)
-                case ast.With(items, body):
+                case ast.With(items, body) if all(map(is_errstate, items)):
                     live = _read(items) | self._live(body, live, broken, top)
+                case (
+                    ast.With() | ast.Try() | ast.TryStar() | ast.Match()
+                ):  # any part may be skipped
+                    live = live | broken | top | _read([statement])
                 case ast.Break():
                     live = broken
                 case ast.Continue():
@@ -129,6 +133,12 @@ def assigned(nodes: Iterable[ast.AST]) -> list[str]:
             case ast.alias(name, asname):
                 names.append(asname or name.partition(".")[0])
     return list(dict.fromkeys(names))
+
+
+def is_errstate(item: ast.withitem) -> bool:
+    """By its spelling. Unlike other context managers, it never swallows an exception."""
+    call = item.context_expr
+    return isinstance(call, ast.Call) and ast.unparse(call.func).endswith("errstate")
 
 
 def always_jumps(block: Sequence[ast.stmt]) -> bool:

@@ -27,6 +27,7 @@ from plait.frontends.python.objects import (
     Either,
     Fields,
     Marker,
+    Members,
     Text,
     is_array,
     is_dict,
@@ -39,6 +40,7 @@ from plait.frontends.python.objects import (
 )
 from plait.frontends.python.prelude import containers, iterables
 from plait.frontends.python.promotion import blended
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract
 from plait.runtime.failures import raising
@@ -186,7 +188,10 @@ class Expressions:
         kwargs: dict[str, Abstract] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
-            kwargs |= {keyword.arg: value} if keyword.arg else self._entries(value)
+            more = {keyword.arg: value} if keyword.arg else self._entries(value)
+            if twice := next((name for name in more if name in kwargs), None):
+                raise TypeError(f"got multiple values for keyword argument '{twice}'")
+            kwargs |= more
         return self.context.invoke(function, args, kwargs)
 
     def _entries(self, value: Abstract) -> dict[Any, Abstract]:
@@ -261,7 +266,7 @@ class Expressions:
             template += ":{}}" if piece.format_spec else "}"
             values += [self.evaluate(piece.format_spec)] if piece.format_spec else []
         if is_static(tuple(values)):
-            return template.format(*values)
+            return evaluated(template.format, *values)
         return Text((str.format, template), tuple(values))
 
     def _collection(self, node: ast.expr) -> Abstract:
@@ -276,7 +281,8 @@ class Expressions:
                         sequences.push(trace, box, self.evaluate(item))
                 return box
             case ast.Set(items):
-                return frozenset(sequences.fixed_key(trace, x) for x in self._spread(items))
+                members = (sequences.fixed_key(trace, x) for x in self._spread(items))
+                return Members(frozenset(members), ())
             case ast.Dict(keys, values):
                 found: dict[Any, Abstract] = {}
                 for key, value in zip(keys, values, strict=True):

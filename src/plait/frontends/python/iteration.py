@@ -30,6 +30,7 @@ from plait.frontends.python.objects import (
     walk,
 )
 from plait.frontends.python.prelude import iterables
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Undecidable
@@ -100,7 +101,8 @@ def _source(context: Context, iterable: Abstract) -> _Source:
         length = dialect.length(trace, iterable)
         return _Source(lambda: length, partial(dialect.operate, trace, operator.getitem, iterable))
     elif is_static(iterable) and not isinstance(iterable, tuple):
-        iterable = imported(trace, iterable if isinstance(iterable, range) else tuple(iterable))
+        is_range = isinstance(iterable, range)
+        iterable = imported(trace, iterable if is_range else evaluated(tuple, iterable))
     item = partial(sequences.item_at, trace, iterable)
     if isinstance(iterable, Range):
         count = sequences.count_of(trace, iterable)

@@ -8,6 +8,7 @@ from pathlib import Path
 from plait.frontends.numpy import dialect
 
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+_QUIET_MODULES = {"bisect", "cmath", "heapq", "itertools", "math", "numpy", "random", "scipy"}
 
 
 def is_library(thing: object) -> bool:
@@ -20,8 +21,12 @@ def is_library(thing: object) -> bool:
     return is_standard and (path is None or _is_in_python(path))
 
 
+def is_library_module(name: str) -> bool:
+    """Whether it is one whose functions may compile, and whose import has no effect."""
+    return name.partition(".")[0] in _QUIET_MODULES
+
+
 def is_installed(path: str) -> bool:
-    """Such a file's functions are compiled in if they can be, and are otherwise called."""
     return not _PACKAGE_FOLDERS.isdisjoint(Path(path).parts)
 
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from plait.errors import CompileError
 from plait.frontends.python.branching import (
     DISPATCHES,
     Truth,
@@ -38,11 +39,14 @@ from plait.frontends.traced.trace import Slot, Trace, Unreachable
 from plait.frontends.traced.values import Abstract, Dynamic
 from plait.ir.assumptions import Undecidable
 from plait.ir.compound import TOKEN
-from plait.ir.graph import Value
+from plait.ir.graph import Control, Value
 from plait.ir.nesting import Region, close
 from plait.ir.sizes import Symbol
 from plait.ops.composites.terms import Term
 from plait.ops.control import While
+from plait.ops.effects import Draw
+from plait.ops.sources import SizeValues
+from plait.runtime.plan import FailureKind
 
 INNERMOST = "innermost"
 """In the memo of a loop's regions, the `Loop`."""
@@ -70,6 +74,7 @@ class Loop:
     status: Slot
     assigned: Sequence[Slot]  # the variables that are likely to change
     count: int | None  # the most iterations, if that is known or may turn out to be
+    is_while: bool = False
 
 
 def run_loop(trace: Trace, loop: Loop, go: Truth, peeled: int = 0) -> None:
@@ -121,6 +126,7 @@ class _Attempt:
     side: Side
     token: Term
     has_dispatches: bool
+    reads_settings: bool
 
     def scope(self) -> Scope:
         scope = Scope(self.region, self.parameters)
@@ -200,17 +206,19 @@ class _Rolling:
         with self._within(region, token, self._before):
             restore(trace, layouts, carriage.parts(parameters))
             trace.store(status, Marker.NEXT)
+            earlier, trace.touched = trace.touched, {}
             try:
                 go = attempt(trace, self._loop.step)
             except Unreachable:
                 return None
+            finally:
+                touched, trace.touched = trace.touched, earlier | trace.touched
             if go is False or goes_on(trace, status) is False:
                 return None
             side = Side(trace, trace.state)
+            notes = bool(dispatches), not trace.settings.isdisjoint(touched)
             self._attempts.append(
-                _Attempt(
-                    region, [*parameters, token], varying, go, side, trace.token, bool(dispatches)
-                )
+                _Attempt(region, [*parameters, token], varying, go, side, trace.token, *notes)
             )
         return self._attempts[-1]
 
@@ -236,9 +244,16 @@ class _Rolling:
         with self._within(last.region, last.token, last.side):
             flags = [x for x in (last.go, goes_on(trace, status)) if isinstance(x, Term)]
             go = flags[0] & flags[1] if len(flags) == 2 else self._term(flags[0] if flags else True)
+            if is_endless := not flags and self._go is True:
+                trace.effect(Draw())  # any effect: passes drop a loop with none if nothing reads it
             results = [go, *carriage.terms(final), trace.token]
         inputs = [self._term(self._go), *carriage.terms(initial), trace.token]
         parameters = [x.value for x in last.parameters]
+        if self._loop.is_while and last.reads_settings and not _varies(go.value, last):
+            raise CompileError(
+                "only another thread could end this loop, by changing an object that compiled "
+                "code reads once for each call. Put the loop around the compiled function."
+            )
         if results[-1] is last.parameters[-1]:  # it has no effect
             del parameters[-1], results[-1], inputs[-1]
         (body,), captured = close(parameters, [(last.region, [x.value for x in results])])
@@ -250,8 +265,8 @@ class _Rolling:
         if self._go is True:
             self._forget_start(last, layouts)
         if self._go is True and last.go is True:  # only a jump ends it
-            if goes_on(trace, status) is True:
-                raise Unreachable
+            if is_endless:
+                trace.refuse(FailureKind.VALUE, "an endless loop has ended")
             trace.store(status, narrowed(trace, trace.load(status), without(Marker.NEXT)))
 
     def _forget_start(self, last: _Attempt, layouts: StateLayout) -> None:
@@ -276,6 +291,22 @@ class _Rolling:
                     "length. Collect the values in a list, and join them after the loop."
                 )
         return "the types in this loop change on every pass. Collect growing values in a list."
+
+
+def _varies(value: Value, body: _Attempt) -> bool:
+    """Whether a value of a loop's body may differ between its iterations."""
+    pending, seen = [value], {value}
+    parameters, scope = {x.value for x in body.parameters}, body.scope()
+    while pending:
+        if (value := pending.pop()) in parameters:
+            return True
+        if value.node and scope.hides(Term(body.token.composer, value)):
+            sizes = value.op.values if isinstance(value.op, SizeValues) else ()
+            if isinstance(value.op, Control) or any(map(scope.hides, sizes)):
+                return True
+            pending += (x for x in value.node.inputs if x not in seen)
+            seen.update(value.node.inputs)
+    return False
 
 
 def _described(value: Abstract) -> list[str]:

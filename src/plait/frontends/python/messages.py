@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from plait.frontends.python.objects import Either, Raised, Text, is_static, type_of
+import numpy as np
+
+from plait.errors import CompileError
+from plait.frontends.python.objects import Compound, Either, Raised, Text, is_static, type_of
 from plait.frontends.python.promotion import blended
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
@@ -14,6 +18,7 @@ from plait.ops.composites.terms import Term
 from plait.runtime.failures import raising
 
 _MOST_NUMBERS = 2
+_NUMBER = Compound("a number", ())
 _HOLE = re.compile("\0([^\0]*)\0")
 
 
@@ -53,11 +58,12 @@ class _Hole:
         return format(self)
 
 
-def raise_error(trace: Trace, error: Abstract) -> NoReturn:
+def raise_error(trace: Trace, error: Abstract, is_exact: bool = True) -> NoReturn:
+    """Unless it `is_exact`, the message is the prelude's, and Python would give another."""
     if isinstance(error, type) and issubclass(error, BaseException):
         error = Raised(error, ())
     if not isinstance(error, Raised):
-        raise TypeError(f"cannot raise a {type_of(error).__name__} that was not made here")
+        raise CompileError(f"cannot raise a {type_of(error).__name__} that was not made here")
     numbers: list[Term] = []
 
     def hole(value: Abstract) -> _Hole:
@@ -82,4 +88,45 @@ def raise_error(trace: Trace, error: Abstract) -> NoReturn:
         else piece.replace("{", "{{").replace("}", "}}")
         for n, piece in enumerate(pieces)
     )
-    trace.refuse(*raising(error.head, template), *numbers)
+    kind, template = raising(error.head, template)
+    if is_exact:
+        _note_exception(trace, template, error, len(numbers))
+    trace.refuse(kind, template, *numbers)
+
+
+def _note_exception(trace: Trace, template: str, error: Raised, count: int) -> None:
+    """Notes how to make the exception, if the `count` numbers of its failure are all it needs."""
+    holes = unknowns(error.items)
+    types = [type_of(x) for x in holes if isinstance(x, Expr | Scalar)]
+    is_whole = len(types) == len(holes) == count and all(np.dtype(x).kind in "bif" for x in types)
+    key, make = (trace.origin.text, template), _Maker(error.head, _frozen(error.items), types)
+    is_sole = trace.exceptions.get(key, make) == make
+    trace.exceptions[key] = make if is_whole and is_sole else None
+
+
+def _frozen(value: Abstract) -> Abstract:
+    """Without its terms, which would keep the whole trace alive."""
+    if is_static(value):
+        return value
+    if isinstance(value, Text):
+        return Text(value.head, _frozen(value.items))
+    return tuple(map(_frozen, value)) if isinstance(value, tuple) else _NUMBER
+
+
+@dataclass(frozen=True, eq=False)
+class _Maker:
+    kind: type[BaseException]
+    args: tuple[Abstract, ...]
+    types: Sequence[type]
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __call__(self, *words: int) -> BaseException:
+        numbers = (
+            kind(np.int64(word).view(np.float64) if np.dtype(kind).kind == "f" else word)
+            for kind, word in zip(self.types, words, strict=False)
+        )
+        return self.kind(*rendered(self.args, lambda _: next(numbers)))

@@ -12,6 +12,7 @@ from plait.frontends.python.bridge import entries, imported, through
 from plait.frontends.python.context import Arguments, Context, Keywords
 from plait.frontends.python.objects import (
     BINARY,
+    DictView,
     Either,
     Fields,
     Items,
@@ -23,6 +24,7 @@ from plait.frontends.python.objects import (
     write,
 )
 from plait.frontends.python.prelude import containers, numbers
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Dynamic, Method
 
@@ -49,9 +51,9 @@ _DIRECT: dict[tuple[type, str], Callable[..., Abstract]] = {
     (list, "clear"): lambda trace, box: write(trace, box, Items(None, ())),
     (dict, "clear"): lambda trace, box: write(trace, box, Fields((), ())),
     **{(k, "copy"): lambda trace, x: new_box(trace, x.type, trace.load(x)) for k in (list, dict)},
-    (dict, "keys"): lambda trace, box: tuple(entries(trace, box)),
-    (dict, "values"): lambda trace, box: tuple(entries(trace, box).values()),
-    (dict, "items"): lambda trace, box: tuple(entries(trace, box).items()),
+    (dict, "keys"): lambda trace, box: DictView(entries(trace, box)),
+    (dict, "values"): lambda trace, box: DictView(entries(trace, box).values()),
+    (dict, "items"): lambda trace, box: DictView(entries(trace, box).items()),
     (tuple, "_replace"): lambda trace, x, /, **changes: x._replace(**changes),
     (tuple, "_asdict"): lambda trace, x: new_box(trace, dict, Fields.of(x._asdict())),
     **{(kind, "conjugate"): lambda trace, x: x for kind in (int, float)},
@@ -69,7 +71,7 @@ def call_method(context: Context, method: Method, args: Arguments, kwargs: Keywo
     if type_of(receiver) in (str, tuple, bool, int, float) and is_static(
         (receiver, *args, *kwargs.values())
     ):
-        return imported(trace, getattr(receiver, name)(*args, **kwargs))
+        return imported(trace, evaluated(getattr(receiver, name), *args, **kwargs))
     if isinstance(receiver, Text) and (receiver.head, name, tuple(args)) == (
         BINARY,
         "count",

@@ -37,11 +37,12 @@ class Box(Slot):
     A box is frozen once a copy of it is in a list of run-time length, or if it is such a copy.
     """
 
-    __slots__ = ("given", "is_frozen", "type")
+    __slots__ = ("given", "is_frozen", "is_rewritten", "type")
 
     def __init__(self, type: type, name: str = "", given: Given | None = None) -> None:
         super().__init__(name)
         self.type, self.given, self.is_frozen = type, given, False
+        self.is_rewritten = False  # whether anything but appending may have changed it
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +125,16 @@ BINARY = (str.format, "{:#b}")
 """The head of what `bin` gives."""
 
 
+class Members(Compound):
+    """A set that never changes. The head is a frozenset. It answers only `in` and `len`."""
+
+
+class DictView(tuple[Abstract, ...]):
+    """The keys, values or items of a dict. It stands in for the view only in loops and `in`."""
+
+    __slots__ = ()
+
+
 class Raised(Compound):
     """An exception. The head is its class."""
 
@@ -137,13 +148,15 @@ def new_list(trace: Trace, items: Sequence[Abstract]) -> Box:
     return new_box(trace, list, Items(None, tuple(items)))
 
 
-def write(trace: Trace, slot: Slot, content: Abstract) -> None:
+def write(trace: Trace, slot: Slot, content: Abstract, appends: bool = False) -> None:
     if isinstance(slot, Box) and slot.is_frozen:
         what = "closure's variable" if slot.type is CellType else slot.type.__name__
         raise CompileError(
             f"this changes a {what} that is held by a list whose length is known "
             "only as the program runs. Keep the numbers in an array, or replace the whole item."
         )
+    if isinstance(slot, Box) and not appends:
+        slot.is_rewritten = True
     trace.store(slot, content)
 
 
@@ -155,7 +168,7 @@ def type_of(value: Abstract) -> type:
         case Raised(head):
             return cast(type, head)
         case Compound():
-            kinds: dict[type, type] = {Range: range, Text: str, Lazy: type(iter(()))}
+            kinds: dict[type, type] = {Range: range, Text: str, Lazy: type(iter(())), Members: set}
             return kinds.get(type(value), FunctionType)
     return python_type(value)
 

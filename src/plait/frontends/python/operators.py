@@ -18,11 +18,14 @@ from plait.frontends.python.context import Context
 from plait.frontends.python.libraries import is_library
 from plait.frontends.python.objects import (
     Box,
+    DictView,
     Either,
     Fields,
+    Members,
     Outside,
     Range,
     Text,
+    bound,
     identity,
     is_array,
     is_dict,
@@ -31,22 +34,28 @@ from plait.frontends.python.objects import (
     is_python_real,
     is_static,
     type_of,
+    walk,
     write,
 )
 from plait.frontends.python.prelude import containers, iterables
 from plait.frontends.python.promotion import (
     blended,
     blends_with,
+    has_numpy_type,
     has_one_dtype,
     is_lossless,
     like_operands,
 )
+from plait.frontends.python.protocols import on_class
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.values import Abstract, Dynamic, Scalar, python_type
 from plait.ir.sizes import Expr
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.terms import Term, elementwise
+from plait.runtime.plan import FailureKind
 
+_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -68,14 +77,17 @@ def binary(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract
     trace = context.trace
     if isinstance(a, Either) or isinstance(b, Either):
         return _with_unions(context, op, a, b)
+    if any(isinstance(x, DictView | Members) for x in (a, b)):
+        raise CompileError("cannot compile an operator on a set, or on the view of a dict")
     if is_static(a) and is_static(b):
-        return imported(trace, op(a, b))
+        return imported(trace, evaluated(op, a, b))
     if is_python_real(a) and is_python_real(b):
         return arithmetic.binary(trace, op, a, b)
     name = op.__name__.strip("_")
+    _require_usual_turns(a, b, name)
     for this, that, method in ((a, b, name), (b, a, _MIRRORED.get(name, f"r{name}"))):
         if found := _special(context, this, method):
-            return context.call(found, that)
+            return _implemented(context.call(found, that))
     if any(is_array(x) for x in (a, b)) or (is_number(a) and is_number(b)):
         return through(context, partial(dialect.operate, trace, op), a, b)
     return _between_containers(context, op, a, b)
@@ -92,7 +104,7 @@ def in_place(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstra
         context.call(containers.extend if op is operator.add else containers.repeat_in_place, a, b)
         return a
     found = _special(context, a, name)
-    return context.call(found, b) if found else binary(context, op, a, b)
+    return _implemented(context.call(found, b)) if found else binary(context, op, a, b)
 
 
 def unary(context: Context, op: Operator, x: Abstract) -> Abstract:
@@ -100,7 +112,7 @@ def unary(context: Context, op: Operator, x: Abstract) -> Abstract:
         result = for_each_type(context, partial(unary, context, op), x)
         return like_operands(context.trace, result, x) if has_one_dtype(x) else result
     if is_static(x):
-        return op(x)
+        return evaluated(op, x)
     if is_python_real(x):
         return arithmetic.unary(context.trace, op, x)
     if isinstance(x, Dynamic):
@@ -125,7 +137,9 @@ def truth(context: Context, x: Abstract) -> Truth:
         return arithmetic.compare(trace, operator.ne, x, 0)
     if isinstance(x, Dynamic):
         return dialect.truth(trace, x)
-    if is_list(x) or is_dict(x) or isinstance(x, Range) or _special(context, x, "len"):
+    if isinstance(x, Text):
+        raise CompileError("cannot tell whether a formatted string is empty")
+    if is_list(x) or is_dict(x) or isinstance(x, Range | Members) or _special(context, x, "len"):
         found = _special(context, x, "bool")
         return truth(context, context.call(found) if found else length(context, x))
     found = _special(context, x, "bool")
@@ -146,7 +160,9 @@ def length(context: Context, x: Abstract) -> Abstract:
     if is_array(x):
         return dialect.length(context.trace, x)
     if isinstance(x, tuple) or is_static(x):
-        return len(x)
+        return evaluated(len, x)
+    if isinstance(x, Members):
+        return len(x.head)
     return context.call(_needed(context, x, "len"))
 
 
@@ -181,12 +197,16 @@ def contains(context: Context, container: Abstract, item: Abstract) -> Abstract:
         return dispatch(trace, container, lambda option: contains(context, option, item))
     if is_dict(container):
         container = tuple(entries(trace, container))
+    elif isinstance(container, Members):
+        container = container.head
     if is_static(container) and is_static(item):
-        return item in container
+        return evaluated(operator.contains, container, item)
+    if isinstance(container, str | bytes):
+        raise CompileError("cannot search a string for a value that the running program makes")
     if is_array(container):
         return through(context, partial(dialect.operate, trace, operator.contains), container, item)
     if found := _special(context, container, "contains"):
-        return context.call(found, item)
+        return as_value(truth(context, context.call(found, item)))
     return context.call(iterables.contains, container, item)
 
 
@@ -198,19 +218,23 @@ def get_item(context: Context, x: Abstract, index: Abstract) -> Abstract:
         return through(context, partial(dialect.operate, trace, operator.getitem), x, index)
     if isinstance(index, Either):
         return for_each_type(context, partial(get_item, context, x), index)
+    if isinstance(x, DictView):
+        raise TypeError("the view of a dict is not subscriptable")
     if is_dict(x):
         found = entries(trace, x)
         if isinstance(index, Scalar) or (is_number(index) and trace.assumptions.is_run_time(index)):
             return context.call(iterables.look_up, tuple(found.items()), index)
-        return found[sequences.fixed_key(trace, index)]
+        return evaluated(operator.getitem, found, sequences.fixed_key(trace, index))
     if type(x) is range:
         x = imported(trace, x)
+    if isinstance(x, tuple) and (found := _special(context, x, "getitem")):
+        return context.call(found, index)
     if is_list(x) or isinstance(x, tuple | Range | str):
         return sequences.get_item(trace, x, _plain_index(context, index))
     if isinstance(x, Outside) and is_library(x.type):
         return through(context, partial(dialect.operate, trace, operator.getitem), x, index)
     if is_static(x) and is_static(index):
-        return imported(trace, x[index])
+        return imported(trace, evaluated(operator.getitem, x, index))
     return context.call(_needed(context, x, "getitem"), index)
 
 
@@ -235,7 +259,7 @@ def set_item(context: Context, x: Abstract, index: Abstract, value: Abstract) ->
 def delete_item(context: Context, x: Abstract, index: Abstract) -> None:
     if is_dict(x):
         found = entries(context.trace, x)
-        del found[sequences.fixed_key(context.trace, index)]
+        evaluated(operator.delitem, found, sequences.fixed_key(context.trace, index))
         write(context.trace, x, Fields.of(found))
     elif is_list(x) and isinstance(index, slice):
         set_item(context, x, index, ())
@@ -258,6 +282,8 @@ def _with_unions(context: Context, op: Operator, a: Abstract, b: Abstract) -> Ab
     trace = context.trace
     if all(is_python_real(x) or (isinstance(x, Either) and has_one_dtype(x)) for x in (a, b)):
         x, y = (blended(trace, z) if isinstance(z, Either) else z for z in (a, b))
+        if op in _DIVISIONS:
+            _require_divisor(context, y, a, b)
         return like_operands(trace, binary(context, op, x, y), a, b)
     x, y = _blended_beside(context, a, b), _blended_beside(context, b, a)
     if either := next((z for z in (x, y) if isinstance(z, Either)), None):
@@ -265,6 +291,14 @@ def _with_unions(context: Context, op: Operator, a: Abstract, b: Abstract) -> Ab
             trace, either, lambda z: binary(context, op, *(z if w is either else w for w in (x, y)))
         )
     return binary(context, op, x, y)
+
+
+def _require_divisor(context: Context, divisor: Abstract, *operands: Abstract) -> None:
+    """Dividing by zero raises unless one of the operands is NumPy's."""
+    if (is_valid := truth(context, divisor)) is not True:
+        lets_pass = has_numpy_type(*operands)
+        holds = lets_pass if is_valid is False else lets_pass | is_valid
+        context.trace.require(holds, FailureKind.ZERO_DIVISION, "division by zero")
 
 
 def _blended_beside(context: Context, x: Abstract, other: Abstract) -> Abstract:
@@ -307,9 +341,44 @@ def _special(context: Context, x: Abstract, name: str) -> Abstract:
     if not isinstance(x, Box | Outside | tuple) or type_of(x) in (list, dict, tuple):
         return None
     method = getattr(type_of(x), f"__{name}__", None)
-    if not hasattr(method, "__code__") or is_library(method):
+    base = tuple if isinstance(x, tuple) else object
+    if method is getattr(base, f"__{name}__", None) or not _defines(type_of(x), name):
+        if name == "ne" and on_class(type_of(x), "__eq__") is not on_class(base, "__eq__"):
+            return bound(containers.differ, x)
         return None
+    if not hasattr(method, "__code__") or is_library(method):
+        raise CompileError(
+            f"cannot compile `__{name}__` of a {type_of(x).__name__}. Pass an array or a list."
+        )
     return class_attribute(context, x, f"__{name}__")
+
+
+def _defines(kind: type, name: str) -> bool:
+    """As opposed to its metaclass."""
+    return any(f"__{name}__" in vars(base) for base in kind.__mro__)
+
+
+def _implemented(result: Abstract) -> Abstract:
+    if any(part is NotImplemented for part in walk(result)):
+        raise CompileError("cannot compile an operator that returns `NotImplemented`")
+    return result
+
+
+def _require_usual_turns(a: Abstract, b: Abstract, name: str) -> None:
+    """Refuses operands for which the first method that is defined may not be the one to run."""
+    if not isinstance(b, Box | Outside) or type_of(b) in (list, dict):
+        return
+    left, right = type_of(a), type_of(b)
+    reflected = f"__{_MIRRORED.get(name, f'r{name}')}__"
+    if issubclass(left, np.ndarray | np.generic):
+        goes_first = getattr(right, "__array_ufunc__", ...) is not None and (
+            left is np.ndarray or any(_defines(right, x) for x in ("array", "array_ufunc", "len"))
+        )
+    else:
+        is_overridden = getattr(right, reflected, None) is not getattr(left, reflected, None)
+        goes_first = left is not right and issubclass(right, left) and is_overridden
+    if goes_first:
+        raise CompileError(f"cannot compile {name} of a {left.__name__} and a {right.__name__}")
 
 
 def _needed(context: Context, x: Abstract, name: str) -> Abstract:

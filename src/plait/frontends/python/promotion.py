@@ -82,14 +82,19 @@ def is_lossless(either: Either) -> bool:
     return all(map(survives, either.options))
 
 
-def like_operands(trace: Trace, result: Abstract, *operands: Abstract) -> Abstract:
-    """A result that was computed from blends is a Python number where all operands were."""
-    if isinstance(result, tuple):
-        return tuple(like_operands(trace, item, *operands) for item in result)
+def has_numpy_type(*operands: Abstract) -> Term:
+    """Whether any of the unions among them holds a NumPy scalar. The others are Python's."""
     unions = (x for x in operands if isinstance(x, Either))
     flags = [x.is_among(lambda option: python_type(option) not in PYTHON_NUMBERS) for x in unions]
     is_numpy = reduce(operator.or_, flags)
     assert isinstance(is_numpy, Term)
+    return is_numpy
+
+
+def like_operands(trace: Trace, result: Abstract, *operands: Abstract) -> Abstract:
+    """A result that was computed from blends is a Python number where all operands were."""
+    if isinstance(result, tuple):
+        return tuple(like_operands(trace, item, *operands) for item in result)
     twin = {"b": bool, "f": float, "c": complex}.get(np.dtype(result.type).kind)
     plain = Scalar(twin, *result.parts) if twin else trace.size(result.term)
-    return Either(is_numpy, (plain, result), result)
+    return Either(has_numpy_type(*operands), (plain, result), result)

@@ -29,6 +29,7 @@ from plait.frontends.python.layouts import Arrayed, Composed, Copied, Layout, Nu
 from plait.frontends.python.layouts import Same as SameLayout
 from plait.frontends.python.objects import (
     Box,
+    DictView,
     Either,
     Fields,
     Items,
@@ -38,7 +39,10 @@ from plait.frontends.python.objects import (
     Text,
     is_static,
     type_of,
+    walk,
 )
+from plait.frontends.python.sequences import are_plain
+from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.graph import Value
 from plait.ir.sizes import Expr
@@ -50,6 +54,7 @@ class Returner:
     def __init__(self, context: Context) -> None:
         self._context, self._trace = context, context.trace
         self.outputs: dict[Value, int] = {}
+        self.copies_items = False  # whether a list comes back with copies of mutable items
         self._boxes: dict[Box, Result | None] = {}
 
     def finish(self, value: Abstract) -> Result:
@@ -59,23 +64,48 @@ class Returner:
         changes = []
         for slot, home in list(homes.items()):
             if (content := trace.load(slot)) is not trace.initial[slot]:
+                for other, its in homes.items():  # a later call may pass one object for both
+                    is_alike = type(other) is type(slot) and other is not slot
+                    if is_alike and (isinstance(slot, Box) or other.name == slot.name):
+                        self._context.captures.boundary.are_same(home.owner, its.owner)
                 if addresses[home.address] > 1:
                     raise CompileError(
                         f"`{slot.name}` is changed, but the function also reaches it by another "
                         "name. Use one name for it."
                     )
-                for other, its in homes.items():  # a later call may pass one object for both
-                    is_alike = type(other) is type(slot) and other is not slot
-                    if is_alike and (isinstance(slot, Box) or other.name == slot.name):
-                        self._context.captures.boundary.are_same(home.owner, its.owner)
-                changes.append(Store(home.store, (Passed(home.owner), self._result(content))))
+                changes.append(Store(home.store, (Passed(home.owner), self._change(slot, content))))
+        if changes and self._context.shows_objects:
+            raise CompileError(
+                "the function both prints an object and changes one, and compiled code applies "
+                "changes only as it returns. Print the attributes."
+            )
         result = self._result(value)
         return Changing(_first, (result, *changes)) if changes else result
+
+    def _change(self, slot: Slot, content: Abstract) -> Result:
+        """The new value of a variable. For a list or a dict, its contents before and after."""
+        if not isinstance(slot, Box):
+            return self._result(content)
+        before, after = self._trace.initial[slot], self._result(content)
+        if slot.type is list and not slot.is_rewritten:
+            count = before.length if isinstance(before, Columns) else len(before.items)
+            return Container(_appended, (self._result(count), after))
+        if (
+            isinstance(content, Columns)
+            and isinstance(before, Items)
+            and not are_plain(before.items)
+        ):
+            raise CompileError(
+                f"`{slot.name}` would come back with copies of its items. Only append to it."
+            )
+        return Packed((self._result(before), after))
 
     def _output(self, term: Term, type: type, is_complex: bool = False) -> Output:
         return Output(self.outputs.setdefault(term.value, len(self.outputs)), type, is_complex)
 
     def _result(self, value: Abstract) -> Result:
+        if any(isinstance(part, DictView) for part in walk(value)):
+            raise CompileError("the view of a dict cannot outlive the call. Make a list of it.")
         if value is not Marker.UNBOUND and is_static(value):
             return Same(value)
         match value:
@@ -134,6 +164,7 @@ class Returner:
 
     def _column(self, items: Columns, layout: Layout, path: Path) -> Result:
         """One piece of every item, as something to iterate over."""
+        self.copies_items |= isinstance(layout, Arrayed | Copied)
         match layout:
             case SameLayout(value=value):
                 return self._built(itertools.repeat, value)
@@ -174,6 +205,10 @@ class Returner:
 
 def _first(result: object, *changes: None) -> object:
     return result
+
+
+def _appended(count: int, items: list[object]) -> tuple[list[object], list[object]]:
+    return [], items[count:]
 
 
 def _chosen(tag: Any, *options: object) -> object:

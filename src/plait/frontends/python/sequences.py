@@ -152,9 +152,9 @@ def append(trace: Trace, box: Box, item: Abstract) -> None:
 def push(trace: Trace, box: Box, item: Abstract) -> None:
     content = content_of(trace, box)
     if isinstance(content, Columns):
-        write(trace, box, _as_columns(trace, content, item).appended(item))
+        write(trace, box, _as_columns(trace, content, item).appended(item), appends=True)
     else:
-        write(trace, box, Items(None, (*content, item)))
+        write(trace, box, Items(None, (*content, item)), appends=True)
 
 
 def drop_last(trace: Trace, box: Box) -> None:

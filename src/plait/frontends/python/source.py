@@ -13,7 +13,7 @@ from plait.errors import CompileError
 from plait.frontends.python.definitions import Definition, Function
 from plait.frontends.quiet import no_warnings
 
-_FUTURE_FLAGS = __future__.annotations.compiler_flag
+FUTURE_FLAGS = __future__.annotations.compiler_flag
 _UNTOLD = {"CACHE", "EXTENDED_ARG", "NOP", "PUSH_NULL", "RESUME", "NOT_TAKEN", "TO_BOOL"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _definitions: dict[tuple[str, CodeType], Definition] = {}
@@ -24,6 +24,11 @@ def definition_of(function: FunctionType) -> Definition:
     if (key := (code.co_filename, code)) not in _definitions:
         _definitions[key] = _find(function)
     return _definitions[key]
+
+
+def define(function: FunctionType, definition: Definition) -> None:
+    """For a function that Plait has made of a part of another, and that no file holds."""
+    _definitions[function.__code__.co_filename, function.__code__] = definition
 
 
 def _find(function: FunctionType) -> Definition:
@@ -46,7 +51,7 @@ def _find(function: FunctionType) -> Definition:
 
 def _matching(code: CodeType, text: str) -> Function | None:
     try:
-        tree, module = _parsed(text, code.co_flags & _FUTURE_FLAGS)
+        tree, module = _parsed(text, code.co_flags & FUTURE_FLAGS)
     except (SyntaxError, ValueError):
         return None
     nodes = [node for node in _functions(tree) if _is_at(node, code)]

@@ -6,6 +6,7 @@ still `NEXT`. A variable leaves the state once it is dead, so that no join has t
 
 import ast
 import importlib
+import sys
 from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
@@ -18,9 +19,10 @@ from plait.frontends.python.arithmetic import as_value
 from plait.frontends.python.attributes import get_attribute, set_attribute
 from plait.frontends.python.branching import Truth, choose, goes_on, narrowed, proceed
 from plait.frontends.python.context import Consumer, Context, Frame
-from plait.frontends.python.definitions import Names, always_jumps, assigned
+from plait.frontends.python.definitions import Names, always_jumps, assigned, is_errstate
 from plait.frontends.python.expressions import OPERATORS, Expressions
 from plait.frontends.python.iteration import for_each
+from plait.frontends.python.libraries import is_library_module
 from plait.frontends.python.looping import Loop, run_loop
 from plait.frontends.python.messages import raise_error
 from plait.frontends.python.objects import Box, Either, Marker, Raised
@@ -69,6 +71,8 @@ class Statements(Expressions):
                     proceed(trace, status, partial(self._block, block[n:], live), self._leave)
                 return
             self.locate(statement)
+            if trace.budget:
+                trace.budget.spend()
             if isinstance(statement, ast.If):
                 arms = statement.body, statement.orelse
                 if any(map(always_jumps, arms)):  # then the rest needs no second test
@@ -128,8 +132,11 @@ class Statements(Expressions):
                 self._jump(Marker.CONTINUE)
             case ast.For() | ast.While():
                 self._loop(node)
-            case ast.Raise(error) if error:
-                raise_error(self.trace, self.evaluate(error))
+            case ast.Raise(error, None | ast.Constant(None)) if error:
+                exception = self.evaluate(error)
+                if self.frame.code.owner and self.context.captures.has_changes():
+                    self.context.lossy_raise = self.trace.origin
+                raise_error(self.trace, exception, is_exact=bool(self.frame.code.owner))
             case ast.Assert(test, message) if __debug__:
                 choose(self.trace, self.test(test), lambda: None, partial(self._fail, message))
             case ast.FunctionDef(name=name, decorator_list=decorators):
@@ -170,8 +177,8 @@ class Statements(Expressions):
             operators.set_item(context, container, index, changed(old))
 
     def _fail(self, message: ast.expr | None) -> None:
-        text = self.evaluate(message) if message else "the assertion fails"
-        raise_error(self.trace, Raised(AssertionError, (text,)))
+        args = (self.evaluate(message),) if message else ()
+        raise_error(self.trace, Raised(AssertionError, args))
 
     def _delete(self, target: ast.expr) -> None:
         match target:
@@ -190,6 +197,7 @@ class Statements(Expressions):
         call = item.context_expr
         return (
             isinstance(call, ast.Call)
+            and is_errstate(item)
             and not item.optional_vars
             and self.evaluate(call.func) is np.errstate
             and all(self.evaluate(x.value) in ("ignore", "warn") for x in call.keywords)
@@ -197,6 +205,9 @@ class Statements(Expressions):
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
+            path = alias.name if isinstance(node, ast.Import) else node.module or ""
+            if path not in sys.modules and not is_library_module(path):
+                raise CompileError(f"importing `{path}` runs its code. Import it beforehand.")
             name, value = alias.name, None
             if isinstance(node, ast.ImportFrom):
                 module: ModuleType = __import__(node.module or "", fromlist=[name])
@@ -279,7 +290,7 @@ class Statements(Expressions):
 
             self._keep(top)
             go = self.test(node.test)
-            run_loop(trace, Loop(step, status, variables, 0), go)
+            run_loop(trace, Loop(step, status, variables, 0, is_while=True), go)
         if node.orelse:
             otherwise = partial(self._block, node.orelse, self._definition.live_after[node])
             proceed(trace, status, otherwise, partial(self._land, Marker.BREAK))

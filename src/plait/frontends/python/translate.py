@@ -13,21 +13,31 @@ from plait.frontends.python.calling import Caller
 from plait.frontends.python.captures import Captures
 from plait.frontends.python.context import Context
 from plait.frontends.python.returning import Returner
-from plait.frontends.traced.trace import Trace, Unreachable
+from plait.frontends.traced.errors import BUILT_IN
+from plait.frontends.traced.trace import Budget, Exceptions, Trace, Unreachable
 from plait.ir.assumptions import Assumptions, Undecidable
-from plait.ir.graph import Module, Origin
+from plait.ir.graph import IllTyped, Module, Origin
+
+_LOSSY = (
+    "this `raise` would lose earlier changes to an object, in a function that also writes to "
+    "arrays or has other effects. Return a status instead."
+)
 
 
 class Translator:
     """Serves all passes over one call."""
 
-    def __init__(self, strict: bool) -> None:
-        self._strict, self._hints = strict, dialect.Hints()
+    def __init__(self, strict: bool, budget: Budget | None) -> None:
+        self._strict, self._budget, self._hints = strict, budget, dialect.Hints()
+        self.has_effects = False  # whether a call into Python changes something outside
+        self.may_lose_aliases = False  # whether a result may be a copy of what it should be
+        self.lossy_raise = ""  # says where a `raise` would lose changes to objects
+        self.exceptions: Exceptions = {}
         self.fallbacks: list[str] = []
         self.lines: dict[str, str] = {}  # the source at each origin
 
     def begin(self, assumptions: Assumptions) -> Trace:
-        self._trace = Trace(assumptions, self._strict)
+        self._trace = Trace(assumptions, self._strict, self._budget)
         dialect.begin(self._trace, self._hints)
         return self._trace
 
@@ -62,6 +72,18 @@ class Translator:
         except (CompileError, InputError) as error:
             kind = next(x for x in (InputError, Undecidable, CompileError) if isinstance(error, x))
             raise kind(_located(context, str(error))) from error.__cause__
+        except BUILT_IN as error:
+            message = f"the compiler has no rule for this, and met {type(error).__name__}: {error}"
+            raise CompileError(_located(context, message)) from error
+        except (AssertionError, IllTyped, RuntimeError) as error:
+            message = f"the compiler has a bug, and met {type(error).__name__}: {error}"
+            raise CompileError(_located(context, message)) from error
+        dialect.guard_memory(trace, boundary)
+        self.may_lose_aliases = returner.copies_items or dialect.copies_results(trace)
+        if context.lossy_raise:
+            trace.origin = context.lossy_raise
+            self.lossy_raise = _located(context, _LOSSY)
+        self.has_effects, self.exceptions = dialect.has_effects(trace), trace.exceptions
         trace.region.nodes[:0] = captures.prologue.nodes
         functions = {"main": trace.finish(list(returner.outputs)), **caller.functions.graphs}
         self.fallbacks = dialect.fallbacks(trace)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, TypeAlias, cast
 
+from plait.errors import CompileError
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Assumptions
 from plait.ir.compound import TOKEN, fresh_symbol
@@ -19,6 +20,29 @@ from plait.ops.sources import SizeValues, constant_of
 from plait.runtime.plan import FailureKind
 
 SMALLEST = -LARGEST - 1
+MAX_STATEMENTS = 8_000
+
+Exceptions: TypeAlias = dict[tuple[str, str], Callable[[int, int], BaseException] | None]
+"""By the origin and the template of a `raise`, what makes its exception from its two numbers."""
+
+
+class Budget:
+    """Counts the statements that all passes over one call trace."""
+
+    def __init__(self) -> None:
+        self.spent = 0
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.spent > MAX_STATEMENTS
+
+    def spend(self) -> None:
+        self.spent += 1
+        if self.is_exhausted:
+            raise CompileError(
+                f"compiling this traces over {MAX_STATEMENTS:,} statements. Loop over arrays, "
+                "and not over long tuples or nested containers."
+            )
 
 
 class Slot:
@@ -38,9 +62,14 @@ class Trace(Composer):
     call: Callable[[Abstract, Sequence[Abstract]], Abstract]
     """Calls a function of the user's. The interpreter provides it."""
 
-    def __init__(self, assumptions: Assumptions, strict: bool = False) -> None:
+    def __init__(
+        self, assumptions: Assumptions, strict: bool = False, budget: Budget | None = None
+    ) -> None:
         super().__init__(assumptions)
         self.strict = strict
+        self.budget = budget  # there is one only if Python can stand in for compiled code
+        self.exceptions: Exceptions = {}
+        self.settings: set[Slot] = set()  # of the caller's, and fit to tell a loop to stop
         self.dialect: Any = None  # what the NumPy front end keeps
         self.regions = [self.region]  # those that are open, from the outermost
         self.state: dict[Slot, Abstract] = {}

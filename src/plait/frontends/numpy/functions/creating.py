@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.errors import CompileError
 from plait.frontends.numpy import tensors
 from plait.frontends.numpy.arrays import Array, assigned
 from plait.frontends.numpy.conversion import (
@@ -22,6 +23,7 @@ from plait.frontends.numpy.conversion import (
     tensor,
 )
 from plait.frontends.numpy.positions import at_least_zero
+from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
@@ -66,12 +68,19 @@ def array(
 def asarray(
     trace: Trace, a: Abstract, dtype: Any = None, order: Abstract = None, *, copy: Abstract = None
 ) -> Array:
+    if isinstance(a, Array) and order in ("C", "F") and not fixed(trace, copy) and a.ndim:
+        if order == "C":
+            return ascontiguousarray(trace, a, dtype)
+        raise CompileError("new arrays are in C order in compiled code. Leave out `order`.")
     return array(trace, a, dtype, copy=copy)
 
 
 @family("ascontiguousarray")
 def ascontiguousarray(trace: Trace, a: Abstract, dtype: Any = None) -> Array:
-    return array(trace, a, dtype, copy=not (isinstance(a, Array) and a.is_packed), ndmin=1)
+    result = array(trace, a, dtype, copy=not (isinstance(a, Array) and a.is_packed), ndmin=1)
+    if isinstance(a, Array):
+        ledger_of(trace).orders.note_reshape(a, result)
+    return result
 
 
 @family("copy .copy .__copy__")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from plait.frontends.numpy import reals, tensors
-from plait.frontends.numpy.arrays import Array
+from plait.frontends.numpy.arrays import Array, assigned
 from plait.frontends.numpy.conversion import array, axis_of, index, lengths, result_type, tensor
 from plait.frontends.numpy.functions.creating import full, tri
 from plait.frontends.numpy.functions.searching import nonzero
@@ -80,6 +80,7 @@ def copyto(
 ) -> None:
     is_weak = python_type(src) in (int, float, complex) and result_type([dst, src]) == dst.dtype
     x = tensor(trace, src, dst.dtype if is_weak else None)
+    x = assigned(x, dst.shape)
     if where is not True and np.can_cast(x.dtype, dst.dtype, casting):  # type: ignore[arg-type]
         x = tensors.where(tensor(trace, where, bool).real, x.astype(dst.dtype), dst.read())
     written(dst, x, casting)

@@ -77,12 +77,19 @@ def searchsorted(trace: Trace, a: Abstract, v: Abstract, side: str = "left") -> 
     return ordering.search_sorted(ordered.term, values.term, side == "right")
 
 
-@family("digitize", "It does not check that the bins are monotonic.")
+@family("digitize")
 def digitize(trace: Trace, x: Abstract, bins: Abstract, right: Abstract = False) -> Term:
     edges, side = tensor(trace, bins).term, "left" if fixed(trace, right) else "right"
     flipped = shaping.flip(edges, 0)
     falls = reals.anywhere(shaping.narrow(edges > flipped, 0, 0, minimum(edges.shape[0], 1)))
-    places = searchsorted(trace, Tensor(terms.where(falls, flipped, edges)), x, side)
+    rising = terms.where(falls, flipped, edges)
+    count = maximum(edges.shape[0] - 1, 0)
+    earlier, later = (shaping.narrow(rising, 0, n, count) for n in (0, edges.shape[0] - count))
+    is_monotonic = ~reals.anywhere(earlier > later)
+    trace.require(
+        is_monotonic, FailureKind.VALUE, "bins must be monotonically increasing or decreasing"
+    )
+    places = searchsorted(trace, Tensor(rising), x, side)
     return terms.where(falls, -places + edges.shape[0], places)
 
 

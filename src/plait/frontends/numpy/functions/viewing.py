@@ -29,6 +29,7 @@ from plait.frontends.numpy.indexing import get_item
 from plait.frontends.numpy.layouts import Layout
 from plait.frontends.numpy.merging import reshaped_copy, snapshot
 from plait.frontends.numpy.positions import at_least_zero
+from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.traced.trace import Trace
@@ -79,7 +80,14 @@ def reshape(trace: Trace, a: Abstract, shape: Abstract, order: str = "C") -> Arr
         return transpose(trace, reshape(trace, transpose(trace, x), sizes[::-1]))
     like = trace.constant(False).broadcast(x.shape)
     sizes = shaping.reshape(like, _completed(trace, sizes, x.size)).shape
-    return x.reshaped_view(sizes) or reshaped_copy(x, sizes)
+    return by_order(x, x.reshaped_view(sizes) or reshaped_copy(x, sizes))
+
+
+def by_order(source: Array, result: Array) -> Array:
+    """A result that is a view or a copy, as the memory order of its source decides."""
+    if sum(size != 1 for size in source.shape) > 1 or len(source.planes[0].storage.shape) > 1:
+        ledger_of(source.trace).orders.note_reshape(source, result)
+    return result
 
 
 @family(".reshape")
@@ -90,12 +98,12 @@ def reshape_method(trace: Trace, a: Abstract, *shape: Abstract, order: str = "C"
 @family("ravel .ravel")
 def ravel(trace: Trace, a: Abstract, order: str = "C") -> Array:
     x = transpose(trace, a) if _is_fortran(order) else array(trace, a)
-    return x.reshaped((x.size,)) if x.is_packed else reshaped_copy(x, (x.size,))
+    return by_order(x, x.reshaped((x.size,)) if x.is_packed else reshaped_copy(x, (x.size,)))
 
 
 @family(".flatten")
 def flatten(trace: Trace, a: Abstract, order: str = "C") -> Tensor:
-    return ravel(trace, a, order).read()
+    return tensor(trace, transpose(trace, a) if _is_fortran(order) else a).ravel()
 
 
 @family("transpose permute_dims")
@@ -321,6 +329,10 @@ def _like(value: Abstract, part: Tensor) -> Abstract:
 @family(".view", "Only between real dtypes of one size, and between a complex one and its parts'.")
 def view(trace: Trace, a: Abstract, dtype: Any = None) -> Abstract:
     x = tensor(trace, a)
+    if isinstance(a, Array) and (given := a.planes[0].storage.given):
+        ledger_of(trace).reinterpreted.add(given.place)
+    if dtype is not None and dtype is not np.ndarray and not np.dtype(dtype).isnative:
+        raise CompileError("cannot view an array in another byte order. Use `astype`.")
     target = dtype_of(None if dtype is np.ndarray else dtype, x.dtype)
     if target == x.dtype:
         return replace(a)

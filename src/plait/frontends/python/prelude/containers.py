@@ -26,6 +26,11 @@ def extend(items: Any, more: Any) -> None:
             push(items, item)
 
 
+def differ(a: Any, b: Any) -> Any:
+    """The `__ne__` of a class that defines only `__eq__`."""
+    return not a == b  # noqa: SIM201
+
+
 def concatenated(a: Any, b: Any) -> Any:
     return [*a, *b]
 

@@ -68,6 +68,28 @@ def numbered(items: Any, start: Any) -> Any:
     return (((number := number + 1), item) for item in items)
 
 
+def zipped(before: Any, items: Any, after: Any) -> Any:
+    """`zip`, for items that have no positions, between sequences that have."""
+    position = 0
+    if not have_more(before, position):
+        return
+    for item in items:
+        if not have_more(after, position):
+            return
+        yield (*[x[position] for x in before], item, *[x[position] for x in after])
+        position += 1
+        if not have_more(before, position):
+            return
+
+
+def have_more(sequences: Any, position: Any) -> Any:
+    return all_true(position < len(x) for x in sequences)
+
+
+def applied_to_rows(function: Any, rows: Any) -> Any:
+    return (function(*row) for row in rows)
+
+
 def applied(function: Any, items: Any) -> Any:
     return (function(item) for item in items)
 

@@ -1,0 +1,21 @@
+"""What a variant needs to turn a failure of its plan into the plain function's exception."""
+
+from dataclasses import dataclass
+
+from plait.frontends.traced.trace import Exceptions
+from plait.runtime.failures import record_of
+
+
+@dataclass(frozen=True)
+class Errors:
+    can_replay: bool  # its plan changes nothing outside itself
+    loses_changes: bool  # it changes objects, which it does only as it returns
+    exceptions: Exceptions
+
+    def exception_for(self, error: BaseException) -> BaseException | None:
+        """What the `raise` statement that failed would have raised, if the error tells enough."""
+        if (record := record_of(error)) is None:
+            return None
+        failure, *numbers = record
+        make = self.exceptions.get((failure.origin, failure.template))
+        return make(*numbers) if make else None

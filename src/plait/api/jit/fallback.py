@@ -1,0 +1,101 @@
+"""Runs in CPython the calls of a jitted function that compiled code cannot serve exactly.
+
+There are two kinds. A call that the compiler refuses is remembered by its guards, so the refusal
+costs once. A call that fails before it has changed anything is replayed, so that its exception,
+its changes to objects and its ints beyond 64 bits are Python's own.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from plait.api.request import Request
+from plait.errors import FallbackWarning, PlaitError
+from plait.runtime import Entry
+from plait.runtime.calls import Convention
+
+if TYPE_CHECKING:
+    from plait.api.jit.tracing import Attempt
+
+_MAX_REFUSALS = 8
+
+
+class _Refusal(NamedTuple):
+    entry: Entry  # it borrows the convention
+    convention: Convention
+    stand_in: Callable[..., Any]
+
+
+class Fallback:
+    """The refusals of one function."""
+
+    def __init__(self, function: Callable[..., Any], name: str, request: Request) -> None:
+        self.is_strict = request.options.strict
+        self._function, self._name, self._request = function, name, request
+        self._refusals: tuple[_Refusal, ...] = ()
+        self._has_given_up = False  # on compiling anything more
+        self._outlined: tuple[object, Callable[..., Any]] | None = None  # by the code it is of
+        self._has_warned = False
+
+    def find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any] | None:
+        """What runs the call, if one like it has been refused."""
+        for entry, _, stand_in in self._refusals:
+            if entry.matches(args, kwargs):
+                return stand_in
+        return self._stand_in() if self._has_given_up else None
+
+    def refuse(self, error: PlaitError, attempt: "Attempt") -> Callable[..., Any]:
+        """Gives what runs the calls that are like the attempt's. If it never began, for all."""
+        from plait.frontends.calls.convention import convention_of_refusal
+
+        if self.is_strict:
+            raise error
+        self._warn(str(error))
+        boundary = attempt.boundary
+        # The loops alone would most likely exhaust the budget again.
+        stand_in = self._function if attempt.budget.is_exhausted else self._stand_in()
+        if boundary is None or len(self._refusals) == _MAX_REFUSALS:
+            self._has_given_up = True
+        else:
+            convention = convention_of_refusal(boundary)
+            self._refusals += (_Refusal(Entry(convention, None), convention, stand_in),)
+        return stand_in
+
+    def replay(self, error: BaseException, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The outcome in CPython of a call whose compiled form has raised `error`."""
+        try:
+            result = self._function(*args, **kwargs)
+        except RecursionError:  # compiled code may go deeper, so it knows better
+            raise error from None
+        self._warn(f"for some values, compiled code cannot go on: {error}")
+        return result
+
+    def plain(self) -> Callable[..., Any]:
+        return self._function
+
+    def _stand_in(self) -> Callable[..., Any]:
+        from plait.api.jit.loops import with_compiled_loops
+
+        code = getattr(self._function, "__code__", None)
+        if self._outlined is None or self._outlined[0] is not code:
+            self._outlined = code, with_compiled_loops(self._function, self._request)
+        return self._outlined[1]
+
+    def _warn(self, reason: str) -> None:
+        if not self._has_warned:
+            warn(self._name, reason)
+            self._has_warned = True
+
+
+def warn(name: str, reason: str) -> None:
+    message = f"{name} is not compiled, so Python runs it. {reason}"
+    warnings.warn(message, FallbackWarning, stacklevel=callers_level())
+
+
+def callers_level() -> int:
+    """The `stacklevel` with which a warning names the user's call."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("plait."):
+        frame, level = frame.f_back, level + 1
+    return level
