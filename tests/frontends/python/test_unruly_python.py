@@ -1,0 +1,47 @@
+import runpy
+import warnings
+
+import pytest
+
+import plait
+from support.jitting import assert_alike
+from support.unruly_python import observed, random_arguments, random_program
+
+pytestmark = pytest.mark.falls_back
+
+
+def check_program(seed, folder):
+    """Returns whether the program compiled whole for ordinary objects."""
+    source, has_effects = random_program(seed)
+    (path := folder / f"program_{seed}.py").write_text(source)
+    plain = runpy.run_path(str(path))["program"]
+    jitted, compiles = plait.jit(plain), True
+    for call in range(4):
+        ours, theirs = (random_arguments(4 * seed + call, call == 3) for _ in range(2))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            error, seen = observed(jitted, ours)
+        compiles &= call == 3 or not any("is not compiled" in str(x.message) for x in caught)
+        expected_error, expected = observed(plain, theirs)
+        where = f"call {call} of\n{source[source.index('def program') :]}"
+        if has_effects and isinstance(error, plait.RunError):  # see "Errors" in docs/python.md
+            assert isinstance(error, type(expected_error)), where
+            continue
+        assert type(error) is type(expected_error), f"{error!r} in {where}"
+        if error:
+            assert (error.args, vars(error)) == (expected_error.args, vars(expected_error)), where
+        assert_alike(seen, expected, where=where)
+    return compiles
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_programs_that_misbehave_agree_with_cpython(seed, tmp_path):
+    check_program(seed, tmp_path)
+
+
+@pytest.mark.fuzz
+@pytest.mark.parametrize("first", range(100, 2100, 100))
+def test_most_of_many_more_compile_whole(first, tmp_path, record_property):
+    compiled = sum(check_program(seed, tmp_path) for seed in range(first, first + 100))
+    record_property("of the generated Python programs compiled whole", compiled)
+    assert compiled >= 80

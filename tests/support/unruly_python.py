@@ -1,0 +1,158 @@
+"""Seeded random Python functions that misbehave, and the calls to try them on.
+
+They overrun arrays, meet empty inputs and wrong shapes, write through views in any memory order,
+change the caller's containers and objects, run hooks and generators, print, draw and raise. All
+floats are small whole numbers, so that no sum rounds.
+"""
+
+import collections
+import contextlib
+import io
+import random
+import re
+
+import numpy as np
+
+PRELUDE = """\
+import itertools
+import numpy as np
+
+class Stop(Exception):
+    def __init__(self, step):
+        super().__init__(f"stopped at {step}")
+        self.step = step
+
+def ticks(v):
+    k = 0
+    while True:
+        k += 1
+        yield k + len(v)
+
+"""
+
+# `I` stands for an int, `X` for a float, `V` for a vector and `M` for a matrix.
+_PARTS = {
+    "I": [
+        *("n", "k", "k", "1", "2", "-1", "len(v)", "len(items)", "box.count", "table['a']"),
+        *("(I + I)", "(I - 1)", "(I % 3)", "(7 // I)", "min(I, I)", "items[I]", "int(X)"),
+        "(1 if queue else 0)",
+    ],
+    "X": [
+        *("x", "x", "2.0", "float(I)", "V[I]", "V.sum()", "M[I, I]", "M.sum()", "(X - X)"),
+        *("max(X, X)", "V.max()", "sum(a * b for a, b in zip(V, ticks(v)))"),
+    ],
+    "V": [
+        *("v", "v", "w", "w", "V[::-1]", "V[1:]", "V[:I]", "(V + X)", "(V - V)", "M[I]"),
+        *("M[:, I]", "M.ravel()", "M.reshape(-1)", "V[V > 0]", "(V if I > 1 else V)", "V.copy()"),
+    ],
+    "M": [
+        *("m", "m", "t", "t", "M.T", "(M + 1)", "M.copy()", "M[::-1]", "M[:, [1, 0]]"),
+        *("np.ascontiguousarray(M)", "np.ones((2, 3), order='F')"),
+    ],
+}
+_ASSIGNMENTS = ["k = I % 5", "x = X % 9", "w = V", "t = M", "w = w + 1", "x += V.sum() % 4"]
+_CHANGES = [
+    *("items.append(I)", "items[I] = I", "items.pop()", "table['a'] = I", "table['b'] = X"),
+    *("box.count += 1", "box.count = I", "box.data = V", "table.pop('a')"),
+]
+_EFFECTS = [
+    *("V[I] = X % 7", "V[:] = 3", "M[I] = X % 7", "w += 1", "print(I, len(V))"),
+    "k = int(rng.integers(4))",
+]
+_RAISES = ["raise Stop(I)", "raise ValueError(f'bad {k}')", "return w", "return t, k"]
+_TESTS = ["I > I", "X > 1", "I in items", "len(V)", "V.any()"]
+_LOOPS = [
+    *("for i in range(I):", "for i in range(len(v)):", "for i in range(len(w) + 1):"),
+    "for i, y in zip(itertools.count(), v):",
+]
+_BODIES = ["x += v[i] % 3", "x += w[i + 1] % 3", "k = (k + i) % 5"]
+
+
+class _Writer:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.has_effects = self.random.random() < 0.5
+
+    def filled(self, template, depth=2):
+        def part(match):
+            choices = _PARTS[match[0]] if depth else _PARTS[match[0]][:4]
+            return self.filled(self.random.choice(choices), max(depth - 1, 0))
+
+        return re.sub(r"(?<!')\b[IXVM]\b", part, template)
+
+    def line(self, templates):
+        return self.filled(self.random.choice(templates))
+
+    def block(self, depth, count):
+        lines = []
+        for _ in range(count):
+            draw = self.random.random() if depth < 2 else 1
+            if draw < 0.15:
+                jump = ["    " + self.line(_RAISES)] if self.random.random() < 0.4 else []
+                lines += [f"if {self.line(_TESTS)}:", *self.block(depth + 1, 1), *jump]
+            elif draw < 0.3:
+                lines += [self.line(_LOOPS), f"    {self.line(_BODIES)}", *self.block(depth + 1, 1)]
+            elif draw < 0.31:
+                lines += ["try:", *self.block(depth + 1, 1), "except IndexError:", "    k = 0"]
+            else:
+                lines.append(
+                    self.line(_ASSIGNMENTS * 2 + _CHANGES + _EFFECTS * 2 * self.has_effects)
+                )
+        return [f"    {line}" for line in lines]
+
+
+def random_program(seed):
+    """The text of a module with the function `program`, and whether that may have effects.
+
+    Those are what compiled code does at once: writes to arrays, output and draws.
+    """
+    writer = _Writer(seed)
+    lines = [
+        "def program(n, v, m, items, table, box, queue, rng):",
+        "    k, x, w, t = 0, 1.0, v, m",
+        *writer.block(0, writer.random.randint(2, 5)),
+        "    return k, x, w, t",
+    ]
+    return PRELUDE + "\n".join([*lines, ""]), writer.has_effects
+
+
+class Plain:
+    def __init__(self):
+        self.count, self.data = 1, None
+
+
+class Clamped(Plain):
+    def __setattr__(self, name, value):
+        super().__setattr__(name, min(value, 2) if name == "count" else value)
+
+
+def random_arguments(seed, is_unusual):
+    pick = random.Random(seed).choice
+    v = np.arange(8.0)[:: pick([1, 1, -2])][: pick([4, 4, 1, 0])] - 1
+    m = np.array(np.arange(6.0).reshape(2, 3), order=pick("CCF"))
+    box, queue = (Clamped(), collections.deque()) if is_unusual else (Plain(), [0])
+    return pick([0, 1, 2, 5]), v, m, [1, 0, 2], {"a": 1}, box, queue, np.random.default_rng(0)
+
+
+def observed(function, args):
+    """The exception of a call, and all else that its caller can see."""
+    _, v, m, items, table, box, _, rng = args
+    error = result = None
+    with contextlib.redirect_stdout(io.StringIO()) as output, np.errstate(all="ignore"):
+        try:
+            result = function(*args)
+        except Exception as raised:
+            error = raised
+    given = [*(result if isinstance(result, tuple) else [result]), box.data]
+    identities = [[x is v, x is m] for x in given]
+    return error, [
+        result,
+        v,
+        m,
+        items,
+        table,
+        vars(box),
+        identities,
+        output.getvalue(),
+        rng.random(),
+    ]
