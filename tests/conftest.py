@@ -87,8 +87,17 @@ def any_gpu(request):
 def no_unexpected_fallback(request, monkeypatch):
     """A function that Python runs gives right results, which would hide that it did not compile."""
 
+    from plait.api.jit.fallback import warn
+
     def fail(name, reason):
         pytest.fail(f"{name} fell back to Python: {reason}")
 
     if not request.node.get_closest_marker("falls_back"):
         monkeypatch.setattr("plait.api.jit.fallback.warn", fail)
+    return warn
+
+
+@pytest.fixture
+def fallback_allowed(no_unexpected_fallback, monkeypatch):
+    """As the marker `falls_back`, for a block of the docs."""
+    monkeypatch.setattr("plait.api.jit.fallback.warn", no_unexpected_fallback)

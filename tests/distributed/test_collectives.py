@@ -82,7 +82,7 @@ def test_a_task_of_slurm_joins_its_job_or_refuses(launcher, variables, printed):
     assert printed in job.stdout + job.stderr
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, plait.jit])
+@pytest.mark.parametrize("wrap", [lambda f: f, plait.jit(strict=True)])
 @pytest.mark.parametrize(
     ("function", "message"),
     [
