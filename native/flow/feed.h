@@ -25,10 +25,6 @@ class Feed {
     int64_t bytes = 0;
   };
 
-  // When a producer that has filled the queue goes on. One that waits for half is seldom woken.
-  enum class Refill { kAtHalf, kAtOnce };
-  explicit Feed(Refill refill = Refill::kAtHalf) : refill_(refill) {}
-
   // For the producer.
   void put(Item&& item);
   bool is_full() const { return holds_more_than(kMostItems - 1, kMostBytes); }
@@ -51,13 +47,9 @@ class Feed {
     const int64_t count = count_.load();
     return count > items || (count > 0 && bytes_.load() > bytes);
   }
-  bool has_room() const {
-    if (is_closed()) return true;
-    if (refill_ == Refill::kAtOnce) return !is_full();
-    return !holds_more_than(kMostItems / 2, kMostBytes / 2);
-  }
+  // A producer that has filled the queue waits for half, so that it is seldom woken.
+  bool has_room() const { return is_closed() || !holds_more_than(kMostItems / 2, kMostBytes / 2); }
 
-  const Refill refill_;
   std::mutex mutex_;
   std::deque<Item> items_;
   std::atomic<int64_t> count_{0};

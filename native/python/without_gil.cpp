@@ -31,12 +31,10 @@ PyObject* Supervisor::call(PyObject* function, PyObject* arguments) {
 }
 
 void Gil::acquire() {
-  if (supervisor_) supervisor_->wants_gil.store(true, std::memory_order_relaxed);
   parking_at_exit([this] {
     PyEval_RestoreThread(thread_);
     return true;
   });
-  if (supervisor_) supervisor_->wants_gil.store(false, std::memory_order_relaxed);
 }
 
 Interrupt Gil::signals() {

@@ -41,8 +41,7 @@ nanobind::object invoke_python(nanobind::handle function, const Arguments&... ar
   return nanobind::steal(result);
 }
 
-// Lets other threads stop the calls that one thread makes, and see when it waits for the GIL.
-// Relaxed: the flags order nothing.
+// Lets other threads stop the calls that one thread makes. Relaxed: the flag orders nothing.
 struct Supervisor {
   static constinit thread_local Supervisor* current;
 
@@ -55,7 +54,6 @@ struct Supervisor {
 
   std::optional<Clock::time_point> deadline;
   std::atomic<bool> is_abandoned{false};
-  std::atomic<bool> wants_gil{false};
 };
 
 class Gil {
