@@ -417,3 +417,14 @@ def names_one_array_twice(x):
 @pytest.mark.parametrize("function", [collects_views, narrows, names_one_array_twice])
 def test_what_a_loop_leaves_aliases_as_in_python(function):
     check(function, X)
+
+
+def test_a_generator_sees_what_a_later_loop_sets():
+    def scaled(x):
+        scale = len({0})
+        pending = iter(n * scale for n in range(3))
+        for item in x:
+            scale += item
+        return list(pending)
+
+    check(scaled, X)

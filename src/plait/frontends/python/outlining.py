@@ -31,6 +31,7 @@ _PREFIX = "_plait_"
 _OUTCOME = f"{_PREFIX}outcome"
 _REFLECTIVE = {"locals", "vars", "dir", "eval", "exec", "super", "__class__", "breakpoint"}
 _OF_FRAMES = {"_getframe", "currentframe", "stack"}
+_CONSUMERS = {"all", "any", "dict", "join", "list", "max", "min", "set", "sorted", "sum", "tuple"}
 _MAX_CALLEES = 64
 
 
@@ -87,6 +88,7 @@ class _Outliner:
         nodes = list(ast.walk(definition.node))
         outer = (ast.Global, ast.Nonlocal)
         self._declarations = [x for x in in_scope(definition.body) if isinstance(x, outer)]
+        self._read_later = definition.shared | _read_lazily(nodes)
         self._set_by_closures = {n for x in nodes if isinstance(x, ast.Nonlocal) for n in x.names}
 
     def run(self) -> FunctionType:
@@ -121,7 +123,7 @@ class _Outliner:
     def _can_be_outlined(self, loop: ast.For | ast.While) -> bool:
         refused = ast.Yield | ast.YieldFrom | ast.Try | ast.Global | ast.Nonlocal | ast.Delete
         jumps_out = any(isinstance(x, ast.Break | ast.Continue) for x in in_scope(loop.orelse))
-        shares = (self._definition.shared & {*assigned([loop])}) or (
+        shares = (self._read_later & {*assigned([loop])}) or (
             self._set_by_closures & self._locals & _names(loop)
         )
         return not (jumps_out or shares or any(isinstance(x, refused) for x in ast.walk(loop)))
@@ -198,6 +200,18 @@ class _Outliner:
         code = code.replace(co_qualname=original.__code__.co_qualname)
         cells = tuple(self._cells[name] for name in code.co_freevars)
         return FunctionType(code, original.__globals__, original.__name__, None, cells)
+
+
+def _read_lazily(nodes: Sequence[ast.AST]) -> set[str]:
+    """The names in generator expressions that may outlive their statement, as in `iter(...)`."""
+    calls = (x for x in nodes if isinstance(x, ast.Call) and _last_name(x.func) in _CONSUMERS)
+    used_up = {argument for call in calls for argument in call.args}
+    kept = (x for x in nodes if isinstance(x, ast.GeneratorExp) and x not in used_up)
+    return {name for generator in kept for name in _names(generator)}
+
+
+def _last_name(node: ast.expr) -> str:
+    return getattr(node, "id", None) or getattr(node, "attr", "")
 
 
 def _inner_codes(code: CodeType) -> Iterator[CodeType]:
