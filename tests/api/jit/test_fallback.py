@@ -428,3 +428,19 @@ def test_a_generator_sees_what_a_later_loop_sets():
         return list(pending)
 
     check(scaled, X)
+
+
+def weighted(x, weight=1):
+    total = 0.0
+    for item in x:
+        total += item * weight
+    return total
+
+
+def test_a_rewritten_callee_follows_its_defaults(monkeypatch):
+    def caller(x):
+        return weighted(x), len(set(x))
+
+    check(jitted := plait.jit(caller), X)
+    monkeypatch.setattr(weighted, "__defaults__", (2,))
+    check(jitted, X)

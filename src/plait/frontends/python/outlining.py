@@ -32,6 +32,7 @@ _OUTCOME = f"{_PREFIX}outcome"
 _REFLECTIVE = {"locals", "vars", "dir", "eval", "exec", "super", "__class__", "breakpoint"}
 _OF_FRAMES = {"_getframe", "currentframe", "stack"}
 _CONSUMERS = {"all", "any", "dict", "join", "list", "max", "min", "set", "sorted", "sum", "tuple"}
+_REPLACEABLE = ("__code__", "__defaults__", "__kwdefaults__")
 _MAX_CALLEES = 64
 
 
@@ -175,7 +176,8 @@ class _Outliner:
             return node
         if (new := _rewritten(old, self._make_offer, self._seen)) is old:
             return node
-        test = f"{name} is {self._held(old)} and {name}.__code__ is {self._held(old.__code__)}"
+        parts = (f"{name}.{x} is {self._held(getattr(old, x))}" for x in _REPLACEABLE)
+        test = " and ".join([f"{name} is {self._held(old)}", *parts])
         statement: Any = _parsed(f"{self._held(new)} if {test} else {name}", node)
         return statement.value  # type: ignore[no-any-return]
 
