@@ -9,6 +9,7 @@ import subprocess
 import sys
 import types
 import warnings
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -444,3 +445,14 @@ def test_a_rewritten_callee_follows_its_defaults(monkeypatch):
     check(jitted := plait.jit(caller), X)
     monkeypatch.setattr(weighted, "__defaults__", (2,))
     check(jitted, X)
+
+
+def test_an_object_is_freed_in_its_turn_after_a_loop():
+    def is_freed(x):
+        reference = weakref.ref(scratch := set(x))
+        for i in range(len(x)):
+            x[i] += 1
+        del scratch
+        return reference() is None
+
+    check(is_freed, X)

@@ -1,7 +1,7 @@
 """Compiles the loops of a function that Python runs. A loop that does not compile is declined."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
@@ -64,12 +64,14 @@ class _Offer:
         self._loop = _Loop(function, request)
         self._needed, self._optional, self._is_nested = needed, optional, is_nested
 
-    def __call__(self, variables: Mapping[str, Any]) -> Any:
+    def __call__(self, variables: dict[str, Any]) -> Any:
         try:
             args = [variables[name] for name in self._needed]
+            args += [variables.get(name, Unbound.VALUE) for name in self._optional]
         except KeyError:
             return None
-        args += [variables.get(name, Unbound.VALUE) for name in self._optional]
+        finally:
+            variables.clear()  # before Python 3.13 the frame keeps it, and so all that it holds
         for value in filter(_is_long, args):
             # An inner loop would read it all at each entry, and only a vector compiles quickly.
             if self._is_nested or type(value) is not list or not as_vector(type(value[0]), value):

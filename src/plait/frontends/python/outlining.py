@@ -11,7 +11,7 @@ its inner loops in turn. The user's functions that it calls by name are rewritte
 
 import ast
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from types import CellType, CodeType, FunctionType
 from typing import Any, TypeAlias
@@ -22,7 +22,7 @@ from plait.frontends.python.libraries import is_installed, is_library
 from plait.frontends.python.source import FUTURE_FLAGS, define, definition_of
 from plait.frontends.quiet import no_warnings
 
-Offer: TypeAlias = Callable[[Mapping[str, Any]], Any]
+Offer: TypeAlias = Callable[[dict[str, Any]], Any]
 """Takes a function's locals. Gives None, `(variables,)`, or `(None, result)` for a `return`."""
 MakeOffer: TypeAlias = Callable[[FunctionType, Sequence[str], Sequence[str], bool], Offer]
 """Takes a loop's function, its parameters that must be bound, the rest, and if it is nested."""
