@@ -456,3 +456,27 @@ def test_an_object_is_freed_in_its_turn_after_a_loop():
         return reference() is None
 
     check(is_freed, X)
+
+
+def fill(x, count, log):
+    for i in range(count):
+        log.append(i)
+        x[i] = 1
+
+
+def fill_nine(x, count, log):
+    for i in range(9):
+        log.append(i)
+        x[i] = 1
+
+
+@pytest.mark.parametrize("callee", [0, 1])
+def test_a_loop_that_fails_keeps_its_changes_to_objects(callee):
+    def logged(x):
+        log = []
+        try:
+            fill_nine(x, 9, log) if callee else fill(x, 9, log)
+        except IndexError:
+            return log
+
+    check(logged, X)

@@ -42,7 +42,7 @@ class Jitted(Dispatch, Generic[_P, _R]):
     __qualname__: str
     _variants: "tuple[Variant, ...]"
     _max_variants = MOST_LIVE_VARIANTS
-    _keeps_aliases = False
+    _is_outlined = False
 
     def __init__(
         self, function: Callable[_P, _R], request: Request, history: History | None = None
@@ -163,7 +163,7 @@ class Jitted(Dispatch, Generic[_P, _R]):
         from plait.api.jit.tracing import Attempt
         from plait.api.jit.variants import make_variant
 
-        attempt, earlier = Attempt(self._is_exact, self._keeps_aliases), self._variants
+        attempt, earlier = Attempt(self._is_exact, self._is_outlined), self._variants
         try:
             if self._is_exact and len(earlier) == self._max_variants:
                 raise CompileError(

@@ -45,7 +45,7 @@ class _Declining(Fallback):
 
 class _Loop(Jitted[..., Any]):
     _max_variants = 8
-    _keeps_aliases = True  # the rest of the function may write to what the loop leaves
+    _is_outlined = True
 
     def __init__(self, function: FunctionType, request: Request) -> None:
         super().__init__(function, request)

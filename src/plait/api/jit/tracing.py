@@ -39,8 +39,8 @@ class Attempt:
 
     is_exact: bool = False
     """Whether Python can stand in, so that what is costly or nearly right is better refused."""
-    keeps_aliases: bool = False
-    """Whether to refuse even a result that merely might be a copy in place of an alias."""
+    is_outlined: bool = False
+    """Whether it is a loop of a function that Python runs, which may see all that it leaves."""
     budget: Budget = field(default_factory=Budget)
     boundary: Boundary | None = None  # of the latest pass
     is_translated: bool = False
@@ -116,9 +116,15 @@ def _settle(
             )
             if translator.lossy_raise and attempt.is_exact and not can_replay:
                 raise CompileError(translator.lossy_raise)
-            if translator.may_lose_aliases and attempt.keeps_aliases:
+            if translator.may_lose_aliases and attempt.is_outlined:
                 raise CompileError("it may leave a copy where Python leaves an alias")
             loses_changes = isinstance(result, Changing) or bool(translator.lossy_raise)
+            if (
+                attempt.is_outlined
+                and (loses_changes or translator.always_fails)
+                and not can_replay
+            ):
+                raise CompileError("it writes to arrays, so an error would lose its other changes")
             errors = Errors(can_replay, loses_changes, translator.exceptions)
             notes = translator.fallbacks, translator.lines, errors
             return Traced(module, convention, boundary, intent.examples, *notes)

@@ -31,6 +31,7 @@ class Translator:
         self._strict, self._budget, self._hints = strict, budget, dialect.Hints()
         self.has_effects = False  # whether a call into Python changes something outside
         self.may_lose_aliases = False  # whether a result may be a copy of what it should be
+        self.always_fails = False  # then its result says nothing of what it changes
         self.lossy_raise = ""  # says where a `raise` would lose changes to objects
         self.exceptions: Exceptions = {}
         self.fallbacks: list[str] = []
@@ -64,8 +65,9 @@ class Translator:
                 result = returner.finish(
                     attempt(trace, lambda: caller.call(callee, positional, named))
                 )
+            self.always_fails = False
         except Unreachable:
-            pass
+            self.always_fails = True
         except RecursionError:
             message = "calls and branches are nested too deeply to compile"
             raise CompileError(_located(context, message)) from None
