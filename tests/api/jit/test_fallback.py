@@ -480,3 +480,17 @@ def test_a_loop_that_fails_keeps_its_changes_to_objects(callee):
             return log
 
     check(logged, X)
+
+
+def test_a_loop_that_writes_to_the_functions_own_array_is_replayed():
+    def hashed(n):
+        code, counts = len({n}), np.zeros(7)
+        for i in range(n):
+            code = code * 31 + i
+            counts[code % 7] += 1
+        return code, counts
+
+    jitted = plait.jit(hashed)
+    assert launches(lambda: check(jitted, 5))
+    check(jitted, 50)
+    check(plait.jit(hashed), 50)

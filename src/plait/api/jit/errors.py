@@ -9,6 +9,7 @@ from plait.runtime.failures import record_of
 @dataclass(frozen=True)
 class Errors:
     can_replay: bool  # its plan changes nothing outside itself
+    only_writes: bool  # or nothing but arrays
     loses_changes: bool  # it changes objects, which it does only as it returns
     exceptions: Exceptions
 

@@ -5,15 +5,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from plait.api.jit.fallback import Fallback
 from plait.api.jit.function import Jitted
 from plait.api.request import Request
+from plait.errors import RunError
 from plait.frontends.calls.boundary import as_vector
 from plait.frontends.python.outlining import Unbound, outlined
+from plait.runtime.calls import Role, Step
+from plait.runtime.failures import is_from_the_program
+
+if TYPE_CHECKING:
+    from plait.api.jit.variants import Variant
 
 _LONGEST_BY_ITEM = 32
+_MOST_SAVED = 64 << 20  # bytes
+_MOST_SAVED_IF_NESTED = 64 << 10  # which are copied at each entry
 
 _log = logging.getLogger("plait.jit")
 
@@ -50,6 +60,15 @@ class _Loop(Jitted[..., Any]):
     def __init__(self, function: FunctionType, request: Request) -> None:
         super().__init__(function, request)
         self._fallback = _Declining(self.__qualname__, request)
+        self.written: set[int | None] = set()  # positions of arguments; None for any other effect
+
+    def _keep(self, variant: "Variant") -> None:
+        convention = variant.convention
+        feeds = (feed for feed in convention.feeds if feed.role is Role.WRITTEN)
+        probes = (convention.probes[n] for feed in feeds for n in feed.probes)
+        written = {probe.key if probe.step is Step.POSITIONAL else None for probe in probes}
+        self.written = self.written | (written if variant.errors.only_writes else {None})
+        super()._keep(variant)
 
 
 class _Offer:
@@ -59,10 +78,12 @@ class _Offer:
         function: FunctionType,
         needed: Sequence[str],
         optional: Sequence[str],
+        own: set[str],
         is_nested: bool,
     ) -> None:
         self._loop = _Loop(function, request)
         self._needed, self._optional, self._is_nested = needed, optional, is_nested
+        self._own = [n for n, name in enumerate([*needed, *optional]) if name in own]
 
     def __call__(self, variables: dict[str, Any]) -> Any:
         try:
@@ -76,7 +97,33 @@ class _Offer:
             # An inner loop would read it all at each entry, and only a vector compiles quickly.
             if self._is_nested or type(value) is not list or not as_vector(type(value[0]), value):
                 return None
-        return self._loop(*args)
+        saved = self._saved(args) if self._own else {}
+        try:
+            return self._loop(*args)
+        except RunError as error:
+            written = self._loop.written
+            if not (saved and is_from_the_program(error) and written <= saved.keys()):
+                raise
+        for position, contents in saved.items():
+            args[position][...] = contents
+        return None
+
+    def _saved(self, args: Sequence[Any]) -> dict[int, Any]:
+        """Copies of the function's own arrays, so that Python can replay a loop that fails.
+
+        No other array is put back, since that could erase what another thread has written.
+        """
+        loop = self._loop
+        arrays = {
+            n: args[n]
+            for n in self._own
+            if type(args[n]) is np.ndarray
+            and args[n].flags.writeable
+            and (n in loop.written or not loop._variants)
+        }
+        limit = _MOST_SAVED_IF_NESTED if self._is_nested else _MOST_SAVED
+        is_cheap = sum(array.nbytes for array in arrays.values()) <= limit
+        return {n: array.copy() for n, array in arrays.items()} if is_cheap else {}
 
 
 def _is_long(value: Any) -> bool:

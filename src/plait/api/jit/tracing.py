@@ -109,11 +109,10 @@ def _settle(
         if not find_spans(boundary, roles, intent):
             convention = convention_of(boundary, roles, intent, module, result)
             module = replace(module, guards=assumptions.guards)
-            can_replay = not (
-                translator.has_effects
-                or Role.WRITTEN in roles.values()
-                or any(type(node.op) is Collective for node in module.walk())
+            only_writes = not (
+                translator.has_effects or any(type(node.op) is Collective for node in module.walk())
             )
+            can_replay = only_writes and Role.WRITTEN not in roles.values()
             if translator.lossy_raise and attempt.is_exact and not can_replay:
                 raise CompileError(translator.lossy_raise)
             if translator.may_lose_aliases and attempt.is_outlined:
@@ -125,7 +124,7 @@ def _settle(
                 and not can_replay
             ):
                 raise CompileError("it writes to arrays, so an error would lose its other changes")
-            errors = Errors(can_replay, loses_changes, translator.exceptions)
+            errors = Errors(can_replay, only_writes, loses_changes, translator.exceptions)
             notes = translator.fallbacks, translator.lines, errors
             return Traced(module, convention, boundary, intent.examples, *notes)
         # What was assumed of the arrays as they were passed before no longer applies.

@@ -24,14 +24,16 @@ from plait.frontends.quiet import no_warnings
 
 Offer: TypeAlias = Callable[[dict[str, Any]], Any]
 """Takes a function's locals. Gives None, `(variables,)`, or `(None, result)` for a `return`."""
-MakeOffer: TypeAlias = Callable[[FunctionType, Sequence[str], Sequence[str], bool], Offer]
-"""Takes a loop's function, its parameters that must be bound, the rest, and if it is nested."""
+MakeOffer: TypeAlias = Callable[[FunctionType, Sequence[str], Sequence[str], set[str], bool], Offer]
+"""Takes a loop's function, its parameters that must be bound, the rest, the variables that hold
+only arrays which the function has made, and whether the loop is nested."""
 
 _PREFIX = "_plait_"
 _OUTCOME = f"{_PREFIX}outcome"
 _REFLECTIVE = {"locals", "vars", "dir", "eval", "exec", "super", "__class__", "breakpoint"}
 _OF_FRAMES = {"_getframe", "currentframe", "stack"}
 _CONSUMERS = {"all", "any", "dict", "join", "list", "max", "min", "set", "sorted", "sum", "tuple"}
+_MAKERS = {"arange", "array", "copy", "empty", "eye", "full", "linspace", "ones", "zeros"}
 _REPLACEABLE = ("__code__", "__defaults__", "__kwdefaults__")
 _MAX_CALLEES = 64
 
@@ -89,6 +91,7 @@ class _Outliner:
         nodes = list(ast.walk(definition.node))
         outer = (ast.Global, ast.Nonlocal)
         self._declarations = [x for x in in_scope(definition.body) if isinstance(x, outer)]
+        self._own = _own_arrays(definition) & self._locals
         self._read_later = definition.shared | _read_lazily(nodes)
         self._set_by_closures = {n for x in nodes if isinstance(x, ast.Nonlocal) for n in x.names}
 
@@ -138,7 +141,7 @@ class _Outliner:
         node = self._around(loop, [*needed, *optional], outputs)
         function = self._made(node)
         define(function, Definition(node, self._definition.path, self._definition.lines))
-        offer = self._held(self._make_offer(function, needed, optional, is_nested))
+        offer = self._held(self._make_offer(function, needed, optional, self._own, is_nested))
         lines = [
             f"if ({_OUTCOME} := {offer}({self._held(locals)}())) is None: pass",
             f"elif {_OUTCOME}[0] is None: return {_OUTCOME}[1]",
@@ -210,6 +213,25 @@ def _read_lazily(nodes: Sequence[ast.AST]) -> set[str]:
     used_up = {argument for call in calls for argument in call.args}
     kept = (x for x in nodes if isinstance(x, ast.GeneratorExp) and x not in used_up)
     return {name for generator in kept for name in _names(generator)}
+
+
+def _own_arrays(definition: Definition) -> set[str]:
+    """The variables that are only ever given a new array, going by the spelling."""
+    nodes = list(in_scope(definition.body))
+    new: set[ast.expr] = {x.target for x in nodes if isinstance(x, ast.AugAssign)}
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+                pairs = list(zip(targets, values, strict=False))
+            case ast.Assign([target], value):
+                pairs = [(target, value)]
+            case _:
+                continue
+        calls = ((x, call.func) for x, call in pairs if isinstance(call, ast.Call))
+        new |= {x for x, maker in calls if _last_name(maker).removesuffix("_like") in _MAKERS}
+    stores = [x for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)]
+    others = {x.id for x in stores if x not in new}
+    return {x.id for x in stores} - others - {*definition.signature.parameters}
 
 
 def _last_name(node: ast.expr) -> str:
