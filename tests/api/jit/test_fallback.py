@@ -494,3 +494,14 @@ def test_a_loop_that_writes_to_the_functions_own_array_is_replayed():
     assert launches(lambda: check(jitted, 5))
     check(jitted, 50)
     check(plait.jit(hashed), 50)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_failed_call_with_tensors_on_a_device_keeps_its_changes(simulated_gpu, device):
+    def note(x, log):
+        log.append(len(set(x)))
+        raise Diverged(1)
+
+    with pytest.raises(Diverged):
+        plait.jit(note, device=device)(plait.tensor(X, "cuda"), log := [])
+    assert log == [4]

@@ -24,11 +24,13 @@ class Passing:
         positional = list(map(self._argument, args))
         named = {name: self._argument(value) for name, value in kwargs.items()}
         earlier = [(copy, _parts(copy)) for copy in self._copies.values()]
-        result = function(*positional, **named)
-        for copy, before in earlier:
-            if len(now := _parts(copy)) != len(before) or any(map(operator.is_not, now, before)):
-                self._store(copy, self._known[id(copy)][1])
-        return result
+        try:
+            return function(*positional, **named)
+        finally:
+            for copy, before in earlier:
+                now = _parts(copy)
+                if len(now) != len(before) or any(map(operator.is_not, now, before)):
+                    self._store(copy, self._known[id(copy)][1])
 
     def results(self, value: Any) -> Any:
         """What the function was given comes back as the caller passed it."""
