@@ -505,3 +505,18 @@ def test_a_failed_call_with_tensors_on_a_device_keeps_its_changes(simulated_gpu,
     with pytest.raises(Diverged):
         plait.jit(note, device=device)(plait.tensor(X, "cuda"), log := [])
     assert log == [4]
+
+
+def test_a_call_with_tensors_on_a_device_is_replayed(simulated_gpu):
+    def power(x, log, n):
+        result = 1
+        for i in range(n):
+            result *= int(x[3]) << 30
+            log.append(i + int(x[i]))
+        return result
+
+    jitted, x = plait.jit(power, device="cuda"), plait.tensor(X, "cuda")
+    assert jitted(x, [], 4) == power(X, [], 4)
+    with pytest.raises(IndexError):
+        jitted(x, log := [], 5)
+    assert log == [0, 2, 4, 6]

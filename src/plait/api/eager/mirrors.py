@@ -20,6 +20,10 @@ class ElementsNeeded(Exception):
     """A jitted function refuses mirrors, since it would put them where the user finds them."""
 
 
+class ReplayNeeded(Exception):
+    """A call with mirrors has failed with no effects. Python can replay it only on copies."""
+
+
 def uploaded(device: Accelerator, array: Array) -> Array:
     mirror = np.ndarray(array.shape, array.dtype, device.allocate(array.nbytes))
     device.upload(mirror, np.asarray(array, order="C"))

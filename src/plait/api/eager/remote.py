@@ -98,6 +98,8 @@ class Remote:
         passing = Passing(self._plain_mirror, self.tensor)
         try:
             return passing.results(passing.call(function, args, kwargs))
+        except mirrors.ReplayNeeded:
+            message = ""  # the replay warns if it does not fail too
         except _Strided:
             message = (
                 f"an argument of {function.__qualname__} is a view that is not C-ordered, so the "
@@ -109,7 +111,8 @@ class Remote:
                 "go through host memory. Return values, or store them in its arguments, in tuples, "
                 "lists and dicts."
             )
-        warnings.warn(message, FallbackWarning, stacklevel=3)
+        if message:
+            warnings.warn(message, FallbackWarning, stacklevel=3)
         return self.on_host(function, args, kwargs)
 
     def model(self, model: "Model", inputs: Named) -> Any:
