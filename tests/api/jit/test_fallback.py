@@ -520,3 +520,15 @@ def test_a_call_with_tensors_on_a_device_is_replayed(simulated_gpu):
     with pytest.raises(IndexError):
         jitted(x, log := [], 5)
     assert log == [0, 2, 4, 6]
+
+
+def test_what_a_loop_leaves_is_in_numpys_memory_order():
+    def doubled(x):
+        for _ in range(len(x)):
+            x = x * 2
+        x.reshape(-1)[1] = -1
+        return x, {0}
+
+    jitted, x = plait.jit(doubled), np.arange(6.0).reshape(2, 3)
+    assert launches(lambda: check(jitted, x))
+    check(jitted, np.asfortranarray(x))

@@ -81,7 +81,8 @@ def _settle(
 ) -> Traced:
     names = _names_of_positionals(function, args, kwargs)
     budget = attempt.budget if attempt.is_exact else None
-    translator, assumptions = Translator(strict, budget), intent.assumptions
+    new_translator = partial(Translator, strict, budget, attempt.is_outlined)
+    translator, assumptions = new_translator(), intent.assumptions
     while True:
         signature = len(args), tuple(kwargs)
         boundary = Boundary(intent, translator.begin(assumptions), signature, attempt.is_exact)
@@ -129,7 +130,7 @@ def _settle(
             return Traced(module, convention, boundary, intent.examples, *notes)
         # What was assumed of the arrays as they were passed before no longer applies.
         intent = Intent(intent.history, intent.fixed, groups=intent.groups)
-        translator, assumptions = Translator(strict, budget), intent.assumptions
+        translator, assumptions = new_translator(), intent.assumptions
 
 
 def _names_of_positionals(

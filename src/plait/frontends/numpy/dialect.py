@@ -77,9 +77,12 @@ def finish(trace: Trace, module: Module) -> Module:
     return purify(module)
 
 
-def guard_memory(trace: Trace, boundary: Boundary) -> None:
+def guard_memory(trace: Trace, boundary: Boundary, keeps_orders: bool) -> None:
     """Notes what the program relies on of how its arguments lie in memory."""
     ledger = ledger_of(trace)
+    storages = (array.planes[0].storage for array in ledger.returned) if keeps_orders else ()
+    if not all(map(ledger.orders.is_in_c_order, storages)):
+        raise CompileError("it may leave an array in another memory order than NumPy's")
     boundary.ordered = ledger.orders.settle()
     for place in ledger.reinterpreted:
         boundary.require_native_byte_order(place)

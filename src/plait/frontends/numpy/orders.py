@@ -47,14 +47,14 @@ class Orders:
         """The arguments that must be in C order, or else be passed with their strides."""
         for origin, source, counts in self._reshapes:
             is_written = any(storage.writes > count for storage, count in counts.items())
-            if is_written and not self._is_in_c_order(source):
+            if is_written and not self.is_in_c_order(source):
                 raise CompileError(
                     f"{origin}: memory order decides whether this gives a view or a copy, and a "
                     "later write shows which. Take a `.copy()` of the array first."
                 )
         return self._relied_on
 
-    def _is_in_c_order(self, storage: Storage) -> bool:
+    def is_in_c_order(self, storage: Storage) -> bool:
         """Provided that the arguments are, which it then relies on."""
         pending, seen = [storage], {storage}
         while pending:

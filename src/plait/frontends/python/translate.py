@@ -27,8 +27,9 @@ _LOSSY = (
 class Translator:
     """Serves all passes over one call."""
 
-    def __init__(self, strict: bool, budget: Budget | None) -> None:
+    def __init__(self, strict: bool, budget: Budget | None, keeps_orders: bool = False) -> None:
         self._strict, self._budget, self._hints = strict, budget, dialect.Hints()
+        self._keeps_orders = keeps_orders  # whether results must be in NumPy's memory order
         self.has_effects = False  # whether a call into Python changes something outside
         self.may_lose_aliases = False  # whether a result may be a copy of what it should be
         self.always_fails = False  # then its result says nothing of what it changes
@@ -80,7 +81,7 @@ class Translator:
         except (AssertionError, IllTyped, RuntimeError) as error:
             message = f"the compiler has a bug, and met {type(error).__name__}: {error}"
             raise CompileError(_located(context, message)) from error
-        dialect.guard_memory(trace, boundary)
+        dialect.guard_memory(trace, boundary, self._keeps_orders)
         self.may_lose_aliases = returner.copies_items or dialect.copies_results(trace)
         if context.lossy_raise:
             trace.origin = context.lossy_raise
