@@ -532,3 +532,15 @@ def test_what_a_loop_leaves_is_in_numpys_memory_order():
     jitted, x = plait.jit(doubled), np.arange(6.0).reshape(2, 3)
     assert launches(lambda: check(jitted, x))
     check(jitted, np.asfortranarray(x))
+
+
+def test_a_refused_function_follows_its_defaults():
+    def total(x, weight=1):
+        result = len(set(x))
+        for item in x:
+            result += item * weight
+        return result
+
+    check(jitted := plait.jit(total), X)
+    total.__defaults__ = (2,)
+    check(jitted, X)

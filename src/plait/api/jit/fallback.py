@@ -8,6 +8,7 @@ its changes to objects and its ints beyond 64 bits are Python's own.
 import sys
 import warnings
 from collections.abc import Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from plait.api.request import Request
@@ -24,7 +25,7 @@ _MAX_REFUSALS = 8
 class _Refusal(NamedTuple):
     entry: Entry  # it borrows the convention
     convention: Convention
-    stand_in: Callable[..., Any]
+    offers_loops: bool
 
 
 class Fallback:
@@ -40,9 +41,9 @@ class Fallback:
 
     def find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any] | None:
         """What runs the call, if one like it has been refused."""
-        for entry, _, stand_in in self._refusals:
+        for entry, _, offers_loops in self._refusals:
             if entry.matches(args, kwargs):
-                return stand_in
+                return self._stand_in() if offers_loops else self._function
         return self._stand_in() if self._has_given_up else None
 
     def refuse(self, error: PlaitError, attempt: "Attempt") -> Callable[..., Any]:
@@ -54,13 +55,13 @@ class Fallback:
         self._warn(str(error))
         boundary = attempt.boundary
         # The loops alone would most likely exhaust the budget again.
-        stand_in = self._function if attempt.budget.is_exhausted else self._stand_in()
+        offers_loops = not attempt.budget.is_exhausted
         if boundary is None or len(self._refusals) == _MAX_REFUSALS:
             self._has_given_up = True
         else:
             convention = convention_of_refusal(boundary)
-            self._refusals += (_Refusal(Entry(convention, None), convention, stand_in),)
-        return stand_in
+            self._refusals += (_Refusal(Entry(convention, None), convention, offers_loops),)
+        return self._stand_in() if offers_loops else self._function
 
     def replay(self, error: BaseException, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The outcome in CPython of a call whose compiled form has raised `error`."""
@@ -75,12 +76,19 @@ class Fallback:
         return self._function
 
     def _stand_in(self) -> Callable[..., Any]:
-        from plait.api.jit.loops import with_compiled_loops
+        function = self._function
+        if not isinstance(function, FunctionType):
+            return function
+        if self._outlined is None or self._outlined[0] is not function.__code__:
+            from plait.api.jit.loops import with_compiled_loops
 
-        code = getattr(self._function, "__code__", None)
-        if self._outlined is None or self._outlined[0] is not code:
-            self._outlined = code, with_compiled_loops(self._function, self._request)
-        return self._outlined[1]
+            self._outlined = function.__code__, with_compiled_loops(function, self._request)
+        stand_in = self._outlined[1]
+        if stand_in.__defaults__ is not function.__defaults__:
+            stand_in.__defaults__ = function.__defaults__
+        if stand_in.__kwdefaults__ is not function.__kwdefaults__:
+            stand_in.__kwdefaults__ = function.__kwdefaults__
+        return stand_in
 
     def _warn(self, reason: str) -> None:
         if not self._has_warned:
