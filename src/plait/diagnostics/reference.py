@@ -49,9 +49,14 @@ def is_rounding(actual: Sequence[Any], expected: Sequence[Any], reference: Refer
         open_ones = [
             n
             for n in open_ones
-            if difference(actual[n], expected[n]) > _MARGIN * difference(noisy[n], expected[n])
+            if not _explains(difference(noisy[n], expected[n]), difference(actual[n], expected[n]))
         ]
     return not open_ones
+
+
+def _explains(noise: float, error: float) -> bool:
+    """Noise that ends in a NaN says nothing about an error that is finite."""
+    return error <= _MARGIN * noise and (noise < np.inf or error == np.inf)
 
 
 def _noisy(

@@ -1,6 +1,7 @@
 """`tensor`, and the `Tensor` that it returns."""
 
 import operator
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -176,7 +177,8 @@ def _checked(array: Any) -> NDArray[Any]:
     only_exports = hasattr(array, "__dlpack__") and not hasattr(array, "__array__")
     array = operands.contents(array)  # to copy a tensor does not hand out its memory
     data = np.from_dlpack(array) if only_exports else np.asanyarray(array)
-    if isinstance(data, np.ma.MaskedArray):
+    # Importing `numpy.ma` fails if another thread imports `ml_dtypes` meanwhile.
+    if isinstance(data, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise InputError("a tensor has no mask. Pass `.filled(value)` of the masked array.")
     if not operands.is_numeric(data.dtype):
         raise InputError(
