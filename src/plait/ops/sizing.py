@@ -31,7 +31,7 @@ class BindSize(Control):
 class Check(Control):
     """Fails the call if `size` is negative. The later nodes of its graph may rely on that.
 
-    `template` is formatted with `numbers`. The output is a token that nothing reads.
+    `template` is formatted with `numbers`. It may take a token, and then waits for it.
     """
 
     size: Size
@@ -40,4 +40,5 @@ class Check(Control):
     kind: FailureKind = FailureKind.VALUE
 
     def infer_all(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
+        require(list(inputs) in ([], [TOKEN]), "it takes at most a token")
         return (TOKEN,)

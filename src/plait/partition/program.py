@@ -140,7 +140,7 @@ class _Writer:
                 return steps.BindSize(symbol, inputs[0])
             case sizing.Check(size, template, numbers, kind):
                 failure = Failure(kind, origin.text, template)
-                return steps.CheckSize(size, failure, numbers)
+                return steps.CheckSize(size, failure, numbers, inputs, outputs)
             case containers.ListJoin(axis, stacks):
                 operation = Operation.STACK if stacks else Operation.CONCATENATE
                 return steps.ValueStep(operation, inputs, outputs, origin, axis)

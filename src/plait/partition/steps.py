@@ -139,6 +139,8 @@ class CheckSize:
     size: Size
     failure: Failure
     numbers: tuple[Size, Size] = (0, 0)
+    arguments: tuple[Value, ...] = ()  # tokens, as are the results
+    results: tuple[Value, ...] = ()
 
 
 Step: TypeAlias = (

@@ -191,7 +191,8 @@ class _FunctionScheduler:
         formulas = Formulas(())
         segment = self._tables.segment(plan_checks(checks, formulas))
         actor = flow.SegmentActor(self._inputs((), formulas), (), checks[0].failure.origin, segment)
-        place = self._wiring.add(actor, (), ())
+        awaited = [token for check in checks for token in check.arguments]
+        place = self._wiring.add(actor, awaited, (x for check in checks for x in check.results))
         place.after += self._last_check
         self._turns.take(checks[0], place)
         self._last_check = [place]

@@ -9,11 +9,6 @@ from support.unruly_python import observed, random_arguments, random_program
 
 pytestmark = pytest.mark.falls_back
 
-KNOWN_TO_DIFFER = (
-    1999,
-    2097,
-)
-
 
 def check_program(seed, folder):
     """Returns whether the program compiled whole for ordinary objects."""
@@ -47,13 +42,11 @@ def test_programs_that_misbehave_agree_with_cpython(seed, tmp_path):
 @pytest.mark.fuzz
 @pytest.mark.parametrize("first", range(100, 2100, 100))
 def test_most_of_many_more_compile_whole(first, tmp_path, record_property):
-    seeds = (seed for seed in range(first, first + 100) if seed not in KNOWN_TO_DIFFER)
-    compiled = sum(check_program(seed, tmp_path) for seed in seeds)
+    compiled = sum(check_program(seed, tmp_path) for seed in range(first, first + 100))
     record_property("of the generated Python programs compiled whole", compiled)
     assert compiled >= 80
 
 
-@pytest.mark.xfail(strict=True, reason="a bad index whose result nothing uses raises nothing")
-@pytest.mark.parametrize("seed", KNOWN_TO_DIFFER)
+@pytest.mark.parametrize("seed", [1999, 2097])
 def test_an_unused_bad_index_comes_before_a_later_raise(seed, tmp_path):
     check_program(seed, tmp_path)

@@ -10,7 +10,7 @@ from plait.runtime.failures import record_of
 class Errors:
     can_replay: bool  # its plan changes nothing outside itself
     only_writes: bool  # or nothing but arrays
-    loses_changes: bool  # it changes objects, which it does only as it returns
+    must_replay: bool  # even for a `raise`: changes to objects, or an earlier error, may be missing
     exceptions: Exceptions
 
     def exception_for(self, error: BaseException) -> BaseException | None:

@@ -187,8 +187,7 @@ class Jitted(Dispatch, Generic[_P, _R]):
         """The outcome of a call whose plan has raised."""
         if not (self._fallback and self._is_exact and is_from_the_program(error)):
             raise error
-        can_replay = variant.errors.can_replay
-        must_replay = can_replay and variant.errors.loses_changes
+        can_replay, must_replay = variant.errors.can_replay, variant.errors.must_replay
         if not must_replay and (exception := variant.errors.exception_for(error)) is not None:
             raise exception from error
         if not can_replay:

@@ -125,7 +125,8 @@ def _settle(
                 and not can_replay
             ):
                 raise CompileError("it writes to arrays, so an error would lose its other changes")
-            errors = Errors(can_replay, only_writes, loses_changes, translator.exceptions)
+            must_replay = can_replay and (loses_changes or translator.checks_late)
+            errors = Errors(can_replay, only_writes, must_replay, translator.exceptions)
             notes = translator.fallbacks, translator.lines, errors
             return Traced(module, convention, boundary, intent.examples, *notes)
         # What was assumed of the arrays as they were passed before no longer applies.

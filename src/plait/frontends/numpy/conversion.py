@@ -183,7 +183,7 @@ def check(trace: Trace, margin: Size, kind: FailureKind, text: str, a: Size, b: 
     if isinstance(margin, int) and margin < 0:
         trace.refuse(kind, text, a, b)
     if not trace.assumptions.is_known(margin):
-        trace.control(Check(margin, text, (a, b), kind))
+        trace.effect(Check(margin, text, (a, b), kind))
         trace.region.facts.append(margin)
 
 

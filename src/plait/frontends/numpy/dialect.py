@@ -12,6 +12,7 @@ from plait.frontends.calls.boundary import Boundary
 from plait.frontends.numpy import collectives, conversion, indexing, ufuncs
 from plait.frontends.numpy.arrays import Array, arrays_in
 from plait.frontends.numpy.boundary import as_result, from_given, given_as
+from plait.frontends.numpy.bounds import without_repeated_checks
 from plait.frontends.numpy.conversion import abstract, is_static, tensor
 from plait.frontends.numpy.functions import elementwise, inspecting, products, reducing, viewing
 from plait.frontends.numpy.hosts import call_host
@@ -74,7 +75,14 @@ def begin(trace: Trace, hints: Hints) -> None:
 def finish(trace: Trace, module: Module) -> Module:
     """Raises `Retrace` if the program must be traced again."""
     settle(ledger_of(trace), module)
-    return purify(module)
+    module = purify(module)
+    leaner = without_repeated_checks(ledger_of(trace), module)
+    return purify(leaner) if leaner else module  # again, for the tokens that are now idle
+
+
+def checks_late(trace: Trace) -> bool:
+    """Whether a later `raise` may overtake the error of a bad index, in the finished module."""
+    return ledger_of(trace).checks_late
 
 
 def guard_memory(trace: Trace, boundary: Boundary, keeps_orders: bool) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from plait.frontends.numpy import conversion, tensors
 from plait.frontends.numpy.arrays import Array, Plane, arrays_in, assigned
+from plait.frontends.numpy.bounds import checked_in_order, take_in_order
 from plait.frontends.numpy.positions import Run, position, run
 from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.numpy.tensors import NumpyType, Tensor
@@ -20,7 +21,7 @@ from plait.ir.assumptions import Misfit
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType, Shape
 from plait.ops.composites.broadcasting import broadcast_shapes
-from plait.ops.composites.indexing import checked, take, true_positions
+from plait.ops.composites.indexing import take, true_positions
 from plait.ops.composites.terms import Term, elementwise
 from plait.ops.effects import ScatterInto
 from plait.ops.elementwise import FLOOR_DIVIDE, Elementwise
@@ -226,15 +227,25 @@ def _gather(selection: _Selection) -> Tensor:
     if len(pickers) > 1:
         shape = selection.shape(positions)
         combined, *rest = (
-            checked(x, extent).broadcast(shape)
-            for x, extent in zip(positions, extents, strict=True)
+            (x if picker.is_mask else _checked(view.trace, x, extent, shape)).broadcast(shape)
+            for picker, x, extent in zip(pickers, positions, extents, strict=True)
         )
         for x, extent in zip(rest, extents[1:], strict=True):
             combined = combined * extent + x
     before, after = selection.others[:place], selection.others[place:]
     order = [*before, *(axis for picker in pickers for axis in picker.axes), *after]
     sizes = [*(view.shape[a] for a in before), product(extents), *(view.shape[a] for a in after)]
-    return view.read().transpose(order).reshape(sizes).map(lambda x: take(x, combined, place))
+    source = view.read().transpose(order).reshape(sizes)
+    if len(pickers) > 1 or pickers[0].is_mask:
+        return source.map(lambda x: take(x, combined, place))
+    return source.map(lambda x: take_in_order(view.trace, x, combined, place))
+
+
+def _checked(trace: Trace, positions: Term, extent: Size, picked: Shape) -> Term:
+    """NumPy checks no index if the arrays together pick nothing."""
+    if positions.shape != picked and not trace.assumptions.is_known(product(picked) - 1):
+        positions = positions.broadcast(picked)
+    return checked_in_order(trace, positions, extent)
 
 
 def _with_masked(x: Tensor, positions: Term, patch: Tensor) -> Tensor:
@@ -250,7 +261,7 @@ def _scatter(selection: _Selection, patch: Tensor, combiner: Elementwise | None)
     coordinates: dict[int, Term] = {}
     for picker, x in zip(selection.pickers, positions, strict=True):
         sizes = tuple(view.shape[axis] for axis in picker.axes)
-        found = unravel(x, sizes) if picker.is_mask else [checked(x, sizes[0])]
+        found = unravel(x, sizes) if picker.is_mask else [_checked(view.trace, x, sizes[0], picked)]
         coordinates.update(zip(picker.axes, found, strict=True))
     sizes = tuple(view.shape[axis] for axis in others)
     patch = assigned(patch, (*sizes[:place], *picked, *sizes[place:]))

@@ -6,6 +6,7 @@ and is otherwise worked out as the program runs.
 
 from typing import NamedTuple
 
+from plait.frontends.numpy.bounds import OUT_OF_BOUNDS
 from plait.frontends.numpy.conversion import check, index
 from plait.frontends.traced.trace import Trace
 from plait.ir.compound import fresh_symbol
@@ -14,8 +15,6 @@ from plait.ops.composites.shaping import BEYOND_ANY_AXIS
 from plait.ops.composites.terms import where
 from plait.ops.sizing import BindSize
 from plait.runtime.plan import FailureKind
-
-_OUT_OF_BOUNDS = "index {} is out of bounds for an axis with size {}"
 
 
 class Run(NamedTuple):
@@ -35,7 +34,7 @@ def holds(trace: Trace, margin: Size) -> bool:
 def position(trace: Trace, given: Size, size: Size) -> Size:
     """An index counted from the start. The program raises IndexError if it is out of range."""
     if isinstance(given, int) and isinstance(size, int) and not -size <= given < size:
-        raise IndexError(_OUT_OF_BOUNDS.format(given, size))
+        raise IndexError(OUT_OF_BOUNDS.format(given, size))
     if isinstance(given, int) and abs(given) > BEYOND_ANY_AXIS:
         raise IndexError(f"index {given} is out of bounds")
     if holds(trace, given):
@@ -45,7 +44,7 @@ def position(trace: Trace, given: Size, size: Size) -> Size:
     else:
         return _wrapped(trace, given, size)
     if not holds(trace, margin):
-        check(trace, margin, FailureKind.INDEX, _OUT_OF_BOUNDS, given, size)
+        check(trace, margin, FailureKind.INDEX, OUT_OF_BOUNDS, given, size)
     return found
 
 
@@ -56,7 +55,7 @@ def _wrapped(trace: Trace, given: Size, size: Size) -> Size:
         term = where(term < 0, term + trace.integer(size), term)
         unchecked = trace.size(term)
         margin = minimum(unchecked, size - 1 - maximum(unchecked, 0))
-        check(trace, margin, FailureKind.INDEX, _OUT_OF_BOUNDS, given, size)
+        check(trace, margin, FailureKind.INDEX, OUT_OF_BOUNDS, given, size)
         symbol = fresh_symbol(0, min(max(bounds(size)[1], 2), LARGEST) - 1)
         trace.control(BindSize(symbol), trace.sizes([unchecked], ()))
         trace.region.facts.append(size - 1 - of_atom(symbol))

@@ -18,6 +18,7 @@ from plait.ir.rewriting import replay
 from plait.ir.types import TensorType
 from plait.ops.control import If, While
 from plait.ops.effects import Effect, Load, NewRef, NewToken, ScatterInto, Write
+from plait.ops.sizing import Check
 from plait.ops.updates import Scatter, Update
 
 
@@ -128,7 +129,7 @@ class _Purifier:
             outputs = builder.emit_like(node.outputs, op, inputs)
             self._loaded[inputs[1]] = outputs[1]
             return outputs
-        if any(value.any_type == TOKEN for value in inputs):
+        if not isinstance(op, Check) and any(value.any_type == TOKEN for value in inputs):
             self._loaded.clear()
         if isinstance(op, If):
             return self._branch(node, op, inputs)

@@ -15,7 +15,7 @@ from plait.frontends.calls.given import GivenArray, Place
 from plait.frontends.numpy.orders import Orders
 from plait.frontends.traced.trace import Trace
 from plait.ir.compound import carried_shape
-from plait.ir.graph import Control, Value
+from plait.ir.graph import Control, Op, Value
 from plait.ir.nesting import Region
 from plait.ir.types import Shape
 from plait.ops.composites.terms import Term
@@ -103,6 +103,9 @@ class Ledger:
     epoch: int = 0  # counts the writes that may have reached any storage
     fallbacks: list[str] = field(default_factory=list)
     has_effects: bool = False  # whether one of those changes something outside the program
+    gathers: dict[int, tuple[Op, Op | None]] = field(default_factory=dict)
+    """By the identity of the `Raise` that checks an array of indices: it, and the gather."""
+    checks_late: bool = False  # whether a gather alone checks its indices, when it is needed
     reinterpreted: set[Place] = field(default_factory=set)  # arguments whose bytes are viewed
     orders: Orders = field(default_factory=Orders)
 

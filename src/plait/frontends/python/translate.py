@@ -33,6 +33,7 @@ class Translator:
         self.has_effects = False  # whether a call into Python changes something outside
         self.may_lose_aliases = False  # whether a result may be a copy of what it should be
         self.always_fails = False  # then its result says nothing of what it changes
+        self.checks_late = False  # whether a `raise` may overtake an earlier bad index
         self.lossy_raise = ""  # says where a `raise` would lose changes to objects
         self.exceptions: Exceptions = {}
         self.fallbacks: list[str] = []
@@ -91,7 +92,9 @@ class Translator:
         functions = {"main": trace.finish(list(returner.outputs)), **caller.functions.graphs}
         self.fallbacks = dialect.fallbacks(trace)
         self.lines = {origin.text: line.strip() for origin, line in context.lines.items()}
-        return dialect.finish(trace, Module(functions).reachable()), result
+        module = dialect.finish(trace, Module(functions).reachable())
+        self.checks_late = dialect.checks_late(trace)
+        return module, result
 
 
 def _located(context: Context, message: str) -> str:

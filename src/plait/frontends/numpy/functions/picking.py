@@ -7,6 +7,7 @@ import numpy as np
 
 from plait.frontends.numpy import reals, tensors
 from plait.frontends.numpy.arrays import Array, assigned
+from plait.frontends.numpy.bounds import take_in_order
 from plait.frontends.numpy.conversion import array, axis_of, index, lengths, result_type, tensor
 from plait.frontends.numpy.functions.creating import full, tri
 from plait.frontends.numpy.functions.searching import nonzero
@@ -18,7 +19,7 @@ from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import maximum, product
 from plait.ir.types import DType
-from plait.ops.composites import indexing, terms
+from plait.ops.composites import terms
 from plait.runtime.plan import FailureKind
 
 family = Family("Picking and placing")
@@ -43,7 +44,7 @@ def take(
         places = terms.clip(places, 0, x.shape[along] - 1)
     elif mode != "raise":
         raise ValueError(f"mode must be 'clip', 'raise' or 'wrap', not {mode!r}")
-    return x.map(lambda part: indexing.take(part, places, along))
+    return x.map(lambda part: take_in_order(trace, part, places, along))
 
 
 def _key_along(trace: Trace, x: Array, indices: Abstract, axis: Abstract) -> tuple[Array, ...]:
