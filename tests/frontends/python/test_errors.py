@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import plait
-from support.jitting import without_replay
+from support.jitting import check, without_replay
 
 X = np.arange(4.0)
 
@@ -134,6 +134,35 @@ def test_ints_never_wrap_around(function, fitting, overflowing):
         jitted(*overflowing)
     with pytest.warns(plait.FallbackWarning, match="64 bits"):
         assert jitted(*overflowing) == function(*overflowing)
+
+
+@pytest.mark.parametrize(
+    ("operation", "n"),
+    [
+        (lambda a, flag: a * a, 10**10),
+        (lambda a, flag: a + 1, 2**63 - 1),
+        (lambda a, flag: -2 - a, 2**63 - 1),
+        (lambda a, flag: -a, -(2**63)),
+        (lambda a, flag: abs(a), -(2**63)),
+        (lambda a, flag: a // -1, -(2**63)),
+        (lambda a, flag: round(a, 1) * a, 10**10),
+        (lambda a, flag: a**3, 10**10),
+        (lambda a, flag: a << 40, 10**10),
+        (lambda a, flag: a * (True if flag else 10**10), 10**10),
+    ],
+)
+@pytest.mark.falls_back
+def test_an_int_wraps_around_only_on_the_path_where_it_is_numpys(operation, n):
+    def program(x, n):
+        return operation(x[1] if x[0] else n, x[0])
+
+    jitted = plait.jit(program)
+    check(jitted, np.array([1, n]), n)
+    with without_replay():
+        check(jitted, np.array([0, n]), 5)
+    with pytest.warns(plait.FallbackWarning, match="64 bits"):
+        result = jitted(np.array([0, n]), n)
+    assert (type(result), result) == (int, program(np.array([0, n]), n))
 
 
 def test_a_raised_error_can_go_to_another_process():

@@ -69,6 +69,23 @@ def unary(trace: Trace, op: Operator, x: Abstract) -> Abstract:
     return trace.size(abs(trace.integer(size)), 0, max(-low, high))
 
 
+def require_no_wrap(trace: Trace, op: Operator, may_wrap: Term, *operands: Abstract) -> None:
+    """Unless it `may_wrap`, the result of `op` on these integers must fit in 64 bits."""
+    x, y = (term_of(trace, n, DType.INT64) for n in (operands[0], operands[-1]))
+    if op in (operator.add, operator.mul):
+        test = ew.MULTIPLY_OVERFLOWS if op is operator.mul else ew.ADD_OVERFLOWS
+        overflows = elementwise(test, x, y)
+    elif op is operator.sub:
+        overflows = elementwise(ew.XOR, x - y < x, y > 0)
+    elif op in (operator.neg, operator.abs):
+        overflows = x.equals(SMALLEST)
+    elif op in (operator.floordiv, divmod):
+        overflows = x.equals(SMALLEST) & y.equals(-1)
+    else:
+        return
+    trace.require(may_wrap | ~overflows, FailureKind.OVERFLOW, _TOO_LARGE)
+
+
 def as_size(trace: Trace, number: Abstract) -> Size:
     """An integer of any type, as a Python int."""
     if isinstance(number, Expr):

@@ -19,7 +19,7 @@ from plait.frontends.numpy.libraries import Behaviour, behaviour_of
 from plait.frontends.python import arithmetic, maths, operators, sequences
 from plait.frontends.python.arithmetic import Operator, as_size, as_value
 from plait.frontends.python.attributes import get_attribute, set_attribute
-from plait.frontends.python.branching import choose
+from plait.frontends.python.branching import choose, dispatch
 from plait.frontends.python.bridge import through
 from plait.frontends.python.context import Code, Context
 from plait.frontends.python.expressions import OPERATORS
@@ -46,7 +46,7 @@ from plait.frontends.python.objects import (
     walk,
 )
 from plait.frontends.python.prelude import arrays, containers, iterables, numbers
-from plait.frontends.python.promotion import blended, converted, is_lossless
+from plait.frontends.python.promotion import blended, converted, is_lossless, may_be_python_int
 from plait.frontends.traced.errors import evaluated, is_program_error
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ir import sizes
@@ -102,6 +102,8 @@ def _index(context: Context, x: Abstract) -> sizes.Size:
 
 
 def _round(context: Context, x: Abstract, ndigits: Abstract = None) -> Abstract:
+    if isinstance(x, Either) and ndigits is not None and may_be_python_int(x):
+        return dispatch(context.trace, x, lambda option: _round(context, option, ndigits))
     if isinstance(x, Either):
         return _by_type(_round)(context, x, ndigits)
     is_float = is_number(x) and np.dtype(python_type(x)).kind == "f"

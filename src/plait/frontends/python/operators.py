@@ -45,6 +45,7 @@ from plait.frontends.python.promotion import (
     has_one_dtype,
     is_lossless,
     like_operands,
+    may_be_python_int,
 )
 from plait.frontends.python.protocols import on_class
 from plait.frontends.traced.errors import evaluated
@@ -56,6 +57,7 @@ from plait.ops.composites.terms import Term, elementwise
 from plait.runtime.plan import FailureKind
 
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
+_UNLIKE_FOR_INTS = (operator.pow, operator.lshift, operator.rshift)  # even with no overflow
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -110,6 +112,8 @@ def in_place(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstra
 def unary(context: Context, op: Operator, x: Abstract) -> Abstract:
     if isinstance(x, Either):
         result = for_each_type(context, partial(unary, context, op), x)
+        if has_one_dtype(x) and may_be_python_int(x):
+            arithmetic.require_no_wrap(context.trace, op, has_numpy_type(x), x.blend)
         return like_operands(context.trace, result, x) if has_one_dtype(x) else result
     if is_static(x):
         return evaluated(op, x)
@@ -280,17 +284,33 @@ def _plain_index(context: Context, index: Abstract) -> Abstract:
 def _with_unions(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract:
     """Asks for a number's type only where that changes the computation."""
     trace = context.trace
-    if all(is_python_real(x) or (isinstance(x, Either) and has_one_dtype(x)) for x in (a, b)):
+    are_ints = may_be_python_int(a) and may_be_python_int(b)
+    are_alike = all(
+        is_python_real(x) or (isinstance(x, Either) and has_one_dtype(x)) for x in (a, b)
+    )
+    if are_alike and not (are_ints and (op in _UNLIKE_FOR_INTS or _is_huge(a) or _is_huge(b))):
         x, y = (blended(trace, z) if isinstance(z, Either) else z for z in (a, b))
         if op in _DIVISIONS:
             _require_divisor(context, y, a, b)
+        if are_ints:
+            arithmetic.require_no_wrap(trace, op, has_numpy_type(a, b), x, y)
         return like_operands(trace, binary(context, op, x, y), a, b)
     x, y = _blended_beside(context, a, b), _blended_beside(context, b, a)
+    if are_ints:  # as NumPy's integers, two of Python's would wrap around
+        x, y = (old if _is_numpy_integer(new) else new for old, new in ((a, x), (b, y)))
     if either := next((z for z in (x, y) if isinstance(z, Either)), None):
         return dispatch(
             trace, either, lambda z: binary(context, op, *(z if w is either else w for w in (x, y)))
         )
     return binary(context, op, x, y)
+
+
+def _is_huge(x: Abstract) -> bool:
+    return type(x) is int and not arithmetic.fits(x)
+
+
+def _is_numpy_integer(x: Abstract) -> bool:
+    return isinstance(x, Scalar) and issubclass(x.type, np.integer)
 
 
 def _require_divisor(context: Context, divisor: Abstract, *operands: Abstract) -> None:

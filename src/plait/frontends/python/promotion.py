@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontends.python.objects import PYTHON_NUMBERS, Either
+from plait.frontends.python.objects import PYTHON_NUMBERS, Either, is_number
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ir.sizes import Expr
@@ -55,6 +55,11 @@ def has_one_dtype(either: Either) -> bool:
         return False
     types = [python_type(option) for option in either.options]
     return len(set(map(np.dtype, types))) == 1 and any(type in PYTHON_NUMBERS for type in types)
+
+
+def may_be_python_int(value: Abstract) -> bool:
+    options = value.options if isinstance(value, Either) else (value,)
+    return any(is_number(x) and python_type(x) in (int, bool) for x in options)
 
 
 def blends_with(either: Either, other: type) -> bool:
