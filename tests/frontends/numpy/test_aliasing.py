@@ -285,3 +285,40 @@ def test_reshape_finds_the_length_that_an_argument_leaves_open():
     for size, shape in [(12, (-1, 5)), (12, (-1, -1)), (0, (-1, 0))]:
         with pytest.raises(ValueError):
             jitted(np.zeros(size), shape)
+
+
+def broadcast_until_a_loop_runs(x, n):
+    y = np.broadcast_to(x, (2, 3))
+    for _ in range(n):
+        y = y + 1
+        y[0] = 5
+    return (y,)
+
+
+def broadcast_in_a_loop(x, n):
+    y = np.zeros((2, 3))
+    for i in range(n):
+        y = np.broadcast_to(x + i, (2, 3))
+    return (y,)
+
+
+def read_only_beside_its_base(x, n):
+    y = x + n
+    return y, np.broadcast_to(y, 3), np.broadcast_to(x, (2, 3))[1:], np.outer(x, y).diagonal()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        broadcast_until_a_loop_runs,
+        broadcast_in_a_loop,
+        read_only_beside_its_base,
+        lambda x, n: np.broadcast_arrays(x, x + n),
+    ],
+)
+def test_a_result_is_read_only_where_it_is_in_numpy(function):
+    jitted = plait.jit(function)
+    for n in (2, 0, 3):
+        check(jitted, np.arange(3.0), n)
+        ours, theirs = (f(np.arange(3.0), n) for f in (jitted, function))
+        assert [y.flags.writeable for y in ours] == [y.flags.writeable for y in theirs]

@@ -3,7 +3,6 @@
 import bisect
 import inspect
 import pickle
-import re
 import runpy
 
 import numpy as np
@@ -106,7 +105,10 @@ def test_a_message_has_the_values_of_the_run():
 
     with pytest.raises(ArithmeticError, match=r"^\{diverged\} at step 3: 121\.5$") as caught:
         solve(1.5, 9)
-    assert re.match(r"test_errors\.py:\d+: \{diverged\} at step 3", str(caught.value.__cause__))
+    assert (caught.value.__cause__, caught.value.__context__) == (None, None)
+    located = r"^test_errors\.py:\d+: \{diverged\} at step 3"
+    with pytest.raises(ArithmeticError, match=located), without_replay():
+        solve(1.5, 9)
     with pytest.raises(AssertionError, match=r"x is \{0\}"):
         solve(-1.5, 9)
     assert solve(1.5, 2) == 13.5

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import plait
-from support.jitting import check_outcome
+from support.jitting import check, check_outcome
 
 X = np.array([3.0, -1.5, 4.0, 0.5, -9.0, 2.5])
 EMPTY = X[:0]
@@ -644,3 +644,20 @@ def test_agrees_with_python(name):
     jitted = plait.jit(function)
     for args in calls:
         check_outcome(jitted, *args, tolerance=tolerance)
+
+
+def replaces_a_key(d, x):
+    del d[2]
+    d[2.0] = 2
+
+
+def replaces_a_key_on_one_path(d, x):
+    if x[0]:
+        replaces_a_key(d, x)
+
+
+@pytest.mark.parametrize("function", [replaces_a_key, replaces_a_key_on_one_path])
+def test_a_key_that_is_inserted_again_has_its_new_type(function):
+    jitted = plait.jit(function)
+    for flag in (0, 1):
+        check(jitted, {1: 1, 2: 2}, np.array([flag]))

@@ -189,7 +189,8 @@ class Jitted(Dispatch, Generic[_P, _R]):
             raise error
         can_replay, must_replay = variant.errors.can_replay, variant.errors.must_replay
         if not must_replay and (exception := variant.errors.exception_for(error)) is not None:
-            raise exception from error
+            _log.debug("%s raises at %s", self.__qualname__, error)
+            raise exception
         if not can_replay:
             raise error
         if self._mirrors_among(args, kwargs):

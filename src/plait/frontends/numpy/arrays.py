@@ -60,6 +60,7 @@ class Array(Dynamic):
     dtype: NumpyType
     planes: tuple[Plane, ...]
     is_writeable: bool = True
+    leaves_writeable: bool = False  # whether NumPy allows the writes that are refused here
     kind: type = np.ndarray  # or a random generator, whose state it holds
 
     @staticmethod
@@ -77,7 +78,7 @@ class Array(Dynamic):
 
     @property
     def form(self) -> Hashable:
-        return self.dtype, self.ndim, self.kind
+        return self.dtype, self.ndim, self.kind, self.is_writeable, self.leaves_writeable
 
     @property
     def shape(self) -> Shape:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -46,6 +46,20 @@ def as_result(trace: Trace, array: Array, output: AddOutput) -> Result:
     """A view stays one, of the caller's array or of an output."""
     if given := given_as(array):
         return Passed(given)
+    if trace.budget and not (array.is_writeable or array.leaves_writeable):
+        return Selected(_read_only, (_not_given(trace, array, output),))
+    return _not_given(trace, array, output)
+
+
+def _read_only(array: Any) -> object:
+    """Another result may be the same memory, and stays as it is. So does a tensor on a device."""
+    if type(array) is np.ndarray:
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+def _not_given(trace: Trace, array: Array, output: AddOutput) -> Result:
     ledger_of(trace).returned.append(array)
     tag = argument_tag(array) if trace.budget else None
     if tag is None:

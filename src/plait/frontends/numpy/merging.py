@@ -65,7 +65,6 @@ class Merge:
         self._place = (trace.origin, kind, like.form)
         least = Carriage.STORAGE if kind == "call" else Carriage.ELEMENTS
         self.carriage = self._ledger.hints.get(self._place, least)
-        self._is_writeable = like.is_writeable
         self.sources: set[Array] = set()  # the arrays that went in
         self.is_tagged = (self._place, _TAGGED) in self._ledger.hints
         self.hides_argument = False  # whether its array is a copy that stands for a view of one
@@ -93,7 +92,6 @@ class Merge:
 
     def _parts(self, array: Array) -> tuple[Part, ...]:
         self._link(array)
-        self._is_writeable &= array.is_writeable
         if self.carriage is Carriage.ELEMENTS:
             return array.read(Access.HAND_ON).planes
         for plane in array.planes:
@@ -117,9 +115,7 @@ class Merge:
             shape = tuple(islice(sizes, self._ndim))
             layouts = (Layout(shape, tuple(islice(sizes, self._ndim)), next(sizes)) for _ in terms)
             planes = list(map(Plane, storages, layouts))
-        return self._link(
-            replace(self._like, planes=tuple(planes), is_writeable=self._is_writeable)
-        )
+        return self._link(replace(self._like, planes=tuple(planes)))
 
     def joined(self, lists: Sequence[Term], axis: int, stacks: bool) -> Array:
         """A new array of all the items of a list. `lists` has one for each part."""

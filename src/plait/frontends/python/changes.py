@@ -20,10 +20,10 @@ def change_list(target: list[Any], contents: tuple[list[Any], list[Any]]) -> Non
 
 def change_dict(target: dict[Any, Any], contents: tuple[dict[Any, Any], dict[Any, Any]]) -> None:
     before, after = contents
-    # A key that was deleted and set again has moved to the end.
+    # A key that was deleted and set again has moved to the end, and 2 may have become 2.0.
     kept, remaining = set(), iter(before)
     for key in after:
-        if key not in remaining:
+        if not any(_is_same(old, key) for old in remaining):
             break
         kept.add(key)
     for key in before.keys() - kept:

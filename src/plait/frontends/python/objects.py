@@ -196,6 +196,9 @@ def is_dict(value: Abstract) -> bool:
 def taken_apart(value: Abstract) -> tuple[Any, Sequence[Abstract]] | None:
     """What `put_together` needs, if the value is immutable and made of others."""
     match value:
+        case Fields(head, items):  # 2 and 2.0 are equal keys, but not the same
+            parts = (part for key in head if type(key) is not str for part in walk(key))
+            return (type(value), head, tuple(identity(x) for x in parts if is_number(x))), items
         case Compound(head, items):
             return (type(value), head, len(items)), items
         case tuple():

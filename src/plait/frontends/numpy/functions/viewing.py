@@ -226,7 +226,9 @@ def _restrided(trace: Trace, x: Array, padded: Shape, sizes: Shape) -> Array:
 def broadcast_arrays(trace: Trace, *args: Abstract) -> tuple[Array, ...]:
     arrays = [array(trace, a) for a in args]
     shape = broadcast_shapes(trace.assumptions, *(x.shape for x in arrays))
-    return tuple(broadcast_to(trace, x, shape) for x in arrays)
+    return tuple(
+        replace(broadcast_to(trace, x, shape), leaves_writeable=x.is_writeable) for x in arrays
+    )
 
 
 def diagonal_view(
