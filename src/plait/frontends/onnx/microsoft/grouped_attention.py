@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 from plait.frontends.onnx.microsoft.definitions import refuse_given
-from plait.frontends.onnx.microsoft.rotary import rotate
 from plait.frontends.onnx.registry import Call, Operators
 from plait.ir import sizes
 from plait.ir.assumptions import LARGEST_AXIS, Misfit
@@ -22,6 +21,7 @@ from plait.ops.composites.attention import (
 from plait.ops.composites.indexing import take
 from plait.ops.composites.products import matmul
 from plait.ops.composites.reductions import add_up, reduce
+from plait.ops.composites.rotary import rotate
 from plait.ops.composites.shaping import narrow, repeat_elements, replaced, split
 from plait.ops.composites.terms import Term, maximum, minimum, where
 from plait.ops.updates import Splice

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from plait.frontends.onnx.operators.resize import cubic
 from plait.frontends.onnx.operators.windows import explicit_slidings, static_weight, with_bias
 from plait.frontends.onnx.registry import Call, Ints, Operators, choose
 from plait.ir.assumptions import Misfit
@@ -16,6 +15,7 @@ from plait.ops.composites import reductions
 from plait.ops.composites.indexing import checked, take_along
 from plait.ops.composites.loops import Iteration, Outcome, loop
 from plait.ops.composites.products import matmul
+from plait.ops.composites.resize import cubic
 from plait.ops.composites.shaping import narrow, pick, split_axis
 from plait.ops.composites.terms import Term, clip, maximum, minimum, where
 from plait.ops.views import window_count
