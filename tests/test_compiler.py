@@ -93,17 +93,13 @@ def test_the_debug_folder_keeps_every_stage_of_a_rebuild(tmp_path, monkeypatch):
     monkeypatch.setenv("PLAIT_DEBUG_DIR", str(tmp_path / "debug"))
     executable = compiled(graph)
     (folder,) = (tmp_path / "debug").iterdir()
-    assert sorted(path.name for path in folder.iterdir()) == [
-        "00-input.graph",
-        "01-simplify.graph",
-        "02-fold_scales.graph",
-        "03-select_formats.graph",
-        "04-areas.graph",
-        "05-refusals.txt",
-        "06-launches.txt",
-        "jobs.txt",
-        "kernels",
-    ]
+    *stages, jobs, kernels = sorted(path.name for path in folder.iterdir())
+    assert (jobs, kernels) == ("jobs.txt", "kernels")
+    assert [name[:3] for name in stages] == [f"{number:02}-" for number in range(len(stages))]
+    stages = [name[3:] for name in stages]
+    assert stages[:2] == ["input.graph", "simplify.graph"]
+    assert stages[-4:] == ["pack_weights.graph", "areas.graph", "refusals.txt", "launches.txt"]
+    assert "hoist.graph" not in stages  # which finds no loop
     for name in executable.plan.kernels:
         for suffix in ("loops", "ll", "s"):
             assert name in (folder / "kernels" / f"{name}.{suffix}").read_text()

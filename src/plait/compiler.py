@@ -1,27 +1,31 @@
-"""The path from a module to a plan."""
+"""The compiler's pipeline: a list of passes over a module, then kernels and a schedule."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 
 from plait.devices.protocol import Device
 from plait.errors import CompileError
 from plait.fusion.engine import fuse
+from plait.fusion.fused import FusedArea
 from plait.ir.graph import Graph, Module
 from plait.kernelbuild.collector import fewer_collections
+from plait.kernelbuild.debugging import DebugFolder
 from plait.kernelbuild.manager import BuildManager, Built
+from plait.kernelbuild.passes import Pass, run_passes
+from plait.kernelbuild.support import check_support, place_supported
 from plait.kernelbuild.tally import Count, record
 from plait.kernelbuild.transcript import Transcript
 from plait.kernelbuild.tuner import tune
-from plait.ops.compute import Compute
-from plait.ops.gradients import Watch
-from plait.ops.updates import Splice
+from plait.kernels.kernel import Kernel
 from plait.options import Options
 from plait.partition.grain import CostRule, worth_spawning
-from plait.partition.outline import computes, is_straight
+from plait.partition.outline import computes, is_straight, map_tensor_work, outline
 from plait.partition.program import to_program
 from plait.partition.segment import Segment, partition
-from plait.runtime.flow import AnyPlan, FlowPlan
+from plait.partition.super_kernels import cut_out_regions
+from plait.runtime.flow import AnyPlan
 from plait.scheduling.copies import with_copies
 from plait.scheduling.program import schedule_program
 from plait.scheduling.schedule import schedule
@@ -30,6 +34,7 @@ from plait.transforms.fold_scales import fold_scales
 from plait.transforms.grow import grow_in_place
 from plait.transforms.hoist import hoist
 from plait.transforms.overlap import overlap_collectives
+from plait.transforms.siblings import spawn_siblings
 from plait.transforms.simplify import simplify
 from plait.transforms.splices import expand_splices
 
@@ -43,108 +48,128 @@ def compile_module(
     transcript: Transcript | None = None,
 ) -> AnyPlan:
     """`example_sizes` has the value of each symbol in a typical call. It only steers choices."""
-    plan: AnyPlan
-    with BuildManager(device, options.cache, transcript=transcript) as manager:
-        if any(isinstance(node.op, Watch) for node in module.walk()):
-            module = differentiate(module.map(expand_splices), example_sizes)
-        manager.begin(module)
-        module = manager.transform(module, simplify)
-        # Tensors reach an accelerator through actors, even on a straight line.
-        if has_control := not is_straight(module) or device.fallback is not None:
-            module = manager.transform(manager.transform(module, hoist), grow_in_place)
-        if any(isinstance(node.op, Splice) for node in module.walk()):  # those that no loop carries
-            module = manager.transform(module, expand_splices)
-        if has_control:
-            module = manager.transform(module, overlap_collectives)
-            module = manager.outline(module, options.fuse)
-        if device.fallback is not None:
-            with BuildManager(device.fallback, options.cache, transcript=transcript) as host:
-                plan = _plan_mixed(manager, host, manager.place(module), options)
-        elif has_control:
-            plan = _plan_flow(manager, _prepare(manager, module, options), options, example_sizes)
-        else:
-            module = _prepare(manager, module, options)
-            (built,) = _build(manager, module, [module.main], options, example_sizes)
-            plan = schedule(built.segment, built.kernels, built.objects, module.guards)
-    record(Count.GRAPHS_COMPILED)
-    return plan
-
-
-def _prepare(manager: BuildManager, module: Module, options: Options) -> Module:
-    """Fit the manager's share of the tensor work to its device."""
-    if not options.exact:
-        module = manager.transform_work(module, fold_scales)
-    if manager.device.fallback is None:
-        manager.check_support(module)  # after folding, which may remove what the device lacks
-    return manager.select_formats(module, options.exact)  # before fusion, so conversions fuse too
-
-
-def _plan_flow(
-    manager: BuildManager, module: Module, options: Options, sizes: Mapping[str, int] | None
-) -> AnyPlan:
-    if options.control != "native":
-        module = manager.spawn_siblings(module, worth_spawning(module, options, sizes or {}))
-    if options.control != "actors":
-        rule = CostRule(module, options.control == "native", sizes or {})
-        module = manager.cut_out_regions(module, rule, partial(_segment, manager, options))
-    ops = computes(module)
-    parts = _build(manager, module, [op.body for op in ops], options, sizes)
-    objects = tuple(dict.fromkeys((*_objects(parts), *manager.super_kernels.finish())))
-    return _schedule_flow(module, ops, parts, objects)
-
-
-def _plan_mixed(
-    accelerator: BuildManager, host: BuildManager, module: Module, options: Options
-) -> AnyPlan:
-    if options.tune or options.control == "native":
+    if device.is_accelerator and (options.tune or options.control == "native"):
         raise CompileError(
             f'on {options.device!r} there is neither `tune` nor control="native": each kernel has '
             "one schedule, and actors run control flow. Leave the option out."
         )
-    module = _prepare(host, _prepare(accelerator, module, options), options)
-    offloaded = [op for op in computes(module) if op.is_offloaded]
-    others = [op for op in computes(module) if not op.is_offloaded]
-    there = _build(accelerator, module, [op.body for op in offloaded], options, None)
-    here = _build(host, module, [op.body for op in others], options, None)
-    plan = _schedule_flow(module, offloaded + others, there + here, _objects(here))
-    return with_copies(replace(plan, device_objects=_objects(there)))
+    debug = DebugFolder.if_wanted()
+    with ExitStack() as stack:
+        managers = {
+            each: stack.enter_context(
+                BuildManager(each, options.cache, transcript=transcript, debug=debug)
+            )
+            for each in dict.fromkeys((device, device.cpu))
+        }
+        managers[device].expect(module)
+        compilation = _Compilation(device, options, example_sizes, managers, transcript)
+        plan = compilation.plan(run_passes(module, compilation.passes(), transcript, debug))
+    record(Count.GRAPHS_COMPILED)
+    return plan
 
 
-def _schedule_flow(
-    module: Module, ops: Sequence[Compute], parts: Sequence[Built], objects: Sequence[bytes]
-) -> FlowPlan:
-    program = to_program(module, {op: part.segment for op, part in zip(ops, parts, strict=True)})
-    kernels = {
-        a: k for part in parts for a, k in zip(part.segment.areas, part.kernels, strict=True)
-    }
-    return schedule_program(program, kernels, objects)
+@dataclass(frozen=True)
+class _Compilation:
+    device: Device
+    options: Options
+    sizes: Mapping[str, int] | None
+    managers: Mapping[Device, BuildManager]  # of the device, and of its CPU if that is another
+    transcript: Transcript | None
+
+    def passes(self) -> list[Pass]:
+        """All of them, in order. Each leaves alone a module that it does not apply to."""
+        device, cpu = self.device, self.device.cpu
+        return [
+            Pass("differentiate", partial(differentiate, lengths=self.sizes)),
+            _on_functions("simplify", simplify),
+            _on_functions("hoist", hoist),
+            _on_functions("grow_in_place", grow_in_place),
+            _on_functions("expand_splices", expand_splices),  # those that no loop carries
+            _on_functions("overlap_collectives", overlap_collectives),
+            Pass("outline", self._outline),
+            Pass("place", partial(place_supported, device)),
+            *(_on_work(each, "fold_scales", self._fold_scales) for each in self.managers),
+            Pass("check_support", partial(check_support, cpu)),  # folding may remove what it lacks
+            *(  # before fusion, so that conversions fuse too
+                _on_work(each, name, transform)
+                for each in self.managers
+                for name, transform in each.format_passes(self.options.exact)
+            ),
+            Pass("keep_final", self._keep_final),
+            Pass("spawn_siblings", self._spawn_siblings),
+            Pass("cut_out_regions", self._cut_out_regions),
+        ]
+
+    def plan(self, module: Module) -> AnyPlan:
+        if not self._needs_actors(module):
+            (built,) = self._build(self.device, module, [module.main])
+            return schedule(built.segment, built.kernels, built.objects, module.guards)
+        segments, objects = {}, {}
+        kernels: dict[FusedArea, Kernel] = {}
+        for device, manager in self.managers.items():
+            ops = [op for op in computes(module) if op.is_offloaded == device.is_accelerator]
+            parts = self._build(device, module, [op.body for op in ops])
+            for op, part in zip(ops, parts, strict=True):
+                segments[op] = part.segment
+                kernels.update(zip(part.segment.areas, part.kernels, strict=True))
+            codes = [code for part in parts for code in part.objects]
+            objects[device] = tuple(dict.fromkeys((*codes, *manager.super_kernels.finish())))
+        plan = schedule_program(to_program(module, segments), kernels, objects[self.device.cpu])
+        if self.device.is_accelerator:
+            plan = with_copies(replace(plan, device_objects=objects[self.device]))
+        return plan
+
+    def _needs_actors(self, module: Module) -> bool:
+        """Tensors reach an accelerator through actors, even on a straight line."""
+        return self.device.is_accelerator or not is_straight(module)
+
+    def _outline(self, module: Module) -> Module:
+        return outline(module, self.options.fuse) if self._needs_actors(module) else module
+
+    def _fold_scales(self, graph: Graph) -> Graph:
+        return graph if self.options.exact else fold_scales(graph)
+
+    def _keep_final(self, module: Module) -> Module:
+        if self.transcript:
+            self.transcript.final = module
+        return module
+
+    def _spawn_siblings(self, module: Module) -> Module:
+        if is_straight(module) or self.device.is_accelerator or self.options.control == "native":
+            return module
+        return spawn_siblings(module, worth_spawning(module, self.options, self.sizes or {}))
+
+    def _cut_out_regions(self, module: Module) -> Module:
+        if is_straight(module) or self.device.is_accelerator or self.options.control == "actors":
+            return module
+        rule = CostRule(module, self.options.control == "native", self.sizes or {})
+        maker = self.managers[self.device].super_kernels
+        fuse_line = partial(self._segment, self.device)
+        return cut_out_regions(module, rule, partial(maker.compile, fuse_line))
+
+    def _build(self, device: Device, module: Module, graphs: Sequence[Graph]) -> list[Built]:
+        """Fuse each straight line, and build its kernels."""
+        manager, options = self.managers[device], self.options
+        segments = [self._segment(device, graph, is_planned=True) for graph in graphs]
+        schedules = tune(manager, module, segments, options, self.sizes) if options.tune else {}
+        return manager.build_all(segments, schedules)
+
+    def _segment(self, device: Device, graph: Graph, is_planned: bool = False) -> Segment:
+        """Unless it `is_planned`, a super-kernel runs it, and gives each value its own memory."""
+        patterns = device.fuse_patterns if self.options.fuse else ()
+        fused = fuse(graph, patterns)
+        for pattern in patterns if is_planned else ():
+            fused = pattern.place(fused)
+        segment = partition(fused)
+        self.managers[device].keep_fusion(graph, fused, segment)
+        return segment
 
 
-def _objects(parts: Sequence[Built]) -> tuple[bytes, ...]:
-    return tuple(dict.fromkeys(code for part in parts for code in part.objects))
+def _on_functions(name: str, transform: Callable[[Graph], Graph]) -> Pass:
+    """A pass that knows control flow, applied to each function."""
+    return Pass(name, lambda module: module.map(transform).reachable())
 
 
-def _build(
-    manager: BuildManager,
-    module: Module,
-    graphs: Sequence[Graph],
-    options: Options,
-    sizes: Mapping[str, int] | None,
-) -> list[Built]:
-    """Fuse each straight line, and build its kernels."""
-    segments = [_segment(manager, options, graph, is_planned=True) for graph in graphs]
-    schedules = tune(manager, module, segments, options, sizes) if options.tune else {}
-    return manager.build_all(segments, schedules)
-
-
-def _segment(
-    manager: BuildManager, options: Options, graph: Graph, is_planned: bool = False
-) -> Segment:
-    """Unless it `is_planned`, a super-kernel runs it, and gives each value its own memory."""
-    patterns = manager.device.fuse_patterns if options.fuse else ()
-    fused = fuse(graph, patterns)
-    for pattern in patterns if is_planned else ():
-        fused = pattern.place(fused)
-    segment = partition(fused)
-    manager.keep_fusion(graph, fused, segment)
-    return segment
+def _on_work(device: Device, name: str, transform: Callable[[Graph], Graph]) -> Pass:
+    """A pass for straight lines, applied to the tensor work that `device` runs."""
+    return Pass(name, lambda module: map_tensor_work(module, transform, device.is_accelerator))

@@ -212,7 +212,7 @@ def test_rounding_that_the_model_asks_for_hides_no_smaller_fault(monkeypatch):
 
     monkeypatch.setattr(NibbleMatMul, "pack", spoilt)
     verdict = verdict_on_rounded_layers()
-    assert verdict.finding is Finding.PASS and "select_formats" in verdict.message
+    assert verdict.finding is Finding.PASS and "pack_nibbles" in verdict.message
 
 
 def test_a_nan_behind_a_mask_is_blamed_on_its_source():

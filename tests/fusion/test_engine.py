@@ -15,7 +15,7 @@ from plait.ops.elementwise import ADD, EXP, NEGATIVE, SUBTRACT, TANH
 from plait.ops.reductions import Reduce
 from plait.ops.sources import Constant
 from plait.ops.views import Slice, Transpose
-from support.graphs import Sketch, assert_runs_as_interpreted, compiled, small_integers
+from support.graphs import Sketch, assert_runs_as_interpreted, compiled, in_formats, small_integers
 from support.random_graphs import random_graph
 
 SWAP = Transpose((1, 0))
@@ -165,7 +165,7 @@ WITHOUT_RECOMPUTE = [p for p in CpuDevice.fuse_patterns if not isinstance(p, Rec
 @pytest.mark.parametrize("patterns", [WITHOUT_RECOMPUTE, [Everything()]], ids=["cpu", "all"])
 def test_areas_of_random_graphs_are_in_order_and_compute_nothing_twice(patterns):
     for seed in range(60):
-        graph = CpuDevice().select_formats(random_graph(seed, steps=25))
+        graph = in_formats(random_graph(seed, steps=25), CpuDevice())
         areas = fuse(graph, patterns).areas
         ready = {*graph.parameters, *(n.output for n in graph.nodes if isinstance(n.op, Constant))}
         for area in areas:

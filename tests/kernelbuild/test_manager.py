@@ -14,7 +14,9 @@ from plait.ir.types import DType, TensorType
 from plait.ir.verifier import InvalidGraph
 from plait.kernelbuild.jobs import JobKind, JobState
 from plait.kernelbuild.manager import BuildManager, UnfusedWarning
+from plait.kernelbuild.passes import Pass, run_passes
 from plait.kernelbuild.structure import structure_of
+from plait.kernelbuild.support import check_support
 from plait.kernelbuild.tally import Count, total
 from plait.ops.elementwise import ABS, ADD, CEIL, FLOOR, NEGATIVE, SUBTRACT
 from plait.ops.sources import Constant
@@ -125,29 +127,27 @@ def test_a_single_op_that_fails_is_an_error_with_its_origin(tmp_path):
         build_and_check(toolchain, chain([NEGATIVE], [ABS, CEIL]))
 
 
-def test_all_that_the_device_objects_to_is_listed_at_once(tmp_path):
+def test_all_that_the_device_lacks_is_listed_at_once():
     builder, results = Builder(), []
     for name, dtype in [("\x1b[2J", DType.INT8), *((f"n{i}", DType.INT32) for i in range(5))]:
         builder.origin = Origin(name)
         results.append(builder.emit(ABS, builder.parameter("", TensorType(dtype, ()))))
-    manager = BuildManager(ToyDevice(ScriptedToolchain(tmp_path)), False)
-    with manager, pytest.raises(CompileError) as raised:
-        manager.check_support(Module({"main": builder.finish(results)}))
+    with pytest.raises(CompileError) as raised:
+        check_support(ToyDevice(None), Module({"main": builder.finish(results)}))
     assert str(raised.value).splitlines()[1:] == [
         r"  '\x1b[2J': int8 is not float32",
         "  n0, n1, n2 and 2 more: int32 is not float32",
     ]
 
 
-def test_a_pass_that_breaks_the_graph_is_named(tmp_path):
-    def forget_nodes(graph):
-        return replace(graph, nodes=())
+def test_a_pass_that_breaks_the_graph_is_named():
+    def forget_nodes(module):
+        return module.map(lambda graph: replace(graph, nodes=()))
 
     builder = Builder()
     graph = builder.finish([builder.emit(ABS, builder.parameter("x", VECTOR))])
-    manager = BuildManager(ToyDevice(ScriptedToolchain(tmp_path)), False)
-    with manager, pytest.raises(InvalidGraph, match="forget_nodes"):
-        manager.transform(Module({"main": graph}), forget_nodes)
+    with pytest.raises(InvalidGraph, match="forget_nodes"):
+        run_passes(Module({"main": graph}), [Pass("forget_nodes", forget_nodes)])
 
 
 def test_six_processes_fill_one_cache_that_survives_damage(tmp_path, start_script, output_of):

@@ -11,7 +11,7 @@ from plait.ops.contractions import MatMul
 from plait.ops.elementwise import MULTIPLY, SUBTRACT, Cast
 from plait.ops.interpreter import interpret
 from plait.ops.nibbles import Dequantise
-from support.graphs import Sketch, compiled
+from support.graphs import Sketch, compiled, in_formats
 from support.kernels import N, bits, fenced, on_each_host, run_on_threads
 from support.onnx_models import make_model, node, run_onnxruntime
 
@@ -46,7 +46,7 @@ def test_the_input_is_rounded_in_blocks(host, depth, columns, block):
     b = Sketch()
     weight, array = weight_of(b, depth, columns, block, allows_bytes=True)
     graph = b.finish([b.emit(MatMul(), b.input(N, depth), weight)])
-    executable, formatted = compiled(graph, CpuDevice(host)), CpuDevice(host).select_formats(graph)
+    executable, formatted = compiled(graph, CpuDevice(host)), in_formats(graph, CpuDevice(host))
     assert uses_dots(executable) == bool(host.machine.dot_bytes)
     for rows in (0, 1, 2, 3, 4, 5, 6, 83):
         x = fenced(np.random.default_rng(rows).standard_normal((rows, depth), np.float32))

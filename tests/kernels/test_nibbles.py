@@ -11,7 +11,7 @@ from plait.ops.elementwise import MAXIMUM
 from plait.ops.interpreter import interpret
 from plait.ops.nibbles import Dequantise
 from plait.ops.views import Broadcast
-from support.graphs import Sketch, compiled, small_integers
+from support.graphs import Sketch, compiled, in_formats, small_integers
 from support.kernels import N, on_each_host
 from support.onnx_models import make_model, node
 
@@ -38,7 +38,7 @@ def test_the_weight_is_as_if_dequantised(host, depth, columns, block):
     b = Sketch()
     weight, expected = quantised(b, depth, columns, block)
     graph = b.finish([b.apply(MAXIMUM, b.emit(MatMul(), b.input(2, N, depth), weight), 0)])
-    executable, formatted = compiled(graph, CpuDevice(host)), CpuDevice(host).select_formats(graph)
+    executable, formatted = compiled(graph, CpuDevice(host)), in_formats(graph, CpuDevice(host))
     for rows in (0, 1, 4, 83):
         (x,) = small_integers(graph, {"n": rows})
         for (y,) in (executable.run([x]), interpret(formatted, [x])):

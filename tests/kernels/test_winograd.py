@@ -10,7 +10,14 @@ from plait.ops.contractions import Conv
 from plait.ops.elementwise import ADD, MAXIMUM
 from plait.ops.interpreter import interpret
 from plait.ops.winograd import TiledConv, ToTiles
-from support.graphs import Sketch, assert_runs_as_interpreted, compiled, launches, small_integers
+from support.graphs import (
+    Sketch,
+    assert_runs_as_interpreted,
+    compiled,
+    in_formats,
+    launches,
+    small_integers,
+)
 from support.kernels import K, M, N, on_each_host, rounding_inputs
 from support.routines import HOSTS
 
@@ -42,7 +49,7 @@ def both_forms(graph, host=HOSTS["native"]):
     """With a cache that holds the weights, a layer is one kernel, and with a small one three."""
     for op, cache in ((TiledConv, 4 << 20), (ToTiles, 32 << 10)):
         device = CpuDevice(replace(host, level2_bytes=cache))
-        formatted = device.select_formats(graph)
+        formatted = in_formats(graph, device)
         assert any(isinstance(node.op, op) for node in formatted.nodes)
         yield formatted, compiled(graph, device)
 

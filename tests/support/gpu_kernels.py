@@ -33,7 +33,7 @@ class GridProgram:
 
     def __init__(self, graph):
         device = CudaDevice(80)
-        assert not any(map(device.objection, graph.nodes))
+        assert not any(map(device.unsupported_reason, graph.nodes))
         self.source = graph
         self.graph = graph = split_long_reductions(rewrite(graph, _channels_last))
         self.areas = fuse(graph, device.fuse_patterns).areas

@@ -65,3 +65,9 @@ def assert_runs_as_interpreted(executable, graph, inputs, tolerance=1e-5):
             np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
         else:
             np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def in_formats(graph, device):
+    for _, transform in device.format_passes(exact=False):
+        graph = transform(graph)
+    return graph

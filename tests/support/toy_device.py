@@ -113,11 +113,8 @@ class ToyDevice:
         self.lowered = []
         self._schedules = schedules or [ToySchedule()]
 
-    def objection(self, node):
+    def unsupported_reason(self, node):
         return None if node.output.dtype is DType.FLOAT32 else f"{node.output.dtype} is not float32"
-
-    def select_formats(self, graph, exact):
-        return graph
 
     def schedules(self, area):
         return self._schedules

@@ -18,7 +18,7 @@ from plait.ops.reductions import Reduce
 from plait.ops.views import Reshape, Slice, Transpose, Window
 from plait.transforms.simplify import simplify
 from plait.transforms.sink_transposes import sink_transposes
-from support.graphs import Sketch, small_integers
+from support.graphs import Sketch, in_formats, small_integers
 from support.random_graphs import CALLS, random_graph
 
 N = symbol("n", 0, 100)
@@ -104,7 +104,7 @@ def test_a_residual_network_is_transposed_only_at_its_borders():
         y = b.emit(Conv((1, 1), (1, 1), ((1, 1), (1, 1))), x, weight)
         x = b.apply(MAXIMUM, b.apply(ADD, x, y), 0)
     graph = b.finish([pooled(b, x)])
-    converted = CpuDevice().select_formats(graph)
+    converted = in_formats(graph, CpuDevice())
     assert_same_results(graph, converted, {"n": 2})
     assert transposes(converted) == 2
 

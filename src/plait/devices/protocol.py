@@ -5,7 +5,8 @@ from typing import Protocol
 
 from plait.fusion.engine import FusePattern
 from plait.fusion.fused import FusedArea
-from plait.ir.graph import Graph, Node
+from plait.ir.graph import Node
+from plait.ir.rewriting import GraphPass
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
 from plait.kernels.regions.entry import RegionKernel
@@ -30,20 +31,24 @@ class Device(Protocol):
     def toolchain(self) -> Toolchain: ...
 
     @property
-    def fallback(self) -> "Device | None":
-        """Of an accelerator: the host, which runs control flow and the ops that it objects to."""
+    def is_accelerator(self) -> bool:
+        """Whether it has memory of its own, and needs a CPU to launch its kernels."""
+
+    @property
+    def cpu(self) -> "Device":
+        """The device that runs control flow, and the ops that this one lacks. A CPU is its own."""
 
     @property
     def fuse_patterns(self) -> Sequence[FusePattern]:
         """In the order in which they are applied."""
 
-    def objection(self, node: Node) -> str | None:
+    def unsupported_reason(self, node: Node) -> str | None:
         """Why the device cannot run `node`, if it cannot."""
 
-    def select_formats(self, graph: Graph, exact: bool = False) -> Graph:
-        """Choose layouts and algorithms, and pack weights. Parameters and results keep their types.
+    def format_passes(self, exact: bool) -> Sequence[GraphPass]:
+        """The passes that choose layouts and algorithms, and pack weights, in order.
 
-        If `exact`, no algorithm is used that rounds differently.
+        Parameters and results keep their types. If `exact`, no pass rounds differently.
         """
 
     def schedules(self, area: FusedArea) -> Sequence[Hashable]:

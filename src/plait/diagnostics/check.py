@@ -208,7 +208,7 @@ def _locate(
                 f"The first is at {region.origin}."
             )
             return Verdict(Finding.SUPER_KERNEL, message, region.origin.text)
-    for name, module in list(transcript.stages.items())[1:]:
+    for name, module in transcript.stages[1:]:
         outputs, _ = _attempt(partial(_interpret, subject, arrays, module, apply_node))
         if not is_close(outputs, expected):
             message = (

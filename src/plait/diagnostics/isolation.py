@@ -103,7 +103,7 @@ class KernelTester(ExitStack):
         part = plan_segment(built.segment, built.kernels, formulas, tables, overwrite=overwrite)
         kernels, weights = tuple(tables.kernels), tables.weights()
         plan = Plan(**vars(part), weights=weights, kernels=kernels, objects=built.objects)
-        if self._manager.device.fallback is None:
+        if not self._manager.device.is_accelerator:
             executable = backend_for("cpu").load(plan, self._options)
         else:
             executable = backend_for(self._options.device).load(offloaded(plan), self._options)

@@ -187,6 +187,10 @@ class Graph:
     nodes: tuple[Node, ...]
     results: tuple[Value, ...]
 
+    def has_nodes_of(self, other: Graph) -> bool:
+        """Whether the two are made of the very same nodes, as after a pass that found no work."""
+        return self.nodes == other.nodes and self.results == other.results
+
     def users(self) -> dict[Value, list[Node]]:
         """The nodes that read each value, once each. Being a result is not a use."""
         users: dict[Value, list[Node]] = {value: [] for value in self.parameters}

@@ -12,6 +12,9 @@ Rule: TypeAlias = Callable[[Builder, Node, tuple[Value, ...]], Value | None]
 ControlRule: TypeAlias = Callable[[Builder, Node, tuple[Value, ...]], Sequence[Value] | None]
 """The same for a `Control` node, which may have any number of outputs."""
 
+GraphPass: TypeAlias = tuple[str, Callable[[Graph], Graph]]
+"""A pass over one straight line, after its name."""
+
 
 def _decline(builder: Builder, node: Node, inputs: tuple[Value, ...]) -> None:
     return None

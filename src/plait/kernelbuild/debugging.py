@@ -10,6 +10,7 @@ from plait.fusion.fused import FusedArea, FusedGraph
 from plait.ir.graph import Module
 from plait.ir.printer import format_graph, format_module
 from plait.kernelbuild.jobs import Ledger
+from plait.kernelbuild.settings import debug_folder
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
 from plait.kernels.loops.printer import format_routine
@@ -26,6 +27,11 @@ class DebugFolder:
             ) from None
         (self.path / "kernels").mkdir()
         self._stages = 0
+        self._jobs: list[str] = []
+
+    @classmethod
+    def if_wanted(cls) -> "DebugFolder | None":
+        return cls(parent) if (parent := debug_folder()) else None
 
     def keep_module(self, stage: str, module: Module) -> None:
         self._keep_stage(f"{stage}.graph", format_module(module))
@@ -57,7 +63,8 @@ class DebugFolder:
         self._write(f"kernels/{routine.name}.s", assembly)
 
     def keep_jobs(self, jobs: Ledger) -> None:
-        self._write("jobs.txt", "\n".join(map(str, jobs)))
+        self._jobs += map(str, jobs)
+        self._write("jobs.txt", "\n".join(self._jobs))
 
     def _keep_stage(self, name: str, text: str) -> None:
         self._write(f"{self._stages:02}-{name}", text)

@@ -14,8 +14,6 @@ _log = logging.getLogger("plait")
 class JobKind(Enum):
     """Only the two that compile are worth sending to a worker."""
 
-    CHECK_SUPPORT = "check support"
-    SELECT_FORMATS = "select formats"
     PREBUILD = "pre-build"  # lowers an area, which tells its routines and what each costs to build
     COMPILE_OP = "compile op"
     COMPILE_AREA = "compile area"

@@ -14,7 +14,8 @@ from plait.partition.super_kernels import Region
 
 @dataclass
 class Transcript:
-    stages: dict[str, Module] = field(default_factory=dict)  # in order, by the pass that made each
+    stages: list[tuple[str, Module]] = field(default_factory=list)  # after the pass that made each
+    final: Module = field(init=False, repr=False)  # whose lines were fused; it shows control flow
     segments: dict[Graph, Segment] = field(default_factory=dict)  # of the lines that were fused
     refusals: list[Refusal] = field(default_factory=list)
     launched: list[FusedArea] = field(default_factory=list)  # by `Launch.area`
@@ -22,8 +23,3 @@ class Transcript:
     devices: dict[FusedArea, Device] = field(default_factory=dict)  # of those launched
     tuned: dict[FusedArea, Hashable] = field(default_factory=dict)
     super_kernels: list[tuple[Routine, Region]] = field(default_factory=list)
-
-    @property
-    def final(self) -> Module:
-        """The module whose straight lines were fused, with its control flow still in view."""
-        return self.stages["select_formats"]

@@ -62,7 +62,9 @@ def map_tensor_work(
     bodies = [x.body for x in computes(module) if x.is_offloaded == offloaded and not x.overwrites]
     parameters = tuple(value for body in bodies for value in body.parameters)
     nodes = tuple(dict.fromkeys(node for body in bodies for node in body.nodes))
-    whole = transform(Graph(parameters, nodes, tuple(v for body in bodies for v in body.results)))
+    joined = Graph(parameters, nodes, tuple(v for body in bodies for v in body.results))
+    if (whole := transform(joined)).has_nodes_of(joined):
+        return module
     positions = {node: position for position, node in enumerate(whole.nodes)}
     remaining = iter(whole.results)
     new = {}

@@ -23,6 +23,8 @@ def expand_splices(graph: Graph) -> Graph:
             return None
         return _compose(builder, partial(_as_new, node.op.length), inputs)[0]
 
+    if not any(isinstance(node.op, Splice) for node in graph.walk()):
+        return graph
     return rewrite(map_regions(graph, expand_splices), expand)
 
 

@@ -9,7 +9,7 @@ from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import SUBTRACT, Cast
 from plait.ops.interpreter import interpret
 from support.foreign_hosts import CORTEX_A72, HASWELL, ICE_LAKE, NEOVERSE
-from support.graphs import Sketch, compiled
+from support.graphs import Sketch, compiled, in_formats
 from support.kernels import fenced, on_each_host
 
 PRODUCTS = {
@@ -62,7 +62,7 @@ def test_no_sum_saturates(host, name, dtype, limit):
 )
 def test_the_narrowest_exact_type_is_chosen(host, dtype, limit, expected):
     graph = quantised("matrix", dtype, limit)
-    narrowed = CpuDevice(host).select_formats(graph)
+    narrowed = in_formats(graph, CpuDevice(host))
     (product,) = (node for node in narrowed.nodes if isinstance(node.op, MatMul))
     assert product.inputs[0].dtype is expected
     random = np.random.default_rng(1)

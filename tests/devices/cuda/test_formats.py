@@ -5,14 +5,14 @@ import random
 import numpy as np
 import pytest
 
-from plait.devices.cuda.formats import select_formats
+from plait.devices.cuda.device import CudaDevice
 from plait.ir.sizes import product
 from plait.ir.types import DType
 from plait.ops.contractions import MatMul
 from plait.ops.interpreter import interpret
 from plait.ops.libraries import LibraryMatMul
 from plait.ops.views import Broadcast, Reshape, Slice, Transpose
-from support.graphs import Sketch, small_integers
+from support.graphs import Sketch, in_formats, small_integers
 from support.kernels import M, N
 
 
@@ -52,7 +52,7 @@ def test_random_views_are_read_as_the_interpreter_reads_them(seed):
         shapes = (*batch, rows, depth), (*choose.choice([batch, []]), depth, columns)
         operands = [viewed(b, shape, choose, choose.randint(0, 3)) for shape in shapes]
         graph = b.finish([b.emit(MatMul(), *operands)])
-        formatted = select_formats(graph, 80, tf32=False, exact=False)
+        formatted = in_formats(graph, CudaDevice(80))
         assert sum(isinstance(node.op, LibraryMatMul) for node in formatted.nodes) == 1
         for m, n in [(2, 3), (1, 5), (3, 0)]:
             inputs = small_integers(graph, {"m": m, "n": n})
@@ -63,5 +63,5 @@ def test_random_views_are_read_as_the_interpreter_reads_them(seed):
 def test_bfloat16_goes_to_cublas_only_on_a_gpu_that_has_it(arch, kind):
     b = Sketch()
     x = b.input(4, 4, dtype=DType.BFLOAT16)
-    graph = select_formats(b.finish([b.emit(MatMul(), x, x)]), arch, tf32=False, exact=False)
+    graph = in_formats(b.finish([b.emit(MatMul(), x, x)]), CudaDevice(arch))
     assert isinstance(graph.nodes[0].op, kind)

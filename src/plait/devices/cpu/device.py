@@ -3,13 +3,14 @@
 from collections.abc import Hashable, Sequence
 
 from plait.devices.cpu.emitter import emit
-from plait.devices.cpu.formats import select_formats
+from plait.devices.cpu.formats import format_passes
 from plait.devices.cpu.host import Host, detect_host
 from plait.devices.cpu.toolchain import LlvmToolchain
 from plait.fusion import patterns
 from plait.fusion.engine import FusePattern
 from plait.fusion.fused import FusedArea
-from plait.ir.graph import Graph, Node, Op, Pattern
+from plait.ir.graph import Node, Op, Pattern
+from plait.ir.rewriting import GraphPass
 from plait.kernels import areas
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
@@ -23,7 +24,7 @@ _OPAQUE_OPS: tuple[type[Op], ...] = (ToTiles, *OPAQUE_OPS)
 
 
 class CpuDevice:
-    fallback = None
+    is_accelerator = False
     fuse_patterns: Sequence[FusePattern] = (
         patterns.Depth(),
         patterns.Width(),
@@ -43,14 +44,15 @@ class CpuDevice:
     def __init__(self, host: Host | None = None) -> None:
         self._host = host or detect_host()
         self._machine = self._host.machine
+        self.cpu = self
         self.toolchain = LlvmToolchain(self._host)
 
-    def objection(self, node: Node) -> str | None:
+    def unsupported_reason(self, node: Node) -> str | None:
         has_kernel = node.op.pattern is not Pattern.OPAQUE or isinstance(node.op, _OPAQUE_OPS)
         return None if has_kernel else "it has no kernel for the CPU"
 
-    def select_formats(self, graph: Graph, exact: bool = False) -> Graph:
-        return select_formats(graph, self._machine, exact)
+    def format_passes(self, exact: bool) -> Sequence[GraphPass]:
+        return format_passes(self._machine, exact)
 
     def schedules(self, area: FusedArea) -> Sequence[Hashable]:
         return areas.schedules(area, self._machine)

@@ -12,7 +12,7 @@ from plait.devices.cpu.nibbles import expand_nibbles, pack_nibbles, weight_of
 from plait.devices.cpu.winograd import use_winograd
 from plait.ir.builder import Builder
 from plait.ir.graph import Graph, Node, Pattern, Value
-from plait.ir.rewriting import rewrite
+from plait.ir.rewriting import GraphPass, rewrite
 from plait.ir.sizes import at_most
 from plait.ir.types import DType
 from plait.kernels.machine import Machine
@@ -35,14 +35,20 @@ _FEW_CHANNELS = 8
 _MANY_ROWS = 256
 
 
-def select_formats(graph: Graph, machine: Machine, exact: bool) -> Graph:
-    graph = rewrite(graph, partial(narrow_contraction, machine))
-    graph = rewrite(expand_nibbles(graph, machine), _convert_contraction)
-    graph = simplify(split_reductions(sink_transposes(graph)))
-    if not exact:
-        graph = rewrite(graph, partial(use_winograd, machine))
-    graph = rewrite(pack_nibbles(graph, machine, exact), partial(_pack_while_running, machine))
-    return _pack_weights(graph, machine)
+def format_passes(machine: Machine, exact: bool) -> list[GraphPass]:
+    winograd = partial(rewrite, rule=partial(use_winograd, machine))
+    return [
+        ("narrow_contractions", partial(rewrite, rule=partial(narrow_contraction, machine))),
+        ("expand_nibbles", partial(expand_nibbles, machine=machine)),
+        ("convert_contractions", partial(rewrite, rule=_convert_contraction)),
+        ("sink_transposes", sink_transposes),
+        ("split_reductions", split_reductions),
+        ("simplify", simplify),
+        *([] if exact else [("use_winograd", winograd)]),
+        ("pack_nibbles", partial(pack_nibbles, machine=machine, exact=exact)),
+        ("pack_while_running", partial(rewrite, rule=partial(_pack_while_running, machine))),
+        ("pack_weights", partial(_pack_weights, machine=machine)),
+    ]
 
 
 def _convert_contraction(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:

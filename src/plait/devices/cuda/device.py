@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from plait.devices.cpu.device import CpuDevice
 from plait.devices.cuda.emitter import emit
-from plait.devices.cuda.formats import select_formats
+from plait.devices.cuda.formats import format_passes
 from plait.devices.cuda.libraries import LibraryCall, lower_call
 from plait.devices.cuda.target import Target
 from plait.devices.cuda.toolchain import PtxToolchain
@@ -12,7 +12,8 @@ from plait.fusion import patterns
 from plait.fusion.areas import Area, AreaGraph
 from plait.fusion.engine import FusePattern
 from plait.fusion.fused import FusedArea
-from plait.ir.graph import Graph, Node, Pattern
+from plait.ir.graph import Node, Pattern
+from plait.ir.rewriting import GraphPass
 from plait.kernels.gpu.areas import has_kernel, lower_area
 from plait.kernels.gpu.splitting import split_long_reductions
 from plait.kernels.kernel import Kernel
@@ -32,6 +33,7 @@ class Siblings(patterns.Horizontal):
 
 
 class CudaDevice:
+    is_accelerator = True
     fuse_patterns: Sequence[FusePattern] = (
         patterns.Depth(),
         patterns.Width(),
@@ -49,15 +51,18 @@ class CudaDevice:
     def __init__(self, arch: int, tf32: bool = False) -> None:
         self._target = Target(arch)
         self._tf32 = tf32
-        self.fallback = CpuDevice()
+        self.cpu = CpuDevice()
         self.toolchain = PtxToolchain(self._target)
 
-    def objection(self, node: Node) -> str | None:
+    def unsupported_reason(self, node: Node) -> str | None:
         return None if has_kernel(node) else "it has no kernel for CUDA"
 
-    def select_formats(self, graph: Graph, exact: bool = False) -> Graph:
-        graph = graph if exact else half_products(graph)
-        return split_long_reductions(select_formats(graph, self._target.arch, self._tf32, exact))
+    def format_passes(self, exact: bool) -> Sequence[GraphPass]:
+        return [
+            *([] if exact else [("half_products", half_products)]),
+            *format_passes(self._target.arch, self._tf32, exact),
+            ("split_long_reductions", split_long_reductions),
+        ]
 
     def schedules(self, area: FusedArea) -> Sequence[Hashable]:
         return [None]

@@ -12,7 +12,7 @@ from plait.devices.cuda.products import use_cublas
 from plait.fusion.areas import MOST_NODES
 from plait.ir.builder import Builder
 from plait.ir.graph import Graph, Node, Pattern, Value
-from plait.ir.rewriting import rewrite
+from plait.ir.rewriting import GraphPass, rewrite
 from plait.ir.sizes import Size
 from plait.ir.types import Array, DType
 from plait.ops.assembling import Concat, Pad
@@ -47,14 +47,32 @@ class _Libraries:
         return dtype.is_half or (dtype is DType.FLOAT32 and self.tf32) or not self.take(node)
 
 
-def select_formats(graph: Graph, arch: int, tf32: bool, exact: bool) -> Graph:
+def format_passes(arch: int, tf32: bool, exact: bool) -> list[GraphPass]:
     libraries = _Libraries(arch, tf32)
-    graph = rewrite(graph, _expand_nibbles)
-    if any(isinstance(node.op, Conv) for node in graph.nodes):
-        graph = sink_transposes(rewrite(graph, partial(_place_channels, libraries)))
-        graph = simplify(rewrite(graph, partial(_use_cudnn, libraries)))  # which lays out weights
-    graph = rewrite(use_cublas(graph, libraries.take, exact), _store_operands)
-    return rewrite(graph, _concatenate_in_groups)
+    return [
+        ("expand_nibbles", partial(rewrite, rule=_expand_nibbles)),
+        ("place_channels", partial(_place_all_channels, libraries)),
+        ("use_cudnn", partial(_use_cudnn_for_all, libraries)),
+        ("use_cublas", lambda graph: use_cublas(graph, libraries.take, exact)),
+        ("store_operands", partial(rewrite, rule=_store_operands)),
+        ("concatenate_in_groups", partial(rewrite, rule=_concatenate_in_groups)),
+    ]
+
+
+def _place_all_channels(libraries: _Libraries, graph: Graph) -> Graph:
+    if not _has_convolution(graph):
+        return graph
+    return sink_transposes(rewrite(graph, partial(_place_channels, libraries)))
+
+
+def _use_cudnn_for_all(libraries: _Libraries, graph: Graph) -> Graph:
+    if not _has_convolution(graph):
+        return graph
+    return simplify(rewrite(graph, partial(_use_cudnn, libraries)))  # which lays out weights
+
+
+def _has_convolution(graph: Graph) -> bool:
+    return any(isinstance(node.op, Conv) for node in graph.nodes)
 
 
 def _concatenate_in_groups(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:

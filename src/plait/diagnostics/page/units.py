@@ -78,7 +78,9 @@ class Units:
             *(("Writes", self.type_of(x)) for x in area.outputs),
         ]
         if (device := self._facts.subject.options.device) != "cpu":
-            rows.insert(0, ("Device", device if self._transcript.devices[area].fallback else "cpu"))
+            rows.insert(
+                0, ("Device", device if self._transcript.devices[area].is_accelerator else "cpu")
+            )
         if isinstance(area.dominant.op, ToTiles | FromTiles):
             title += " to tiles" if isinstance(area.dominant.op, ToTiles) else " from tiles"
         self.numbers[area] = len(self.entries)
