@@ -79,7 +79,10 @@ if not TYPE_CHECKING:  # a type checker would otherwise accept any misspelt name
             return importlib.import_module("plait.distributed")
         if name not in _HOMES:
             raise AttributeError(f"module 'plait' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+        from plait.collector import fewer_collections
+
+        with fewer_collections():
+            value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
         return value
 
 

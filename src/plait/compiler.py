@@ -1,24 +1,27 @@
-"""The compiler's pipeline: a list of passes over a module, then kernels and a schedule."""
+"""The compiler's pipeline: a list of passes over a module, then kernels and a schedule.
+
+A pass that few programs need is imported when it applies, since imports are most of a first call.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
+from plait.collector import fewer_collections
 from plait.devices.protocol import Device
 from plait.errors import CompileError
 from plait.fusion.engine import fuse
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Graph, Module
-from plait.kernelbuild.collector import fewer_collections
 from plait.kernelbuild.debugging import DebugFolder
 from plait.kernelbuild.manager import BuildManager, Built
 from plait.kernelbuild.passes import Pass, run_passes
 from plait.kernelbuild.support import check_support, place_supported
 from plait.kernelbuild.tally import Count, record
 from plait.kernelbuild.transcript import Transcript
-from plait.kernelbuild.tuner import tune
 from plait.kernels.kernel import Kernel
+from plait.ops.gradients import Watch
 from plait.options import Options
 from plait.partition.grain import CostRule, worth_spawning
 from plait.partition.outline import computes, is_straight, map_tensor_work, outline
@@ -29,7 +32,6 @@ from plait.runtime.flow import AnyPlan
 from plait.scheduling.copies import with_copies
 from plait.scheduling.program import schedule_program
 from plait.scheduling.schedule import schedule
-from plait.transforms.autodiff.expand import differentiate
 from plait.transforms.fold_scales import fold_scales
 from plait.transforms.grow import grow_in_place
 from plait.transforms.hoist import hoist
@@ -80,7 +82,7 @@ class _Compilation:
         """All of them, in order. Each leaves alone a module that it does not apply to."""
         device, cpu = self.device, self.device.cpu
         return [
-            Pass("differentiate", partial(differentiate, lengths=self.sizes)),
+            Pass("differentiate", self._differentiate),
             _on_functions("simplify", simplify),
             _on_functions("hoist", hoist),
             _on_functions("grow_in_place", grow_in_place),
@@ -123,6 +125,13 @@ class _Compilation:
         """Tensors reach an accelerator through actors, even on a straight line."""
         return self.device.is_accelerator or not is_straight(module)
 
+    def _differentiate(self, module: Module) -> Module:
+        if not any(isinstance(node.op, Watch) for node in module.walk()):
+            return module
+        from plait.transforms.autodiff.expand import differentiate
+
+        return differentiate(module.map(expand_splices), self.sizes)
+
     def _outline(self, module: Module) -> Module:
         return outline(module, self.options.fuse) if self._needs_actors(module) else module
 
@@ -151,8 +160,11 @@ class _Compilation:
         """Fuse each straight line, and build its kernels."""
         manager, options = self.managers[device], self.options
         segments = [self._segment(device, graph, is_planned=True) for graph in graphs]
-        schedules = tune(manager, module, segments, options, self.sizes) if options.tune else {}
-        return manager.build_all(segments, schedules)
+        if not options.tune:
+            return manager.build_all(segments, {})
+        from plait.kernelbuild.tuner import tune
+
+        return manager.build_all(segments, tune(manager, module, segments, options, self.sizes))
 
     def _segment(self, device: Device, graph: Graph, is_planned: bool = False) -> Segment:
         """Unless it `is_planned`, a super-kernel runs it, and gives each value its own memory."""

@@ -17,6 +17,7 @@ from plait.api.inputs import describe_type, merge_inputs, prepare_inputs
 from plait.api.plan_cache import read_cached, write_cached
 from plait.api.request import Request
 from plait.api.source import Source, open_given
+from plait.collector import fewer_collections
 from plait.devices.registry import backend_for
 from plait.errors import InputError, RunError
 from plait.files import replacing
@@ -205,6 +206,7 @@ def load(
     return load_source(held, request, compiled)
 
 
+@fewer_collections()
 def load_source(held: Source, request: Request, compiled: Compiled | None = None) -> Model:
     """The code is `compiled` if given, and otherwise comes from the cache or the compiler."""
     backend_for(request.options.device)  # an unknown device fails before any long work

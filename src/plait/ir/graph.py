@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -51,7 +51,7 @@ class Signature:
     signature: FunctionType = field(repr=False)
 
 
-class Op(ABC):
+class Op:  # not an ABC, whose `isinstance` is slow; mypy still finds what a subclass lacks
     """A primitive with its attributes. Equal ops compute the same function."""
 
     pattern: ClassVar[Pattern]

@@ -1,4 +1,4 @@
-"""Runs compile jobs, the costliest first, in worker processes if they pay and else in this one.
+"""Runs compile jobs, the costliest first, in this process and in workers, if they pay.
 
 LLVM has one lock for a process, so threads would not help. The pool has no thread either: its owner
 turns it between other work. Its workers live no longer than one build.
@@ -36,15 +36,15 @@ class Policy:
     most_workers: int
     seconds_per_worker: float = 0.2  # of work, to pay for the start of one; two at least must pay
     patience_seconds: float = 60.0  # of silence from a worker, besides 50 times its job's estimate
+    parent_builds: bool = False  # rather than wait for its workers, when it has nothing else to do
 
     @staticmethod
     def default() -> "Policy":
         if getattr(sys, "frozen", False):  # `sys.executable` would start the user's application
             return Policy(0)
-        if (chosen := chosen_workers()) is not None:
-            return Policy(chosen)
-        cores = thread_count()
-        return Policy(0 if cores == 1 else min(cores, _MOST_DEFAULT_WORKERS))
+        if (workers := chosen_workers()) is None:
+            workers = min(thread_count() - 1, _MOST_DEFAULT_WORKERS)  # the parent has a core too
+        return Policy(workers, parent_builds=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,10 +105,11 @@ class Pool:
         """Return when every task has been delivered."""
         while self._waiting or any(self._workers.values()):
             self._start_workers()
-            if not self._workers:
+            self._hand_out(depth=2 if self._policy.parent_builds else 1)
+            if self._waiting and self._may_run_here(self._waiting[0]):
                 self._run_here(heapq.heappop(self._waiting))
+                self._collect()
                 continue
-            self._hand_out(depth=1)
             poll = select.poll()
             for worker in self._workers:
                 worker.watch_with(poll)
@@ -178,6 +179,9 @@ class Pool:
         for task in tasks:
             self._jobs.move(task.job, JobState.WAITING)
             heapq.heappush(self._waiting, task)
+
+    def _may_run_here(self, task: Task) -> bool:
+        return not self._workers or (self._policy.parent_builds and not task.job.attempts)
 
     def _run_here(self, task: Task) -> None:
         if task.job.attempts:  # what ended a worker could end this process

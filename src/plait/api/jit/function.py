@@ -14,6 +14,7 @@ from plait.api.dispatch import MOST_LIVE_VARIANTS
 from plait.api.eager import mirrors, operands
 from plait.api.jit.fallback import Fallback
 from plait.api.request import Request
+from plait.collector import fewer_collections
 from plait.devices.registry import HOST, backend_for
 from plait.errors import CompileError, InputError, RunValueError
 from plait.frontends.calls.gradients import differentiated
@@ -156,6 +157,7 @@ class Jitted(Dispatch, Generic[_P, _R]):
         device = backend_for(self._request.options.device).accelerator
         return list(filter(device.holds, operands.leaves((args, kwargs)))) if device else []
 
+    @fewer_collections()
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> "Variant | Callable[..., Any]":

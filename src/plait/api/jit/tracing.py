@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from plait.api.jit.errors import Errors
+from plait.collector import fewer_collections
 from plait.errors import CompileError
 from plait.frontends.calls.boundary import Boundary, Intent, Restart
 from plait.frontends.calls.convention import convention_of, find_spans, roles_of
@@ -17,7 +18,6 @@ from plait.frontends.python.translate import Translator
 from plait.frontends.traced.trace import Budget
 from plait.ir.assumptions import Undecidable
 from plait.ir.graph import IllTyped, Module
-from plait.kernelbuild.collector import fewer_collections
 from plait.ops.collectives import Collective
 from plait.runtime.calls import Convention, Role
 

@@ -43,7 +43,6 @@ from plait.transforms.autodiff.regions import swept
 from plait.transforms.autodiff.shadows import Shadower, contents_of
 from plait.transforms.autodiff.sweep import Sweep, Task
 from plait.transforms.simplify import simplify
-from plait.transforms.splices import expand_splices
 
 RULES = (accesses, calls, collectives, containers, elementwise, indexing, sums)
 """Importing these registers their rules."""
@@ -51,9 +50,6 @@ RULES = (accesses, calls, collectives, containers, elementwise, indexing, sums)
 
 def differentiate(module: Module, lengths: Mapping[str, int] | None = None) -> Module:
     """`lengths` has typical values of some symbols."""
-    if not any(isinstance(node.op, Watch) for node in module.walk()):
-        return module
-    module = module.map(expand_splices)
     module, counted = count_calls(freeze(module).map(simplify), lengths or {})
     expander = _Expander(dict(module.functions), counted)
     expander.function("main")

@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector from rescanning a large graph again and again."""
+"""Keeps Python's cycle collector from rescanning new modules and graphs again and again."""
 
 import gc
 from collections.abc import Iterator
