@@ -1,4 +1,4 @@
-"""A node of each operator that runs on the host, in each of its forms, with inputs."""
+"""A node of each operator of ai.onnx.ml and of each on text, in each of its forms, with inputs."""
 
 from itertools import product
 

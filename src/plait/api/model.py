@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -44,6 +45,7 @@ class Model(Embeddable):
         self._input_names = tuple(spec.name for spec in self.inputs)
         self._output_names = tuple(spec.name for spec in self.outputs)
         self._encoded = [s.name for s in (*self.inputs, *self.outputs) if s.is_encoded]
+        self._takes_text = any(spec.is_encoded for spec in self.inputs)
         self._absent = (...,) * len(self._input_names)  # None would be an empty optional
 
     @property
@@ -61,18 +63,22 @@ class Model(Embeddable):
         names = self._input_names
         if type(inputs) is not dict or named:
             inputs = merge_inputs(inputs, named, names)
-        if len(inputs) == len(names) and not self._encoded:
+        if len(inputs) == len(names) and not self._takes_text:
             # The plans check all the rest, a missing input included, without any Python.
             arrays: Any = tuple(map(inputs.get, names, self._absent))
             for runner in self._dispatcher.runners:
                 if (results := runner(arrays)) is not None:
+                    if self._encoded:
+                        return self._decode(results)
                     return dict(zip(self._output_names, results))  # noqa: B905 (strict is slower)
         if remote := remote_among([x for x in inputs.values() if isinstance(x, Eager)]):
             return remote.model(self, inputs)  # type: ignore[no-any-return]
         if tensor := _tensor_among(inputs):
             return tensor._around(self(_contents(inputs)))  # type: ignore[no-any-return]
-        results = self._dispatcher.run(prepare_inputs(inputs, self.inputs))
-        pairs = zip(self.outputs, results, strict=True)
+        return self._decode(self._dispatcher.run(prepare_inputs(inputs, self.inputs)))
+
+    def _decode(self, results: Sequence[Any]) -> dict[str, Any]:
+        pairs = zip(self._dispatcher.compiled.outputs, results, strict=True)
         return {spec.name: _decoded(x, spec) for spec, x in pairs}
 
     def repeat(
@@ -155,7 +161,8 @@ def _decoded(result: Any, spec: TensorSpec) -> Any:
     if result.ndim not in (1, 2) or result.shape[-1] != len(spec.keys):
         shape = list(result.shape)
         raise RunError(f"output {spec.name!r} has {len(spec.keys)} keys, but the shape {shape}")
-    return [dict(zip(spec.keys, row, strict=True)) for row in np.atleast_2d(result).tolist()]
+    rows = result.tolist() if result.ndim == 2 else [result.tolist()]
+    return list(map(dict, map(partial(zip, spec.keys), rows)))
 
 
 def count_variants(model: Model) -> int:

@@ -1,7 +1,6 @@
 """Tensors of strings, in the form that a plan holds. This module imports nothing heavy.
 
-Only host calls read them. Between those, each string is a last axis of UTF-8 bytes, padded with a
-byte that UTF-8 never uses.
+Each string is a last axis of UTF-8 bytes, padded with a byte that UTF-8 never uses.
 """
 
 from typing import Any
@@ -12,7 +11,8 @@ from numpy.typing import NDArray
 STRING = np.dtype(str)
 """The dtype that a `TensorSpec` gives for strings. The arrays themselves hold objects."""
 
-_PADDING = b"\xff"
+PADDING = 0xFF
+_PADDING = bytes([PADDING])
 
 
 def encode_strings(strings: NDArray[Any]) -> NDArray[np.uint8]:
@@ -30,6 +30,8 @@ def encode_strings(strings: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def decode_strings(codes: NDArray[np.uint8]) -> NDArray[Any]:
-    rows = codes.reshape(-1, codes.shape[-1])
-    strings = [row.tobytes().rstrip(_PADDING).decode() for row in rows]
-    return np.array(strings, object).reshape(codes.shape[:-1])
+    if codes.shape[:-1] == (1,):  # the label of one sample, for which NumPy's overhead matters
+        return np.array([codes.tobytes().rstrip(_PADDING).decode()], object)
+    rows = np.ascontiguousarray(codes).view(f"V{codes.shape[-1]}").ravel().tolist()
+    strings = {row: row.rstrip(_PADDING).decode() for row in set(rows)}  # labels repeat
+    return np.array([strings[row] for row in rows], object).reshape(codes.shape[:-1])

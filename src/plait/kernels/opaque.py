@@ -10,12 +10,14 @@ from plait.kernels.lowering import Lowering
 from plait.kernels.schedules.nibble_dots import write_to_bytes
 from plait.kernels.sequential import write_scan, write_scatter
 from plait.kernels.sorting import write_search, write_sort
+from plait.kernels.trees import write_descent
 from plait.kernels.windows import write_true_indices, write_window
 from plait.kernels.writer import KernelWriter
 from plait.ops.nibbles import ToBytes
 from plait.ops.ordering import SearchSorted, Sort
 from plait.ops.reductions import Scan
 from plait.ops.sources import Entropy
+from plait.ops.trees import DescendTrees
 from plait.ops.updates import Scatter, Take, TrueIndices, Update
 
 
@@ -25,6 +27,7 @@ def _write_entropy(writer: KernelWriter, lowering: Lowering, node: Node, op: Ent
 
 
 _WRITERS: dict[type[Op], Callable[[KernelWriter, Lowering, Node, Any], Kernel]] = {
+    DescendTrees: write_descent,
     Entropy: _write_entropy,
     Scan: write_scan,
     Scatter: write_scatter,

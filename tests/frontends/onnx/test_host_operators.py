@@ -1,13 +1,15 @@
-"""Host operators, against ONNX Runtime, or against the specification where those two differ."""
+"""Host operators and ai.onnx.ml, against ONNX Runtime, or the specification where those differ."""
+
+from functools import partial
 
 import numpy as np
 import pytest
 
 import plait
 from plait.frontends.onnx.support import EXPANDED, OPERATORS
-from support.host_cases import CASES, STEPS, forest, one_node, texts
+from support.host_cases import CASES, ML, STEPS, forest, one_node, texts
 from support.onnx_cases import assert_close
-from support.onnx_models import run_compiled, run_onnxruntime
+from support.onnx_models import run_compiled, run_interpreted, run_onnxruntime
 from support.operator_page import schemas, status
 
 pytestmark = pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
@@ -20,16 +22,31 @@ def result(op_type, arrays, outputs, **attributes):
     return run_compiled(*one_node(op_type, arrays, outputs, **attributes))
 
 
+def assert_cases_agree(op_type, subtests, run_of):
+    cases = [case for case in CASES if case.values[0] == op_type]
+    for n, case in enumerate(cases):
+        _, arrays, outputs, attributes = case.values
+        model, inputs = one_node(op_type, arrays, outputs, **attributes)
+        has_text = any(np.dtype(x) == "O" for x in (*outputs, *(x.dtype for x in inputs.values())))
+        if run := run_of(n, has_text):
+            with subtests.test(case.id):
+                assert_close(run(model, inputs), run_onnxruntime(model, inputs), 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("op_type", OP_TYPES)
 def test_an_operator_agrees_with_onnx_runtime(op_type, subtests):
-    for case in CASES:
-        name, arrays, outputs, attributes = case.values
-        if name == op_type:
-            model, inputs = one_node(op_type, arrays, outputs, **attributes)
-            with subtests.test(case.id):
-                assert_close(
-                    run_compiled(model, inputs), run_onnxruntime(model, inputs), 1e-4, 1e-5
-                )
+    def run_of(n, has_text):
+        if f"{ML}.{op_type}" not in OPERATORS or n % 8 == 0:
+            return run_compiled
+        return None if has_text else run_interpreted
+
+    assert_cases_agree(op_type, subtests, run_of)
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("op_type", [name for name in OP_TYPES if f"{ML}.{name}" in OPERATORS])
+def test_every_case_of_classical_learning_compiles(op_type, subtests):
+    assert_cases_agree(op_type, subtests, lambda *_: partial(run_compiled, strict=True))
 
 
 def test_every_host_operator_that_onnx_runtime_has_is_compared():
@@ -41,10 +58,10 @@ def test_every_host_operator_that_onnx_runtime_has_is_compared():
         if name not in {*OPERATORS, *EXPANDED} and status(name, versions)[0] == "host"
     }
     theirs = {kernel.op_name for kernel in get_all_opkernel_def()}
-    assert hosted & theirs <= {*OP_TYPES, "DictVectorizer"}  # which takes maps, and is refused
+    assert hosted & theirs <= {*OP_TYPES}
 
 
-def test_a_host_operator_runs_beside_a_gpu(simulated_gpu):
+def test_trees_run_on_the_cpu_beside_a_gpu(simulated_gpu):
     model, inputs = one_node(
         "TreeEnsembleRegressor", [STEPS], ["f"], **forest("target", [0]), n_targets=1
     )
@@ -113,9 +130,9 @@ def test_weights_of_n_grams_are_in_the_order_of_the_pool():
     [
         ("RegexFullMatch", texts("a"), {"pattern": r"\p{Greek}"}, "not a general category"),
         ("StringNormalizer", texts("I"), {"locale": "tr_TR"}, "dotless i"),
-        ("Scaler", SIDES, {"offset": [1.0, 2.0], "scale": [1.0, 2.0]}, "2 values for 1 features"),
-        ("OneHotEncoder", [4], {"cats_int64s": [1], "zeros": 0}, "4 is not one of its categories"),
-        ("LinearRegressor", SIDES, {"coefficients": [1.0], "targets": 2}, "are not valid"),
+        ("Scaler", SIDES, {"offset": [1.0, 2.0], "scale": [1.0, 2.0]}, "not one for each"),
+        ("OneHotEncoder", [4], {"cats_int64s": [1], "zeros": 0}, "not among its categories"),
+        ("LinearRegressor", SIDES, {"coefficients": [1.0], "targets": 2}, "not make 2 rows"),
         (
             "TreeEnsembleRegressor",
             SIDES,

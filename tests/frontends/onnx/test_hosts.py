@@ -13,22 +13,25 @@ ignoring_the_warning = pytest.mark.filterwarnings("ignore::plait.FallbackWarning
 
 
 def test_operators_without_kernels_run_on_the_host_with_one_warning():
-    nodes = [node("Binarizer", "x", "b", domain="ai.onnx.ml", threshold=2.0), node("Neg", "b", "n")]
-    nodes.append(node("Scaler", "n", "y", domain="ai.onnx.ml", offset=[1.0], scale=[3.0]))
-    proto = make_model(nodes, {"x": ("float32", ["n", 2])}, ["y"])
-    proto.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
-    inputs = {"x": np.float32([[3, 1], [3, 2]])}
+    pool = {"pool_int64s": [1, 2], "ngram_counts": [0], "ngram_indexes": [0, 1], "mode": "TF"}
+    pool |= {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+    nodes = [
+        node("TfIdfVectorizer", "x", "b", **pool),
+        node("Cast", "b", "n", to=TensorProto.INT64),
+    ]
+    nodes.append(node("TfIdfVectorizer", "n", "y", **pool))
+    proto = make_model(nodes, {"x": ("int64", ["n", 2])}, ["y"])
+    inputs = {"x": np.int64([[1, 1], [3, 2]])}
     for _ in ("compiled", "from the cache"):
-        with pytest.warns(plait.FallbackWarning, match=r"'b' .Binarizer.*'y' .Scaler") as caught:
+        with pytest.warns(plait.FallbackWarning, match=r"'b' .TfIdf.*'y' .TfIdf") as caught:
             model = plait.load(proto)
         before = plait.stats().host_calls
         assert_close(list(model(inputs).values()), run_onnxruntime(proto, inputs))
         assert (len(caught), plait.stats().host_calls - before) == (1, 2)
-    with pytest.raises(plait.CompileError, match=r"Binarizer, which runs only in Python(.|\n)*Sca"):
+    with pytest.raises(plait.CompileError, match=r"Vectorizer, which runs only in Python.*2 uses"):
         plait.load(proto, strict=True)
 
 
-@ignoring_the_warning
 def test_a_classifier_gives_its_labels_and_scores():
     attributes = {"classlabels_strings": ["cat", "dog", "eel"], "intercepts": [0.0, 0.5, 0.0]}
     attributes |= {"coefficients": [1.0, 0.0, 0.0, 1.0, -1.0, -1.0], "post_transform": "SOFTMAX"}
@@ -39,7 +42,7 @@ def test_a_classifier_gives_its_labels_and_scores():
     inputs = {"x": np.float32([[3, 1], [0, 2], [-4, -4]])}
     labels, scores = run_onnxruntime(proto, inputs)
     for _ in ("compiled", "from the cache"):
-        results = plait.load(proto)(inputs)
+        results = plait.load(proto, strict=True)(inputs)
         assert_close(results["label"], labels)
         assert results["y"] == [pytest.approx(row, 1e-5) for row in scores]
 

@@ -1,4 +1,4 @@
-"""Runs an operator that has no translation in Python, and any that reads or makes strings.
+"""Runs an operator that has no translation in Python, and most of those on strings.
 
 Those that `host_operators` lacks run on ONNX's reference evaluator. A host call's name holds all
 that it takes to run it, so a plan from the cache needs nothing else.
@@ -34,7 +34,6 @@ from plait.ops.sources import constant_of
 
 _REFERENCES = {
     "": "onnx.reference.ops",
-    "ai.onnx.ml": "onnx.reference.ops.aionnxml",
     "ai.onnx.preview.training": "onnx.reference.ops.aionnx_preview_training",
 }
 

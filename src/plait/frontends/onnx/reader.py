@@ -166,6 +166,11 @@ class _GraphReader:
             return AttributeReference(proto.ref_attr_name)
         if proto.type == AttributeProto.UNDEFINED:
             raise ModelError(f"the attribute {proto.name!r} has no type")
+        if proto.type in (AttributeProto.INTS, AttributeProto.FLOATS):  # a forest has millions
+            return tuple(onnx.helper.get_attribute_value(proto))
+        if proto.type == AttributeProto.STRINGS:
+            texts = {code: self._decode(code) for code in set(proto.strings)}
+            return tuple(map(texts.__getitem__, proto.strings))
         return self._decode(onnx.helper.get_attribute_value(proto))
 
     def _decode(self, value: object) -> Any:

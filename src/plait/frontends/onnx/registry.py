@@ -34,7 +34,7 @@ DTYPES = {dtype.numpy: dtype for dtype in DType}
 
 
 class Strings(Term):
-    """A tensor of strings, as `plait.frontends.strings` encodes it. Only host calls take one."""
+    """A tensor of strings, as `plait.frontends.strings` encodes it."""
 
     @staticmethod
     def of(codes: Term) -> "Strings":
@@ -98,6 +98,7 @@ class Operator:
     translate: Translate
     since: int  # the oldest opset that `translate` is right for
     holders: bool = False  # whether an input may be a sequence or an optional
+    strings: bool = False  # whether it takes and makes `Strings` without a host call
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -122,9 +123,11 @@ class Operator:
 class Operators(dict[str, Operator]):
     """A family of operators, by name."""
 
-    def add(self, name: str, since: int, holders: bool = False) -> Callable[[_Function], _Function]:
+    def add(
+        self, name: str, since: int, holders: bool = False, strings: bool = False
+    ) -> Callable[[_Function], _Function]:
         def register(translate: _Function) -> _Function:
-            self[name] = Operator(translate, since, holders)
+            self[name] = Operator(translate, since, holders, strings)
             return translate
 
         return register

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from plait.errors import CompileError
-from plait.frontends.onnx import microsoft
+from plait.frontends.onnx import microsoft, ml
 from plait.frontends.onnx.hosts import can_run_on_host, makes_strings
 from plait.frontends.onnx.model import OnnxGraph, OnnxModel, OnnxNode
 from plait.frontends.onnx.operators import (
@@ -59,6 +59,7 @@ FAMILIES = {
     "Recurrent layers": recurrent.operators,
     "Control flow": control.operators,
     "Sequences and optionals": sequences.operators,
+    "Classical machine learning": ml.operators,
     "ONNX Runtime's own": microsoft.operators,
 }
 OPERATORS = {name: operator for family in FAMILIES.values() for name, operator in family.items()}
@@ -95,12 +96,8 @@ def require_supported(model: OnnxModel, outputs: Sequence[str], strict: bool = F
     """
     places: dict[str, list[str]] = {}
     for spec in model.inputs:
-        if spec.dtype == STRING and not spec.containers:
-            what = _STRINGS if strict else None
-        else:
-            what = None if spec.dtype in DTYPES else _describe_dtype(spec.dtype)
-        if what:
-            places.setdefault(what, []).append(f"the input {spec.name!r}")
+        if spec.dtype not in DTYPES and (spec.dtype != STRING or spec.containers):
+            places.setdefault(_describe_dtype(spec.dtype), []).append(f"the input {spec.name!r}")
     for what, where in _unsupported(model, model.graph, outputs, strict, set()):
         places.setdefault(what, []).append(where)
     if places:
@@ -121,9 +118,7 @@ def _unsupported(
     nodes = graph.nodes_for(outputs)
     read = {*outputs, *(name for node in nodes for name in node.reads())}
     for name, weight in graph.weights.items():
-        if name in read and weight.dtype.hasobject:
-            yield from [(_STRINGS, f"the weight {name!r}")] * strict
-        elif name in read and weight.dtype not in DTYPES:
+        if name in read and weight.dtype not in DTYPES and not weight.dtype.hasobject:
             yield _describe_dtype(weight.dtype), f"the weight {name!r}"
     for node in nodes:
         inner = node.subgraphs
@@ -156,6 +151,8 @@ def obstacles(node: OnnxNode, strict: bool) -> list[str]:
         return [f"{name} at opset {node.opset} (it is supported up to opset {NEWEST_OPSET})"]
     if node.qualified_name in EXPANDED and schema is None:
         return [f"{name} at opset {node.opset} (it needs a newer onnx package)"]
+    if operator and operator.strings:
+        return []
     if makes_strings(node):
         return [_STRINGS] * strict
     found = []

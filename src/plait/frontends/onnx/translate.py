@@ -25,6 +25,7 @@ from plait.frontends.onnx.model import (
     OnnxNode,
 )
 from plait.frontends.onnx.registry import DTYPES, Call, Strings, require_tensors
+from plait.frontends.onnx.strings import MOVERS, move_strings
 from plait.frontends.onnx.support import EXPANDED, OPERATORS, obstacles, require_supported
 from plait.frontends.spec import TensorSpec
 from plait.frontends.strings import STRING, encode_strings
@@ -212,9 +213,7 @@ class Expander:
             raise CompileError(f"{found[0]} is not supported")
         call = Call(node, self._composer, self._known, partial(self._expand, scope), self._counters)
         if makes_strings(node) or any(isinstance(x, Strings) for x in inputs):
-            if self._strict or not can_run_on_host(node):
-                raise CompileError("it cannot take or make strings" + " if strict" * self._strict)
-            return call_host(call, inputs)
+            return self._on_strings(call, inputs)
         if node.qualified_name in EXPANDED:
             require_tensors(inputs)
             return self._call(body_of(node, inputs), node, inputs, replace(scope, halves=None))
@@ -223,6 +222,18 @@ class Expander:
         if node.qualified_name in _CASTS and scope.halves and results[0] is not inputs[0]:
             scope.halves.round(results[0].value)
         return results
+
+    def _on_strings(self, call: Call, inputs: Sequence[Term | None]) -> Sequence[Term]:
+        name = call.node.qualified_name
+        if name in MOVERS:
+            return [move_strings(partial(OPERATORS[name], call), inputs)]
+        if name in OPERATORS and OPERATORS[name].strings:
+            return OPERATORS[name](call, inputs)
+        if not can_run_on_host(call.node):
+            raise CompileError("it cannot take or make strings")
+        if self._strict:
+            raise CompileError("it handles strings only in Python (strict=False allows that)")
+        return call_host(call, inputs)
 
     def _expand(self, scope: _Scope, graph: OnnxGraph, inputs: Sequence[Term]) -> list[Term]:
         """A subgraph sees the values around it."""

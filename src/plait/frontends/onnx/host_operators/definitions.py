@@ -4,14 +4,12 @@ It raises ValueError for attributes that make no sense, and so does the kernel f
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from plait.ir.types import Array
-
-ML = "ai.onnx.ml"
 
 
 class HostType(NamedTuple):
@@ -59,14 +57,3 @@ def samples(x: Array) -> Array:
     if x.ndim not in (1, 2):
         raise ValueError(f"it takes a vector or a matrix, not an array of shape {x.shape}")
     return np.atleast_2d(x)
-
-
-def column(
-    strings: Sequence[str] = (), ints: Sequence[int] = (), floats: Sequence[float] = ()
-) -> Array:
-    """The one list that is given, of the attributes that hold the same thing in different types."""
-    kinds: list[tuple[Sequence[Any], DTypeLike]] = [(strings, object), (ints, "i8"), (floats, "f4")]
-    given = [np.array(items, dtype) for items, dtype in kinds if items]
-    if len(given) != 1:
-        raise ValueError("it needs its labels or values in exactly one type")
-    return given[0]

@@ -14,11 +14,11 @@ from plait.frontends.onnx.host_operators.definitions import (
     HostKernel,
     HostOperators,
     HostType,
-    column,
     samples,
     shape_preserving,
 )
 from plait.frontends.onnx.host_operators.patterns import compile_re2, longest_matches
+from plait.frontends.onnx.ml.definitions import column
 from plait.frontends.onnx.registry import Ints, choose
 from plait.frontends.onnx.tensors import numpy_dtype
 from plait.ir.types import Array
