@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -100,6 +101,27 @@ std::pair<const char*, const char*> extent_of(PyArrayObject* array) {
   return {low, high};
 }
 
+// Whether the magnitudes of the strides compare as the weights do, and are 0 where those are.
+bool has_weights(PyArrayObject* array, std::span<const int> weights) {
+  if (weights.empty() || PyArray_SIZE(array) == 0) return true;
+  const auto step = [&](int axis) { return std::abs(PyArray_STRIDE(array, axis)); };
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    if (PyArray_DIM(array, axis) == 1) continue;
+    if ((step(axis) == 0) != (weights[axis] == 0)) return false;
+    for (int other = 0; other < axis; ++other) {
+      if (PyArray_DIM(array, other) == 1) continue;
+      if ((step(axis) <=> step(other)) != (weights[axis] <=> weights[other])) return false;
+    }
+  }
+  return true;
+}
+
+nb::object transposed(nb::object array, std::span<const int64_t> order) {
+  if (std::ranges::is_sorted(order)) return array;
+  PyArray_Dims axes{const_cast<int64_t*>(order.data()), static_cast<int>(order.size())};
+  return checked(PyArray_Transpose(as_array(array), &axes));
+}
+
 bool writes_over_another(std::span<const Attempt::Fed> arrays) {
   for (const auto& written : arrays) {
     if (!written.is_written) continue;
@@ -131,7 +153,8 @@ Convention::Convention(nb::handle tables)
     probes_.push_back(std::move(probe));
   }
   for (nb::handle row : tables[3]) {
-    feeds_.push_back({enum_of<Role>(row[0]), nb::cast<std::vector<size_t>>(row[1]), row[2]});
+    feeds_.push_back({enum_of<Role>(row[0]), nb::cast<std::vector<size_t>>(row[1]), row[2],
+                      nb::cast<std::vector<int>>(row[3]), nb::cast<std::vector<int64_t>>(row[4])});
   }
   for (nb::handle row : tables[4]) {
     Piece piece{enum_of<Source>(row[0]), row[1], nb::cast<std::vector<size_t>>(row[2])};
@@ -251,7 +274,10 @@ bool Convention::feed(const Feed& feed, Attempt& attempt) {
     return true;
   }
   const nb::object& object = attempt.objects[feed.probes[0]];
-  if (feed.role >= Role::kRead) return feed_array(feed.role, object, attempt);
+  if (feed.role >= Role::kRead) {
+    return has_weights(as_array(object), feed.weights) &&
+           feed_array(feed.role, transposed(object, feed.order), attempt);
+  }
   Number& number = *new (attempt.make<Number>(1)) Number;
   if (!read_number(object.ptr(), number)) return false;
   if (feed.role == Role::kNumber) {

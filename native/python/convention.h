@@ -84,6 +84,8 @@ class Convention {
     Role role;
     std::vector<size_t> probes;
     nb::handle arrange;
+    std::vector<int> weights;
+    std::vector<int64_t> order;
   };
   struct Piece {
     Source source;

@@ -55,6 +55,7 @@ CREATION = _lines("""
 np.array(a) | np.array([v, v]) | np.array([z, 1, 2.5]) | np.array([[k, 1], [n, v[0]]]) | np.array(3)
 np.array(a, complex) | np.array(v, ndmin=2) | np.array([v, w]) | np.array([k, 1], np.uint8)
 c = np.asarray(a); c[0] = 1; a | c = np.array(a); c[0] = 1; a | np.asanyarray(z) | np.array([])
+np.asfortranarray(a)
 np.ascontiguousarray(a.T) | c = np.ascontiguousarray(a); c[0] = 1; a | np.copy(a) | a.T.copy()
 a.__copy__() | a.astype(np.complex64) | np.astype(a, bool) | v[0].astype(complex) | np.uint8(n)
 np.zeros((k, 3), a.dtype) | np.ones(a.shape) | np.empty(0) | np.ndarray((k, 0), int) | np.zeros(n)

@@ -69,11 +69,16 @@ class Feed(NamedTuple):
 
     Or `arrange(*objects)` gives a tuple of inputs, or None to refuse the call. The first has the
     role, and the others are read.
+
+    With `weights`, the magnitudes of the array's strides must compare as those do, and be 0 where
+    they are. The input is then the array transposed by `order`.
     """
 
     role: Role
     probes: tuple[int, ...]
     arrange: Callable[..., tuple[Any, ...] | None] | None = None
+    weights: tuple[float, ...] = ()
+    order: tuple[int, ...] = ()
 
 
 class Source(IntEnum):

@@ -230,7 +230,7 @@ def test_copies_share_no_memory():
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: x.T.ravel("K"), lambda x: x.strides, lambda x: np.shares_memory(x, x[0])],
+    [lambda x: x.strides, lambda x: np.shares_memory(x, x[0])],
 )
 def test_what_depends_on_the_layout_is_refused(function):
     with pytest.raises(plait.CompileError, match="its own layouts"):

@@ -84,4 +84,6 @@ def _actual(boundary: Boundary, place: Place, expectation: str) -> str:
 
 def _array(given: GivenArray, shape: Sequence[object]) -> str:
     layout = "" if given.strides is None else ", strided or overlapping"
+    if list(given.order) != sorted(given.order):
+        layout += f", with its axes in the memory order {given.order}"
     return f"{given.dtype}[{', '.join(map(str, shape))}]{layout}"

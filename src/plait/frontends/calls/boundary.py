@@ -27,6 +27,7 @@ from plait.frontends.calls.given import (
     Place,
 )
 from plait.frontends.calls.history import History
+from plait.frontends.calls.memory_order import common_order, weights_of
 from plait.ir.assumptions import LARGEST_AXIS, Assumptions
 from plait.ir.compound import RefType, Type
 from plait.ir.sizes import Expr, Size, symbols_of
@@ -85,7 +86,7 @@ class Boundary:
     ) -> None:
         self.composer = composer
         self.signature = signature  # the number of positional arguments, and the keywords
-        self.ordered: set[Place] = set()  # the arrays whose memory order the program relies on
+        self.ordered: set[Place] = set()  # the arrays that the program takes to have no gaps
         self._is_exact = is_exact
         self.probes: dict[Place, Probe] = {}
         self.pairs: dict[Pair, None] = {}
@@ -327,8 +328,10 @@ class Boundary:
         lengths = tuple(size if isinstance(size, int) else -1 for size in shape)
         self._test(place, Test.ARRAY, (dtype, lengths))
         self.fed[place] = self._parameters
-        ref = self._parameter(place.name, RefType(_stored(dtype, shape)))
-        return GivenArray(dtype, shape, ref, 0, None, place)
+        weights = weights_of(array) if self._is_exact and array.ndim > 1 else ()
+        stored = tuple(shape[axis] for axis in common_order([weights], array.ndim))
+        ref = self._parameter(place.name, RefType(_stored(dtype, stored)))
+        return GivenArray(dtype, shape, ref, 0, None, place, weights)
 
     def _window(self, place: Place, array: Array, dtype: np.dtype[Any]) -> GivenArray:
         if place not in self._windows:
@@ -344,7 +347,7 @@ class Boundary:
                 self._windows[other] = ref, measures
         ref, measures = self._windows[place]
         shape, offset, strides = spans.window(spans.pattern(array), measures)
-        return GivenArray(dtype, shape, ref, offset, strides, place)
+        return GivenArray(dtype, shape, ref, offset, strides, place, weights_of(array))
 
     def _sizes(self, place: Place, what: str, lengths: Sequence[int]) -> tuple[Size, ...]:
         return tuple(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ def find_spans(boundary: Boundary, roles: dict[Place, Role], intent: Intent) -> 
         for group in [members] if is_written else [[place] for place in members]:
             first = group[0]
             is_alone = len(group) == 1 and (
-                arrays[first].flags.c_contiguous or roles.get(first) is Role.READ
+                roles.get(first) is Role.READ or _is_dense(arrays[first], boundary.given[first])
             )
             if is_alone or all(place in intent.groups for place in group):
                 continue
@@ -78,6 +79,11 @@ def find_spans(boundary: Boundary, roles: dict[Place, Role], intent: Intent) -> 
     return len(intent.groups) > known
 
 
+def _is_dense(array: Array, given: Given | None) -> bool:
+    order = given.order if isinstance(given, GivenArray) else range(array.ndim)
+    return array.transpose(order).flags.c_contiguous
+
+
 def convention_of(
     boundary: Boundary, roles: dict[Place, Role], intent: Intent, module: Module, result: Result
 ) -> Convention:
@@ -88,6 +94,8 @@ def convention_of(
             feeds.append(Feed(role, tuple(boundary.positions[at] for at, _ in group), arrange))
         elif isinstance(given := boundary.given[place], NumberList):
             feeds.append(Feed(role, (boundary.positions[place],), partial(as_vector, given.type)))
+        elif isinstance(given, GivenArray):
+            feeds.append(Feed(role, (boundary.positions[place],), None, given.weights, given.order))
         else:
             feeds.append(Feed(role, (boundary.positions[place],)))
     pieces = _Pieces(boundary, intent, module.main)
@@ -225,7 +233,10 @@ class _Pieces:
         if group := self._intent.groups.get(base.place):
             members = tuple(self._append(self._probe(place)) for place, _ in group)
             return self._append(Piece(Source.CALL, spans.flat, members))
-        return self._append(self._probe(base.place))
+        array = self._append(self._probe(base.place))
+        if list(base.order) == sorted(base.order):
+            return array
+        return self._append(Piece(Source.CALL, methodcaller("transpose", base.order), (array,)))
 
 
 def _converted(output: Output, array: Array) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from plait.frontends.calls.memory_order import Order, Weights, common_order
 from plait.ir.sizes import Size
 from plait.ir.types import Shape
 from plait.ops.composites.terms import Term
@@ -45,9 +46,9 @@ class Number:
 class GivenArray:
     """A complex array's ref is real, with a last axis of 2.
 
-    With no `strides`, the ref has just this array's elements, in its shape. Otherwise the array is
-    a window of a flat ref, which the arrays that overlap it share. The offset and the strides
-    count elements of `dtype`.
+    With no `strides`, the ref has just this array's elements, with its axes in `order`. Otherwise
+    the array is a window of a flat ref, which the arrays that overlap it share. The offset and the
+    strides count elements of `dtype`.
     """
 
     dtype: np.dtype[Any]
@@ -56,6 +57,11 @@ class GivenArray:
     offset: Size
     strides: tuple[Size, ...] | None
     place: Place
+    weights: Weights = ()  # with none, calls may differ in its memory order
+
+    @property
+    def order(self) -> Order:
+        return common_order([self.weights], len(self.shape))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -60,7 +60,7 @@ class Built:
     """`function(*parts)`, called once for each call, after the module has run."""
 
     function: Callable[..., Any]
-    parts: tuple[Result, ...]
+    parts: Sequence[Result]
 
 
 class Container(Built):

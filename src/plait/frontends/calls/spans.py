@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
+from plait.frontends.calls.memory_order import weights_of
 from plait.ir.sizes import Size
 from plait.ir.types import Array, Shape
 
@@ -58,7 +59,7 @@ def pattern(array: Array) -> tuple[Axis, ...]:
 
 
 def traits(array: Array) -> Hashable:
-    return pattern(array), array.flags.writeable
+    return pattern(array), weights_of(array), array.flags.writeable
 
 
 def window(axes: Sequence[Axis], measured: Sequence[Size]) -> tuple[Shape, Size, Shape]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
+from plait.frontends.calls.memory_order import Order
 from plait.frontends.numpy.layouts import Layout, packed_strides
-from plait.frontends.numpy.storages import Access, Storage
+from plait.frontends.numpy.storages import Access, Storage, ledger_of
 from plait.frontends.numpy.tensors import NumpyType, Tensor
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Dynamic
@@ -29,8 +30,8 @@ class Plane:
     layout: Layout
 
     @staticmethod
-    def whole(storage: Storage) -> Plane:
-        return Plane(storage, Layout.whole(storage.shape))
+    def whole(storage: Storage, order: Order = ()) -> Plane:
+        return Plane(storage, Layout.whole(storage.shape, order))
 
     def read(self, access: Access = Access.READ) -> Term:
         layout, contents = self.layout, self.storage.load(access)
@@ -39,7 +40,9 @@ class Plane:
         return reduce(Term.apply, layout.path, contents)
 
     def write(self, patch: Term) -> None:
-        self.storage.change(Write(self.layout.strides), patch, self.offset())
+        order = self.layout.order
+        strides = self.layout.transposed(order).strides
+        self.storage.change(Write(strides), patch.transpose(order), self.offset())
 
     def offset(self) -> Term:
         return self.storage.trace.sizes([self.layout.offset], ())
@@ -64,9 +67,10 @@ class Array(Dynamic):
     kind: type = np.ndarray  # or a random generator, whose state it holds
 
     @staticmethod
-    def holding(tensor: Tensor) -> Array:
-        """A new array."""
-        return Array(tensor.dtype, tuple(map(Plane.whole, Storage.for_planes(tensor.planes))))
+    def holding(tensor: Tensor, order: Order = ()) -> Array:
+        """A new array, in C order unless another is given."""
+        storages = Storage.for_planes((tensor.transpose(order) if order else tensor).planes)
+        return Array(tensor.dtype, tuple(Plane.whole(storage, order) for storage in storages))
 
     @property
     def trace(self) -> Trace:
@@ -78,7 +82,22 @@ class Array(Dynamic):
 
     @property
     def form(self) -> Hashable:
+        """The memory order is a part of it only where the program has shown that it matters."""
+        is_told_apart = ("orders", self.unordered_form) in ledger_of(self.trace).hints
+        return (self.unordered_form, self.order) if is_told_apart else self.unordered_form
+
+    @property
+    def unordered_form(self) -> Hashable:
         return self.dtype, self.ndim, self.kind, self.is_writeable, self.leaves_writeable
+
+    @property
+    def order(self) -> Order:
+        return self.planes[0].layout.order
+
+    @property
+    def is_in_c_order(self) -> bool:
+        """It may have gaps."""
+        return self.order == tuple(range(self.ndim))
 
     @property
     def shape(self) -> Shape:
@@ -101,14 +120,24 @@ class Array(Dynamic):
     def is_packed(self) -> bool:
         """Whether it is known to be in C order, with no gaps."""
         unit, layout = 1 + self.is_interleaved, self.planes[0].layout
+        if len(self.planes) == 1 and self.planes[0].storage.twin:
+            return self.size == 1  # in NumPy the other part lies between its elements
         axes = zip(self.shape, layout.strides, packed_strides(self.shape), strict=True)
         return all(size == 1 or stride == unit * packed for size, stride, packed in axes)
+
+    @property
+    def is_fortran(self) -> bool:
+        """Whether it is known to be in Fortran order with no gaps, and not also in C order."""
+        return not self.is_packed and self.transposed(range(self.ndim)[::-1]).is_packed
 
     def __str__(self) -> str:
         return f"{self.dtype}{self.trace.assumptions.show(self.shape)}"
 
     def view(self, change: Callable[[Layout], Layout]) -> Array:
         return replace(self, planes=tuple(Plane(p.storage, change(p.layout)) for p in self.planes))
+
+    def transposed(self, permutation: Sequence[int]) -> Array:
+        return self.view(lambda layout: layout.transposed(permutation))
 
     def reshaped(self, shape: Shape) -> Array:
         """For axes of length 1 that come or go, or an array that is packed."""

@@ -1,22 +1,37 @@
 """Arrays on their way into a compiled function, and out of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from operator import attrgetter
+from functools import partial
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.calls.given import GivenArray
-from plait.frontends.calls.results import Built, Output, Passed, Result, Selected, View
+from plait.frontends.calls.memory_order import Order, inverse
+from plait.frontends.calls.results import (
+    Built,
+    Container,
+    Output,
+    Packed,
+    Passed,
+    Result,
+    Same,
+    Selected,
+    View,
+)
+from plait.frontends.calls.sharing import shared
 from plait.frontends.numpy import generators
 from plait.frontends.numpy.arrays import Array, Plane
 from plait.frontends.numpy.layouts import Layout
-from plait.frontends.numpy.merging import argument_tag
+from plait.frontends.numpy.locations import COPIES, Ancestry, is_located, location_of
+from plait.frontends.numpy.merging import Merge, argument_tag
 from plait.frontends.numpy.storages import Storage, ledger_of
+from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.traced.trace import Trace
-from plait.ir.sizes import Size
+from plait.ir.sizes import Size, product
 from plait.ops.composites.terms import Term
 
 AddOutput: TypeAlias = Callable[[Term, type], Output]
@@ -28,11 +43,12 @@ def from_given(trace: Trace, given: GivenArray) -> Array:
     storage = ledger.given.setdefault(given.ref.value, Storage(given.ref, given))
     unit, whole = 1 + (given.dtype.kind == "c"), Layout.whole(storage.shape)
     if given.strides is None:
-        layouts = [whole] if unit == 1 else [whole.picked(0), whole.picked(1)]
+        stored = [whole] if unit == 1 else [whole.picked(0), whole.picked(1)]
+        layouts = [layout.transposed(inverse(given.order)) for layout in stored]
     else:
         strides = tuple(unit * stride for stride in given.strides)
-        layouts = [Layout(given.shape, strides, unit * given.offset + n) for n in range(unit)]
-    array = Array(given.dtype, tuple(Plane(storage, layout) for layout in layouts))
+        layouts = [Layout(given.shape, strides, unit * given.offset + n, ()) for n in range(unit)]
+    array = Array(given.dtype, tuple(Plane(storage, x.weighted(given.weights)) for x in layouts))
     return ledger.arguments.setdefault(given.place, (given, array))[1]
 
 
@@ -60,16 +76,90 @@ def _read_only(array: Any) -> object:
 
 
 def _not_given(trace: Trace, array: Array, output: AddOutput) -> Result:
+    storage, layout = array.planes[0].storage, array.planes[0].layout
+    if storage.twin and len(array.planes) == 1 and is_located(array):
+        pair = (storage, storage.twin)[:: -1 if storage.is_imaginary else 1]
+        dtype = np.result_type(array.dtype, np.complex64)
+        whole = replace(array, dtype=dtype, planes=tuple(Plane(x, layout) for x in pair))
+        part = attrgetter("imag" if storage.is_imaginary else "real")
+        return Selected(part, (_not_given(trace, whole, output),))
     ledger_of(trace).returned.append(array)
     tag = argument_tag(array) if trace.budget else None
+    result = _by_storage(trace, array, output)
+    if is_located(array):
+        location = (Packed((output(x, int),)) for x in location_of(array))
+        result = Selected(_only, (_shared(trace, (Packed((result,)), *location), output),))
     if tag is None:
-        return _by_storage(trace, array, output)
+        return result
     arguments = (Passed(given) for given, _ in ledger_of(trace).arguments.values())
-    return Selected(_tagged, (output(tag, int), _by_storage(trace, array, output), *arguments))
+    return Selected(_tagged, (output(tag, int), result, *arguments))
+
+
+def as_items(trace: Trace, merge: Merge, columns: Sequence[Output], output: AddOutput) -> Result:
+    """The arrays in a list of run-time length, given a column for each part of their merge."""
+    ledger_of(trace).returned.append(merge)
+    like, count = merge.like, len(merge.like.planes)
+    result: Result = Built(partial(_items, merge.order), columns[:count])
+    if location := columns[count:]:
+        located = Built(partial(_located_items, merge.order), (result, *location))
+        result = _shared(trace, located, output)
+    is_writeable = like.is_writeable or like.leaves_writeable
+    return result if is_writeable else Built(partial(map, _read_only), (result,))
+
+
+def _items(order: Order, *planes: Iterable[Any]) -> list[Any]:
+    arrays = list(map(_complex, *planes) if planes[1:] else map(np.asarray, planes[0]))
+    if list(order) == sorted(order):
+        return arrays
+    return [x.transpose(order).copy().transpose(inverse(order)) for x in arrays]
+
+
+def _complex(real: Any, imaginary: Any) -> Any:
+    result = np.array(real, np.result_type(real, np.complex64))
+    result.imag = imaginary
+    return result
+
+
+def _located_items(order: Order, arrays: list[Any], *location: Any) -> tuple[Any, ...]:
+    numbers, offsets, *stored = (column.tolist() for column in location)
+    if stored:
+        return arrays, numbers, offsets, *(stored[place] for place in inverse(order))
+    strides = ([x.strides[axis] // x.itemsize for x in arrays] for axis in range(len(order)))
+    return arrays, numbers, offsets, *strides
+
+
+def _shared(trace: Trace, result: Result | tuple[Result, ...], output: AddOutput) -> Result:
+    """The list of arrays that `sharing.shared` makes of one more result."""
+    ledger = ledger_of(trace)
+    if not ledger.sharing:
+        kind = Built if COPIES in ledger.hints else Selected
+        ledger.sharing = kind(shared, [Container(_by_number, [])])
+    parts = cast(list[Any], ledger.sharing.parts)
+    parts.append(Packed(result) if isinstance(result, tuple) else result)
+    for number, storage in enumerate(ledger.given.values(), 1):
+        if (given := storage.given) and storage in Ancestry.of(ledger.returned[-1]).roots:
+            size = product(storage.shape) // (1 + (given.dtype.kind == "c"))
+            length = size if isinstance(size, int) else output(trace.integer(size), int)
+            memory = Packed((Passed(given), View(given, 0, (length,), (1,))))
+            parts[0].parts.append(Packed((Same(-number), memory)))
+    return Selected(itemgetter(len(parts) - 2), (ledger.sharing,))
+
+
+def _by_number(*pairs: tuple[int, Any]) -> dict[int, Any]:
+    return dict(pairs)
+
+
+_only = itemgetter(0)
 
 
 def _tagged(tag: int, *options: object) -> object:
     return options[tag]
+
+
+def _has_twins(array: Array) -> bool:
+    """Whether the two parts of a complex array lie alike, in the two storages of one array."""
+    real, imaginary = array.planes
+    return real.storage.twin is imaginary.storage and real.layout == imaginary.layout
 
 
 def _by_storage(trace: Trace, array: Array, output: AddOutput) -> Result:
@@ -82,18 +172,24 @@ def _by_storage(trace: Trace, array: Array, output: AddOutput) -> Result:
             "Return a `.copy()` of it."
         )
     base: Output | GivenArray
+    unit = 1 + array.is_interleaved
     if storage.given and storage.given.dtype == array.dtype:
         base = storage.given
     elif storage.given and trace.budget and isinstance(part := layout.offset % 2, int):
         first = replace(layout, offset=layout.offset - part)  # of the complex numbers around it
         whole = replace(array, dtype=storage.given.dtype, planes=(Plane(storage, first),) * 2)
         return Selected(attrgetter(("real", "imag")[part]), (as_result(trace, whole, output),))
-    elif storage.given or array.dtype.kind == "c":
-        elements = output(array.read().interleaved(), np.ndarray)
-        return replace(elements, is_complex=array.dtype.kind == "c")
+    elif storage.given or (len(array.planes) == 2 and not _has_twins(array)):
+        elements = output(array.read().transpose(array.order).interleaved(), np.ndarray)
+        elements = replace(elements, is_complex=array.dtype.kind == "c")
+        if array.is_in_c_order:
+            return elements
+        return Selected(methodcaller("transpose", inverse(array.order)), (elements,))
     else:
-        if (key := ("output", storage)) not in trace.region.memo:
-            trace.region.memo[key] = output(storage.load(), np.ndarray)
+        if (key := ("output", storage, array.dtype)) not in trace.region.memo:
+            contents = Tensor(*(plane.storage.load() for plane in array.planes)).interleaved()
+            is_complex = array.dtype.kind == "c"
+            trace.region.memo[key] = replace(output(contents, np.ndarray), is_complex=is_complex)
         base = cast(Output, trace.region.memo[key])
         if layout.path == ():
             return base
@@ -101,6 +197,5 @@ def _by_storage(trace: Trace, array: Array, output: AddOutput) -> Result:
     def number(size: Size) -> int | Output:
         return size if isinstance(size, int) else output(trace.integer(size), int)
 
-    unit = len(array.planes)
     strides = tuple(number(stride // unit) for stride in layout.strides)
     return View(base, number(layout.offset // unit), tuple(map(number, layout.shape)), strides)

@@ -10,15 +10,17 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.calls.boundary import Boundary
 from plait.frontends.numpy import collectives, conversion, indexing, ufuncs
-from plait.frontends.numpy.arrays import Array, arrays_in
-from plait.frontends.numpy.boundary import as_result, from_given, given_as
+from plait.frontends.numpy.arrays import Array
+from plait.frontends.numpy.boundary import as_items, as_result, from_given, given_as
 from plait.frontends.numpy.bounds import without_repeated_checks
 from plait.frontends.numpy.conversion import abstract, is_static, tensor
 from plait.frontends.numpy.functions import elementwise, inspecting, products, reducing, viewing
 from plait.frontends.numpy.hosts import call_host
 from plait.frontends.numpy.libraries import package_of
-from plait.frontends.numpy.merging import Hints, Kind, Merge, Retrace, may_lose_aliases, settle
+from plait.frontends.numpy.locations import locate_results
+from plait.frontends.numpy.merging import Hints, Kind, Merge, Retrace, settle
 from plait.frontends.numpy.purify import purify
+from plait.frontends.numpy.result_orders import laid_out, of_map, of_matmul, rule_for
 from plait.frontends.numpy.storages import Ledger, ledger_of
 from plait.frontends.numpy.table import ENTRIES, Entry, entry_for, written
 from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated
@@ -30,7 +32,7 @@ from plait.ir.sizes import Size
 from plait.ops.composites.terms import Term
 from plait.runtime.plan import FailureKind
 
-__all__ = ["Hints", "Merge", "Retrace", "as_result", "from_given", "given_as"]
+__all__ = ["Hints", "Merge", "Retrace", "as_items", "as_result", "from_given", "given_as"]
 
 _BINARY: dict[str, np.ufunc] = {
     "add": np.add,
@@ -88,9 +90,16 @@ def checks_late(trace: Trace) -> bool:
 def guard_memory(trace: Trace, boundary: Boundary, keeps_orders: bool) -> None:
     """Notes what the program relies on of how its arguments lie in memory."""
     ledger = ledger_of(trace)
-    storages = (array.planes[0].storage for array in ledger.returned) if keeps_orders else ()
-    if not all(map(ledger.orders.is_in_c_order, storages)):
+    returned = ledger.returned if trace.budget else []
+    arrays = (x for each in returned for x in ([each] if isinstance(each, Array) else each.sources))
+    mixes = any(isinstance(each, Merge) and each.mixes_orders() for each in returned)
+    if (
+        not all([not mixes, *(ledger.orders.is_sure(x.planes[0].storage) for x in arrays)])
+        and keeps_orders
+    ):
         raise CompileError("it may leave an array in another memory order than NumPy's")
+    if trace.budget:
+        locate_results(ledger)
     boundary.ordered = ledger.orders.settle()
     for place in ledger.reinterpreted:
         boundary.require_native_byte_order(place)
@@ -121,7 +130,8 @@ def operate(trace: Trace, op: Any, *operands: Abstract) -> Abstract:
         return _round(trace, *operands)
     if op in (operator.eq, operator.ne) and any(x is None or isinstance(x, str) for x in operands):
         like = next(x for x in operands if not (x is None or isinstance(x, str)))
-        return abstract(tensor(trace, op is operator.ne).broadcast(tensor(trace, like).shape))
+        flags = tensor(trace, op is operator.ne).broadcast(tensor(trace, like).shape)
+        return laid_out(abstract(flags), lambda ndim: of_map(ndim, like), like)
     if is_static(operands) and not any(isinstance(x, np.ndarray) for x in operands):
         with np.errstate(all="ignore"):
             return evaluated(op, *operands)
@@ -142,20 +152,15 @@ def operate(trace: Trace, op: Any, *operands: Abstract) -> Abstract:
     if op in _IN_PLACE and isinstance(first, Array):
         return written(first, results[0])
     result = abstract(tuple(results) if ufunc.nout > 1 else results[0])
-    is_c_ordered = ufunc is np.matmul and results[0].ndim == 2
-    followed = [] if is_c_ordered else arrays_in(operands)
-    ledger_of(trace).orders.note_results(arrays_in(result), followed)
-    return result
+    rule = of_matmul if ufunc is np.matmul else of_map
+    return laid_out(result, lambda ndim: rule(ndim, *operands), operands)
 
 
 def _get_item(trace: Trace, value: Abstract, key: Abstract) -> Abstract:
     if value is np.s_:
         return key
     if entry := entry_for(value):  # such as np.mgrid
-        try:
-            return entry(trace, [key], {})
-        except Untranslated as error:
-            return call_host(trace, value.__getitem__, [key], {}, str(error))
+        return _call(trace, entry, value.__getitem__, [key], {})
     return indexing.get_item(trace, conversion.array(trace, value), key)
 
 
@@ -257,21 +262,19 @@ def _call(
     args: Sequence[Abstract],
     kwargs: Mapping[str, Abstract],
 ) -> Abstract:
+    if not entry:
+        return call_host(trace, function, args, kwargs)
     try:
-        if entry:
-            return entry(trace, args, kwargs)
+        result = entry(trace, args, kwargs)
     except Untranslated as error:
         return call_host(trace, function, args, kwargs, str(error))
-    return call_host(trace, function, args, kwargs)
+    rule = rule_for(entry.name, function)
+    return laid_out(result, lambda ndim: rule(ndim, *args, **kwargs), (*args, *kwargs.values()))
 
 
 def fallbacks(trace: Trace) -> list[str]:
     """A line for each call that runs on the host."""
     return list(dict.fromkeys(ledger_of(trace).fallbacks))
-
-
-def copies_results(trace: Trace) -> bool:
-    return may_lose_aliases(ledger_of(trace))
 
 
 def has_effects(trace: Trace) -> bool:

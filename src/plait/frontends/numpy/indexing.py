@@ -10,9 +10,10 @@ from typing import cast
 import numpy as np
 
 from plait.frontends.numpy import conversion, tensors
-from plait.frontends.numpy.arrays import Array, Plane, arrays_in, assigned
+from plait.frontends.numpy.arrays import Array, Plane, assigned
 from plait.frontends.numpy.bounds import checked_in_order, take_in_order
 from plait.frontends.numpy.positions import Run, position, run
+from plait.frontends.numpy.result_orders import laid_out, of_gather
 from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.numpy.tensors import NumpyType, Tensor
 from plait.frontends.traced.trace import Trace
@@ -81,10 +82,9 @@ def get_item(trace: Trace, x: Array, key: Abstract) -> Abstract:
     selection = _select(trace, x, key)
     if selection.pickers:
         result = conversion.abstract(_gather(selection))
-        is_turned = selection.place > 0  # NumPy puts the picked axes outermost in memory
-        operands = [selection.view, *(picker.array for picker in selection.pickers)]
-        ledger_of(trace).orders.note_results(arrays_in(result), None if is_turned else operands)
-        return result
+        indices = [picker.array for picker in selection.pickers if not picker.is_mask]
+        rule = of_gather(selection.view, indices, selection.others, selection.place)
+        return laid_out(result, rule, [selection.view, *indices])
     return conversion.abstract(selection.view.read()) if selection.is_element else selection.view
 
 

@@ -15,12 +15,14 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import count, islice
 from math import inf
-from typing import Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias, cast
 
 from plait.errors import CompileError
 from plait.frontends.calls.boundary import Restart
+from plait.frontends.calls.memory_order import Order
 from plait.frontends.numpy.arrays import Array, Plane
 from plait.frontends.numpy.layouts import Layout
+from plait.frontends.numpy.locations import location_of, ref_location
 from plait.frontends.numpy.storages import Access, Ledger, Storage, ledger_of
 from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.traced.trace import Trace
@@ -37,6 +39,7 @@ Kind: TypeAlias = Literal["join", "call", "item", "snapshot", "reshape"]
 
 
 _TAGGED = "tagged"
+_LOCATED = "located"
 _OTHER_HOLDERS = {
     "item": "a list of run-time length holds it too. Put a `.copy()` in the list",
     "snapshot": "it has a view by `.view`, `.flat` or a host call. Take a `.copy()` of that",
@@ -49,7 +52,7 @@ class Carriage(IntEnum):
     WINDOW = 2  # a flat ref, an offset, strides and a shape
 
 
-Hints: TypeAlias = dict[Hashable, Carriage]
+Hints: TypeAlias = dict[Hashable, Any]
 """What earlier passes found that the merges at each place need."""
 
 
@@ -61,21 +64,26 @@ class Merge:
     def __init__(self, trace: Trace, like: Array, kind: Kind) -> None:
         self.kind = kind
         self._trace, self._ledger = trace, ledger_of(trace)
-        self._like, self._ndim = like, like.ndim
+        self.like, self._ndim = like, like.ndim
         self._place = (trace.origin, kind, like.form)
+        self.order = like.order if trace.budget else tuple(range(like.ndim))  # of its array
         least = Carriage.STORAGE if kind == "call" else Carriage.ELEMENTS
         self.carriage = self._ledger.hints.get(self._place, least)
         self.sources: set[Array] = set()  # the arrays that went in
         self.is_tagged = (self._place, _TAGGED) in self._ledger.hints
+        self._has_strides = self._ledger.hints.get((self._place, _LOCATED))  # None with no location
         self.hides_argument = False  # whether its array is a copy that stands for a view of one
 
     def parts(self, array: Array) -> tuple[Part, ...]:
         self.sources.add(array)
-        parts = self._parts(array)
+        parts = (*self._parts(array), *self._location(array))
         return (*parts, self._tag(array)) if self.is_tagged else parts
 
     def with_parts(self, parts: Sequence[Part]) -> Array:
-        array = self._with_parts(parts[:-1] if self.is_tagged else parts)
+        end = len(parts) - self.is_tagged
+        array = self._with_parts(parts[: (start := end - self._location_parts)])
+        for plane in array.planes if start < end else ():
+            plane.storage.location = cast(Sequence[Term], parts[start:end])
         if self.kind == "join":
             self._ledger.joined[array] = self, cast(Term, parts[-1]) if self.is_tagged else None
         return array
@@ -83,6 +91,45 @@ class Merge:
     def add_tag(self) -> None:
         """From the next pass on, it also carries which argument its array is, if it is one."""
         self._ledger.hints[self._place, _TAGGED] = self.carriage
+
+    def add_location(self, has_strides: bool) -> None:
+        """From the next pass on, it also carries where its array lies."""
+        key = self._place, _LOCATED
+        self._ledger.hints[key] = has_strides or self._ledger.hints.get(key, False)
+
+    @property
+    def _location_parts(self) -> int:
+        has_strides = self._has_strides and self.carriage is Carriage.ELEMENTS
+        return 0 if self._has_strides is None else 2 + self._ndim * bool(has_strides)
+
+    def _location(self, array: Array) -> Sequence[Term]:
+        if not self._location_parts:
+            return ()
+        if self.carriage is Carriage.ELEMENTS:
+            number, *rest = location_of(array.transposed(self.order))[: self._location_parts]
+        else:
+            number, *rest = ref_location(array)
+        # Made on this path, so that a path with no such array passes a 0 in its place.
+        return number + 0, *rest
+
+    def hides_gaps(self) -> bool:
+        """Whether it may give a dense array for one that is not."""
+        if self.kind == "reshape" or self.carriage is not Carriage.ELEMENTS:
+            return False
+        return not all(x.transposed(x.order).is_packed for x in self.sources)
+
+    def mixes_orders(self) -> bool:
+        """Whether an array that went in has another memory order than the one that comes out."""
+        has_order = self.kind in ("join", "call", "item")
+        return has_order and not all(x.transposed(self.order).is_in_c_order for x in self.sources)
+
+    def tell_orders_apart(self) -> bool:
+        """From the next pass on, such arrays meet only in one order. False if that cannot help."""
+        key = ("orders", self.like.unordered_form)
+        if self.kind == "item" or key in self._ledger.hints or not self._trace.budget:
+            return False
+        self._ledger.hints[key] = self.carriage
+        return True
 
     def _tag(self, array: Array) -> Term:
         arguments = [argument for _, argument in self._ledger.arguments.values()]
@@ -93,36 +140,46 @@ class Merge:
     def _parts(self, array: Array) -> tuple[Part, ...]:
         self._link(array)
         if self.carriage is Carriage.ELEMENTS:
-            return array.read(Access.HAND_ON).planes
+            elements = array.read(Access.HAND_ON)
+            is_stored = self.kind in ("join", "call")
+            return (elements.transpose(self.order) if is_stored else elements).planes
         for plane in array.planes:
             plane.storage.is_shared = True
         if self.carriage is Carriage.WINDOW:
             return (*array.shape, *(part for plane in array.planes for part in self._window(plane)))
-        if any(plane.layout.path != () for plane in array.planes):
+        whole = Layout.whole(array.shape, self.order).path
+        if any(plane.layout.path != whole for plane in array.planes):
             self.widen(Carriage.WINDOW)
             raise Retrace
         return tuple(plane.storage.ref for plane in array.planes)
 
     def _with_parts(self, parts: Sequence[Part]) -> Array:
         terms = [part for part in parts if isinstance(part, Term)]
+        order = self.order
+        if self.kind not in ("join", "call"):
+            order = order if terms[0].rank == self._ndim else ()
+            terms = [x.transpose(order) if order else x for x in terms]
         if self.carriage is Carriage.ELEMENTS:
             storages = Storage.for_planes(terms, self)
         else:
             storages = [Storage(ref, merge=self, is_shared=True) for ref in terms]
-        planes = list(map(Plane.whole, storages))
         if self.carriage is Carriage.WINDOW:
             sizes = (part for part in parts if not isinstance(part, Term))
             shape = tuple(islice(sizes, self._ndim))
-            layouts = (Layout(shape, tuple(islice(sizes, self._ndim)), next(sizes)) for _ in terms)
+            weights = Layout.whole(shape, order).weights
+            layouts = (
+                Layout(shape, tuple(islice(sizes, self._ndim)), next(sizes), weights) for _ in terms
+            )
             planes = list(map(Plane, storages, layouts))
-        return self._link(replace(self._like, planes=tuple(planes)))
+        else:
+            planes = [Plane.whole(storage, order) for storage in storages]
+        return self._link(replace(self.like, planes=tuple(planes)))
 
     def joined(self, lists: Sequence[Term], axis: int, stacks: bool) -> Array:
         """A new array of all the items of a list. `lists` has one for each part."""
-        planes = (holding.join(items, axis, stacks=stacks) for items in lists)
-        tensor = Tensor(*planes)
+        planes = [holding.join(x, axis, stacks=stacks) for x in lists[: len(self.like.planes)]]
         # Reading through a storage of this merge records that the items are still in use.
-        return Array.holding(self.with_parts(tensor.planes).read())
+        return Array.holding(self._with_parts(planes).read())
 
     def widen(self, carriage: Carriage) -> None:
         self._ledger.hints[self._place] = carriage
@@ -157,9 +214,9 @@ def argument_tag(array: Array) -> Term | None:
     raise Retrace
 
 
-def snapshot(sources: Sequence[Array], elements: Tensor) -> Array:
+def snapshot(sources: Sequence[Array], elements: Tensor, order: Order = ()) -> Array:
     """Stands for a view of `sources` that no layout describes. A write that it hides is refused."""
-    merge = Merge(elements.trace, Array.holding(elements), "snapshot")
+    merge = Merge(elements.trace, Array.holding(elements, order), "snapshot")
     merge.hides_argument = any(source.planes[0].storage.given for source in sources)
     return _copied(merge, sources, elements)
 
@@ -213,21 +270,6 @@ def settle(ledger: Ledger, module: Module) -> None:
             has_changed = True
     if has_changed:
         raise Retrace
-
-
-def may_lose_aliases(ledger: Ledger) -> bool:
-    """Whether a result may be a copy where it should share memory with an argument or a result."""
-    whole = {*(argument for _, argument in ledger.arguments.values()), *ledger.joined}
-    for storages, merges in _alias_classes(ledger):
-        results = [x for x in ledger.returned if x.planes[0].storage in storages]
-        if len({x.planes[0].storage for x in results}) > 1:
-            return True
-        if results and any(storage.given for storage in storages):
-            handed_on = (x for merge in merges for x in (*merge.sources, *results))
-            homes = (x.planes[0].storage for x in handed_on if x not in whole)
-            if any(storage.given or storage.merge for storage in homes):
-                return True
-    return False
 
 
 def _alias_classes(ledger: Ledger) -> Iterator[tuple[list[Storage], list[Merge]]]:

@@ -1,7 +1,8 @@
-"""Finds the programs that depend on a memory order which compiled code does not keep.
+"""Follows which arrays are sure to have NumPy's memory order, and where a program can tell.
 
-Every new storage is in C order, while NumPy's follows its operands'. A program can tell by
-reshaping: that gives a view in one order and a copy in another, and a write shows which.
+An order is in doubt where paths meet with different ones, and after a function that has no rule in
+`result_orders.py`. A program can tell by returning the array, by reading it in the order 'K' or
+'A', or by reshaping: that gives a view in one order and a copy in another, and a write shows which.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from plait.errors import CompileError
+from plait.frontends.calls.boundary import Restart
 from plait.frontends.calls.given import Place
 from plait.ir.graph import Origin
 
@@ -23,51 +25,90 @@ if TYPE_CHECKING:
 class Orders:
     _operands: dict[Storage, list[Array] | None] = field(default_factory=dict)
     """The arrays whose order NumPy would give each storage. None if that may be any order."""
+    _ruled: set[Storage] = field(default_factory=set)  # those that were laid out by a rule
     _relied_on: set[Place] = field(default_factory=set)
     _reshapes: list[tuple[Origin, Storage, dict[Storage, int]]] = field(default_factory=list)
     """With the source, and the number of writes that it and the result had had by then."""
+    _readings: list[tuple[Origin, Storage]] = field(default_factory=list)
 
     def note_results(self, results: Iterable[Array], operands: list[Array] | None) -> None:
-        """For the new arrays of one operation."""
+        """For new arrays in C order, which NumPy's are in too if all the operands are."""
         for array in results:
             self._operands.setdefault(array.planes[0].storage, operands)
+
+    def note_ruled(self, result: Array, operands: list[Array]) -> None:
+        """For a new array that has NumPy's order if the operands have."""
+        self._operands[storage := result.planes[0].storage] = operands
+        self._ruled.add(storage)
 
     def note_reshape(self, source: Array, result: Array) -> None:
         """`result` is a view of `source` or a copy, as the order of its storage decides."""
         storage, new = source.planes[0].storage, result.planes[0].storage
         if new is not storage:
-            self._operands[new] = []
+            self.note_ruled(result, [])
         if not storage.given:
             counts = {x: x.writes for x in (storage, new)}
             self._reshapes.append((source.trace.origin, storage, counts))
         elif new is not storage or result is source:  # a view is passed where it lies anyway
-            self._relied_on.add(storage.given.place)
+            self.note_contiguity(source)
+
+    def note_contiguity(self, array: Array) -> None:
+        """The program depends on whether the array has gaps."""
+        if given := array.planes[0].storage.given:
+            self._relied_on.add(given.place)
+
+    def note_reading(self, array: Array) -> None:
+        """The program's values depend on the array's order."""
+        self._readings.append((array.trace.origin, array.planes[0].storage))
 
     def settle(self) -> set[Place]:
-        """The arguments that must be in C order, or else be passed with their strides."""
+        """The arguments that must have no gaps, or else be passed with their strides."""
         for origin, source, counts in self._reshapes:
             is_written = any(storage.writes > count for storage, count in counts.items())
-            if is_written and not self.is_in_c_order(source):
+            if is_written and not (self.is_sure(source) and self._is_dense(source)):
                 raise CompileError(
                     f"{origin}: memory order decides whether this gives a view or a copy, and a "
                     "later write shows which. Take a `.copy()` of the array first."
                 )
+        for origin, storage in self._readings:
+            if not self.is_sure(storage):
+                raise CompileError(
+                    f"{origin}: the memory order of this array is not known. Use 'C' or 'F'."
+                )
         return self._relied_on
 
-    def is_in_c_order(self, storage: Storage) -> bool:
-        """Provided that the arguments are, which it then relies on."""
+    def _is_dense(self, storage: Storage) -> bool:
+        """Whether it stands only for arrays with no gaps, if the arguments have none."""
         pending, seen = [storage], {storage}
         while pending:
             if (storage := pending.pop()).given:
                 self._relied_on.add(storage.given.place)
-            if len(storage.shape) < 2:
-                continue
-            merged = list(storage.merge.sources) if storage.merge else []
-            if (operands := self._operands.get(storage, merged)) is None:
-                return False
-            for plane in (array.planes[0] for array in operands if array.ndim > 1):
-                if plane.layout.may_be_transposed():
+            if (merge := storage.merge) and merge.kind != "reshape":
+                if merge.hides_gaps():
                     return False
-                pending += {plane.storage} - seen
-                seen.add(plane.storage)
+                pending += (found := {x.planes[0].storage for x in merge.sources} - seen)
+                seen |= found
         return True
+
+    def is_sure(self, storage: Storage) -> bool:
+        """Raises `Restart` if it will be more so once a merge tells orders apart."""
+        pending, seen, is_sure = [storage], {storage}, True
+        while pending:
+            storage = pending.pop()
+            if storage.given and not storage.given.weights:
+                self._relied_on.add(storage.given.place)
+            if storage.given:
+                continue
+            if (merge := storage.merge) and merge.mixes_orders():
+                if merge.tell_orders_apart():
+                    raise Restart
+                is_sure = False
+            operands = self._operands.get(storage, list(merge.sources) if merge else [])
+            if len(storage.shape) < 2 and not merge:
+                continue
+            if storage not in self._ruled and not merge:
+                is_sure &= operands is not None and all(x.is_in_c_order for x in operands)
+            found = {x.planes[0].storage for x in operands or () if x.ndim > 1} - seen
+            pending += found
+            seen |= found
+        return is_sure

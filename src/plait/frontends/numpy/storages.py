@@ -11,11 +11,15 @@ from enum import Enum, auto
 from itertools import permutations
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
 from plait.frontends.calls.given import GivenArray, Place
+from plait.frontends.calls.results import Built
 from plait.frontends.numpy.orders import Orders
-from plait.frontends.traced.trace import Trace
+from plait.frontends.traced.trace import Slot, Trace
+from plait.frontends.traced.values import Scalar
 from plait.ir.compound import carried_shape
-from plait.ir.graph import Control, Op, Value
+from plait.ir.graph import Control, Op, Origin, Value
 from plait.ir.nesting import Region
 from plait.ir.types import Shape
 from plait.ops.composites.terms import Term
@@ -24,6 +28,10 @@ from plait.ops.effects import Load, NewRef
 if TYPE_CHECKING:
     from plait.frontends.numpy.arrays import Array
     from plait.frontends.numpy.merging import Hints, Merge
+
+
+NUMBERED = "numbered"
+"""With an origin, a hint that the storages made there need numbers: see `locations.py`."""
 
 
 class Access(Enum):
@@ -40,21 +48,33 @@ class Storage:
     merge: Merge | None = None  # the merge that it came out of, if any
     is_shared: bool = False  # whether its ref may also be another storage's
     twin: Storage | None = None  # the other part of a complex array, which is never its alias
+    is_imaginary: bool = False
     writes: int = 0
     first: tuple[Region, Value] | None = None  # where it was made, and with which contents
+    origin: Origin | None = None
+    location: Sequence[Term] = ()  # of the memory that it is, or whose elements it holds
 
     @staticmethod
     def for_planes(planes: Sequence[Term], merge: Merge | None = None) -> list[Storage]:
         storages = [Storage._holding(contents, merge) for contents in planes]
         for storage, twin in permutations(storages, 2):
-            storage.twin = twin
+            storage.twin, storage.is_imaginary = twin, storage is storages[1]
+        trace = storages[0].trace
+        if (merge is None or merge.kind == "reshape") and (NUMBERED, trace.origin) in ledger_of(
+            trace
+        ).hints:
+            location = _next_number(trace), trace.integer(0)
+            for storage in storages:
+                storage.location = location
         return storages
 
     @staticmethod
     def _holding(contents: Term, merge: Merge | None) -> Storage:
         trace = cast(Trace, contents.composer)
         (ref,) = trace.effect(op := NewRef(), contents)
-        storage = Storage(ref, merge=merge, first=(trace.region, contents.value))
+        storage = Storage(
+            ref, merge=merge, first=(trace.region, contents.value), origin=trace.origin
+        )
         ledger_of(trace).note(op, storage, Access.CREATE)
         return storage
 
@@ -97,7 +117,10 @@ class Ledger:
     arguments: dict[Place, tuple[GivenArray, Array]] = field(default_factory=dict)
     joined: dict[Array, tuple[Merge, Term | None]] = field(default_factory=dict)
     """The arrays that came out of joins, each with its tag if the join carries one."""
-    returned: list[Array] = field(default_factory=list)  # those that are no argument
+    returned: list[Array | Merge] = field(default_factory=list)
+    """The results that are no argument. A merge stands for the items of a list."""
+    count: Slot = field(default_factory=lambda: Slot("__storages"))  # of those that have numbers
+    sharing: Built | None = None  # gives the results that have locations
     versions: dict[Value, Hashable] = field(default_factory=dict)
     """For what a load gave: the value that it equals, or else a key that equal ones share."""
     epoch: int = 0  # counts the writes that may have reached any storage
@@ -122,6 +145,14 @@ class Ledger:
         if not value.node or isinstance(value.op, Control):
             return value
         return value.op, *(self.formula(x, depth - 1) for x in value.node.inputs)
+
+
+def _next_number(trace: Trace) -> Term:
+    trace.initial.setdefault(slot := ledger_of(trace).count, np.int64(0))
+    count = trace.load(slot)
+    number = (count.term if isinstance(count, Scalar) else trace.integer(int(count))) + 1
+    trace.store(slot, Scalar(np.int64, number))
+    return number
 
 
 def ledger_of(trace: Trace) -> Ledger:

@@ -12,18 +12,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from plait.frontends.numpy.arrays import Array, arrays_in
+from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.conversion import abstract, is_static, tensor
-from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-
-_OF_C_ORDER = ("dot", "ndarray.copy", "ndarray.dot")
-_OF_ANY_ORDER = ("argwhere", "c_", "column_stack", "einsum", "kron", "tensordot")
 
 
 @dataclass(frozen=True)
@@ -50,16 +46,10 @@ class Entry:
         kwargs = dict(kwargs)
         out = None if "out" in self.signature.parameters else kwargs.pop("out", None)
         try:
-            bound = self.signature.bind(trace, *args, **kwargs)
+            self.signature.bind(trace, *args, **kwargs)
         except TypeError as error:
             raise Untranslated(str(error)) from None
         result = abstract(self.translate(trace, *args, **kwargs))
-        order, operands = bound.arguments.get("order"), arrays_in((*args, *kwargs.values()))
-        is_free = (isinstance(order, str) and order in "FfAa") or self.name in _OF_ANY_ORDER
-        is_c = order == "C" or (order is None and self.name in _OF_C_ORDER)
-        old = {array.planes[0].storage for array in operands}
-        new = [array for array in arrays_in(result) if array.planes[0].storage not in old]
-        ledger_of(trace).orders.note_results(new, None if is_free else [] if is_c else operands)
         return result if out is None else written(out, tensor(trace, result))
 
 

@@ -164,7 +164,7 @@ class Returner:
 
     def _column(self, items: Columns, layout: Layout, path: Path) -> Result:
         """One piece of every item, as something to iterate over."""
-        self.copies_items |= isinstance(layout, Arrayed | Copied)
+        self.copies_items |= isinstance(layout, Copied)
         match layout:
             case SameLayout(value=value):
                 return self._built(itertools.repeat, value)
@@ -174,8 +174,8 @@ class Returner:
                 return Built(partial(_numbers, type), tuple(planes))
             case Arrayed():
                 keys = [key for key in items.columns if key[:-1] == path]
-                planes = (self._output(items.filled(key), np.ndarray) for key in keys)
-                return Built(_arrays, tuple(planes))
+                columns = [self._output(items.filled(key), np.ndarray) for key in keys]
+                return dialect.as_items(self._trace, layout.merge, columns, self._output)
             case Union(options=options):
                 tags = self._output(items.filled((*path, "tag")), np.ndarray)
                 pieces = (self._column(items, x, (*path, n)) for n, x in enumerate(options))
@@ -255,7 +255,3 @@ def _numbers(kind: type, *planes: Any) -> Iterable[object]:
         _joined(*planes) if issubclass(kind, np.generic) else _joined(*planes).tolist()
     )
     return numbers
-
-
-def _arrays(*planes: Iterable[Any]) -> Iterable[object]:
-    return (np.asarray(_joined(*item)) for item in zip(*planes, strict=True))

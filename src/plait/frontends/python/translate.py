@@ -83,7 +83,7 @@ class Translator:
             message = f"the compiler has a bug, and met {type(error).__name__}: {error}"
             raise CompileError(_located(context, message)) from error
         dialect.guard_memory(trace, boundary, self._keeps_orders)
-        self.may_lose_aliases = returner.copies_items or dialect.copies_results(trace)
+        self.may_lose_aliases = returner.copies_items
         if context.lossy_raise:
             trace.origin = context.lossy_raise
             self.lossy_raise = _located(context, _LOSSY)

@@ -171,7 +171,8 @@ class Term:
         return self.reshape(shape)
 
     def transpose(self, permutation: Iterable[int]) -> Term:
-        return self.apply(Transpose(tuple(permutation)))
+        axes = tuple(permutation)
+        return self if axes == tuple(range(self.rank)) else self.apply(Transpose(axes))
 
     def along(self, axis: int, rank: int) -> Term:
         """This term's axes placed from `axis` on, among `rank` axes. The others have length 1."""

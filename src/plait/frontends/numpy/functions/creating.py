@@ -1,4 +1,4 @@
-"""Functions that make arrays. Every new array is in C order, whatever `order` asks for."""
+"""Functions that make arrays."""
 
 import math
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait.errors import CompileError
+from plait.frontends.calls.memory_order import inverse
 from plait.frontends.numpy import tensors
 from plait.frontends.numpy.arrays import Array, assigned
 from plait.frontends.numpy.conversion import (
@@ -22,7 +23,9 @@ from plait.frontends.numpy.conversion import (
     result_type,
     tensor,
 )
+from plait.frontends.numpy.merging import reshaped_copy
 from plait.frontends.numpy.positions import at_least_zero
+from plait.frontends.numpy.result_orders import is_fortran, named_order, new_array, order_letter
 from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import Tensor, Untranslated
@@ -55,37 +58,65 @@ def array(
     order: Abstract = "K",
     ndmin: int = 0,
 ) -> Array:
-    is_kept = isinstance(object, Array) and dtype_of(dtype, object.dtype) == object.dtype
-    if is_kept and not fixed(trace, copy):
+    letter, copy = order_letter(order, "K"), fixed(trace, copy)
+    is_array = isinstance(object, Array) and dtype_of(dtype, object.dtype) == object.dtype
+    if is_array and not copy and _lies_in(object, letter):
         found: Array = object
+    elif copy is not None and not copy:
+        if is_array:  # its strides may be known only at run time
+            raise CompileError("`copy=False` may fail here. Use `copy=None`.")
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
     else:
-        found = Array.holding(tensor(trace, object, None if dtype is None else dtype_of(dtype)))
+        elements = tensor(trace, object, None if dtype is None else dtype_of(dtype))
+        is_any = letter == "A" and not copy
+        found = new_array(
+            elements, named_order("K" if is_any else letter, object, elements.ndim), object
+        )
+    if is_array and not copy and letter in "CF":
+        found = object if found is object else _unless_contiguous(object, found, letter)
+        ledger_of(trace).orders.note_reshape(object, found)
     missing = fixed(trace, ndmin) - found.ndim
     return found.reshaped((1,) * missing + found.shape) if missing > 0 else found
+
+
+def _lies_in(x: Array, letter: str) -> bool:
+    return letter in "AK" or x.transposed(named_order(letter, x, x.ndim)).is_packed
+
+
+def _unless_contiguous(x: Array, copied: Array, letter: str) -> Array:
+    """With lengths that are known only later, `x` may be contiguous although nothing shows it."""
+    order = named_order(letter, x, x.ndim)
+    turned = x.transposed(order)
+    if not x.trace.budget or all(isinstance(size, int) for size in x.shape):
+        return copied
+    return reshaped_copy(turned, turned.shape).transposed(inverse(order))
 
 
 @family("asarray asanyarray")
 def asarray(
     trace: Trace, a: Abstract, dtype: Any = None, order: Abstract = None, *, copy: Abstract = None
 ) -> Array:
-    if isinstance(a, Array) and order in ("C", "F") and not fixed(trace, copy) and a.ndim:
-        if order == "C":
-            return ascontiguousarray(trace, a, dtype)
-        raise CompileError("new arrays are in C order in compiled code. Leave out `order`.")
-    return array(trace, a, dtype, copy=copy)
+    return array(trace, a, dtype, copy=copy, order=order)
 
 
 @family("ascontiguousarray")
 def ascontiguousarray(trace: Trace, a: Abstract, dtype: Any = None) -> Array:
-    result = array(trace, a, dtype, copy=not (isinstance(a, Array) and a.is_packed), ndmin=1)
-    if isinstance(a, Array):
-        ledger_of(trace).orders.note_reshape(a, result)
-    return result
+    return array(trace, a, dtype, copy=None, order="C", ndmin=1)
 
 
-@family("copy .copy .__copy__")
+@family("asfortranarray")
+def asfortranarray(trace: Trace, a: Abstract, dtype: Any = None) -> Array:
+    return array(trace, a, dtype, copy=None, order="F", ndmin=1)
+
+
+@family("copy .__copy__")
 def copy(trace: Trace, a: Abstract, order: Abstract = "K") -> Array:
-    return array(trace, a)
+    return array(trace, a, order=order)
+
+
+@family(".copy")
+def copy_method(trace: Trace, a: Abstract, order: Abstract = "C") -> Abstract:
+    return array(trace, a, order=order_letter(order, "C")) if isinstance(a, Array) else a
 
 
 @family("astype .astype", "A float that the integer type cannot hold gives some other integer.")
@@ -93,7 +124,10 @@ def astype(
     trace: Trace, x: Abstract, dtype: Any, order: Abstract = "K", *, copy: Abstract = True
 ) -> Abstract:
     if isinstance(x, Array):
-        return array(trace, x, dtype_of(dtype), copy=copy)
+        letter, copy = order_letter(order, "K"), bool(fixed(trace, copy)) or None
+        if letter == "A":
+            letter = "F" if is_fortran(x) else "C"
+        return array(trace, x, dtype_of(dtype), copy=copy, order=letter)
     return tensor(trace, x).astype(dtype_of(dtype))
 
 
@@ -110,7 +144,10 @@ def full(
     trace: Trace, shape: Abstract, fill_value: Abstract, dtype: Any = None, order: Abstract = "C"
 ) -> Array:
     value = tensor(trace, fill_value, None if dtype is None else dtype_of(dtype))
-    return Array.holding(assigned(value, lengths(trace, shape)))
+    if (letter := order_letter(order, "C")) in "AK":
+        raise ValueError("only 'C' or 'F' order is permitted")
+    elements = assigned(value, lengths(trace, shape))
+    return new_array(elements, named_order(letter, None, elements.ndim))
 
 
 @family("full_like")
@@ -124,15 +161,17 @@ def full_like(
     shape: Abstract = None,
 ) -> Array:
     like = a if isinstance(a, Array) else tensor(trace, a)
-    return full(
-        trace, like.shape if shape is None else shape, fill_value, dtype_of(dtype, like.dtype)
-    )
+    value = tensor(trace, fill_value, dtype_of(dtype, like.dtype))
+    elements = assigned(value, like.shape if shape is None else lengths(trace, shape))
+    if order_letter(order, "K") == "A":
+        order = "F" if is_fortran(a) else "C"
+    return new_array(elements, named_order(order, a, elements.ndim), a)
 
 
 def _constant(
     value: int, trace: Trace, shape: Abstract, dtype: Any = None, order: Abstract = "C"
 ) -> Array:
-    return full(trace, shape, value, dtype_of(dtype))
+    return full(trace, shape, value, dtype_of(dtype), order)
 
 
 def _constant_like(
@@ -144,7 +183,7 @@ def _constant_like(
     *,
     shape: Abstract = None,
 ) -> Array:
-    return full_like(trace, a, value, dtype, shape=shape)
+    return full_like(trace, a, value, dtype, order, shape=shape)
 
 
 family("zeros")(partial(_constant, 0))

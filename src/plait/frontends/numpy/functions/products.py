@@ -9,9 +9,10 @@ import numpy as np
 
 from plait.frontends.numpy import complexes, tensors
 from plait.frontends.numpy.arrays import Array
-from plait.frontends.numpy.conversion import axes_of, fixed, promoted, tensor
+from plait.frontends.numpy.conversion import abstract, axes_of, fixed, promoted, tensor
 from plait.frontends.numpy.functions.reducing import total
 from plait.frontends.numpy.functions.viewing import diagonal, diagonal_view, transpose
+from plait.frontends.numpy.result_orders import laid_out, of_einsum
 from plait.frontends.numpy.table import Family, written
 from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
@@ -103,7 +104,7 @@ def _contract(x: Tensor, left: Any, y: Tensor, right: Any, output: Sequence[Hash
 @family("einsum", "The subscripts must be a string.")
 def einsum(
     trace: Trace, subscripts: Abstract, *operands: Abstract, optimize: Abstract = False
-) -> Tensor | Array:
+) -> Abstract:
     if not isinstance(subscripts, str):
         raise Untranslated("lists of subscripts")
     values = promoted(trace, [tensor(trace, x) for x in operands])
@@ -113,14 +114,15 @@ def einsum(
         return _relabelled(trace, operands[0], labels, output)
     if not rest:
         wide = x.astype(np.int64) if x.dtype == bool else x
-        return wide.map(lambda part: products.einsum([(part, labels)], output)).astype(x.dtype)
+        x = wide.map(lambda part: products.einsum([(part, labels)], output)).astype(x.dtype)
     while rest:
         # The next operand shares as many labels as any, so that no outer product is made early.
         y, others = rest.pop(max(range(len(rest)), key=lambda n: len({*rest[n][1]} & {*labels})))
         later = {*output, *(label for _, more in rest for label in more)}
         kept = [label for label in dict.fromkeys((*labels, *others)) if label in later]
         x, labels = _contract(x, labels, y, others, kept if rest else output), kept
-    return x
+    order = None if optimize else of_einsum(operands, inputs, output)
+    return laid_out(abstract(x), lambda ndim: order, operands)
 
 
 def _relabelled(trace: Trace, x: Array, labels: list[Any], output: Sequence[Any]) -> Array:

@@ -29,6 +29,7 @@ from plait.frontends.numpy.indexing import get_item
 from plait.frontends.numpy.layouts import Layout
 from plait.frontends.numpy.merging import reshaped_copy, snapshot
 from plait.frontends.numpy.positions import at_least_zero
+from plait.frontends.numpy.result_orders import is_fortran, named_order, new_array, order_letter
 from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import Tensor
@@ -48,10 +49,11 @@ def _unpacked(args: tuple[Abstract, ...]) -> Abstract:
     return args[0] if len(args) == 1 else args
 
 
-def _is_fortran(order: str | None) -> bool:
-    if order not in ("C", "c", "F", "f", None):
-        raise CompileError(f"compiled code chooses its own layouts: use 'C' or 'F', not {order!r}")
-    return order in ("F", "f")
+def _as_read(x: Array, order: Abstract) -> Array:
+    """A view whose elements, in C order, are those of `x` in this order."""
+    if (letter := order_letter(order, "C")) in "AK":
+        ledger_of(x.trace).orders.note_reading(x)
+    return x.transposed(x.order if letter == "K" else named_order(letter, x, x.ndim))
 
 
 def _completed(trace: Trace, sizes: Shape, total: Size) -> Shape:
@@ -76,7 +78,11 @@ def _completed(trace: Trace, sizes: Shape, total: Size) -> Shape:
 @family("reshape")
 def reshape(trace: Trace, a: Abstract, shape: Abstract, order: str = "C") -> Array:
     x, sizes = array(trace, a), indices(trace, shape)
-    if _is_fortran(order):
+    if (letter := order_letter(order, "C")) == "K":
+        raise ValueError("order 'K' is not permitted for reshaping")
+    if letter == "A":
+        ledger_of(trace).orders.note_reading(x)
+    if letter == "F" or (letter == "A" and is_fortran(x)):
         return transpose(trace, reshape(trace, transpose(trace, x), sizes[::-1]))
     like = trace.constant(False).broadcast(x.shape)
     sizes = shaping.reshape(like, _completed(trace, sizes, x.size)).shape
@@ -97,13 +103,13 @@ def reshape_method(trace: Trace, a: Abstract, *shape: Abstract, order: str = "C"
 
 @family("ravel .ravel")
 def ravel(trace: Trace, a: Abstract, order: str = "C") -> Array:
-    x = transpose(trace, a) if _is_fortran(order) else array(trace, a)
+    x = _as_read(array(trace, a), order)
     return by_order(x, x.reshaped((x.size,)) if x.is_packed else reshaped_copy(x, (x.size,)))
 
 
 @family(".flatten")
 def flatten(trace: Trace, a: Abstract, order: str = "C") -> Tensor:
-    return tensor(trace, transpose(trace, a) if _is_fortran(order) else a).ravel()
+    return _as_read(array(trace, a), order).read().ravel()
 
 
 @family("transpose permute_dims")
@@ -112,7 +118,7 @@ def transpose(trace: Trace, a: Abstract, axes: Abstract = None) -> Array:
     order = range(x.ndim)[::-1] if axes is None else axes_of(trace, axes, x.ndim)
     if len(order) != x.ndim:
         raise ValueError("axes don't match array")
-    return x.view(lambda layout: layout.transposed(order))
+    return x.transposed(order)
 
 
 @family(".transpose")
@@ -215,9 +221,8 @@ def _restrided(trace: Trace, x: Array, padded: Shape, sizes: Shape) -> Array:
 
     def spread(layout: Layout) -> Layout:
         axes = zip(padded, layout.strides, strict=True)
-        return Layout(
-            sizes, tuple(d * maximum(minimum(n - 1, 1), 0) for n, d in axes), layout.offset
-        )
+        strides = tuple(d * maximum(minimum(n - 1, 1), 0) for n, d in axes)
+        return Layout(sizes, strides, layout.offset, layout.long_weights)
 
     return x.reshaped(padded).view(spread)
 
@@ -244,7 +249,8 @@ def diagonal_view(
     def diagonal_of(layout: Layout) -> Layout:
         *outer, down, across = layout.strides
         start = layout.offset + starts[0] * down + starts[1] * across
-        return Layout((*x.shape[:-2], count), (*outer, down + across), start)
+        weights = (*layout.weights[:-2], sum(layout.weights[-2:]))
+        return Layout((*x.shape[:-2], count), (*outer, down + across), start, weights)
 
     return x.view(diagonal_of)
 
@@ -311,7 +317,7 @@ def imag(trace: Trace, val: Abstract) -> Abstract:
     x = tensor(trace, val)
     part = Tensor(x.imaginary or tensors.filled(x.real, 0))
     return (
-        replace(Array.holding(part), is_writeable=False)
+        replace(new_array(part, named_order("A", val, val.ndim), val), is_writeable=False)
         if isinstance(val, Array)
         else _like(val, part)
     )
@@ -351,4 +357,4 @@ def view(trace: Trace, a: Abstract, dtype: Any = None) -> Abstract:
         raise CompileError(f"cannot view {x.dtype} as {target}. Use `astype`, or shifts and masks.")
     plane = tensors.plane_type(target)
     bits = Tensor(x.real.cast(plane) if x.dtype.kind == "b" else x.real.bitcast(plane))
-    return snapshot([a], bits) if isinstance(a, Array) else bits
+    return snapshot([a], bits, a.order) if isinstance(a, Array) else bits

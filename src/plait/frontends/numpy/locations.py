@@ -1,0 +1,166 @@
+"""Lets results alias as they do in NumPy, although a merge carries only an array's elements.
+
+    best = points[i]    in a loop, and then returned, is a view of the argument
+
+Where a result may share memory with an argument or another result, the merges on its way also carry
+its **location**: the number of the storage that it is a view of, and its offset and strides there.
+After the call, `calls/sharing.py` rebuilds the views from those.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TYPE_CHECKING
+
+from plait.errors import CompileError
+from plait.frontends.calls.boundary import Restart
+from plait.frontends.numpy.arrays import Array
+from plait.frontends.numpy.layouts import Layout
+from plait.frontends.numpy.storages import NUMBERED, Ledger, Storage, ledger_of
+from plait.ir.sizes import product
+from plait.ir.types import DType
+from plait.ops.composites.terms import Term
+from plait.ops.views import Broadcast, Reshape, Slice, Transpose, View
+
+if TYPE_CHECKING:
+    from plait.frontends.numpy.merging import Merge
+
+_LOST = (
+    "a result may share memory with an argument or another result, in a way that compiled code "
+    "cannot follow. Return a `.copy()`."
+)
+
+
+@dataclass
+class Ancestry:
+    """Where the memory of a result may come from."""
+
+    roots: set[Storage] = field(default_factory=set)
+    merges: set[Merge] = field(default_factory=set)
+    arrays: set[Array] = field(default_factory=set)  # all those on the way
+
+    @staticmethod
+    def of(result: Array | Merge) -> Ancestry:
+        """A merge stands for the items of a list."""
+        found, pending = Ancestry(), [result]
+        while pending:
+            if not isinstance(step := pending.pop(), Array):
+                pending += () if step in found.merges else step.sources
+                found.merges.add(step)
+                continue
+            found.arrays.add(step)
+            for storage in (plane.storage for plane in step.planes):
+                if storage.merge and storage.merge.kind != "reshape":
+                    pending.append(storage.merge)
+                else:
+                    found.roots.add(storage)
+        return found
+
+
+def locate_results(ledger: Ledger) -> None:
+    """Raises `Restart` if the program must carry more locations than it has."""
+    homes = {_home(result): Ancestry.of(result) for result in ledger.returned}
+    ancestries = [Ancestry.of(result) for result in ledger.returned]
+    counts = Counter(root for ancestry in homes.values() for root in ancestry.roots)
+    before = dict(ledger.hints)
+    for result, ancestry in zip(ledger.returned, ancestries, strict=True):
+        own = {root for root in ancestry.roots if not root.given}
+        is_shared = not isinstance(result, Array) or any(counts[root] > 1 for root in own)
+        if is_shared or (own != ancestry.roots and not _is_whole_argument(ledger, ancestry)):
+            _locate(ledger, ancestry)
+    if ledger.hints != before:
+        raise Restart
+
+
+def _home(result: Array | Merge) -> object:
+    """Results with one home are views of one output."""
+    return (result.planes[0].storage, result.dtype) if isinstance(result, Array) else result
+
+
+def _is_whole_argument(ledger: Ledger, ancestry: Ancestry) -> bool:
+    """Whether the result is a plain view, or can be an argument only as the very object."""
+    whole = {*(argument for _, argument in ledger.arguments.values()), *ledger.joined}
+    parts = (x.planes[0].storage for x in ancestry.arrays - whole)
+    return not ancestry.merges or not any(storage.given or storage.merge for storage in parts)
+
+
+def _locate(ledger: Ledger, ancestry: Ancestry) -> None:
+    if any(merge.kind == "snapshot" for merge in ancestry.merges):
+        raise CompileError(_LOST)
+    loose = {merge for merge in ancestry.merges if merge.hides_gaps() or merge.mixes_orders()}
+    for merge in ancestry.merges:
+        merge.add_location(has_strides=bool(loose and loose & Ancestry.of(merge).merges))
+    for root in ancestry.roots:
+        if not root.given:
+            ledger.hints[NUMBERED, root.origin] = True
+    if any(not root.given for root in ancestry.roots) and not all(map(_is_all, ancestry.arrays)):
+        ledger.hints[COPIES] = True
+
+
+COPIES = "copies"
+"""A hint that results may be overlapping parts of a storage, which must then be put together."""
+
+
+def _is_all(array: Array) -> bool:
+    return array.size == product(array.planes[0].storage.shape)
+
+
+def is_located(array: Array) -> bool:
+    storage = array.planes[0].storage
+    return bool(storage.location) and not storage.given
+
+
+def location_of(array: Array) -> list[Term]:
+    """The storage's number, the offset and the strides, in elements of the array's dtype.
+
+    Arguments have negative numbers. 0 stands for memory that no other result can be a view of.
+    """
+    trace, storage, layout = array.trace, array.planes[0].storage, array.planes[0].layout
+    number, offset, *strides = storage_location(array)
+    if strides:
+        start = Layout.whole(storage.shape)
+        start = Layout(start.shape, tuple(map(trace.size, strides)), 0, start.weights)
+        layout = reduce(_viewed, _described(layout.path), start)
+    unit = 2 if storage.given and array.is_interleaved else 1
+    numbers = (trace.integer(size // unit) for size in (layout.offset, *layout.strides))
+    return [number, offset + next(numbers), *numbers]
+
+
+def storage_location(array: Array) -> Sequence[Term]:
+    """Of all the elements that its storage holds. If they have no gaps, there are no strides."""
+    trace, storage = array.trace, array.planes[0].storage
+    if storage.given and storage.given.dtype != array.dtype:
+        raise CompileError(_LOST)
+    if storage.location and storage.twin and len(array.planes) == 1:  # a part of a complex array
+        raise CompileError(_LOST)
+    number = -1 - list(ledger_of(trace).given.values()).index(storage) if storage.given else 0
+    return storage.location or [trace.constant(n, DType.INT64) for n in (number, 0)]
+
+
+def ref_location(array: Array) -> Sequence[Term]:
+    """For a merge that carries the storage itself."""
+    if len(location := storage_location(array)) > 2 or array.is_interleaved:
+        raise CompileError(_LOST)
+    return location
+
+
+def _described(path: Iterable[View] | None) -> Iterable[View]:
+    if path is None:
+        raise CompileError(_LOST)
+    return path
+
+
+def _viewed(layout: Layout, op: View) -> Layout:
+    match op:
+        case Transpose(permutation):
+            return layout.transposed(permutation)
+        case Slice(starts, shape, steps):
+            return layout.sliced(starts, shape, steps)
+        case Broadcast(shape):
+            return layout.broadcast(shape)
+        case Reshape(shape) if reshaped := layout.reshaped(shape):
+            return reshaped
+    raise CompileError(_LOST)
