@@ -35,6 +35,7 @@ from plait.scheduling.schedule import schedule
 from plait.transforms.fold_scales import fold_scales
 from plait.transforms.grow import grow_in_place
 from plait.transforms.hoist import hoist
+from plait.transforms.narrow_weights import keep_weights_narrow
 from plait.transforms.overlap import overlap_collectives
 from plait.transforms.siblings import spawn_siblings
 from plait.transforms.simplify import simplify
@@ -83,6 +84,7 @@ class _Compilation:
         device, cpu = self.device, self.device.cpu
         return [
             Pass("differentiate", self._differentiate),
+            _on_functions("keep_weights_narrow", keep_weights_narrow),  # before they are folded
             _on_functions("simplify", simplify),
             _on_functions("hoist", hoist),
             _on_functions("grow_in_place", grow_in_place),

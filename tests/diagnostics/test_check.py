@@ -14,7 +14,7 @@ from plait.errors import RunValueError
 from plait.ir.rewriting import rewrite
 from plait.ops import elementwise as ew
 from plait.ops.composites.halves import Halves
-from plait.ops.nibbles import NibbleMatMul
+from plait.ops.weights import QuantizedMatMul
 from support.onnx_models import make_model, node
 from support.reported import classifier, features, looping
 
@@ -205,14 +205,14 @@ def test_rounding_that_the_model_asks_for_is_no_fault():
 
 
 def test_rounding_that_the_model_asks_for_hides_no_smaller_fault(monkeypatch):
-    pack = NibbleMatMul.pack
+    pack = QuantizedMatMul.pack
 
     def spoilt(op, codes, zeros, scales, panels):
         pack(op, codes, zeros, scales * 1.001, panels)
 
-    monkeypatch.setattr(NibbleMatMul, "pack", spoilt)
+    monkeypatch.setattr(QuantizedMatMul, "pack", spoilt)
     verdict = verdict_on_rounded_layers()
-    assert verdict.finding is Finding.PASS and "pack_nibbles" in verdict.message
+    assert verdict.finding is Finding.PASS and "pack_weights" in verdict.message
 
 
 def test_a_nan_behind_a_mask_is_blamed_on_its_source():

@@ -1,4 +1,4 @@
-"""The rounding to bytes that a model may allow before a product with a 4-bit weight."""
+"""The rounding to bytes that a model may allow before a product with a quantised weight."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from plait.ir.rewriting import map_regions, rewrite
 from plait.ir.types import Array
 from plait.ops.contractions import MatMul
 from plait.ops.interpreter import Step, apply
-from plait.ops.nibbles import Dequantise, ToBytes
+from plait.ops.weights import Dequantise, ToBytes
 
 
 def rounds_to_bytes(module: Module) -> bool:

@@ -13,9 +13,9 @@ from plait.ir.sizes import Size, Symbol, as_atom, index_symbol, of_atom, product
 from plait.ir.types import Shape
 from plait.ops.assembling import Concat, Gather, GatherElements, Pad
 from plait.ops.contractions import Conv, MatMul
-from plait.ops.nibbles import NibbleMatMul
 from plait.ops.reductions import Reduce
 from plait.ops.views import Reshape, Transpose, View
+from plait.ops.weights import QuantizedMatMul
 from plait.ops.winograd import FromTiles, TiledConv
 
 
@@ -135,7 +135,7 @@ class Space:
             depth = self._axis(self.columns, right.shape[-2])
             self._contracted = [(*index[:-1], depth), (*index[: right.rank - 2], depth, column)]
             return
-        if isinstance(op, NibbleMatMul):  # its schedule reads whole blocks
+        if isinstance(op, QuantizedMatMul):  # its schedule reads whole blocks
             depth = self._axis(self.columns, node.inputs[0].shape[-1])
             self._contracted = [(*index[:-1], depth), (0,) * right.rank]
             return

@@ -11,9 +11,9 @@ from plait.ops.assembling import Gather, GatherElements
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import Elementwise
 from plait.ops.libraries import LibraryConv, LibraryMatMul
-from plait.ops.nibbles import NibbleMatMul
 from plait.ops.updates import Overwrite, Take
 from plait.ops.views import Reshape, Slice
+from plait.ops.weights import QuantizedMatMul
 from plait.ops.winograd import FromTiles, TiledConv
 
 
@@ -41,7 +41,7 @@ def work_of(area: FusedArea) -> AreaWork:
 def _operations(node: Node) -> Shape | None:
     """Factors of the number of operations."""
     match node.op:
-        case MatMul() | NibbleMatMul():
+        case MatMul() | QuantizedMatMul():
             return (2, node.inputs[0].shape[-1], *node.output.shape)
         case Conv(channels_last=channels_last):
             weight = node.inputs[1].shape

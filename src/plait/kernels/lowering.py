@@ -77,7 +77,7 @@ class Lowering:
         op, dtype = node.op, node.output.dtype
         match op:
             case View():
-                return operands[0]
+                return _cast(operands[0], dtype)  # an `Unpack` may widen
             case Constant(array):
                 return literal(array.item(), dtype)
             case Iota():

@@ -7,18 +7,18 @@ from plait.fusion.fused import FusedArea
 from plait.ir.graph import Node, Op
 from plait.kernels.kernel import Kernel
 from plait.kernels.lowering import Lowering
-from plait.kernels.schedules.nibble_dots import write_to_bytes
+from plait.kernels.schedules.block_dots import write_to_bytes
 from plait.kernels.sequential import write_scan, write_scatter
 from plait.kernels.sorting import write_search, write_sort
 from plait.kernels.trees import write_descent
 from plait.kernels.windows import write_true_indices, write_window
 from plait.kernels.writer import KernelWriter
-from plait.ops.nibbles import ToBytes
 from plait.ops.ordering import SearchSorted, Sort
 from plait.ops.reductions import Scan
 from plait.ops.sources import Entropy
 from plait.ops.trees import DescendTrees
 from plait.ops.updates import Scatter, Take, TrueIndices, Update
+from plait.ops.weights import ToBytes
 
 
 def _write_entropy(writer: KernelWriter, lowering: Lowering, node: Node, op: Entropy) -> Kernel:

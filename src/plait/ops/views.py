@@ -10,7 +10,7 @@ import numpy as np
 from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.indexing import Index, flatten, reshape_groups, unflatten
 from plait.ir.sizes import Size, maximum, product
-from plait.ir.types import Array, Shape, TensorType
+from plait.ir.types import Array, DType, Shape, TensorType
 
 
 class View(Op):
@@ -166,7 +166,8 @@ class Unpack(View):
     The first `leading` axes of the weight, whose shape is `shape`, count matrices. A matrix's
     columns are the last axis, in `groups` equal parts. Each part is stored as panels of `width`
     columns, padded with zeros: `[matrices, groups, panels, rows, width]`. For a dot product of
-    narrow integers, each run of `interleave` rows is stored as one, a column at a time.
+    narrow integers, each run of `interleave` rows is stored as one, a column at a time. Panels
+    of halves may stand for float32, if it `widens`.
     """
 
     pattern = Pattern.VIRTUAL
@@ -175,6 +176,7 @@ class Unpack(View):
     width: int
     leading: int = 0
     interleave: int = 1
+    widens: bool = False
 
     @property
     def columns(self) -> int:
@@ -199,14 +201,15 @@ class Unpack(View):
 
     def infer(self, inputs: Sequence[TensorType]) -> TensorType:
         require(inputs[0].shape == self.packed_shape, "the input is not packed in this way")
-        return inputs[0].with_shape(self.shape)
+        return TensorType(DType.FLOAT32 if self.widens else inputs[0].dtype, self.shape)
 
     def evaluate(self, inputs: Sequence[Array], resolve: Resolve) -> Array:
         apart = inputs[0].reshape(*inputs[0].shape[:-1], self.width, self.interleave)
         padded = apart.transpose(0, 3, 5, 1, 2, 4).reshape(
             -1, self.groups, apart.shape[2] * self.width
         )
-        return padded[..., : self.columns].reshape(self.shape)
+        weight = padded[..., : self.columns].reshape(self.shape)
+        return weight.astype(np.float32) if self.widens else weight
 
     def source_index(self, index: Index, source: Shape) -> Index:
         matrix = flatten(index[: self.leading], self.shape[: self.leading])

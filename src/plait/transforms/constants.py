@@ -12,10 +12,11 @@ import numpy as np
 from plait.ir.graph import Op, Value
 from plait.ir.sizes import Size, at_most, is_nonnegative
 from plait.ir.types import Array, DType, TensorType
-from plait.ops.interpreter import apply_with
+from plait.ops.interpreter import apply, apply_with
 from plait.ops.size_arithmetic import evaluate_on_sizes
 from plait.ops.sources import SizeValues, constant_of
 from plait.ops.views import Broadcast, Reshape
+from plait.ops.weights import NarrowWeight
 
 MOST_ELEMENTS = 1 << 16
 """A fold may make a constant this large, or as large as the constants that it reads."""
@@ -40,6 +41,12 @@ def uniform(value: Value) -> Array | None:
     return array.reshape(()) if array is not None and array.size == 1 else None
 
 
+def weight_of(value: Value) -> Array:
+    """The elements of a constant, or of what a few ops make from constants. Nothing is kept."""
+    assert value.node
+    return apply(value.node.op, [weight_of(source) for source in value.node.inputs], {})
+
+
 def is_uniform(array: Array) -> bool:
     """Whether all elements have the same bits. Most arrays are told apart by their first few."""
     bits = array.view(f"u{array.itemsize}").squeeze()  # `flat` takes only 32 axes
@@ -55,7 +62,8 @@ def fold(op: Op, inputs: Sequence[Value], type: TensorType) -> Array | None:
     sources = [source for source in map(_source, inputs) if source is not None]
     if len(sources) < len(inputs) or not op.is_repeatable:
         return None
-    limit = max(sum(source.size for source in sources), MOST_ELEMENTS)
+    read = 0 if isinstance(op, NarrowWeight) else sum(source.size for source in sources)
+    limit = max(read, MOST_ELEMENTS)
     counts = [type.elements, *(value.type.elements for value in inputs)]
     if not all(isinstance(count, int) and count <= limit for count in counts):
         return None

@@ -11,10 +11,10 @@ from plait.ir.rewriting import rewrite
 from plait.ir.sizes import Size, at_most, ceil_divide, nominal, product
 from plait.ops.contractions import MatMul
 from plait.ops.elementwise import ADD
-from plait.ops.nibbles import Dequantise
 from plait.ops.reductions import Reduce
 from plait.ops.sources import Constant
 from plait.ops.views import Reshape
+from plait.ops.weights import NarrowWeight
 
 _FEWEST_ELEMENTS = 1 << 17
 _MOST_TASKS = 3
@@ -34,7 +34,7 @@ def _split_product(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value |
     """One row times a matrix that is no weight: a dot product, or a weighted sum of rows."""
     if not isinstance(node.op, MatMul) or inputs[1].rank > 2:
         return None
-    if isinstance(inputs[1].op, Constant | Dequantise):
+    if isinstance(inputs[1].op, Constant | NarrowWeight):
         return None
     (row, matrix), (depth, columns) = inputs, inputs[1].shape
     is_long = row.type.elements == depth and nominal(matrix.type.elements) >= _FEWEST_ELEMENTS

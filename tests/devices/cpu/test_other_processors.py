@@ -9,12 +9,12 @@ from plait.compiler import compile_module
 from plait.devices.cpu.device import CpuDevice
 from plait.ir.graph import Module
 from plait.ir.types import DType
+from plait.kernels.schedules.block_dots import dot_routine, dot_tile
 from plait.kernels.schedules.microkernel import choose_tile, tile_routine
-from plait.kernels.schedules.nibble_dots import dot_routine, dot_tile
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import ERF, MULTIPLY, SIGN, SUBTRACT, TANH, Cast
 from plait.ops.interpreter import interpret
-from plait.ops.nibbles import Dequantise, Left, NibbleMatMul
+from plait.ops.weights import Dequantise, Left, QuantizedMatMul
 from plait.options import Options
 from support import emulation
 from support.foreign_hosts import ALDER_LAKE, CORTEX_A72, HASWELL, ICE_LAKE, NEOVERSE, SKYLAKE
@@ -59,12 +59,12 @@ BYTES = [(host, instruction) for host, dtype, instruction in INSTRUCTIONS if dty
 def test_tiles_of_4_bit_weights_use_dot_products_and_do_not_spill(host, instruction, left):
     device, machine = CpuDevice(host), host.machine
     floats = choose_tile(machine, DType.FLOAT32, 1024, widens=False)
-    op = NibbleMatMul(1024, floats.width, 128, left)
+    op = QuantizedMatMul(1024, floats.width, 128, left)
     tile = dot_tile(machine, floats, op)
     fullest = dot_routine(machine, tile, op).callees[0]
     blocks = device.toolchain.assembly(device.emit(fullest)).split("\n.LBB")
     loops = [re.split(r"\t(?:j|b\.)\w+\t", x)[0] for x in blocks if re.search(instruction, x)]
-    assert len(loops) == 2  # for the low nibbles and the high ones
+    assert len(loops) == 2  # for the low half of each byte, and the high one
     for loop in loops:
         assert len(re.findall(instruction, loop)) >= tile.rows * tile.vectors
         assert not re.search(SPILL, loop)
@@ -82,7 +82,9 @@ def layers():
     scores = b.emit(MatMul(), b.input(2, 31, 8), b.input(2, 8, 31))
     centred = b.apply(SUBTRACT, b.emit(Cast(DType.INT32), b.input(9, 64, dtype=DType.UINT8)), 128)
     codes = b.constant(random.integers(0, 256, (150, 256)), DType.UINT8)
-    nibbles = b.emit(Dequantise(32, True), codes, weight(150, 16), weight(150, 16))
+    int4 = b.emit(Dequantise(32, True), codes, weight(150, 16), weight(150, 16))
+    codes = b.constant(random.integers(0, 256, (150, 512)), DType.UINT8)
+    int8 = b.emit(Dequantise(32, True, 8), codes, weight(150, 16), weight(150, 16))
     bytes = b.apply(SUBTRACT, b.emit(Cast(DType.INT32), b.input(7, 512, dtype=DType.UINT8)), 3)
     lefts = (
         b.apply(MULTIPLY, b.emit(Cast(DType.FLOAT32), bytes), 0.5),
@@ -95,7 +97,8 @@ def layers():
             b.emit(MatMul(), b.softmax(scores, 2), b.input(2, 31, 8)),
             b.apply(TANH, b.apply(ERF, b.emit(MatMul(), b.input(13, 5), weight(5, 12)))),
             b.emit(MatMul(), centred, weight(64, 37, dtype=DType.INT32)),
-            *(b.emit(MatMul(), left, nibbles) for left in lefts),
+            *(b.emit(MatMul(), left, w) for left in lefts for w in (int4, int8)),
+            b.emit(MatMul(), b.input(2, 512), weight(512, 150)),  # stored as halves
         ]
     )
 

@@ -9,8 +9,8 @@ from plait.ir.sizes import symbol
 from plait.ir.types import DType
 from plait.ops.contractions import MatMul
 from plait.ops.elementwise import ADD
-from plait.ops.nibbles import Dequantise
 from plait.ops.views import Broadcast, Reshape, Slice, Transpose
+from plait.ops.weights import Dequantise
 from support.kernels import K, M, N
 from support.library_calls import OnGpu
 from support.onnx_models import make_model, run_compiled

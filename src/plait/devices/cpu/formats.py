@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 from functools import partial
-from math import prod
 from typing import cast
 
 import numpy as np
 
 from plait.devices.cpu.narrowing import narrow_contraction
-from plait.devices.cpu.nibbles import expand_nibbles, pack_nibbles, weight_of
+from plait.devices.cpu.panels import expand_weights, narrow_tables, pack_weights
 from plait.devices.cpu.winograd import use_winograd
 from plait.ir.builder import Builder
-from plait.ir.graph import Graph, Node, Pattern, Value
+from plait.ir.graph import Node, Pattern, Value
 from plait.ir.rewriting import GraphPass, rewrite
 from plait.ir.sizes import at_most
 from plait.ir.types import DType
@@ -22,9 +21,8 @@ from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import Cast
 from plait.ops.sources import Constant, constant_of
 from plait.ops.views import Reshape, Transpose, Unpack
-from plait.ops.winograd import TiledConv, TileWeight
-from plait.runtime import aligned_empty
-from plait.runtime.plan import ALIGNMENT
+from plait.ops.weights import NarrowWeight
+from plait.ops.winograd import TileWeight
 from plait.transforms.simplify import simplify
 from plait.transforms.sink_transposes import sink_transposes
 from plait.transforms.split_reductions import split_reductions
@@ -39,15 +37,15 @@ def format_passes(machine: Machine, exact: bool) -> list[GraphPass]:
     winograd = partial(rewrite, rule=partial(use_winograd, machine))
     return [
         ("narrow_contractions", partial(rewrite, rule=partial(narrow_contraction, machine))),
-        ("expand_nibbles", partial(expand_nibbles, machine=machine)),
+        ("expand_weights", partial(expand_weights, machine=machine)),
         ("convert_contractions", partial(rewrite, rule=_convert_contraction)),
         ("sink_transposes", sink_transposes),
         ("split_reductions", split_reductions),
         ("simplify", simplify),
         *([] if exact else [("use_winograd", winograd)]),
-        ("pack_nibbles", partial(pack_nibbles, machine=machine, exact=exact)),
+        ("narrow_tables", narrow_tables),
         ("pack_while_running", partial(rewrite, rule=partial(_pack_while_running, machine))),
-        ("pack_weights", partial(_pack_weights, machine=machine)),
+        ("pack_weights", partial(pack_weights, machine=machine, exact=exact)),
     ]
 
 
@@ -88,7 +86,7 @@ def _pack_while_running(
     machine: Machine, b: Builder, node: Node, inputs: tuple[Value, ...]
 ) -> Value | None:
     """A product packs its right operand again for each block of rows. With many, do it once."""
-    if node.op != MatMul() or isinstance(inputs[1].op, Constant | TileWeight):
+    if node.op != MatMul() or isinstance(inputs[1].op, Constant | NarrowWeight | TileWeight):
         return None
     left, right = inputs
     if right.rank > 2 or not all(isinstance(size, int) for size in (*left.shape, *right.shape)):
@@ -104,45 +102,3 @@ def _pack_while_running(
     right = b.emit(Reshape((1, 1, depth, right.shape[1] // tile.width, tile.width)), right)
     panels = b.emit(Transpose((0, 1, 3, 2, 4)), right)
     return b.emit(node.op, left, b.emit(packing, panels))
-
-
-def _pack_weights(graph: Graph, machine: Machine) -> Graph:
-    """All panels share one block, in the order of use: it gets huge pages, and reads run on."""
-    packings = {node: found for node in graph.nodes if (found := _packing(node, machine))}
-    places: dict[tuple[Value, Unpack], slice] = {}
-    end = 0
-    for node, packing in packings.items():
-        length = prod(packing.packed_shape) * node.inputs[1].dtype.bytes
-        if places.setdefault((node.inputs[1], packing), slice(end, end + length)).start == end:
-            end += -(-length // ALIGNMENT) * ALIGNMENT
-    block = aligned_empty((end,), np.dtype(np.uint8))
-    packed: dict[tuple[Value, Unpack], Value] = {}
-
-    def pack(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-        if node not in packings:
-            return None
-        packing = packings[node]
-        key = (node.inputs[1], packing)
-        if key not in packed:
-            array = weight_of(node.inputs[1])
-            panels = block[places[key]].view(array.dtype).reshape(packing.packed_shape)
-            packing.pack(array, panels)
-            packed[key] = b.emit(packing, b.emit(Constant(panels)))
-        return b.emit(node.op, inputs[0], packed[key], *inputs[2:])
-
-    return rewrite(graph, pack)
-
-
-def _packing(node: Node, machine: Machine) -> Unpack | None:
-    op = node.op
-    if not isinstance(op, Conv | MatMul | TiledConv):
-        return None
-    left, weight, *_ = node.inputs
-    if not isinstance(weight.op, Constant | TileWeight):
-        return None
-    shape = cast(tuple[int, ...], weight.shape)
-    groups, leading = (op.groups, 0) if isinstance(op, Conv) else (1, weight.rank - 2)
-    tile = choose_tile(
-        machine, left.dtype, shape[-1] // groups, left.dtype is not node.output.dtype
-    )
-    return Unpack(shape, groups, tile.width, leading, tile.parts) if tile and all(shape) else None

@@ -14,15 +14,15 @@ from plait.ir.builder import Builder
 from plait.ir.graph import Graph, Node, Pattern, Value
 from plait.ir.rewriting import GraphPass, rewrite
 from plait.ir.sizes import Size
-from plait.ir.types import Array, DType
+from plait.ir.types import DType
 from plait.ops.assembling import Concat, Pad
 from plait.ops.contractions import Conv
 from plait.ops.elementwise import Cast
-from plait.ops.interpreter import apply
 from plait.ops.libraries import LibraryConv, LibraryMatMul
-from plait.ops.nibbles import Dequantise
 from plait.ops.sources import Constant, constant_of
 from plait.ops.views import Reshape, Transpose
+from plait.ops.weights import NarrowWeight
+from plait.transforms.constants import weight_of
 from plait.transforms.simplify import simplify
 from plait.transforms.sink_transposes import sink_transposes
 
@@ -50,7 +50,7 @@ class _Libraries:
 def format_passes(arch: int, tf32: bool, exact: bool) -> list[GraphPass]:
     libraries = _Libraries(arch, tf32)
     return [
-        ("expand_nibbles", partial(rewrite, rule=_expand_nibbles)),
+        ("expand_weights", partial(rewrite, rule=_expand_weight)),
         ("place_channels", partial(_place_all_channels, libraries)),
         ("use_cudnn", partial(_use_cudnn_for_all, libraries)),
         ("use_cublas", lambda graph: use_cublas(graph, libraries.take, exact)),
@@ -86,15 +86,10 @@ def _concatenate_in_groups(b: Builder, node: Node, inputs: tuple[Value, ...]) ->
     return b.emit(node.op, *parts)
 
 
-def _expand_nibbles(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    if not isinstance(node.op, Dequantise):
+def _expand_weight(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
+    if not isinstance(node.op, NarrowWeight):
         return None
-    return b.emit(Constant(_known(node.output)))
-
-
-def _known(value: Value) -> Array:
-    assert value.node
-    return apply(value.node.op, [_known(source) for source in value.node.inputs], {})
+    return b.emit(Constant(weight_of(node.output)))
 
 
 def _place_channels(

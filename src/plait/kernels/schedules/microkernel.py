@@ -4,10 +4,12 @@ A tile multiplies a few rows of the left operand by a panel of the right one, wh
 `[taps, depth, width]`. The rows are found through a table of addresses, one for each tap and row,
 so a convolution needs no copy of its patches, and a padded pixel is the address of some zeros.
 Narrow integers go a word at a time: a step of depth is then as many as fill an int32.
+Panels of halves are widened as they are loaded.
 Sizes are arguments, so all the layers of a model share these routines.
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from math import ceil
@@ -22,6 +24,10 @@ from plait.kernels.machine import Machine
 TABLE_ROWS = 8
 """The addresses for each tap. A tile has no more rows, since each takes an integer register."""
 
+STREAM_BYTES = 2048
+"""How far ahead of itself a routine fetches a narrow panel, which comes from memory."""
+
+_LINE_BYTES = 64
 _SUMS_IN_FLIGHT = 8
 """It takes this many independent multiply-adds to hide their latency."""
 
@@ -65,21 +71,37 @@ def choose_tile(machine: Machine, operand: DType, columns: Size, widens: bool) -
 
 
 @cache
-def tile_routine(machine: Machine, tile: Tile, may_reorder: bool = False) -> Routine:
+def tile_routine(
+    machine: Machine, tile: Tile, may_reorder: bool = False, half: DType | None = None
+) -> Routine:
     """`(rows, table, taps, depth, panel, sums, resume, ahead, ahead_step)`, for up to `tile.rows`.
 
     Stores `sums[rows, width]`, or adds to them if `resume`. Meanwhile it prefetches from `ahead`,
     `ahead_step` bytes for each step of depth. Unless it `may_reorder`, a row's sums do not depend
-    on how many rows there are.
+    on how many rows there are. The panel has the dtype `half`, if that is given.
     """
+
+    def fixed(rows: int) -> Routine:
+        fitting = (n for n in (4, 2) if n * rows * tile.vectors <= _SUMS_IN_FLIGHT)
+        return _fixed_routine(machine, tile, rows, next(fitting, 1) if may_reorder else 1, half)
+
+    return by_rows(machine, tile, "tile", fixed)
+
+
+def by_rows(machine: Machine, tile: Tile, name: str, fixed: Callable[[int], Routine]) -> Routine:
+    """A microkernel that calls `fixed(rows)`, for up to `tile.rows`."""
     b = RoutineBuilder(machine)
     count, parameters = b.parameter(INDEX), tile_parameters(b, tile)
     for rows in range(tile.rows, 0, -1):
         with b.when(b.apply(Code.EQUAL, count, rows)):
-            fitting = (n for n in (4, 2) if n * rows * tile.vectors <= _SUMS_IN_FLIGHT)
-            chains = next(fitting, 1) if may_reorder else 1
-            b.call(_fixed_routine(machine, tile, rows, chains), *parameters)
-    return b.finish("tile", [count, *parameters])
+            b.call(fixed(rows), *parameters)
+    return b.finish(name, [count, *parameters])
+
+
+def stream(b: RoutineBuilder, words: Operand, count: int) -> None:
+    """Prefetch what lies `STREAM_BYTES` after each of `count` words."""
+    for word in range(0, count, _LINE_BYTES // 4):
+        b.prefetch(b.offset(words, STREAM_BYTES // 4 + word))
 
 
 def tile_parameters(b: RoutineBuilder, tile: Tile) -> list[Register]:
@@ -88,11 +110,14 @@ def tile_parameters(b: RoutineBuilder, tile: Tile) -> list[Register]:
     return [b.parameter(t) for t in (table, INDEX, INDEX, data, data, INDEX, ahead, INDEX)]
 
 
-def _fixed_routine(machine: Machine, tile: Tile, rows: int, chains: int) -> Routine:
+def _fixed_routine(
+    machine: Machine, tile: Tile, rows: int, chains: int, half: DType | None
+) -> Routine:
     """Successive steps go to `chains` sets of sums in turn."""
     b = RoutineBuilder(machine)
     parameters = tile_parameters(b, tile)
     table, taps, depth, panel, target, resume, ahead, ahead_step = parameters
+    stored = b.bitcast(panel, Type(half or tile.dtype, pointer=True))
     columns = range(0, tile.width, tile.lanes)
     zero = immediate(0, Type(tile.dtype, tile.lanes))
     cells = [(row, column) for row in range(rows) for column in columns]
@@ -103,6 +128,9 @@ def _fixed_routine(machine: Machine, tile: Tile, rows: int, chains: int) -> Rout
     def step(starts: list[Operand], right: Operand, k: Operand, sums: _Sums) -> None:
         right = b.offset(right, b.multiply(k, tile.width))
         weights = [b.load(b.offset(right, column), tile.lanes) for column in columns]
+        weights = [b.convert(weight, tile.dtype) for weight in weights]
+        for line in range(0, tile.width if half else 0, _LINE_BYTES // 2):
+            b.prefetch(b.offset(right, line + STREAM_BYTES // 2))
         for row, start in enumerate(starts):
             element = b.load(b.offset(start, k))
             for column, weight in zip(columns, weights, strict=True):
@@ -112,10 +140,11 @@ def _fixed_routine(machine: Machine, tile: Tile, rows: int, chains: int) -> Rout
         entries = b.offset(table, b.multiply(tap, TABLE_ROWS))
         starts = [b.bitcast(b.load(b.offset(entries, row)), panel.type) for row in range(rows)]
         done = b.multiply(tap, depth)
-        right = b.offset(panel, b.multiply(done, tile.width))
+        right = b.offset(stored, b.multiply(done, tile.width))
         split = b.apply(Code.AND, depth, -unroll)
         with b.loop(0, split, unroll) as k:
-            b.prefetch(b.offset(ahead, b.multiply(b.add(done, k), ahead_step)), level=2)
+            if not half:
+                b.prefetch(b.offset(ahead, b.multiply(b.add(done, k), ahead_step)), level=2)
             for extra in range(unroll):
                 step(starts, right, b.add(k, extra), sets[extra % chains])
         if unroll > 1:

@@ -8,7 +8,6 @@ from plait.ir.sizes import Size, of_atom, product
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.refinement import collapse
-from plait.kernels.schedules.nibbles import dequantising_routine
 from plait.kernels.schedules.product_form import Product
 from plait.kernels.schedules.transposing import is_transposed, load_transposed
 from plait.kernels.scope import Scope
@@ -25,13 +24,6 @@ def pack_panel(
 ) -> None:
     """Copy `steps` rows from row `start`, of the panel that begins at `column`."""
     b, width, lanes = scope.builder, p.tile.width, p.tile.lanes
-    if p.nibbles:
-        blocks, count = (
-            nibbles_at(scope, p, column, start),
-            scope.writer.divide(steps, p.nibbles.block)[0],
-        )
-        b.call(dequantising_routine(b.machine, p.nibbles), blocks, count, target)
-        return
     loops = (*p.taps, *p.depth)
     step = new_index("step", product(map(extent, loops)))
     by_step = partial(collapse, symbols=loops, offset=of_atom(step))
@@ -51,16 +43,6 @@ def pack_panel(
                 point = scope.at([(step, b.add(start, k))]).within(p.width, first, p.tile.piece)
                 value = b.splat(point.value(source), p.tile.piece)
                 b.store(b.offset(row, b.subtract(first, column)), value)
-
-
-def nibbles_at(scope: Scope, p: Product, column: Operand, start: Operand) -> Operand:
-    """The block of 4-bit weights that meets step `start`, in the panel that begins at `column`."""
-    assert p.nibbles and p.packed is not None
-    b, writer, op = scope.builder, scope.writer, p.nibbles
-    depth = writer.size(extent(p.depth[0]))
-    first, count = (writer.divide(x, op.block_steps)[0] for x in (start, depth))
-    offset = b.multiply(b.multiply_add(first, op.width, b.multiply(column, count)), op.block_rows)
-    return b.offset(writer.buffers[p.packed], offset)
 
 
 def pieces(scope: Scope, p: Product, column: Operand) -> AbstractContextManager[Operand]:

@@ -8,11 +8,16 @@ from plait.kernels.lowering import Lowering
 from plait.kernels.machine import Machine
 from plait.kernels.refinement import act_as_one, stride
 from plait.kernels.schedules.microkernel import Tile, choose_tile
-from plait.kernels.schedules.nibble_dots import dot_tile
+from plait.kernels.schedules.weight_formats import (
+    DensePanels,
+    HalfPanels,
+    WeightFormat,
+    quantised_format,
+)
 from plait.kernels.terms import Choice, Nest, Read, Reduction, Term
 from plait.ops.contractions import Conv, MatMul
-from plait.ops.nibbles import Left, NibbleMatMul
 from plait.ops.views import Unpack
+from plait.ops.weights import QuantizedMatMul
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Product:
     """A nest seen as a batch of matrix products."""
 
     nest: Nest
-    tile: Tile
+    format: WeightFormat
     batch: tuple[Symbol, ...]
     rows: tuple[Symbol, ...]
     width: Symbol
@@ -30,12 +35,10 @@ class Product:
     inside: tuple[Size, ...]  # where one of these is negative, the left operand is 0
     right: Term
     packed: int | None  # the buffer that holds the right operand as panels
-    nibbles: NibbleMatMul | None = None  # if those are of 4-bit weights
 
     @property
-    def dots(self) -> NibbleMatMul | None:
-        """`nibbles`, if the microkernel reads them as they are."""
-        return self.nibbles if self.nibbles and self.nibbles.left is not Left.FLOATS else None
+    def tile(self) -> Tile:
+        return self.format.tile
 
 
 def as_product(
@@ -49,13 +52,11 @@ def as_product(
     if node is None or width is None or (sums := find_sums(nest)) is None:
         return None
     widens = isinstance(node.op, MatMul | Conv) and node.op.widens
-    nibbles = node.op if isinstance(node.op, NibbleMatMul) else None
-    tile = choose_tile(
-        machine, (node.output if nibbles else node.inputs[0]).dtype, extent(width), widens
-    )
-    left, right = (x.operands[0] if widens else x for x in sums.operands)
-    if tile and nibbles and nibbles.left is not Left.FLOATS:
-        tile, left = dot_tile(machine, tile, nibbles), left.operands[0]
+    quantised = node.op if isinstance(node.op, QuantizedMatMul) else None
+    operand = (node.output if quantised else node.inputs[0]).dtype
+    tile = choose_tile(machine, operand, extent(width), widens)
+    left, right = sums.operands
+    left = left.operands[0] if node.inputs[0].dtype is not node.output.dtype else left
     left, inside = (left.operands[0], left.sizes) if isinstance(left, Choice) else (left, ())
     if tile is None or not isinstance(left, Read):
         return None
@@ -63,12 +64,16 @@ def as_product(
     weight, packed = node.inputs[1], None
     others = tuple(loop for loop in nest.rows if loop != width)
     batch = others[:-1] if by_matrix else tuple(loop for loop in others if loop in right.indices)
-    if nibbles:
-        packed = lowering.buffers[weight]
+    format: WeightFormat = DensePanels(machine, tile, may_reorder=False)
+    if quantised:
+        packed, format = lowering.buffers[weight], quantised_format(machine, tile, quantised)
     elif (
         weight.node and isinstance(weight.op, Unpack) and weight.node.inputs[0] in lowering.buffers
     ):
-        packed = lowering.buffers[weight.node.inputs[0]]
+        (panels,) = weight.node.inputs
+        packed, format = lowering.buffers[panels], DensePanels(machine, tile, may_reorder=True)
+        if weight.op.widens:
+            format = HalfPanels(machine, tile, panels.dtype)
         leading = lowering.space.indices[node.output][: weight.op.leading]
         batch = tuple(loop for loop in others if of_atom(loop) in leading)
         batch += others[-1:] if weight.op.groups > 1 else ()
@@ -89,9 +94,7 @@ def as_product(
     taps, depth = nest.columns[:split], nest.columns[split:]
     if widens and (packed is None or not depth):
         return None
-    return Product(
-        nest, tile, batch, rows, width, taps, depth, left, inside, right, packed, nibbles
-    )
+    return Product(nest, format, batch, rows, width, taps, depth, left, inside, right, packed)
 
 
 def find_sums(nest: Nest) -> Reduction | None:

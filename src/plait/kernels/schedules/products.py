@@ -6,16 +6,16 @@
                 microkernel; after the last slab, the epilogue
 
 The sum runs over taps and depth. Depth is the part that is contiguous in the left operand: all of
-it for a matrix, the channels for a convolution.
+it for a matrix, the channels for a convolution. A `WeightFormat` says how the panels are stored.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import ceil
 
 from plait.fusion.space import extent, new_index
 from plait.ir.indexing import flatten
-from plait.ir.sizes import Size, ceil_divide, maximum, of_atom, product, substitute
+from plait.ir.sizes import Size, at_most, ceil_divide, maximum, of_atom, product, substitute
 from plait.ir.types import DType
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import INDEX, Code, Operand, Type
@@ -26,8 +26,7 @@ from plait.kernels.schedules.microkernel import (
     prefetch_reach,
     tile_routine,
 )
-from plait.kernels.schedules.nibble_dots import dot_routine
-from plait.kernels.schedules.packing import allocate_panels, nibbles_at, pack_panel, pieces
+from plait.kernels.schedules.packing import allocate_panels, pack_panel, pieces
 from plait.kernels.schedules.product_form import Product, find_sums
 from plait.kernels.scope import Scope
 from plait.kernels.terms import Read, Write, instructions, walk
@@ -76,6 +75,7 @@ class ProductWriter:
         self.rows, self.taps = product(map(extent, p.rows)), product(map(extent, p.taps))
         self.depth = product(map(extent, p.depth)) // tile.parts
         self.steps = self.taps * self.depth
+        self.panel_words = self.steps // p.format.unit_steps * p.format.unit_words
         self.row, self.tap = new_index("row", self.rows), new_index("tap", self.taps)
         self.panels = ceil_divide(extent(p.width), tile.width)
 
@@ -84,10 +84,8 @@ class ProductWriter:
         self.block_tiles = ceil_divide(self.tiles, maximum(self.blocks, 1))
 
         # A slab is part of the depth of one tap, or the whole depth of several.
-        is_expanded = p.nibbles and not p.dots
-        slab_bytes = self.builder.machine.level1_bytes // 2 if is_expanded else schedule.slab_bytes
-        steps = slab_bytes // (tile.width * tile.dtype.bytes)
-        multiple = p.nibbles.block_steps if p.nibbles else tile.lanes
+        steps = p.format.slab_steps(schedule.slab_bytes)
+        multiple = tile.lanes if p.format.unit_steps == 1 else p.format.unit_steps
         self.slab_depth, self.slab_taps = _even_part(self.depth, steps, multiple), 1
         if self.slab_depth == self.depth and p.taps:
             self.slab_taps = _even_part(self.taps, min(steps // self.slab_depth, _MOST_TAPS))
@@ -112,15 +110,15 @@ class ProductWriter:
         return matrices * rows * self.panels * self.tile.vectors * (self.steps + extra)
 
     def write(self) -> Kernel:
-        b, p, tile, size = self.builder, self.product, self.tile, self.writer.size
+        b, p, size = self.builder, self.product, self.writer.size
         batch = tuple(map(extent, p.batch))
         shape = [*batch, self.blocks, self.panels, self.block_tiles]
         with self.writer.runs(shape) as ((*index, block, panel), first, last):
             scope = Scope(self.writer).at(zip(p.batch, index, strict=True))
             panels = None
-            if p.packed is not None and not p.nibbles:
+            if p.packed is not None:
                 matrix = flatten([*map(of_atom, p.batch)], batch)
-                offset = scope.index(matrix * self.panels * self.steps * tile.width)
+                offset = scope.index(matrix * self.panels * self.panel_words)
                 panels = b.offset(self._steps_of(p.packed), offset)
             base = b.multiply(block, size(self.block_tiles))
             end = b.apply(Code.MINIMUM, b.add(base, last), size(self.tiles))
@@ -145,11 +143,7 @@ class ProductWriter:
         if limit and self.keeps_sums:
             needed, _ = self.writer.divide(b.add(limit, self.slab_depth - 1), self.slab_depth)
             slabs = b.apply(Code.MAXIMUM, needed, 1)
-        is_weight = self.product.packed is not None
-        column, dots = b.multiply(panel, tile.width), self.product.dots
-        routine = (
-            dot_routine(b.machine, tile, dots) if dots else tile_routine(b.machine, tile, is_weight)
-        )
+        column, stored = b.multiply(panel, tile.width), self.product.format.microkernel
         with b.loop(0, slabs) as slab:
             tap_part, depth_part = self.writer.unflatten(slab, self.slabs)
             first_tap = b.multiply(tap_part, self.slab_taps)
@@ -160,18 +154,20 @@ class ProductWriter:
                 b.multiply(taps, depth),
                 b.multiply_add(first_tap, size(self.depth), start),
             )
-            if dots:
-                weights = b.bitcast(nibbles_at(scope, self.product, column, before), self.sums.type)
-                ahead, step = weights, size(0)
-            elif panels is None:
-                weights = allocate_panels(scope, self.product, self.slab_taps * self.slab_depth)
+            if panels is None:
+                weights = expanded = self._slab_memory(scope)
                 pack_panel(scope, self.product, column, before, steps, weights)
                 ahead, step = weights, size(0)
             else:
-                offset = b.multiply(b.multiply_add(panel, size(self.steps), before), tile.width)
-                weights = b.offset(panels, offset)
+                first = b.multiply_add(panel, size(self.panel_words), self._words(before))
+                weights = expanded = b.offset(panels, first)
+                if self.product.format.direct_rows is not None:
+                    expanded = self._slab_memory(scope)
+                for expands in self._ways():
+                    if expands:
+                        b.call(self.product.format.expansion(), weights, steps, expanded)
                 # The next slab follows this one in memory. The tiles share the work of fetching it.
-                ahead, step = b.offset(weights, b.multiply(steps, tile.width)), self._share(tiles)
+                ahead, step = b.offset(weights, self._words(steps)), self._share(tiles)
             ahead = b.bitcast(ahead, Type(DType.UINT8, pointer=True))
 
             is_last = b.apply(Code.EQUAL, slab, b.subtract(slabs, 1))
@@ -186,19 +182,47 @@ class ProductWriter:
                         self._prefetch_epilogue(scope, row, stop, column)
                 fetch = b.offset(ahead, b.multiply(done, b.multiply(steps, step)))
                 left = (b.subtract(stop, row), self.table, taps, depth)
-                b.call(routine, *left, weights, sums, slab, fetch, step)
+                for expands in self._ways():
+                    routine = tile_routine(b.machine, tile, True) if expands else stored()
+                    b.call(
+                        routine, *left, expanded if expands else weights, sums, slab, fetch, step
+                    )
                 with b.when(is_last):
                     self._finish_tile(scope, row, stop, column, sums)
             if may_be_long(self.panels * self.steps * tile.rows * tile.vectors):
                 step_cycles = b.multiply(b.subtract(tiles[1], tiles[0]), tile.rows * tile.vectors)
                 b.spend(b.multiply(steps, step_cycles))
 
+    def _ways(self) -> Iterator[bool]:
+        """Whether slabs are expanded. If the rows decide that as it runs, each is in its branch."""
+        b, limit = self.builder, self.product.format.direct_rows
+        if limit is None or at_most(self.rows, limit):
+            yield False
+        elif at_most(limit + 1, self.rows):
+            yield True
+        else:
+            with b.when(b.less(limit, self.writer.size(self.rows))):
+                yield True
+            with b.otherwise():
+                yield False
+
+    def _slab_memory(self, scope: Scope) -> Operand:
+        return allocate_panels(scope, self.product, self.slab_taps * self.slab_depth)
+
+    def _words(self, steps: Operand) -> Operand:
+        """What so many steps of a stored panel take, in elements of the tile's dtype."""
+        unit, words = self.product.format.unit_steps, self.product.format.unit_words
+        return self.builder.multiply(
+            self.writer.divide(steps, unit)[0] if unit > 1 else steps, words
+        )
+
     def _steps_of(self, buffer: int) -> Operand:
         return self.builder.bitcast(self.writer.buffers[buffer], self.sums.type)
 
     def _share(self, tiles: tuple[Operand, Operand]) -> Operand:
         """The bytes of each row of a panel that fall to one of `tiles`."""
-        b, row_bytes = self.builder, self.tile.width * self.tile.dtype.bytes
+        b, format = self.builder, self.product.format
+        row_bytes = ceil(format.unit_words * self.tile.dtype.bytes / format.unit_steps)
         count = b.subtract(tiles[1], tiles[0])
         share, _ = self.writer.divide(b.add(count, row_bytes - 1), count)
         return b.apply(Code.MINIMUM, share, prefetch_reach(b.machine, self.tile))

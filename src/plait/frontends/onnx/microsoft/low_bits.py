@@ -23,8 +23,8 @@ from plait.ops.composites.shaping import (
 )
 from plait.ops.composites.terms import Term, elementwise, where
 from plait.ops.elementwise import SHIFT_RIGHT
-from plait.ops.nibbles import Dequantise
 from plait.ops.sources import constant_of
+from plait.ops.weights import Dequantise
 
 operators = Operators()
 
@@ -72,12 +72,10 @@ def _matmul_n_bits(
     )
     if is_constant and N * K > 0 and not groups and wide.dtype is scale.dtype is DType.FLOAT32:
         wide = pad(wide, [*[(0, 0)] * (x.rank - 1), (0, -K % block_size)], 0)
-        planes = _nibble_planes(call.array(rows), call.array(zero), call.array(scale), bits)
-        first, *rest = (
-            matmul(wide, codes.apply(Dequantise(block_size, accuracy_level == _INT8), *others))
-            for codes, *others in (map(call.composer.constant, plane) for plane in planes)
-        )
-        y = sum(rest, first)
+        parts = _for_kernels(call.array(rows), bits), call.array(zero), call.array(scale)
+        first, *others = map(call.composer.constant, parts)
+        op = Dequantise(block_size, accuracy_level == _INT8, max(bits, 4))
+        y = matmul(wide, first.apply(op, *others))
     else:
         codes = narrow(_unpacked(rows, bits), 1, 0, K).cast(scale.dtype)
         zero, scale = (
@@ -88,16 +86,12 @@ def _matmul_n_bits(
     return with_bias(y, bias).cast(x.dtype)
 
 
-def _nibble_planes(codes: Array, zeros: Array, scales: Array, bits: int) -> list[list[Array]]:
-    """The operands of the matrices of 4-bit codes that add up to a weight."""
-    if bits == 2:
-        halves = np.stack([codes & 15, codes >> 4], -1).reshape(len(codes), -1)
-        codes = halves & 3 | halves >> 2 << 4
-    if bits < 8:
-        return [[codes, zeros, scales]]
-    even, odd, sixteens = codes[:, ::2], codes[:, 1::2], zeros // 16
-    low = [even & 15 | odd << 4, zeros - 16 * sixteens, scales]
-    return [low, [even >> 4 | odd & 0xF0, sixteens, 16 * scales]]
+def _for_kernels(codes: Array, bits: int) -> Array:
+    """Codes of 2 bits become int4."""
+    if bits != 2:
+        return codes
+    halves = np.stack([codes & 15, codes >> 4], -1).reshape(len(codes), -1)
+    return np.asarray(halves & 3 | halves >> 2 << 4)
 
 
 @operators.add("com.microsoft.MatMulBnb4", 1)

@@ -1,4 +1,4 @@
-"""Products of bytes and 4-bit weights, against NumPy and ONNX Runtime."""
+"""Products of bytes and int4 or int8 weights, against NumPy and ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -10,19 +10,25 @@ from plait.ir.types import DType
 from plait.ops.contractions import MatMul
 from plait.ops.elementwise import MULTIPLY, SUBTRACT, Cast
 from plait.ops.interpreter import interpret
-from plait.ops.nibbles import Dequantise
+from plait.ops.weights import Dequantise
 from support.graphs import Sketch, compiled, in_formats
 from support.kernels import N, bits, fenced, on_each_host, run_on_threads
 from support.onnx_models import make_model, node, run_onnxruntime
 
 
-def weight_of(b, depth, columns, block, allows_bytes):
+def weight_of(b, depth, columns, block, allows_bytes, width=4):
     """In the graph, and as an array."""
     random = np.random.default_rng(0)
-    codes = random.integers(0, 16, (columns, depth))
+    codes = random.integers(0, 1 << width, (columns, depth))
     zeros, scales = random.uniform(-1, [[[15]], [[1]]], (2, columns, depth // block)).astype("f")
-    packed = b.constant(codes[:, ::2] + 16 * codes[:, 1::2], DType.UINT8)
-    value = b.emit(Dequantise(block, allows_bytes), packed, b.constant(zeros), b.constant(scales))
+    if (
+        width == 8
+    ):  # one zero point, scales that are stored as halves, and codes that could saturate
+        zeros, scales, codes[:, :8] = np.full_like(zeros, 128), scales.astype(np.float16), 255
+    packed = b.constant(codes[:, ::2] + 16 * codes[:, 1::2] if width == 4 else codes, DType.UINT8)
+    value = b.emit(
+        Dequantise(block, allows_bytes, width), packed, b.constant(zeros), b.constant(scales)
+    )
     return value, ((codes - zeros.repeat(block, 1)) * scales.repeat(block, 1)).T
 
 
@@ -41,10 +47,13 @@ def uses_dots(executable):
 
 
 @on_each_host
-@pytest.mark.parametrize(("depth", "columns", "block"), [(1056, 67, 16), (4096, 24, 256)])
-def test_the_input_is_rounded_in_blocks(host, depth, columns, block):
+@pytest.mark.parametrize(
+    ("depth", "columns", "block", "width"),
+    [(1056, 67, 16, 4), (4096, 24, 256, 4), (1056, 67, 32, 8)],
+)
+def test_the_input_is_rounded_in_blocks(host, depth, columns, block, width):
     b = Sketch()
-    weight, array = weight_of(b, depth, columns, block, allows_bytes=True)
+    weight, array = weight_of(b, depth, columns, block, allows_bytes=True, width=width)
     graph = b.finish([b.emit(MatMul(), b.input(N, depth), weight)])
     executable, formatted = compiled(graph, CpuDevice(host)), in_formats(graph, CpuDevice(host))
     assert uses_dots(executable) == bool(host.machine.dot_bytes)
@@ -77,7 +86,7 @@ def test_special_values_stay_in_their_rows():
 )
 def test_a_quantised_input_loses_nothing(host, dtype, zero):
     b = Sketch()
-    weight, array = weight_of(b, 1056, 67, 32, allows_bytes=False)
+    weight, array = weight_of(b, 1056, 67, 32, allows_bytes=False, width=8 if zero == 3 else 4)
     codes, given = (b.emit(Cast(DType.INT32), b.input(*s, dtype=dtype)) for s in ((N, 1056), ()))
     centred = b.apply(SUBTRACT, codes, given if zero == "given" else zero)
     x = b.apply(MULTIPLY, b.emit(Cast(DType.FLOAT32), centred), 0.37)

@@ -1,4 +1,4 @@
-"""Products with weights of four bits."""
+"""Products with weights that are stored as halves, int8 or int4."""
 
 import numpy as np
 import pytest
@@ -6,43 +6,67 @@ import pytest
 import plait
 from plait.devices.cpu.device import CpuDevice
 from plait.ir.types import DType
-from plait.ops.contractions import MatMul
+from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import MAXIMUM
 from plait.ops.interpreter import interpret
-from plait.ops.nibbles import Dequantise
 from plait.ops.views import Broadcast
+from plait.ops.weights import Dequantise
 from support.graphs import Sketch, compiled, in_formats, small_integers
-from support.kernels import N, on_each_host
+from support.kernels import N, bits, fenced, on_each_host
 from support.onnx_models import make_model, node
 
 
-def quantised(b, depth, columns, block):
+def quantised(b, depth, columns, block, bits=4):
     """The weight in the graph, and as an array."""
     random = np.random.default_rng(0)
-    codes = random.integers(0, 16, (columns, depth))
+    codes = random.integers(0, 1 << bits, (columns, depth))
     zeros = random.integers(0, 16, (columns, depth // block))
     scales = random.choice([0.5, -2, 1], zeros.shape)
     parts = (
-        b.constant(codes[:, ::2] + 16 * codes[:, 1::2], DType.UINT8),
+        b.constant(codes[:, ::2] + 16 * codes[:, 1::2] if bits == 4 else codes, DType.UINT8),
         *map(b.constant, (zeros, scales)),
     )
     weight = (codes - zeros.repeat(block, 1)) * scales.repeat(block, 1)
-    return b.emit(Dequantise(block), *parts), weight.T.astype(np.float32)
+    return b.emit(Dequantise(block, bits=bits), *parts), weight.T.astype(np.float32)
 
 
 @on_each_host
 @pytest.mark.parametrize(
-    ("depth", "columns", "block"), [(1056, 67, 32), (3072, 24, 1024), (80_000, 1, 16)]
+    ("depth", "columns", "block", "bits"),
+    [(1056, 67, 32, 4), (1056, 67, 8, 8), (3072, 24, 1024, 4), (80_000, 1, 16, 4)],
 )
-def test_the_weight_is_as_if_dequantised(host, depth, columns, block):
+def test_the_weight_is_as_if_dequantised(host, depth, columns, block, bits):
     b = Sketch()
-    weight, expected = quantised(b, depth, columns, block)
+    weight, expected = quantised(b, depth, columns, block, bits)
     graph = b.finish([b.apply(MAXIMUM, b.emit(MatMul(), b.input(2, N, depth), weight), 0)])
     executable, formatted = compiled(graph, CpuDevice(host)), in_formats(graph, CpuDevice(host))
     for rows in (0, 1, 4, 83):
         (x,) = small_integers(graph, {"n": rows})
         for (y,) in (executable.run([x]), interpret(formatted, [x])):
             np.testing.assert_array_equal(y, np.maximum(x @ expected, 0), strict=True)
+
+
+@on_each_host
+@pytest.mark.parametrize("half", [DType.FLOAT16, DType.BFLOAT16], ids=str)
+def test_halves_give_the_bits_that_float32_gives(host, half):
+    random, b = np.random.default_rng(0), Sketch()
+    matrix, filters = (
+        random.standard_normal(shape).astype(half.numpy).astype(np.float32)
+        for shape in ((1030, 67), (70, 128, 3, 3))
+    )
+    matrix[:3, 0] = np.inf, -0.0, 2.0**-24
+    spoilt = matrix.copy()
+    spoilt[-1, -1] = np.pi  # so this one stays in float32
+    x, conv = b.input(N, 1030), Conv((2, 2), (1, 1), ((1, 1), (1, 1)))
+    products = [b.emit(MatMul(), x, b.constant(w)) for w in (matrix, spoilt)]
+    graph = b.finish([*products, b.emit(conv, b.input(1, 128, 3, N), b.constant(filters))])
+    executable = compiled(graph, CpuDevice(host), exact=True)
+    assert sorted(w.dtype.itemsize for w in executable.plan.weights) == [2, 2, 4]
+    for rows in (1, 5, 83):
+        inputs = [fenced(random.standard_normal(s, "f")) for s in ((rows, 1030), (1, 128, 3, rows))]
+        narrow, wide, image = executable.run(inputs)
+        assert bits([narrow[:, :-1]]) == bits([wide[:, :-1]])
+        np.testing.assert_allclose(image, interpret(graph, inputs)[2], 0, 2e-4)
 
 
 def test_the_weight_stays_small():
