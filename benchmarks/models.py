@@ -48,7 +48,7 @@ def _from_wheel(distribution: str, file: str) -> Path:
     return Path(str(importlib.metadata.distribution(distribution).locate_file(file)))
 
 
-def _exported(script: str, file: str) -> Path:
+def exported(script: str, file: str) -> Path:
     path = CACHE / file
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
@@ -170,7 +170,7 @@ MODELS = {
         Model(
             "resnet50",
             "ResNet-50",
-            lambda: _exported("export_resnet.py", "resnet50.onnx"),
+            lambda: exported("export_resnet.py", "resnet50.onnx"),
             _images,
             ((1, 3, 224, 224),),
         ),
@@ -205,7 +205,7 @@ MODELS = {
         Model(
             "gpt2",
             "GPT-2 decoding",
-            lambda: _exported("export_gpt2.py", "distilgpt2.onnx"),
+            lambda: exported("export_gpt2.py", "distilgpt2.onnx"),
             _next_token,
             ((1, 256),),
         ),
