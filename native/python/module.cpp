@@ -22,6 +22,7 @@
 #include "python/relay.h"
 #include "python/repetition.h"
 #include "python/without_gil.h"
+#include "super/spill.h"
 
 namespace plait {
 namespace {
@@ -110,6 +111,10 @@ NB_MODULE(_core, module) {
       .def_prop_ro("steps", &Relay::steps);
   add_stop_token_type(module);
   module.def("poll_call", PythonHost::poll_call);
+  module.def("take_spilled", [](int64_t number) {
+    const std::string bytes = take_spilled(number);
+    return nb::bytes(bytes.data(), bytes.size());
+  });
   nb::class_<Recording>(module, "Recording")
       .def(nb::init<>())
       .def("close", &Recording::close)

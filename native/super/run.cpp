@@ -9,12 +9,15 @@
 #include <cstring>
 #include <new>
 #include <optional>
+#include <string>
+#include <utility>
 
 #include "core/device.h"
 #include "devices/devices.h"
 #include "memory/pages.h"
 #include "super/heap.h"
 #include "super/sampler.h"
+#include "super/spill.h"
 #include "super/stack.h"
 
 namespace plait::super {
@@ -43,6 +46,8 @@ struct Services {
   void (*poll)(Services*, int64_t part);
   void (*deepen)(Services*, const char* stack_pointer, int64_t part);
   void (*fail)(Services*, int64_t status, int64_t first, int64_t second);
+  void (*spill)(Services*, const char* data, int64_t bytes);
+  int64_t (*keep_spilled)(Services*);
   void (*refuse_size)(Services*, int64_t size);
   void (*refuse_call)(Services*);
   void (*deliver)(Services*, int64_t position, Object* tensor, const void* data, int64_t bytes);
@@ -68,6 +73,8 @@ class Run : Services {
                  serve<&Run::on_poll>,
                  serve<&Run::on_deepen>,
                  serve<&Run::on_fail>,
+                 serve<&Run::on_spill>,
+                 serve<&Run::on_keep_spilled>,
                  serve<&Run::on_refuse_size>,
                  serve<&Run::on_refuse_call>,
                  serve<&Run::on_deliver>,
@@ -211,6 +218,12 @@ class Run : Services {
     throw Failure{Failure::Kind::kKernel, {first, second}, kNoSite, static_cast<int32_t>(status)};
   }
 
+  void on_spill(const char* data, int64_t bytes) {
+    if (bytes > 0) spilled_.append(data, bytes);
+  }
+
+  int64_t on_keep_spilled() { return plait::keep_spilled(std::move(spilled_)); }
+
   // A size that is not negative stands for one that overflowed.
   void on_refuse_size(int64_t size) {
     const auto kind = size < 0 ? Failure::Kind::kNegativeSize : Failure::Kind::kOverflow;
@@ -257,6 +270,7 @@ class Run : Services {
   Block scratch_;
   std::optional<Stack> stack_;
   std::optional<Sampler> sampler_;
+  std::string spilled_;
   bool has_failed_ = false;
   std::jmp_buf exit_;
 };

@@ -35,7 +35,7 @@ _PARTS = {
     "I": [
         *("n", "k", "k", "1", "2", "-1", "len(v)", "len(items)", "box.count", "table['a']"),
         *("(I + I)", "(I - 1)", "(I % 3)", "(7 // I)", "min(I, I)", "items[I]", "int(X)"),
-        "(1 if queue else 0)",
+        *("(1 if queue else 0)", "(7 % I)", "(1, 2)[I]", "items.index(I)", "min(items[I:])"),
     ],
     "X": [
         *("x", "x", "2.0", "float(I)", "V[I]", "V.sum()", "M[I, I]", "M.sum()", "(X - X)"),
@@ -44,22 +44,44 @@ _PARTS = {
     "V": [
         *("v", "v", "w", "w", "V[::-1]", "V[1:]", "V[:I]", "(V + X)", "(V - V)", "M[I]"),
         *("M[:, I]", "M.ravel()", "M.reshape(-1)", "V[V > 0]", "(V if I > 1 else V)", "V.copy()"),
+        *("V[[I, 0]]", "V[I:]", "np.zeros(I)", "np.concatenate([V, M[I]])"),
     ],
     "M": [
         *("m", "m", "t", "t", "M.T", "(M + 1)", "M.copy()", "M[::-1]", "M[:, [1, 0]]"),
         *("np.ascontiguousarray(M)", "np.ones((2, 3), order='F')"),
     ],
 }
-_ASSIGNMENTS = ["k = I % 5", "x = X % 9", "w = V", "t = M", "w = w + 1", "x += V.sum() % 4"]
+_ASSIGNMENTS = [
+    "k = I % 5",
+    "x = X % 9",
+    "w = V",
+    "t = M",
+    "w = w + 1",
+    "x, y = V",
+    "x += V.sum() % 4",
+]
 _CHANGES = [
     *("items.append(I)", "items[I] = I", "items.pop()", "table['a'] = I", "table['b'] = X"),
     *("box.count += 1", "box.count = I", "box.data = V", "table.pop('a')"),
+    *("items.remove(I)", "del items[I]", "log.append(V.copy())", "log.append((I, X))"),
 ]
 _EFFECTS = [
     *("V[I] = X % 7", "V[:] = 3", "M[I] = X % 7", "w += 1", "print(I, len(V))"),
-    "k = int(rng.integers(4))",
+    *(
+        "k = int(rng.integers(4))",
+        "k = int(rng.integers(I))",
+        "V[I:] = V",
+        "V[V > 0] = V",
+        "w -= V",
+    ),
 ]
-_RAISES = ["raise Stop(I)", "raise ValueError(f'bad {k}')", "return w", "return t, k"]
+_RAISES = [
+    "raise Stop(I)",
+    "raise ValueError(f'bad {k}')",
+    "return w",
+    "return t, k",
+    "raise Stop(w)",
+]
 _TESTS = ["I > I", "X > 1", "I in items", "len(V)", "V.any()"]
 _LOOPS = [
     *("for i in range(I):", "for i in range(len(v)):", "for i in range(len(w) + 1):"),
@@ -102,23 +124,20 @@ class _Writer:
 
 
 def random_program(seed):
-    """The text of a module with the function `program`, and whether that may have effects.
-
-    Those are what compiled code does at once: writes to arrays, output and draws.
-    """
+    """The text of a module with the function `program`."""
     writer = _Writer(seed)
     lines = [
         "def program(n, v, m, items, table, box, queue, rng):",
-        "    k, x, w, t = 0, 1.0, v, m",
+        "    k, x, w, t, log = 0, 1.0, v, m, box.log",
         *writer.block(0, writer.random.randint(2, 5)),
         "    return k, x, w, t",
     ]
-    return PRELUDE + "\n".join([*lines, ""]), writer.has_effects
+    return PRELUDE + "\n".join([*lines, ""])
 
 
 class Plain:
     def __init__(self):
-        self.count, self.data = 1, None
+        self.count, self.data, self.log = 1, None, []
 
 
 class Clamped(Plain):

@@ -71,6 +71,17 @@ class Raise(Effect):
 
 
 @dataclass(frozen=True)
+class RaiseWith(Raise):
+    """Fails the call with an error that carries the inputs: tensors, and lists of them.
+
+    No other op of the module has its template, which takes no numbers.
+    """
+
+    def infer_rest(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
+        return ()
+
+
+@dataclass(frozen=True)
 class NewRef(Effect):
     """A new storage that starts with the elements of a tensor."""
 

@@ -20,7 +20,7 @@ from plait.ops.compute import Compute
 from plait.ops.sizing import BindSize, Check
 from plait.ops.sources import Entropy
 from plait.ops.updates import Scatter, Take, Update
-from plait.runtime.failures import described
+from plait.runtime.failures import described, raise_with
 from plait.runtime.plan import Failure
 from plait.runtime.ranks.world import world
 
@@ -158,6 +158,8 @@ def _effect(node: Node, inputs: list[Any], sizes: Mapping[str, int]) -> list[Arr
         case Collective(kind):
             exchange = world().begin(kind, np.array(inputs[0], order="C"), int(inputs[1]))
             return [world().finish(exchange)]
+        case effects.RaiseWith(kind, template):
+            raise_with(Failure(kind, node.origin.text, template), *inputs)
         case effects.Raise(kind, template):
             raise described(Failure(kind, node.origin.text, template), *map(int, inputs))
         case effects.NewRef():

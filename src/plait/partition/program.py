@@ -133,6 +133,8 @@ class _Writer:
                 return steps.CollectiveCall(name, inputs, outputs, origin, waits)
             case effects.HostCall(name):
                 return steps.HostCall(name, inputs, outputs, origin)
+            case effects.RaiseWith(_, template):
+                return steps.HostCall(template, inputs, outputs, origin)
             case effects.Raise(kind, template):
                 return steps.Fail(Failure(kind, origin.text, template), inputs, outputs)
             case sizing.BindSize(symbol):

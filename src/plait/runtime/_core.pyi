@@ -130,6 +130,9 @@ class StopToken:
 def poll_call() -> None:
     """For a host actor that waits. Raises if its call has failed, timed out or been stopped."""
 
+def take_spilled(number: int) -> bytes:
+    """What a super-kernel spilled as it failed with this number. It is given only once."""
+
 class Repetition:
     """The state of `count` steps. One thread may feed it while another runs it.
 

@@ -1,11 +1,17 @@
 """The error for each way in which the native core fails."""
 
+import io
+import math
 import struct
 import types
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
 
 from plait import errors
 from plait.runtime import flow
+from plait.runtime._core import take_spilled
 from plait.runtime.plan import Check, Failure, FailureKind, Formula, Launch, SizeCode
 
 Site: TypeAlias = Launch | Check | flow.FlowActor | None
@@ -16,7 +22,11 @@ NOTHING_TO_JOIN = "cannot join an empty list"
 UNEQUAL_ITEMS = "cannot join the list: item {} differs from the first on axis {}"
 NO_SUCH_CHOICE = "index {} is out of range for {} choices"
 
+SITE = "\0site "
+"""In a template, it starts a number that tells the failure from all others, and is not shown."""
+
 _RECORD = "_record"
+_CARRIED = "_carried"
 _TYPES: dict[FailureKind, type[errors.RunError]] = {
     FailureKind.INDEX: errors.RunIndexError,
     FailureKind.VALUE: errors.RunValueError,
@@ -97,15 +107,71 @@ def _raised_again(type: type[BaseException], *args: object) -> errors.RunError:
 
 
 def described(failure: Failure, first: int = 0, second: int = 0) -> errors.RunError:
-    if failure.kind is FailureKind.RAISED:
-        name, template = failure.template.split(":", 1)
-        type = _RAISED[name]
-    else:
-        type, template = _TYPES[failure.kind], failure.template
+    type, template = _parts(failure.kind, failure.template)
     error = type.__new__(type)
     error.args = (f"{failure.origin}: {template.format(_Word(first), _Word(second))}",)
     error.__dict__[_RECORD] = failure, first, second
     return error
+
+
+def unlocated(failure: Failure, first: int = 0, second: int = 0) -> BaseException:
+    """The error as Python would raise it: with no origin, and not as a `RunError`."""
+    type, template = plain_parts(failure.kind, failure.template)
+    return type(template.format(_Word(first), _Word(second)))
+
+
+def plain_parts(kind: FailureKind, template: str) -> tuple[type[BaseException], str]:
+    """The inverse of `raising`."""
+    type, template = _parts(kind, template)
+    return type.__bases__[-1], template
+
+
+def _parts(kind: FailureKind, template: str) -> tuple[type[errors.RunError], str]:
+    text, mark, number = template.rpartition(SITE)
+    template = text if mark and number.isdigit() else template
+    if kind is not FailureKind.RAISED:
+        return _TYPES[kind], template
+    name, template = template.split(":", 1)
+    return _RAISED[name], template
+
+
+class Carried(NamedTuple):
+    """The type of a value that an error carries: an array, within `depth` levels of lists."""
+
+    dtype: np.dtype[Any]
+    rank: int
+    depth: int
+
+
+def raise_with(failure: Failure, *values: Any) -> NoReturn:
+    """What the host actor of a `RaiseWith` calls."""
+    error = described(failure)
+    error.__dict__[_CARRIED] = values
+    raise error
+
+
+def carried_by(error: BaseException, types: Sequence[Carried]) -> Sequence[Any]:
+    """The inputs of the `RaiseWith` that failed. They can be had only once."""
+    if _CARRIED in vars(error):
+        return list(vars(error).pop(_CARRIED))
+    return _unspilled(io.BytesIO(take_spilled(vars(error)[_RECORD][1])), types)
+
+
+def _unspilled(stream: io.BytesIO, types: Sequence[Carried]) -> list[Any]:
+    """`kernels/regions/spilling.py` describes the bytes."""
+
+    def content(type: Carried, header: bytes) -> Any:
+        shape = np.frombuffer(header, np.int64).tolist()
+        if type.depth:
+            item = [type._replace(depth=type.depth - 1)]
+            return [_unspilled(stream, item)[0] for _ in range(shape[0])]
+        if not type.rank:
+            return np.frombuffer(header, type.dtype, 1).reshape(())
+        data = stream.read(math.prod(shape) * type.dtype.itemsize)
+        return np.frombuffer(data, type.dtype).reshape(shape).copy()
+
+    headers = [stream.read(8 * (1 if type.depth else max(type.rank, 1))) for type in types]
+    return list(map(content, types, headers))
 
 
 def record_of(error: BaseException) -> tuple[Failure, int, int] | None:

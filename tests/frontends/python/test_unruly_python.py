@@ -12,7 +12,7 @@ pytestmark = pytest.mark.falls_back
 
 def check_program(seed, folder):
     """Returns whether the program compiled whole for ordinary objects."""
-    source, has_effects = random_program(seed)
+    source = random_program(seed)
     (path := folder / f"program_{seed}.py").write_text(source)
     plain = runpy.run_path(str(path))["program"]
     jitted, compiles = plait.jit(plain), True
@@ -24,12 +24,10 @@ def check_program(seed, folder):
         compiles &= call == 3 or not any("is not compiled" in str(x.message) for x in caught)
         expected_error, expected = observed(plain, theirs)
         where = f"call {call} of\n{source[source.index('def program') :]}"
-        if has_effects and isinstance(error, plait.RunError):  # see "Errors" in docs/python.md
-            assert isinstance(error, type(expected_error)), where
-            continue
         assert type(error) is type(expected_error), f"{error!r} in {where}"
         if error:
-            assert (error.args, vars(error)) == (expected_error.args, vars(expected_error)), where
+            parts = ([x.args, vars(x)] for x in (error, expected_error))
+            assert_alike(*parts, where=f"{error!r}, not {expected_error!r}, in {where}")
         assert_alike(seen, expected, where=where)
     return compiles
 

@@ -189,12 +189,9 @@ class Jitted(Dispatch, Generic[_P, _R]):
         """The outcome of a call whose plan has raised."""
         if not (self._fallback and self._is_exact and is_from_the_program(error)):
             raise error
-        can_replay, must_replay = variant.errors.can_replay, variant.errors.must_replay
-        if not must_replay and (exception := variant.errors.exception_for(error)) is not None:
+        if not variant.errors.wants_replay(error):
             _log.debug("%s raises at %s", self.__qualname__, error)
-            raise exception
-        if not can_replay:
-            raise error
+            raise variant.errors.exception_for(error, variant.convention, args, kwargs)
         if self._mirrors_among(args, kwargs):
             raise mirrors.ReplayNeeded from None
         return self._fallback.replay(error, args, kwargs)

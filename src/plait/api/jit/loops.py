@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,6 @@ import numpy as np
 from plait.api.jit.fallback import Fallback
 from plait.api.jit.function import Jitted
 from plait.api.request import Request
-from plait.errors import RunError
 from plait.frontends.calls.boundary import as_vector
 from plait.frontends.python.outlining import Unbound, outlined
 from plait.runtime.calls import Role, Step
@@ -53,6 +52,14 @@ class _Declining(Fallback):
         _log.debug("Python runs a loop of %s: %s", self._name, reason)
 
 
+@dataclass(frozen=True)
+class _Failure:
+    """Of a loop. None of its changes to objects has been applied yet."""
+
+    finish: Callable[[], Any]
+    can_replay: bool
+
+
 class _Loop(Jitted[..., Any]):
     _max_variants = 8
     _is_outlined = True
@@ -61,6 +68,9 @@ class _Loop(Jitted[..., Any]):
         super().__init__(function, request)
         self._fallback = _Declining(self.__qualname__, request)
         self.written: set[int | None] = set()  # positions of arguments; None for any other effect
+
+    def _failed(self, variant: "Variant", error: BaseException, *call: Any) -> Any:
+        return _Failure(partial(super()._failed, variant, error, *call), is_from_the_program(error))
 
     def _keep(self, variant: "Variant") -> None:
         convention = variant.convention
@@ -98,12 +108,10 @@ class _Offer:
             if self._is_nested or type(value) is not list or not as_vector(type(value[0]), value):
                 return None
         saved = self._saved(args) if self._own else {}
-        try:
-            return self._loop(*args)
-        except RunError as error:
-            written = self._loop.written
-            if not (saved and is_from_the_program(error) and written <= saved.keys()):
-                raise
+        if type(outcome := self._loop(*args)) is not _Failure:
+            return outcome
+        if not (saved and outcome.can_replay and self._loop.written <= saved.keys()):
+            return outcome.finish()
         for position, contents in saved.items():
             args[position][...] = contents
         return None

@@ -7,19 +7,27 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from plait.api.jit.errors import Errors
+from plait.api.jit.errors import Ending, Errors
 from plait.collector import fewer_collections
 from plait.errors import CompileError
 from plait.frontends.calls.boundary import Boundary, Intent, Restart
-from plait.frontends.calls.convention import convention_of, find_spans, roles_of
+from plait.frontends.calls.convention import convention_of, find_spans, pieces_of, roles_of
 from plait.frontends.calls.history import History
-from plait.frontends.calls.results import Changing
+from plait.frontends.calls.results import Packed
+from plait.frontends.python.exits import Exit
 from plait.frontends.python.translate import Translator
+from plait.frontends.traced.faults import LIMITS
 from plait.frontends.traced.trace import Budget
 from plait.ir.assumptions import Undecidable
-from plait.ir.graph import IllTyped, Module
+from plait.ir.compound import INTEGER, ListType, Type
+from plait.ir.graph import Graph, IllTyped, Module, Value
+from plait.ir.types import TensorType
+from plait.ops.assembling import OUT_OF_RANGE
 from plait.ops.collectives import Collective
+from plait.ops.control import Call
+from plait.ops.effects import HostCall, Raise, ScatterInto, Write
 from plait.runtime.calls import Convention, Role
+from plait.runtime.failures import Carried
 
 
 @dataclass(frozen=True)
@@ -84,7 +92,7 @@ def _settle(
     new_translator = partial(Translator, strict, budget, attempt.is_outlined)
     translator, assumptions = new_translator(), intent.assumptions
     while True:
-        signature = len(args), tuple(kwargs)
+        signature, spent = (len(args), tuple(kwargs)), attempt.budget.spent
         boundary = Boundary(intent, translator.begin(assumptions), signature, attempt.is_exact)
         attempt.boundary = boundary
         given = [
@@ -106,32 +114,64 @@ def _settle(
             raise
         if assumptions.restart():
             continue
-        roles = roles_of(boundary, module.main, result)
+        exits = Packed(tuple(exit.result for exit in translator.exits.values()))
+        roles = roles_of(boundary, module.main, Packed((result, exits)))
         if not find_spans(boundary, roles, intent):
-            convention = convention_of(boundary, roles, intent, module, result)
-            module = replace(module, guards=assumptions.guards)
             only_writes = not (
                 translator.has_effects or any(type(node.op) is Collective for node in module.walk())
             )
             can_replay = only_writes and Role.WRITTEN not in roles.values()
-            if translator.lossy_raise and attempt.is_exact and not can_replay:
-                raise CompileError(translator.lossy_raise)
+            if translator.needs_spills and not (can_replay or translator.spills):
+                translator.spills, attempt.budget.spent = True, spent
+                continue
+            convention = convention_of(boundary, roles, intent, module, result)
+            module = replace(module, guards=assumptions.guards)
             if translator.may_lose_aliases and attempt.is_outlined:
                 raise CompileError("it may leave a copy where Python leaves an alias")
-            loses_changes = isinstance(result, Changing) or bool(translator.lossy_raise)
-            if (
-                attempt.is_outlined
-                and (loses_changes or translator.always_fails)
-                and not can_replay
-            ):
-                raise CompileError("it writes to arrays, so an error would lose its other changes")
-            must_replay = can_replay and (loses_changes or translator.checks_late)
-            errors = Errors(can_replay, only_writes, must_replay, translator.exceptions)
+            errors = Errors(
+                can_replay,
+                only_writes,
+                can_replay and (translator.needs_spills or translator.checks_late),
+                {
+                    template: _ending(boundary, intent, exit)
+                    for template, exit in translator.exits.items()
+                    if exit.is_statement or not can_replay
+                },
+                {(origin, OUT_OF_RANGE): text for origin, text in translator.gathers.items()},
+                frozenset() if can_replay else _early_limits(module),
+                LIMITS,
+            )
             notes = translator.fallbacks, translator.lines, errors
             return Traced(module, convention, boundary, intent.examples, *notes)
         # What was assumed of the arrays as they were passed before no longer applies.
         intent = Intent(intent.history, intent.fixed, groups=intent.groups)
         translator, assumptions = new_translator(), intent.assumptions
+
+
+def _ending(boundary: Boundary, intent: Intent, exit: Exit) -> Ending:
+    def carried(type: Type, depth: int = 0) -> Carried:
+        if isinstance(type, ListType):
+            return carried(type.item, depth + 1)
+        assert isinstance(type, TensorType)
+        return Carried(type.dtype.numpy, type.rank, depth)
+
+    values = [Value(INTEGER)] * 2 if exit.values is None else exit.values
+    types = None if exit.values is None else [carried(x.any_type) for x in values]
+    return Ending(pieces_of(boundary, intent, values, exit.result), types, exit.is_statement)
+
+
+def _early_limits(module: Module) -> frozenset[tuple[str, str]]:
+    """The failures at which Python would go on, and that no effect can precede."""
+    early: set[tuple[str, str]] = set()
+    late: set[tuple[str, str]] = set()
+    found = early
+    for node in (x for graph in module.functions.values() for x in graph.nodes):
+        inner = list(Graph((), (node,), ()).walk())
+        if any(isinstance(x.op, Write | ScatterInto | HostCall | Collective | Call) for x in inner):
+            found = late
+        raises = ((x.origin.text, x.op.template) for x in inner if isinstance(x.op, Raise))
+        found.update(pair for pair in raises if pair[1].startswith(LIMITS))
+    return frozenset(early - late)
 
 
 def _names_of_positionals(

@@ -8,9 +8,9 @@ import enum
 import functools
 import importlib
 import types
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -192,6 +192,17 @@ class Boundary:
         is_same = self.objects[first.place] is self.objects[second.place]
         self.pairs[Pair(self.positions[first.place], self.positions[second.place], is_same)] = None
         return is_same
+
+    def source_of(self, symbol: str) -> tuple[Given, Callable[[Any], int]] | None:
+        """The object that tells a symbol of the inputs, and how to read it from that."""
+        for subject, size in self._intent.sizes.items():
+            place, what, *axis = cast(tuple[Any, ...], subject)
+            if (given := self.given.get(place)) and [x.name for x in symbols_of(size)] == [symbol]:
+                if what in ("value", "length"):
+                    return given, int if what == "value" else len
+                if what != "span" and axis[1] < np.ndim(self.objects[place]):
+                    return given, functools.partial(_length, axis[1])
+        return None
 
     def _child(self, parent: Place, step: Step, key: Hashable, name: str) -> Place:
         place = Place(parent, step, key, name)
@@ -389,6 +400,10 @@ def _is_quiet(state: object) -> bool:
 
 def _is_loud(state: object) -> bool:
     return not _is_quiet(state)
+
+
+def _length(axis: int, array: Array) -> int:
+    return int(array.shape[axis])
 
 
 def _parts(value: Any) -> Iterable[object]:

@@ -26,7 +26,7 @@ from plait.frontends.calls.results import (
     walk,
 )
 from plait.ir.compound import RefType
-from plait.ir.graph import Graph, Module
+from plait.ir.graph import Graph, Module, Value
 from plait.ir.types import Array
 from plait.ops.effects import HostCall
 from plait.runtime.calls import Convention, Feed, Pair, Piece, Probe, Role, Source, Step, Test
@@ -106,6 +106,15 @@ def convention_of(
     probes, pairs = tuple(boundary.probes.values()), tuple(boundary.pairs)
     reads = any(_needs_elements(x, boundary) for x in walk(result))
     return Convention(*boundary.signature, probes, tuple(feeds), tuple(pieces.all), pairs, reads)
+
+
+def pieces_of(
+    boundary: Boundary, intent: Intent, outputs: Sequence[Value], result: Result
+) -> tuple[Piece, ...]:
+    """For a result that is made of other values than the plan's outputs."""
+    pieces = _Pieces(boundary, intent, Graph((), (), tuple(outputs)))
+    pieces.add(result)
+    return tuple(pieces.all)
 
 
 def convention_of_refusal(boundary: Boundary) -> Convention:

@@ -9,16 +9,17 @@ from typing import cast
 
 from plait.frontends.numpy.reals import anywhere
 from plait.frontends.numpy.storages import Ledger, ledger_of
+from plait.frontends.traced.faults import Fault
 from plait.frontends.traced.trace import Trace
 from plait.ir.builder import Builder
 from plait.ir.compound import TOKEN
 from plait.ir.graph import Control, Graph, Module, Node, Value
 from plait.ir.rewriting import map_regions, rewrite
 from plait.ir.scopes import has_effect
-from plait.ir.sizes import Size
+from plait.ir.sizes import Size, product
 from plait.ops.composites.indexing import take
 from plait.ops.composites.reductions import locate
-from plait.ops.composites.terms import Term
+from plait.ops.composites.terms import Term, where
 from plait.ops.control import Call, If, While
 from plait.ops.effects import HostCall, Raise, ScatterInto, Write
 from plait.ops.elementwise import Select
@@ -26,26 +27,44 @@ from plait.ops.sizing import Check
 from plait.ops.sources import constant_of
 from plait.runtime.plan import FailureKind
 
-OUT_OF_BOUNDS = "index {} is out of bounds for an axis with size {}"
+
+def out_of_bounds(axis: int) -> str:
+    """NumPy's message, as a template of the index and the size."""
+    return f"index {{}} is out of bounds for axis {axis} with size {{}}"
 
 
-def take_in_order(trace: Trace, x: Term, indices: Term, axis: int) -> Term:
+def take_in_order(
+    trace: Trace, x: Term, indices: Term, axis: int, shown_axis: int | None = None
+) -> Term:
     """As `take`, for int64 indices of the user's. A bad one raises here, whatever is done next."""
-    size, result, known = x.shape[axis], take(x, indices, axis), constant_of(indices.value)
+    size, known = x.shape[axis], constant_of(indices.value)
     if known is not None and isinstance(size, int) and ((known >= -size) & (known < size)).all():
-        return result
-    length = trace.integer(size)
+        return take(x, indices, axis)
+    length, template = (
+        trace.integer(size),
+        out_of_bounds(axis if shown_axis is None else shown_axis),
+    )
     is_bad = (indices < 0 - length) | (indices >= length)
-    shown = locate(is_bad, trace.constant(True), indices, range(indices.rank)).reshape(())
-    trace.require(~anywhere(is_bad), FailureKind.INDEX, OUT_OF_BOUNDS, shown, size)
+    shown = _first(indices, is_bad)
+    if not trace.fail_unless(~anywhere(is_bad), Fault(FailureKind.INDEX, template, (shown, size))):
+        return take(x, where(is_bad, 0, indices), axis)  # the gather must not fail ahead of it
+    result, ledger = take(x, indices, axis), ledger_of(trace)
     raising = cast(If, trace.token.value.op).branches[0].nodes[0].op
-    ledger_of(trace).gathers[id(raising)] = raising, result.value.op
+    if ledger.gather_templates.setdefault(trace.origin.text, template) == template:
+        ledger.gathers[id(raising)] = raising, result.value.op
     return result
 
 
-def checked_in_order(trace: Trace, indices: Term, size: Size) -> Term:
+def _first(indices: Term, is_bad: Term) -> Term:
+    """NumPy names the first bad index. Any number will do if there is none."""
+    trace, axes, yes = indices.composer, range(indices.rank), indices.composer.constant(True)
+    places = trace.iota(product(indices.shape)).reshape(indices.shape)
+    return locate(places.equals(locate(is_bad, yes, places, axes)), yes, indices, axes).reshape(())
+
+
+def checked_in_order(trace: Trace, indices: Term, size: Size, shown_axis: int) -> Term:
     """Indices into an axis, counted from its start."""
-    return take_in_order(trace, trace.iota(size), indices, 0)
+    return take_in_order(trace, trace.iota(size), indices, 0, shown_axis)
 
 
 def without_repeated_checks(ledger: Ledger, module: Module) -> Module | None:

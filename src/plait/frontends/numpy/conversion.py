@@ -10,13 +10,13 @@ from plait.errors import CompileError
 from plait.frontends.numpy import tensors
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.tensors import NumpyType, Tensor, plane_type
+from plait.frontends.traced.faults import Cause, Fault
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Dynamic, Rolled, Scalar, python_type
 from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr, Size, minimum
 from plait.ir.types import Shape
 from plait.ops.composites.terms import Term
-from plait.ops.sizing import Check
 from plait.ops.sources import constant_of
 from plait.runtime.plan import FailureKind
 
@@ -180,10 +180,12 @@ def dtype_of(dtype: Any, default: Any = float) -> NumpyType:
 
 def check(trace: Trace, margin: Size, kind: FailureKind, text: str, a: Size, b: Size = 0) -> None:
     """Makes the program raise here if `margin` is negative. `text` is formatted with a and b."""
+    is_worded = kind is FailureKind.OVERFLOW or text.startswith("index {}")
+    fault = Fault(kind, text, (a, b), Cause.WORDED if is_worded else Cause.SIZES)
     if isinstance(margin, int) and margin < 0:
-        trace.refuse(kind, text, a, b)
+        trace.fail(fault)
     if not trace.assumptions.is_known(margin):
-        trace.effect(Check(margin, text, (a, b), kind))
+        trace.fail_if_negative(margin, fault)
         trace.region.facts.append(margin)
 
 

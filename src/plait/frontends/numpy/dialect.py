@@ -25,6 +25,7 @@ from plait.frontends.numpy.storages import Ledger, ledger_of
 from plait.frontends.numpy.table import ENTRIES, Entry, entry_for, written
 from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated
 from plait.frontends.traced.errors import evaluated
+from plait.frontends.traced.faults import TOO_LARGE
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Method, python_type
 from plait.ir.graph import Module
@@ -172,7 +173,7 @@ def _round(trace: Trace, value: Abstract, digits: Abstract = None) -> Abstract:
         return abstract(rounded)
     if rounded.dtype.kind == "f":
         fits = abs(rounded.real.widened()) < 2.0**63
-        trace.require(fits, FailureKind.OVERFLOW, "cannot round this float to a compiled int")
+        trace.require(fits, FailureKind.OVERFLOW, TOO_LARGE)
     return conversion.scalar(rounded.astype(int), int)
 
 

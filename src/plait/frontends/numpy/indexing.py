@@ -3,12 +3,15 @@
 The integers and slices of an index make a view. Its arrays then pick from that view.
 """
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
 
+from plait.errors import CompileError
 from plait.frontends.numpy import conversion, tensors
 from plait.frontends.numpy.arrays import Array, Plane, assigned
 from plait.frontends.numpy.bounds import checked_in_order, take_in_order
@@ -16,6 +19,7 @@ from plait.frontends.numpy.positions import Run, position, run
 from plait.frontends.numpy.result_orders import laid_out, of_gather
 from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.numpy.tensors import NumpyType, Tensor
+from plait.frontends.traced.faults import Fault, Operation
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Rolled, Scalar, python_type
 from plait.ir.assumptions import Misfit
@@ -28,6 +32,9 @@ from plait.ops.effects import ScatterInto
 from plait.ops.elementwise import FLOOR_DIVIDE, Elementwise
 from plait.ops.updates import Scatter
 from plait.runtime.plan import FailureKind
+
+PICKED = "picked"
+"""With a mask, a key of a region's memo: how many of its elements are true."""
 
 _WRONG_MASK = "a boolean index of length {} does not match an axis of length {}"
 _INVALID = (
@@ -42,6 +49,7 @@ class _Picker:
 
     array: Array
     axis: int = 0
+    shown_axis: int = 0  # among those of the array that is indexed
 
     @property
     def is_mask(self) -> bool:
@@ -98,6 +106,8 @@ def set_item(trace: Trace, x: Array, key: Abstract, value: Abstract) -> None:
         raise TypeError(f"a complex number cannot be converted to {x.dtype}")
     if isinstance(value, Scalar) and x.dtype.kind in "iu" and not selection.pickers:
         _require_fit(trace, value, x.dtype)
+    if not (selection.pickers or selection.is_element):  # the sizes of a slice are now known
+        trace.operation = Operation(operator.setitem, (view, ..., value), {})
     patch = conversion.tensor(trace, value, x.dtype)
     match selection.pickers:
         case []:
@@ -120,7 +130,17 @@ def _require_fit(trace: Trace, number: Scalar, dtype: NumpyType) -> None:
     trace.require(x.equals(x), FailureKind.VALUE, "cannot convert float NaN to integer")
     above = x >= float(limits.min) if dtype == np.int64 else x > float(limits.min - 1)
     fits = above & (x < float(limits.max + 1))
-    trace.require(fits, FailureKind.OVERFLOW, f"the number is out of bounds for {dtype}")
+    template, bits = f"the number is out of bounds for {dtype}", x.bitcast(DType.INT64)
+    make = partial(_overflow, dtype)
+    trace.fail_unless(fits, Fault(FailureKind.OVERFLOW, template, (bits,), exception=make))
+
+
+def _overflow(dtype: NumpyType, bits: int, *_: int) -> Exception:
+    try:
+        np.empty(1, dtype)[0] = float(np.int64(bits).view(np.float64))
+    except OverflowError as error:
+        return error.with_traceback(None)
+    return OverflowError(f"the number is out of bounds for {dtype}")
 
 
 def combine_at(trace: Trace, x: Array, key: Abstract, patch: Tensor, op: Elementwise) -> None:
@@ -139,7 +159,9 @@ def where_true(mask: Array) -> Term:
     trace, flags = mask.trace, mask.read().astype(bool).ravel().real
     if (key := ("where", ledger_of(trace).formula(flags.value))) not in trace.region.memo:
         trace.region.memo[key] = true_positions(flags)
-    return cast(Term, trace.region.memo[key])
+    positions = cast(Term, trace.region.memo[key])
+    trace.region.memo[PICKED, mask] = positions.shape[0]
+    return positions
 
 
 def unravel(positions: Term, shape: Shape) -> list[Term]:
@@ -164,6 +186,8 @@ def _entry(trace: Trace, item: Abstract) -> Abstract:
     array = conversion.array(trace, item)
     if array.dtype.kind not in "biu":
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
+    if array.dtype.kind == "b" and array.shape == (0,):  # NumPy lets it stand for any length
+        array = conversion.array(trace, np.zeros(0, int))
     return _Picker(array)
 
 
@@ -181,7 +205,7 @@ def _select(trace: Trace, x: Array, key: Abstract) -> _Selection:
             runs.append(run(trace, entry, next(axes)))
             shape.append(runs[-1].length)
         elif isinstance(entry, _Picker):
-            pickers.append(_Picker(entry.array, len(shape)))
+            pickers.append(_Picker(entry.array, len(shape), len(runs)))
             sizes = [next(axes) for _ in entry.axes]
             for size, length in zip(
                 sizes, entry.array.shape if entry.is_mask else (), strict=False
@@ -194,11 +218,13 @@ def _select(trace: Trace, x: Array, key: Abstract) -> _Selection:
             if entry.is_mask and not all(
                 map(trace.assumptions.assume_equal, sizes, entry.array.shape)
             ):
+                if trace.assumptions.decide_equal(product(entry.array.shape), 0):
+                    raise CompileError("an empty mask does not fit this array, as NumPy allows")
                 raise IndexError(f"the boolean index {entry.array} does not match the array {x}")
             runs += (Run(0, size, 1) for size in sizes)
             shape += sizes
         else:
-            runs.append(Run(position(trace, entry, next(axes)), 1, 1))
+            runs.append(Run(position(trace, entry, next(axes), len(runs)), 1, 1))
     starts, lengths, steps = (tuple(each[field] for each in runs) for field in range(3))
     view = x.view(lambda layout: layout.sliced(starts, lengths, steps)).reshaped(tuple(shape))
     # Beside an array, an integer counts as one in deciding where the picked axes go.
@@ -227,7 +253,7 @@ def _gather(selection: _Selection) -> Tensor:
     if len(pickers) > 1:
         shape = selection.shape(positions)
         combined, *rest = (
-            (x if picker.is_mask else _checked(view.trace, x, extent, shape)).broadcast(shape)
+            (x if picker.is_mask else _checked(picker, x, extent, shape)).broadcast(shape)
             for picker, x, extent in zip(pickers, positions, extents, strict=True)
         )
         for x, extent in zip(rest, extents[1:], strict=True):
@@ -238,14 +264,16 @@ def _gather(selection: _Selection) -> Tensor:
     source = view.read().transpose(order).reshape(sizes)
     if len(pickers) > 1 or pickers[0].is_mask:
         return source.map(lambda x: take(x, combined, place))
-    return source.map(lambda x: take_in_order(view.trace, x, combined, place))
+    shown = pickers[0].shown_axis
+    return source.map(lambda x: take_in_order(view.trace, x, combined, place, shown))
 
 
-def _checked(trace: Trace, positions: Term, extent: Size, picked: Shape) -> Term:
+def _checked(picker: _Picker, positions: Term, extent: Size, picked: Shape) -> Term:
     """NumPy checks no index if the arrays together pick nothing."""
+    trace = picker.array.trace
     if positions.shape != picked and not trace.assumptions.is_known(product(picked) - 1):
         positions = positions.broadcast(picked)
-    return checked_in_order(trace, positions, extent)
+    return checked_in_order(trace, positions, extent, picker.shown_axis)
 
 
 def _with_masked(x: Tensor, positions: Term, patch: Tensor) -> Tensor:
@@ -261,7 +289,7 @@ def _scatter(selection: _Selection, patch: Tensor, combiner: Elementwise | None)
     coordinates: dict[int, Term] = {}
     for picker, x in zip(selection.pickers, positions, strict=True):
         sizes = tuple(view.shape[axis] for axis in picker.axes)
-        found = unravel(x, sizes) if picker.is_mask else [_checked(view.trace, x, sizes[0], picked)]
+        found = unravel(x, sizes) if picker.is_mask else [_checked(picker, x, sizes[0], picked)]
         coordinates.update(zip(picker.axes, found, strict=True))
     sizes = tuple(view.shape[axis] for axis in others)
     patch = assigned(patch, (*sizes[:place], *picked, *sizes[place:]))

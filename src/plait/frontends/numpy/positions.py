@@ -6,7 +6,7 @@ and is otherwise worked out as the program runs.
 
 from typing import NamedTuple
 
-from plait.frontends.numpy.bounds import OUT_OF_BOUNDS
+from plait.frontends.numpy.bounds import out_of_bounds
 from plait.frontends.numpy.conversion import check, index
 from plait.frontends.traced.trace import Trace
 from plait.ir.compound import fresh_symbol
@@ -31,10 +31,10 @@ def holds(trace: Trace, margin: Size) -> bool:
     return assumptions.assume(margin)
 
 
-def position(trace: Trace, given: Size, size: Size) -> Size:
+def position(trace: Trace, given: Size, size: Size, axis: int) -> Size:
     """An index counted from the start. The program raises IndexError if it is out of range."""
     if isinstance(given, int) and isinstance(size, int) and not -size <= given < size:
-        raise IndexError(OUT_OF_BOUNDS.format(given, size))
+        raise IndexError(out_of_bounds(axis).format(given, size))
     if isinstance(given, int) and abs(given) > BEYOND_ANY_AXIS:
         raise IndexError(f"index {given} is out of bounds")
     if holds(trace, given):
@@ -42,20 +42,20 @@ def position(trace: Trace, given: Size, size: Size) -> Size:
     elif trace.assumptions.is_known(-given - 1):
         found = margin = given + size
     else:
-        return _wrapped(trace, given, size)
+        return _wrapped(trace, given, size, axis)
     if not holds(trace, margin):
-        check(trace, margin, FailureKind.INDEX, OUT_OF_BOUNDS, given, size)
+        check(trace, margin, FailureKind.INDEX, out_of_bounds(axis), given, size)
     return found
 
 
-def _wrapped(trace: Trace, given: Size, size: Size) -> Size:
+def _wrapped(trace: Trace, given: Size, size: Size, axis: int) -> Size:
     """A select, and not a formula, since a loop can tell beforehand that it never wraps."""
     if (key := ("position", given, size)) not in trace.region.memo:
         term = trace.integer(given)
         term = where(term < 0, term + trace.integer(size), term)
         unchecked = trace.size(term)
         margin = minimum(unchecked, size - 1 - maximum(unchecked, 0))
-        check(trace, margin, FailureKind.INDEX, OUT_OF_BOUNDS, given, size)
+        check(trace, margin, FailureKind.INDEX, out_of_bounds(axis), given, size)
         symbol = fresh_symbol(0, min(max(bounds(size)[1], 2), LARGEST) - 1)
         trace.control(BindSize(symbol), trace.sizes([unchecked], ()))
         trace.region.facts.append(size - 1 - of_atom(symbol))

@@ -128,6 +128,7 @@ class Ledger:
     has_effects: bool = False  # whether one of those changes something outside the program
     gathers: dict[int, tuple[Op, Op | None]] = field(default_factory=dict)
     """By the identity of the `Raise` that checks an array of indices: it, and the gather."""
+    gather_templates: dict[str, str] = field(default_factory=dict)  # NumPy's message, by origin
     checks_late: bool = False  # whether a gather alone checks its indices, when it is needed
     reinterpreted: set[Place] = field(default_factory=set)  # arguments whose bytes are viewed
     orders: Orders = field(default_factory=Orders)

@@ -13,10 +13,11 @@ import numpy as np
 
 from plait.frontends.numpy import dialect
 from plait.frontends.python.branching import Truth
-from plait.frontends.python.objects import flag
+from plait.frontends.python.objects import flag, identity
 from plait.frontends.python.prelude import numbers
 from plait.frontends.python.promotion import term_of
 from plait.frontends.traced.errors import evaluated
+from plait.frontends.traced.faults import NOT_REAL, TOO_LARGE, Fault
 from plait.frontends.traced.trace import SMALLEST, Trace
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ir.sizes import LARGEST, Bound, Expr, Size, bounds, opaque_atoms, terms_of
@@ -30,7 +31,6 @@ Operator: TypeAlias = Callable[..., Any]
 
 COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _BITWISE = {operator.and_: ew.AND, operator.or_: ew.OR, operator.xor: ew.XOR}
-_TOO_LARGE = "an int does not fit in 64 bits. Use floats, or NumPy's integers to wrap around."
 _MOST_TERMS = 4
 _MOST_MULTIPLICATIONS = 64
 
@@ -38,6 +38,7 @@ _MOST_MULTIPLICATIONS = 64
 def binary(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> Abstract:
     types = {python_type(a), python_type(b)}
     if op is divmod:
+        _require_divisor(trace, op, a, b)
         return binary(trace, operator.floordiv, a, b), binary(trace, operator.mod, a, b)
     if types == {bool} and op in _BITWISE:
         return flag(elementwise(_BITWISE[op], *(term_of(trace, x, DType.BOOL) for x in (a, b))))
@@ -65,7 +66,7 @@ def unary(trace: Trace, op: Operator, x: Abstract) -> Abstract:
         return trace.size(~trace.integer(size), -high - 1, -low - 1)
     if op is operator.neg:
         return _polynomial(trace, operator.mul, size, -1)
-    _require_size(trace, size, operator.gt, SMALLEST, FailureKind.OVERFLOW, _TOO_LARGE)
+    _require_size(trace, size, operator.gt, SMALLEST, FailureKind.OVERFLOW, TOO_LARGE)
     return trace.size(abs(trace.integer(size)), 0, max(-low, high))
 
 
@@ -83,7 +84,7 @@ def require_no_wrap(trace: Trace, op: Operator, may_wrap: Term, *operands: Abstr
         overflows = x.equals(SMALLEST) & y.equals(-1)
     else:
         return
-    trace.require(may_wrap | ~overflows, FailureKind.OVERFLOW, _TOO_LARGE)
+    trace.require(may_wrap | ~overflows, FailureKind.OVERFLOW, TOO_LARGE)
 
 
 def as_size(trace: Trace, number: Abstract) -> Size:
@@ -95,7 +96,7 @@ def as_size(trace: Trace, number: Abstract) -> Size:
     if number.type is not bool and not number.term.dtype.is_integer:
         raise TypeError(f"'{number.type.__name__}' object cannot be interpreted as an integer")
     if number.term.dtype is DType.UINT64:
-        trace.require(number.term <= LARGEST, FailureKind.OVERFLOW, _TOO_LARGE)
+        trace.require(number.term <= LARGEST, FailureKind.OVERFLOW, TOO_LARGE)
     return trace.size(number.term)
 
 
@@ -121,17 +122,36 @@ def compare(trace: Trace, op: Operator, a: Size, b: Size) -> Truth:
 
 
 def require(trace: Trace, truth: Truth, kind: FailureKind, template: str, *shown: Size) -> None:
+    fail_unless(trace, truth, Fault(kind, template, shown))
+
+
+def fail_unless(trace: Trace, truth: Truth, fault: Fault) -> None:
     if isinstance(truth, Term):
-        trace.require(truth, kind, template, *shown)
+        trace.fail_unless(truth, fault)
     elif not truth:
-        trace.refuse(kind, template, *shown)
+        trace.fail(fault)
+
+
+def _require_divisor(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> None:
+    if not isinstance(b, Scalar | Expr):
+        is_valid: Truth = b != 0
+    elif ("divisor", identity(b)) in trace.region.memo:
+        return
+    elif python_type(b) is float:
+        is_valid = elementwise(ew.NOT_EQUAL, term_of(trace, b, DType.FLOAT64), 0)
+    else:
+        is_valid = compare(trace, operator.ne, as_size(trace, b), 0)
+    if is_valid is not True:
+        fail_unless(trace, is_valid, Fault.like(op, python_type(a)(1), python_type(b)(0)))
+        trace.region.memo["divisor", identity(b)] = b
 
 
 def truncated(trace: Trace, x: Term) -> Size:
     """`int` of a float."""
     x = x.cast(DType.FLOAT64)
     trace.require(x.equals(x), FailureKind.VALUE, "cannot convert float NaN to integer")
-    trace.require((x >= -(2.0**63)) & (x < 2.0**63), FailureKind.OVERFLOW, _TOO_LARGE)
+    trace.require(is_finite(x), FailureKind.OVERFLOW, "cannot convert float infinity to integer")
+    trace.require((x >= -(2.0**63)) & (x < 2.0**63), FailureKind.OVERFLOW, TOO_LARGE)
     return trace.size(x.cast(DType.INT64))
 
 
@@ -166,10 +186,10 @@ def _polynomial(trace: Trace, op: Operator, a: Size, b: Size) -> Size:
     x, y = trace.integer(a), trace.integer(b)
     if not fits(size):
         if op is operator.sub:
-            _require_size(trace, b, operator.gt, SMALLEST, FailureKind.OVERFLOW, _TOO_LARGE)
+            _require_size(trace, b, operator.gt, SMALLEST, FailureKind.OVERFLOW, TOO_LARGE)
         test = ew.MULTIPLY_OVERFLOWS if op is operator.mul else ew.ADD_OVERFLOWS
         overflows = elementwise(test, x, 0 - y if op is operator.sub else y)
-        trace.require(~overflows, FailureKind.OVERFLOW, _TOO_LARGE)
+        trace.require(~overflows, FailureKind.OVERFLOW, TOO_LARGE)
     if op is operator.mul or not is_simple(size):
         return trace.bounded(op(x, y), *bounds(size))
     trace.equate(size, op(x, y))
@@ -178,10 +198,9 @@ def _polynomial(trace: Trace, op: Operator, a: Size, b: Size) -> Size:
 
 def _division(trace: Trace, op: Operator, a: Size, b: Size) -> Size:
     if op is operator.mod and isinstance(b, int) and b > LARGEST:
-        _require_size(trace, a, operator.ge, 0, FailureKind.OVERFLOW, _TOO_LARGE)
+        _require_size(trace, a, operator.ge, 0, FailureKind.OVERFLOW, TOO_LARGE)
         return a
-    message = "integer division or modulo by zero"
-    _require_size(trace, b, operator.ne, 0, FailureKind.ZERO_DIVISION, message)
+    _require_divisor(trace, op, a, b)
     (low, high), (least, most) = bounds(a), bounds(b)
     is_input = not trace.assumptions.is_run_time(a, b)
     if least >= 0 and fits(a) and fits(b) and (is_input or (isinstance(b, int) and low >= 0)):
@@ -198,7 +217,7 @@ def _division(trace: Trace, op: Operator, a: Size, b: Size) -> Size:
         term = elementwise(ew.REMAINDER if is_plain else ew.MODULO, x, y)
         return trace.bounded(term, min(least + 1, 0), max(most - 1, 0))
     if low <= SMALLEST and least < 0 and most >= -1:
-        trace.require(~(x.equals(SMALLEST) & y.equals(-1)), FailureKind.OVERFLOW, _TOO_LARGE)
+        trace.require(~(x.equals(SMALLEST) & y.equals(-1)), FailureKind.OVERFLOW, TOO_LARGE)
     term = elementwise(ew.DIVIDE if is_plain else ew.FLOOR_DIVIDE, x, y)
     if least < 0:
         return trace.bounded(term, -max(-low, high), max(-low, high))
@@ -212,7 +231,7 @@ def _bitwise(trace: Trace, op: Operator, a: Size, b: Size) -> Size:
     if isinstance(a, int):
         a, b = b, a
     if op is operator.and_ and isinstance(b, int) and b > LARGEST:
-        _require_size(trace, a, operator.ge, 0, FailureKind.OVERFLOW, _TOO_LARGE)
+        _require_size(trace, a, operator.ge, 0, FailureKind.OVERFLOW, TOO_LARGE)
         b &= LARGEST
     term = elementwise(_BITWISE[op], trace.integer(a), trace.integer(b))
     ends = [min(high, LARGEST) for low, high in map(bounds, (a, b)) if low >= 0]
@@ -235,7 +254,7 @@ def _shift(trace: Trace, op: Operator, a: Size, b: Size) -> Size:
         return trace.bounded(elementwise(ew.SHIFT_RIGHT, x, y), *ends)
     term = elementwise(ew.SHIFT_LEFT, x, y)
     is_whole = elementwise(ew.SHIFT_RIGHT, term, y).equals(x)
-    trace.require(is_whole, FailureKind.OVERFLOW, _TOO_LARGE)
+    trace.require(is_whole, FailureKind.OVERFLOW, TOO_LARGE)
     least: Bound = low if low >= 0 else SMALLEST
     return trace.bounded(term, least, LARGEST)
 
@@ -267,13 +286,9 @@ def _float_operation(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> Ab
         return flag(_compared(trace, op, a, b, x, y))
     evaluated(op, 1.0, 1.0)  # raises if it is not for floats
     if op is operator.pow:
-        return Scalar(float, float_power(trace, x, y, FailureKind.ZERO_DIVISION))
+        return Scalar(float, float_power(trace, x, y, operator.pow))
     if op in (operator.truediv, operator.floordiv, operator.mod):
-        is_float = isinstance(b, Scalar) and b.type is float
-        is_valid = elementwise(ew.NOT_EQUAL, y, 0) if is_float else b != 0
-        if not is_float and not isinstance(b, int | float):
-            is_valid = compare(trace, operator.ne, as_size(trace, b), 0)
-        require(trace, is_valid, FailureKind.ZERO_DIVISION, "division by zero")
+        _require_divisor(trace, op, a, b)
     if op is operator.floordiv:
         return Scalar(
             float, dialect.operate(trace, op, *(Scalar(np.float64, t) for t in (x, y))).term
@@ -300,18 +315,19 @@ def _compared(trace: Trace, op: Operator, a: Abstract, b: Abstract, x: Term, y: 
     return where(x.equals(y), where(x < 2.0**63, test(*integers), at_top), test(x, y))
 
 
-def float_power(trace: Trace, x: Term, y: Term, at_zero: FailureKind) -> Term:
+def float_power(trace: Trace, x: Term, y: Term, op: Operator) -> Term:
+    """`op` is `operator.pow` or `math.pow`, which differ in their errors."""
     base, exponent = constant_of(x.value), constant_of(y.value)
     power = x * x if exponent == 2 else x**y
     is_positive = base is not None and base > 0
     if not is_positive and (exponent is None or exponent < 0):
         is_pole = x.equals(0) & (y < 0) & is_finite(y)
-        trace.require(~is_pole, at_zero, "0.0 cannot be raised to a negative power")
+        trace.fail_unless(~is_pole, Fault.like(op, 0.0, -1.0))
     if not is_positive and (exponent is None or not float(exponent).is_integer()):
         is_complex = (x < 0) & is_finite(x) & (y.apply(ew.FLOOR) < y)
-        message = "a negative float to a fractional power is not real. Make it complex first."
-        trace.require(~is_complex, FailureKind.VALUE, message)
+        fault = Fault.like(op, -1.0, 0.5) if op is math.pow else Fault(FailureKind.VALUE, NOT_REAL)
+        trace.fail_unless(~is_complex, fault)
     if exponent is None or not 0 <= exponent <= 1:
         is_overflow = ~is_finite(power) & is_finite(x) & is_finite(y)
-        trace.require(~is_overflow, FailureKind.OVERFLOW, "a power is too large for a float")
+        trace.fail_unless(~is_overflow, Fault.like(op, 1e300, 2.0))
     return power

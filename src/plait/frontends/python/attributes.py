@@ -36,6 +36,7 @@ from plait.frontends.python.objects import (
     write,
 )
 from plait.frontends.python.promotion import blended, has_one_dtype
+from plait.frontends.python.stand_ins import performs
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract, Dynamic, Method
@@ -43,6 +44,7 @@ from plait.ir.assumptions import Undecidable
 from plait.runtime import Dispatch
 
 
+@performs(getattr)
 def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
     trace = context.trace
     if name.startswith("__") and not name.endswith("__"):
@@ -155,7 +157,7 @@ def set_attribute(context: Context, x: Abstract, name: str, value: Abstract) -> 
     elif isinstance(x, ModuleType) or (isinstance(x, Outside) and not dialect.is_library(kind)):
         protocols.require_plain_write(kind, name)
         given = x.given if isinstance(x, Outside) else context.captures.holder(x)
-        trace.store(context.captures.attribute(given, name), value)
+        write(trace, context.captures.attribute(given, name), value)
     elif isinstance(x, Box) and kind not in (list, dict):
         protocols.require_plain_write(kind, name)
         write(trace, x, Fields.of({**entries(trace, x), name: value}))

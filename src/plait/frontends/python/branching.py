@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeAlias, cast
 
 from plait.errors import CompileError
@@ -11,10 +11,11 @@ from plait.frontends.python.layouts import Side
 from plait.frontends.python.meeting import Meeting, Place, StateLayout, flattened, restore
 from plait.frontends.python.objects import Box, Either, Marker
 from plait.frontends.traced.errors import BUILT_IN, is_program_error
+from plait.frontends.traced.faults import LIMITS, Cause, Fault
 from plait.frontends.traced.trace import Slot, Trace, Unreachable
-from plait.frontends.traced.values import Abstract
+from plait.frontends.traced.values import Abstract, Part
 from plait.ir.assumptions import Misfit
-from plait.ir.compound import FLAG, TOKEN
+from plait.ir.compound import ANY, FLAG, TOKEN, Type, map_sizes
 from plait.ir.graph import Node, Value
 from plait.ir.nesting import Region, close
 from plait.ir.scopes import live_nodes
@@ -24,8 +25,6 @@ from plait.ops.composites.terms import Term, where
 from plait.ops.control import If
 from plait.ops.elementwise import Cast, Elementwise, Select
 from plait.ops.sources import Constant, SizeValues, constant_of
-from plait.runtime.failures import raising
-from plait.runtime.plan import FailureKind
 
 Truth: TypeAlias = bool | Term
 Arm: TypeAlias = Callable[[], Abstract]
@@ -36,15 +35,10 @@ DISPATCHES = "dispatches"
 _MOST_SPECULATED_NODES = 14
 
 
-def refuse(trace: Trace, error: Exception) -> None:
-    """Makes the program raise what tracing it did. It never returns."""
-    template = str(error).replace("{", "{{").replace("}", "}}")
-    if isinstance(error, Misfit):
-        trace.refuse(FailureKind.VALUE, template)
-    trace.refuse(*raising(type(error), template))
-
-
 def attempt(trace: Trace, work: Arm) -> Abstract:
+    """Does the work of a region. An error of the program's is compiled in."""
+    region, operation = trace.own_region, trace.operation
+    trace.own_region = trace.region
     try:
         return work()
     except (*BUILT_IN, Misfit) as error:
@@ -54,7 +48,11 @@ def attempt(trace: Trace, work: Arm) -> Abstract:
         if is_certain and isinstance(error, TypeError | AttributeError) and not trace.strict:
             # More often than the program's mistake, it is a use that no rule has foreseen.
             raise CompileError(f"every such call would raise {error!r}") from error
-        return refuse(trace, error)
+        plain = ValueError(str(error)) if isinstance(error, Misfit) else error
+        fault = Fault.of(plain, Cause.WORDED if str(error) in LIMITS else Cause.SIZES)
+        return trace.fail(fault)
+    finally:
+        trace.own_region, trace.operation = region, operation
 
 
 def choose(trace: Trace, truth: Truth, then: Arm, otherwise: Arm) -> Abstract:
@@ -121,6 +119,25 @@ class _Way:
     token: Term
     side: Side | None  # None if it raises
 
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope(self.region)
+
+
+class _Partial(Scope):
+    """For a part that other ways make up. A length that only this way has checked stays in it."""
+
+    def __init__(self, trace: Trace, scope: Scope) -> None:
+        super().__init__()
+        self._is_known, self._scope = trace.assumptions.is_known, scope
+
+    def hides(self, part: Part) -> bool:
+        return self._scope.hides(part)
+
+    def outer(self, type: Type) -> Type:
+        outer = self._scope.outer(type)
+        return map_sizes(outer, lambda size: size if self._is_known(size) else ANY)
+
 
 def branch(trace: Trace, selector: Term, arms: Sequence[Arm]) -> Abstract:
     """The value that the chosen arm gives. An index is known to be in range."""
@@ -165,8 +182,12 @@ def _results(
             trace.state, trace.token = dict(way.side.state), way.token
             with trace.inside(way.region):
                 parts.update(carriage.conformed(flattened(layouts, way.side)))
-            carriage.admit(parts, Scope(way.region))
             way.token = trace.token
+    for way, parts in zip(ways, given, strict=True):
+        common = {path: x for path, x in parts.items() if all(path in other for other in given)}
+        carriage.admit(common, way.scope)
+        rest = {path: x for path, x in parts.items() if path not in common}
+        carriage.admit(rest, _Partial(trace, way.scope))
     results = []
     for way, parts in zip(ways, given, strict=True):
         trace.token = way.token
@@ -205,7 +226,7 @@ def _speculate(trace: Trace, nodes: Sequence[Node], is_untaken: Term) -> None:
     for node in nodes:
         if node in trace.requirements:
             trace.origin = node.origin
-            trace.require(Term(trace, node.inputs[0]) | is_untaken, *trace.requirements[node])
+            trace.emit_check(Term(trace, node.inputs[0]) | is_untaken, trace.requirements[node])
         else:
             trace.keep(node)
     trace.origin = origin

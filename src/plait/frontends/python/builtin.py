@@ -197,10 +197,8 @@ def _zip(context: Context, *given: Abstract, strict: Abstract = False) -> Abstra
             context.call(iterables.to_list, x) if isinstance(x, Lazy) else x for x in sources
         ]
         first, *lengths = (operators.length(context, x) for x in sources)
-        for length in lengths:
-            are_equal = arithmetic.compare(trace, operator.eq, first, length)
-            message = "zip() got the lengths {} and {}"
-            arithmetic.require(trace, are_equal, FailureKind.VALUE, message, first, length)
+        if any(arithmetic.compare(trace, operator.eq, first, n) is not True for n in lengths):
+            return context.call(iterables.zipped_strictly, tuple(sources))
     return lazy(trace, zip, *sources)
 
 

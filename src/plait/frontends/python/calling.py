@@ -31,13 +31,15 @@ from plait.frontends.python.objects import (
     is_dict,
     is_static,
     new_box,
-    type_of,
+    type_name,
     walk,
 )
 from plait.frontends.python.prelude import arrays
 from plait.frontends.python.source import definition_of
+from plait.frontends.python.stand_ins import during
 from plait.frontends.spec import Embeddable
 from plait.frontends.traced.errors import evaluated
+from plait.frontends.traced.faults import Operation
 from plait.frontends.traced.values import Abstract, Method
 from plait.runtime import Dispatch
 
@@ -57,7 +59,8 @@ class Caller:
             case Outside():
                 return self._call_outside(function, args, kwargs)
             case Method():
-                return call_method(context, function, args, kwargs)
+                operation = Operation(function, args, kwargs)
+                return during(context.trace, operation, call_method, context, *operation)
             case Bound(items=(inner, first, named)):
                 return self.call(inner, [*first, *args], {**named.entries, **kwargs})
             case Either():
@@ -67,10 +70,14 @@ class Caller:
             case Box() if "__call__" in dir(function.type):
                 return self.call(class_attribute(context, function, "__call__"), args, kwargs)
         if not is_static(function) or not callable(function):
-            raise TypeError(f"'{type_of(function).__name__}' object is not callable")
+            raise TypeError(f"'{type_name(function)}' object is not callable")
         return self._call_known(function, args, kwargs)
 
     def _call_known(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
+        operation = Operation(function, args, kwargs) if is_library(function) else None
+        return during(self._context.trace, operation, self._call_fixed, function, args, kwargs)
+
+    def _call_fixed(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
         context = self._context
         if is_transformation(function):
             return transform(context, function, args, kwargs)

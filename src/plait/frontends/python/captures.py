@@ -50,6 +50,7 @@ class Captures:
         self._trace = trace
         self.values: dict[Hashable, Abstract] = {}
         self._slots: dict[Hashable, Slot] = {}
+        self._originals: dict[Box, Slot] = {}
 
     def value(self, given: Given) -> Abstract:
         if given.place not in self.values:
@@ -97,8 +98,12 @@ class Captures:
 
     def has_changes(self) -> bool:
         """Whether the present path has changed an outside object."""
-        trace = self._trace
-        return any(trace.state.get(x, trace.initial[x]) is not trace.initial[x] for x in self.homes)
+        state, initial = self._trace.state, self._trace.initial
+        return any(state.get(x, initial[x]) is not initial[x] for x in self._trace.written)
+
+    def original(self, box: Box) -> Abstract:
+        """What the call found in a list or a dict. A recursive function is passed it."""
+        return self._trace.load(self._originals[box])
 
     def _slot(self, key: Hashable, name: str, home: Home, find: Callable[[], Given | None]) -> Slot:
         if key not in self._slots:
@@ -135,7 +140,8 @@ class Captures:
 
     def _box(self, given: Given, kind: type, content: Abstract) -> Box:
         box = Box(kind, given.place.name, given)
-        self._trace.initial[box] = content
+        self._originals[box] = original = Slot()
+        self._trace.initial[box] = self._trace.initial[original] = content
         self.homes[box] = Home(
             given, change_list if kind is list else change_dict, id(self.object(given))
         )
@@ -151,15 +157,18 @@ class Captures:
 
 
 def _set_cell(number: int, function: FunctionType, value: object) -> None:
-    (function.__closure__ or ())[number].cell_contents = value
+    if value is not Marker.UNBOUND:
+        (function.__closure__ or ())[number].cell_contents = value
 
 
 def _set_global(name: str, function: FunctionType, value: object) -> None:
-    function.__globals__[name] = value
+    if value is not Marker.UNBOUND:
+        function.__globals__[name] = value
 
 
 def _set_attribute(name: str, owner: object, value: object) -> None:
-    setattr(owner, name, value)
+    if value is not Marker.UNBOUND:
+        setattr(owner, name, value)
 
 
 def _is_setting(value: Abstract) -> bool:

@@ -23,7 +23,7 @@ class Context:
     captures: Captures
     invoke: Callable[[Abstract, Arguments, Keywords], Abstract] = field(init=False)
     lines: dict[Origin, str] = field(default_factory=dict)  # the source at each origin
-    lossy_raise: Origin | None = None  # a `raise` that follows a change to an outside object
+    is_in_program: bool = False  # whether the statement under way is the user's, not the prelude's
     shows_objects: bool = False  # whether Python prints an outside object as the program runs
 
     def call(self, function: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Abstract:

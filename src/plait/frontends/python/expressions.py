@@ -13,7 +13,7 @@ from typing import Any
 
 from plait.errors import CompileError
 from plait.frontends.python import operators, sequences
-from plait.frontends.python.arithmetic import Operator, as_value, compare, require
+from plait.frontends.python.arithmetic import Operator, as_value, fail_unless
 from plait.frontends.python.attributes import get_attribute, inherited, set_attribute
 from plait.frontends.python.branching import Truth, choose, dispatch
 from plait.frontends.python.bridge import entries
@@ -32,19 +32,20 @@ from plait.frontends.python.objects import (
     is_array,
     is_dict,
     is_list,
+    is_number,
     is_static,
     new_box,
     new_list,
+    type_name,
     type_of,
     write,
 )
 from plait.frontends.python.prelude import containers, iterables
 from plait.frontends.python.promotion import blended
 from plait.frontends.traced.errors import evaluated
+from plait.frontends.traced.faults import Fault
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract
-from plait.runtime.failures import raising
-from plait.runtime.plan import FailureKind
 
 OPERATORS: dict[type[ast.AST], Operator] = {
     ast.Add: operator.add,
@@ -149,18 +150,26 @@ class Expressions:
                 f"a generator reads `{name}` after its function has moved on. Use a list."
             )
         value = trace.load(slot)
-        error = UnboundLocalError if name in self.frame.scope else NameError
-        message = f"the name '{name}' has no value here"
         if value is Marker.UNBOUND:
-            raise error(message)
+            raise self._unbound(name)
         if isinstance(value, Either) and any(x is Marker.UNBOUND for x in value.options):
             bound = [x for x in value.options if x is not Marker.UNBOUND]
             if len(bound) > 1:
-                return dispatch(trace, value, partial(_bound_value, error(message)))
+                return dispatch(trace, value, partial(_bound_value, self._unbound(name)))
             is_bound = value.is_among(lambda option: option is not Marker.UNBOUND)
-            require(trace, is_bound, *raising(error, message))
+            fail_unless(trace, is_bound, Fault.of(self._unbound(name)))
             return bound[0]
         return value
+
+    def _unbound(self, name: str) -> NameError:
+        code, rest = self.frame.code, f"variable '{name}' where it is not associated with a value"
+        self.trace.operation = None
+        if name in code.definition.variables:
+            return UnboundLocalError(f"cannot access local {rest}")
+        outer = self.context.captures.object(code.owner).__code__.co_freevars if code.owner else ()
+        if name in self.frame.scope or name in outer:
+            return NameError(f"cannot access free {rest} in enclosing scope")
+        return NameError(f"name '{name}' is not defined")
 
     def assign(self, target: ast.expr, value: Abstract) -> None:
         context = self.context
@@ -215,13 +224,15 @@ class Expressions:
         if stars := [n for n, x in enumerate(targets) if isinstance(x, ast.Starred)]:
             items = known_items(context, value)
             if (end := len(items) - (count - stars[0] - 1)) < stars[0]:
-                raise ValueError(f"cannot unpack {len(items)} values into at least {count - 1}")
+                raise ValueError(
+                    f"not enough values to unpack (expected at least {count - 1}, got {len(items)})"
+                )
             return [*items[: stars[0]], new_list(trace, items[stars[0] : end]), *items[end:]]
         if is_array(value):
-            length, message = operators.length(context, value), f"cannot unpack {{}} into {count}"
-            is_right = compare(trace, operator.eq, length, count)
-            require(trace, is_right, FailureKind.VALUE, message, length)
+            sequences.require_count(trace, operators.length(context, value), count)
             return [operators.get_item(context, value, n) for n in range(count)]
+        if value is None or is_number(value):
+            raise TypeError(f"cannot unpack non-iterable {type_name(value)} object")
         is_sequence = is_list(value) or isinstance(value, tuple)
         sequence = value if is_sequence else context.call(iterables.to_list, value)
         return sequences.unpacked(trace, sequence, count)

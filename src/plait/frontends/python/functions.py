@@ -4,6 +4,7 @@ A call that comes back to a function which is running makes that a function of t
 its arguments are a smaller structure than before: a tree of tuples is walked at compile time.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
@@ -29,7 +30,9 @@ from plait.frontends.python.objects import (
     walk,
 )
 from plait.frontends.python.recursion import Instance
+from plait.frontends.python.source import definition_of
 from plait.frontends.python.statements import Statements
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract
 from plait.ir.graph import Graph
@@ -125,6 +128,8 @@ class Functions:
         try:
             given = definition.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
+            self._context.trace.operation = None
+            evaluated(self._hollow(code), *(None for _ in args), **dict.fromkeys(kwargs))
             raise TypeError(f"{definition.name}(): {error}") from None
         values = {}
         for name, parameter in definition.signature.parameters.items():
@@ -135,6 +140,17 @@ class Functions:
             else:
                 values[name] = self._default(code, function, parameter)
         return Fields.of(values)
+
+    def _hollow(self, code: Code) -> Callable[..., None]:
+        """A function that does nothing, and refuses the same arguments in the same words."""
+        definition, name = code.definition, code.definition.name
+        function: FunctionType = eval(f"lambda {str(definition.signature)[1:-1]}: None")
+        if code.owner:
+            owner = self._context.captures.object(code.owner)
+            is_inner = definition_of(owner) is not definition
+            name = f"{owner.__qualname__}.<locals>.{name}" if is_inner else owner.__qualname__
+        function.__qualname__ = name
+        return function
 
     def _default(
         self, code: Code, function: Closure | Outside | None, parameter: Parameter

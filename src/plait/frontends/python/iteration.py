@@ -26,6 +26,7 @@ from plait.frontends.python.objects import (
     is_list,
     is_static,
     new_box,
+    type_name,
     type_of,
     walk,
 )
@@ -122,7 +123,7 @@ def _not_iterable(value: Abstract) -> Exception:
         return CompileError(
             f"cannot compile a loop over a {kind.__name__}. Pass a list or an array."
         )
-    return TypeError(f"'{kind.__name__}' object is not iterable")
+    return TypeError(f"'{type_name(value)}' object is not iterable")
 
 
 def _combined(context: Context, maker: object, arguments: Sequence[Abstract]) -> _Source:

@@ -69,7 +69,7 @@ def _log(context: Context, x: Abstract, base: Abstract = None) -> Abstract:
 
 def _power(context: Context, x: Abstract, y: Abstract) -> Abstract:
     terms = _as_term(context, x), _as_term(context, y)
-    return Scalar(float, arithmetic.float_power(context.trace, *terms, FailureKind.VALUE))
+    return Scalar(float, arithmetic.float_power(context.trace, *terms, math.pow))
 
 
 def _ldexp(context: Context, x: Abstract, exponent: Abstract) -> Abstract:

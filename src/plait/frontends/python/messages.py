@@ -10,6 +10,7 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.python.objects import Compound, Either, Raised, Text, is_static, type_of
 from plait.frontends.python.promotion import blended
+from plait.frontends.traced.faults import Fault
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.sizes import Expr
@@ -58,8 +59,7 @@ class _Hole:
         return format(self)
 
 
-def raise_error(trace: Trace, error: Abstract, is_exact: bool = True) -> NoReturn:
-    """Unless it `is_exact`, the message is the prelude's, and Python would give another."""
+def raise_error(trace: Trace, error: Abstract) -> NoReturn:
     if isinstance(error, type) and issubclass(error, BaseException):
         error = Raised(error, ())
     if not isinstance(error, Raised):
@@ -88,20 +88,15 @@ def raise_error(trace: Trace, error: Abstract, is_exact: bool = True) -> NoRetur
         else piece.replace("{", "{{").replace("}", "}}")
         for n, piece in enumerate(pieces)
     )
-    kind, template = raising(error.head, template)
-    if is_exact:
-        _note_exception(trace, template, error, len(numbers))
-    trace.refuse(kind, template, *numbers)
+    trace.fail(Fault(*raising(error.head, template), tuple(numbers), exception=error))
 
 
-def _note_exception(trace: Trace, template: str, error: Raised, count: int) -> None:
-    """Notes how to make the exception, if the `count` numbers of its failure are all it needs."""
+def from_words(error: Raised, count: int) -> Callable[..., BaseException] | None:
+    """What makes the exception, if the `count` numbers of its failure are all that it needs."""
     holes = unknowns(error.items)
     types = [type_of(x) for x in holes if isinstance(x, Expr | Scalar)]
     is_whole = len(types) == len(holes) == count and all(np.dtype(x).kind in "bif" for x in types)
-    key, make = (trace.origin.text, template), _Maker(error.head, _frozen(error.items), types)
-    is_sole = trace.exceptions.get(key, make) == make
-    trace.exceptions[key] = make if is_whole and is_sole else None
+    return _Maker(error.head, _frozen(error.items), types) if is_whole else None
 
 
 def _frozen(value: Abstract) -> Abstract:
@@ -118,11 +113,6 @@ class _Maker:
     kind: type[BaseException]
     args: tuple[Abstract, ...]
     types: Sequence[type]
-
-    def __eq__(self, other: object) -> bool:
-        return repr(self) == repr(other)
-
-    __hash__ = None  # type: ignore[assignment]
 
     def __call__(self, *words: int) -> BaseException:
         numbers = (

@@ -157,6 +157,8 @@ def write(trace: Trace, slot: Slot, content: Abstract, appends: bool = False) ->
         )
     if isinstance(slot, Box) and not appends:
         slot.is_rewritten = True
+    if slot in trace.initial:
+        trace.written[slot] = None
     trace.store(slot, content)
 
 
@@ -171,6 +173,12 @@ def type_of(value: Abstract) -> type:
             kinds: dict[type, type] = {Range: range, Text: str, Lazy: type(iter(())), Members: set}
             return kinds.get(type(value), FunctionType)
     return python_type(value)
+
+
+def type_name(value: Abstract) -> str:
+    """As CPython's messages give it."""
+    kind = type_of(value)
+    return f"numpy.{kind.__name__}" if kind.__module__ == "numpy" else kind.__name__
 
 
 def is_number(value: Abstract) -> bool:

@@ -48,13 +48,14 @@ from plait.frontends.python.promotion import (
     may_be_python_int,
 )
 from plait.frontends.python.protocols import on_class
+from plait.frontends.python.stand_ins import during, performs
 from plait.frontends.traced.errors import evaluated
+from plait.frontends.traced.faults import Fault, Operation
 from plait.frontends.traced.values import Abstract, Dynamic, Scalar, python_type
 from plait.ir.sizes import Expr
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.terms import Term, elementwise
-from plait.runtime.plan import FailureKind
 
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
 _UNLIKE_FOR_INTS = (operator.pow, operator.lshift, operator.rshift)  # even with no overflow
@@ -75,6 +76,7 @@ def for_each_type(context: Context, work: Callable[..., Abstract], *values: Abst
     return work(*values)
 
 
+@performs()
 def binary(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract:
     trace = context.trace
     if isinstance(a, Either) or isinstance(b, Either):
@@ -100,7 +102,8 @@ def in_place(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstra
     if isinstance(a, Either) and not a.blend:
         return dispatch(context.trace, a, lambda option: in_place(context, op, option, b))
     if is_array(a):
-        through(context, partial(dialect.operate, context.trace, getattr(operator, name)), a, b)
+        work = partial(dialect.operate, context.trace, function := getattr(operator, name))
+        during(context.trace, Operation(function, (a, b), {}), through, context, work, a, b)
         return a
     if is_list(a) and op in (operator.add, operator.mul):
         context.call(containers.extend if op is operator.add else containers.repeat_in_place, a, b)
@@ -109,6 +112,7 @@ def in_place(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstra
     return _implemented(context.call(found, b)) if found else binary(context, op, a, b)
 
 
+@performs()
 def unary(context: Context, op: Operator, x: Abstract) -> Abstract:
     if isinstance(x, Either):
         result = for_each_type(context, partial(unary, context, op), x)
@@ -126,6 +130,7 @@ def unary(context: Context, op: Operator, x: Abstract) -> Abstract:
     raise TypeError(f"bad operand type for {op.__name__}: '{type_of(x).__name__}'")
 
 
+@performs(bool)
 def truth(context: Context, x: Abstract) -> Truth:
     trace = context.trace
     if isinstance(x, Either):
@@ -154,6 +159,7 @@ def negated(value: Truth) -> Truth:
     return ~value if isinstance(value, Term) else not value
 
 
+@performs(len)
 def length(context: Context, x: Abstract) -> Abstract:
     if isinstance(x, Either):
         return for_each_type(context, partial(length, context), x)
@@ -195,6 +201,7 @@ def is_same(context: Context, a: Abstract, b: Abstract) -> Truth:
     raise CompileError(f"cannot tell whether these are one {type_of(a).__name__}. Compare values.")
 
 
+@performs(operator.contains)
 def contains(context: Context, container: Abstract, item: Abstract) -> Abstract:
     trace = context.trace
     if isinstance(container, Either):
@@ -214,6 +221,7 @@ def contains(context: Context, container: Abstract, item: Abstract) -> Abstract:
     return context.call(iterables.contains, container, item)
 
 
+@performs(operator.getitem)
 def get_item(context: Context, x: Abstract, index: Abstract) -> Abstract:
     trace = context.trace
     if isinstance(x, Either):
@@ -242,6 +250,7 @@ def get_item(context: Context, x: Abstract, index: Abstract) -> Abstract:
     return context.call(_needed(context, x, "getitem"), index)
 
 
+@performs(operator.setitem)
 def set_item(context: Context, x: Abstract, index: Abstract, value: Abstract) -> None:
     trace = context.trace
     if isinstance(x, Either):
@@ -260,6 +269,7 @@ def set_item(context: Context, x: Abstract, index: Abstract, value: Abstract) ->
         context.call(_needed(context, x, "setitem"), index, value)
 
 
+@performs(operator.delitem)
 def delete_item(context: Context, x: Abstract, index: Abstract) -> None:
     if is_dict(x):
         found = entries(context.trace, x)
@@ -268,6 +278,7 @@ def delete_item(context: Context, x: Abstract, index: Abstract) -> None:
     elif is_list(x) and isinstance(index, slice):
         set_item(context, x, index, ())
     elif is_list(x):
+        sequences.checked(context.trace, index, length(context, x), sequences.NOT_ASSIGNABLE)
         context.call(containers.pop, x, index)
     else:
         context.call(_needed(context, x, "delitem"), index)
@@ -291,7 +302,7 @@ def _with_unions(context: Context, op: Operator, a: Abstract, b: Abstract) -> Ab
     if are_alike and not (are_ints and (op in _UNLIKE_FOR_INTS or _is_huge(a) or _is_huge(b))):
         x, y = (blended(trace, z) if isinstance(z, Either) else z for z in (a, b))
         if op in _DIVISIONS:
-            _require_divisor(context, y, a, b)
+            _require_divisor(context, op, y, a, b)
         if are_ints:
             arithmetic.require_no_wrap(trace, op, has_numpy_type(a, b), x, y)
         return like_operands(trace, binary(context, op, x, y), a, b)
@@ -313,12 +324,16 @@ def _is_numpy_integer(x: Abstract) -> bool:
     return isinstance(x, Scalar) and issubclass(x.type, np.integer)
 
 
-def _require_divisor(context: Context, divisor: Abstract, *operands: Abstract) -> None:
+def _require_divisor(
+    context: Context, op: Operator, divisor: Abstract, *operands: Abstract
+) -> None:
     """Dividing by zero raises unless one of the operands is NumPy's."""
     if (is_valid := truth(context, divisor)) is not True:
         lets_pass = has_numpy_type(*operands)
         holds = lets_pass if is_valid is False else lets_pass | is_valid
-        context.trace.require(holds, FailureKind.ZERO_DIVISION, "division by zero")
+        kinds = (python_type(x.blend if isinstance(x, Either) else x) for x in operands)
+        a, b = (np.dtype(kind).type(0).item() for kind in kinds)
+        context.trace.fail_unless(holds, Fault.like(op, a, b))
 
 
 def _blended_beside(context: Context, x: Abstract, other: Abstract) -> Abstract:

@@ -57,12 +57,13 @@ class Returner:
         self.copies_items = False  # whether a list comes back with copies of mutable items
         self._boxes: dict[Box, Result | None] = {}
 
-    def finish(self, value: Abstract) -> Result:
-        """The result, with the changes to objects that outlive the call."""
+    def changes(self) -> list[Result]:
+        """Those to objects that outlive the call."""
         trace, homes = self._trace, self._context.captures.homes
         addresses = Counter(home.address for home in homes.values())
-        changes = []
-        for slot, home in list(homes.items()):
+        changes: list[Result] = []
+        for slot in trace.written:
+            home = homes[slot]
             if (content := trace.load(slot)) is not trace.initial[slot]:
                 for other, its in homes.items():  # a later call may pass one object for both
                     is_alike = type(other) is type(slot) and other is not slot
@@ -79,17 +80,29 @@ class Returner:
                 "the function both prints an object and changes one, and compiled code applies "
                 "changes only as it returns. Print the attributes."
             )
-        result = self._result(value)
+        return changes
+
+    def finish(self, value: Abstract) -> Result:
+        changes, result = self.changes(), self.result(value)
         return Changing(_first, (result, *changes)) if changes else result
+
+    def with_changes(self, exception: Result) -> Result:
+        """The constructor of an exception may look at the objects, so it comes after them."""
+        return Changing(_last, (*self.changes(), exception))
 
     def _change(self, slot: Slot, content: Abstract) -> Result:
         """The new value of a variable. For a list or a dict, its contents before and after."""
         if not isinstance(slot, Box):
-            return self._result(content)
-        before, after = self._trace.initial[slot], self._result(content)
+            if self._trace.initial[slot] is Marker.UNBOUND and isinstance(content, Either):
+                options = (
+                    Same(x) if x is Marker.UNBOUND else self.result(x) for x in content.options
+                )
+                return Built(_chosen, (self.output(content.tag, int), *options))
+            return self.result(content)
+        before, after = self._context.captures.original(slot), self.result(content)
         if slot.type is list and not slot.is_rewritten:
             count = before.length if isinstance(before, Columns) else len(before.items)
-            return Container(_appended, (self._result(count), after))
+            return Container(_appended, (self.result(count), after))
         if (
             isinstance(content, Columns)
             and isinstance(before, Items)
@@ -98,26 +111,26 @@ class Returner:
             raise CompileError(
                 f"`{slot.name}` would come back with copies of its items. Only append to it."
             )
-        return Packed((self._result(before), after))
+        return Packed((self.result(before), after))
 
-    def _output(self, term: Term, type: type, is_complex: bool = False) -> Output:
+    def output(self, term: Term, type: type, is_complex: bool = False) -> Output:
         return Output(self.outputs.setdefault(term.value, len(self.outputs)), type, is_complex)
 
-    def _result(self, value: Abstract) -> Result:
+    def result(self, value: Abstract) -> Result:
         if any(isinstance(part, DictView) for part in walk(value)):
             raise CompileError("the view of a dict cannot outlive the call. Make a list of it.")
         if value is not Marker.UNBOUND and is_static(value):
             return Same(value)
         match value:
             case Expr():
-                return self._output(self._trace.integer(value), int)
+                return self.output(self._trace.integer(value), int)
             case Scalar(type, term, None):
-                return self._output(term, type)
+                return self.output(term, type)
             case Scalar(type):
                 planes = concatenate([x.reshape([1]) for x in value.parts], 0)
-                return self._output(planes, type, True)
+                return self.output(planes, type, True)
             case Array():
-                return dialect.as_result(self._trace, value, self._output)
+                return dialect.as_result(self._trace, value, self.output)
             case Outside(given) | Box(given=given) if given:
                 return Passed(given)
             case Box():
@@ -125,16 +138,16 @@ class Returner:
             case Either(tag, options):
                 return self._built(_chosen, Scalar(tag.dtype.numpy.type, tag), *options)
             case tuple():
-                items = tuple(map(self._result, value))
+                items = tuple(map(self.result, value))
                 return (
                     Packed(items) if type_of(value) is tuple else Container(type_of(value), items)
                 )
             case Items(items=items):
-                return Container(_as_list, tuple(map(self._result, items)))
+                return Container(_as_list, tuple(map(self.result, items)))
             case Fields(keys, items):
-                return Container(partial(_as_dict, keys), tuple(map(self._result, items)))
+                return Container(partial(_as_dict, keys), tuple(map(self.result, items)))
             case Columns():
-                length = self._result(value.length)
+                length = self.result(value.length)
                 return Built(_taken, (length, self._column(value, value.layout.item, ())))
             case Range(items=items):
                 return self._built(range, *items)
@@ -148,12 +161,12 @@ class Returner:
         )
 
     def _built(self, function: Callable[..., Any], *values: Abstract) -> Built:
-        return Built(function, tuple(map(self._result, values)))
+        return Built(function, tuple(map(self.result, values)))
 
     def _box(self, box: Box) -> Result:
         if box not in self._boxes:
             self._boxes[box] = None
-            content = self._result(self._trace.load(box))
+            content = self.result(self._trace.load(box))
             is_builtin = box.type in (list, dict)
             self._boxes[box] = (
                 content if is_builtin else Built(partial(_instance, box.type), (content,))
@@ -170,14 +183,14 @@ class Returner:
                 return self._built(itertools.repeat, value)
             case Number(type):
                 keys = [(*path, end) for end in (PYTHON_INT, 0, 1) if (*path, end) in items.columns]
-                planes = (self._output(items.filled(key), np.ndarray) for key in keys)
+                planes = (self.output(items.filled(key), np.ndarray) for key in keys)
                 return Built(partial(_numbers, type), tuple(planes))
             case Arrayed():
                 keys = [key for key in items.columns if key[:-1] == path]
-                columns = [self._output(items.filled(key), np.ndarray) for key in keys]
-                return dialect.as_items(self._trace, layout.merge, columns, self._output)
+                columns = [self.output(items.filled(key), np.ndarray) for key in keys]
+                return dialect.as_items(self._trace, layout.merge, columns, self.output)
             case Union(options=options):
-                tags = self._output(items.filled((*path, "tag")), np.ndarray)
+                tags = self.output(items.filled((*path, "tag")), np.ndarray)
                 pieces = (self._column(items, x, (*path, n)) for n, x in enumerate(options))
                 return Built(partial(_across, _chosen), (tags, *pieces))
             case Composed(key, layouts) if issubclass(key[0], tuple | Items | Fields):
@@ -205,6 +218,10 @@ class Returner:
 
 def _first(result: object, *changes: None) -> object:
     return result
+
+
+def _last(*parts: object) -> object:
+    return parts[-1]
 
 
 def _appended(count: int, items: list[object]) -> tuple[list[object], list[object]]:

@@ -23,6 +23,7 @@ from plait.frontends.python.objects import (
     new_list,
     put_together,
     taken_apart,
+    type_of,
     walk,
     write,
 )
@@ -37,8 +38,10 @@ from plait.runtime.plan import FailureKind
 COUNTER = "counter"
 """With a symbol, a key of a region's memo: the short loop that must be unrolled to know it."""
 
+NOT_ASSIGNABLE = "list assignment index out of range"
+
 _LONGEST_REPEATED = 16
-_OUT_OF_RANGE = "index {} is out of range for a sequence of length {}"
+_NAMES: dict[type, str] = {range: "range object", str: "string", list: "list"}
 
 
 def content_of(trace: Trace, sequence: Abstract) -> Sequence[Abstract] | Columns:
@@ -79,7 +82,7 @@ def range_item(trace: Trace, numbers: Range, position: Size) -> Size:
     return size
 
 
-def checked(trace: Trace, index: Abstract, length: Size) -> Size:
+def checked(trace: Trace, index: Abstract, length: Size, message: str) -> Size:
     """An index as a position, counted from the start."""
     index = position = as_size(trace, index)
     is_negative = compare(trace, operator.lt, index, 0)
@@ -93,7 +96,7 @@ def checked(trace: Trace, index: Abstract, length: Size) -> Size:
         compare(trace, operator.lt, position, length),
     ]
     for test in tests if not all(isinstance(x, Term) for x in tests) else [operator.and_(*tests)]:
-        require(trace, test, FailureKind.INDEX, _OUT_OF_RANGE, index, length)
+        require(trace, test, FailureKind.INDEX, message)
     return position
 
 
@@ -114,7 +117,8 @@ def item_at(trace: Trace, sequence: Abstract, position: Size) -> Abstract:
 
 def get_item(trace: Trace, sequence: Abstract, index: Abstract) -> Abstract:
     if not isinstance(index, slice):
-        return item_at(trace, sequence, checked(trace, index, length_of(trace, sequence)))
+        message = f"{_NAMES.get(type_of(sequence), 'tuple')} index out of range"
+        return item_at(trace, sequence, checked(trace, index, length_of(trace, sequence), message))
     if isinstance(sequence, Range):
         numbers = range(*map(trace.fixed, sequence.items))[fixed_slice(trace, index)]
         return Range(None, (numbers.start, numbers.stop, numbers.step))
@@ -131,7 +135,7 @@ def set_item(trace: Trace, box: Box, index: Abstract, item: Abstract) -> None:
     if isinstance(index, slice):
         trace.call(containers.set_slice, [box, index.start, index.stop, index.step, item])
         return
-    position = checked(trace, index, length_of(trace, box))
+    position = checked(trace, index, length_of(trace, box), NOT_ASSIGNABLE)
     if isinstance(position, int) and not isinstance(content, Columns):
         write(trace, box, Items(None, (*content[:position], item, *content[position + 1 :])))
         return
@@ -180,10 +184,16 @@ def repeated(trace: Trace, sequence: Abstract, times: Abstract) -> Abstract:
 
 
 def unpacked(trace: Trace, sequence: Abstract, count: int) -> list[Abstract]:
-    length = length_of(trace, sequence)
-    message = f"cannot unpack {{}} values into {count}"
-    require(trace, compare(trace, operator.eq, length, count), FailureKind.VALUE, message, length)
+    require_count(trace, length_of(trace, sequence), count)
     return [item_at(trace, sequence, position) for position in range(count)]
+
+
+def require_count(trace: Trace, length: Size, count: int) -> None:
+    """For unpacking."""
+    few = f"not enough values to unpack (expected {count}, got {{}})"
+    require(trace, compare(trace, operator.ge, length, count), FailureKind.VALUE, few, length)
+    many = f"too many values to unpack (expected {count})"
+    require(trace, compare(trace, operator.le, length, count), FailureKind.VALUE, many)
 
 
 def are_plain(items: Sequence[Abstract]) -> bool:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
+from typing import NoReturn
 
 import numpy as np
 
@@ -71,6 +72,7 @@ class Statements(Expressions):
                     proceed(trace, status, partial(self._block, block[n:], live), self._leave)
                 return
             self.locate(statement)
+            trace.operation = None
             if trace.budget:
                 trace.budget.spend()
             if isinstance(statement, ast.If):
@@ -134,9 +136,7 @@ class Statements(Expressions):
                 self._loop(node)
             case ast.Raise(error, None | ast.Constant(None)) if error:
                 exception = self.evaluate(error)
-                if self.frame.code.owner and self.context.captures.has_changes():
-                    self.context.lossy_raise = self.trace.origin
-                raise_error(self.trace, exception, is_exact=bool(self.frame.code.owner))
+                self._raise(exception)
             case ast.Assert(test, message) if __debug__:
                 choose(self.trace, self.test(test), lambda: None, partial(self._fail, message))
             case ast.FunctionDef(name=name, decorator_list=decorators):
@@ -178,7 +178,11 @@ class Statements(Expressions):
 
     def _fail(self, message: ast.expr | None) -> None:
         args = (self.evaluate(message),) if message else ()
-        raise_error(self.trace, Raised(AssertionError, args))
+        self._raise(Raised(AssertionError, args))
+
+    def _raise(self, exception: Abstract) -> NoReturn:
+        self.context.is_in_program = bool(self.frame.code.owner)
+        raise_error(self.trace, exception)
 
     def _delete(self, target: ast.expr) -> None:
         match target:

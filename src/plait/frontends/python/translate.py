@@ -7,21 +7,20 @@ from plait.frontends.calls.boundary import Boundary
 from plait.frontends.calls.given import Given
 from plait.frontends.calls.results import Result, Same
 from plait.frontends.numpy import dialect
+from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.python.branching import attempt
 from plait.frontends.python.bridge import imported
 from plait.frontends.python.calling import Caller
 from plait.frontends.python.captures import Captures
 from plait.frontends.python.context import Context
+from plait.frontends.python.exits import Exit, Exits
 from plait.frontends.python.returning import Returner
 from plait.frontends.traced.errors import BUILT_IN
-from plait.frontends.traced.trace import Budget, Exceptions, Trace, Unreachable
+from plait.frontends.traced.trace import Budget, Trace, Unreachable
 from plait.ir.assumptions import Assumptions, Undecidable
 from plait.ir.graph import IllTyped, Module, Origin
-
-_LOSSY = (
-    "this `raise` would lose earlier changes to an object, in a function that also writes to "
-    "arrays or has other effects. Return a status instead."
-)
+from plait.ops.effects import Raise
+from plait.ops.sizing import Check
 
 
 class Translator:
@@ -32,10 +31,11 @@ class Translator:
         self._keeps_orders = keeps_orders  # whether results must be in NumPy's memory order
         self.has_effects = False  # whether a call into Python changes something outside
         self.may_lose_aliases = False  # whether a result may be a copy of what it should be
-        self.always_fails = False  # then its result says nothing of what it changes
         self.checks_late = False  # whether a `raise` may overtake an earlier bad index
-        self.lossy_raise = ""  # says where a `raise` would lose changes to objects
-        self.exceptions: Exceptions = {}
+        self.spills = False  # whether failures carry the state, since Python cannot replay
+        self.needs_spills = False  # whether any would
+        self.exits: Mapping[str, Exit] = {}
+        self.gathers: Mapping[str, str] = {}
         self.fallbacks: list[str] = []
         self.lines: dict[str, str] = {}  # the source at each origin
 
@@ -54,7 +54,8 @@ class Translator:
         trace = self._trace
         context = Context(trace, captures := Captures(trace, boundary))
         caller, returner = Caller(context), Returner(context)
-        context.invoke = caller.call
+        context.invoke, exits = caller.call, Exits(context, self.spills)
+        trace.unwinder = exits if self._budget else None
         trace.call = lambda f, given: caller.call(f, [imported(trace, x) for x in given], {})
         positional = list(map(captures.value, args))
         named = {name: captures.value(given) for name, given in kwargs.items()}
@@ -67,9 +68,8 @@ class Translator:
                 result = returner.finish(
                     attempt(trace, lambda: caller.call(callee, positional, named))
                 )
-            self.always_fails = False
         except Unreachable:
-            self.always_fails = True
+            pass
         except RecursionError:
             message = "calls and branches are nested too deeply to compile"
             raise CompileError(_located(context, message)) from None
@@ -83,16 +83,16 @@ class Translator:
             message = f"the compiler has a bug, and met {type(error).__name__}: {error}"
             raise CompileError(_located(context, message)) from error
         dialect.guard_memory(trace, boundary, self._keeps_orders)
-        self.may_lose_aliases = returner.copies_items
-        if context.lossy_raise:
-            trace.origin = context.lossy_raise
-            self.lossy_raise = _located(context, _LOSSY)
-        self.has_effects, self.exceptions = dialect.has_effects(trace), trace.exceptions
+        self.may_lose_aliases, self.has_effects = returner.copies_items, dialect.has_effects(trace)
+        self.gathers = ledger_of(trace).gather_templates
         trace.region.nodes[:0] = captures.prologue.nodes
         functions = {"main": trace.finish(list(returner.outputs)), **caller.functions.graphs}
         self.fallbacks = dialect.fallbacks(trace)
         self.lines = {origin.text: line.strip() for origin, line in context.lines.items()}
         module = dialect.finish(trace, Module(functions).reachable())
+        used = {node.op.template for node in module.walk() if isinstance(node.op, Raise | Check)}
+        self.exits = {template: x for template, x in exits.by_template.items() if template in used}
+        self.needs_spills = exits.needs_spills
         self.checks_late = dialect.checks_late(trace)
         return module, result
 

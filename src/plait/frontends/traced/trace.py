@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn, TypeAlias, cast
+from dataclasses import replace
+from typing import Any, NoReturn, cast
 
 from plait.errors import CompileError
+from plait.frontends.traced.faults import TOO_LARGE, Cause, Fault, Operation, Unwinder
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Assumptions
 from plait.ir.compound import TOKEN, fresh_symbol
@@ -14,16 +16,13 @@ from plait.ir.sizes import LARGEST, Bound, Expr, Size, of_atom
 from plait.ir.types import DType
 from plait.ops.composites.terms import Composer, Term
 from plait.ops.control import If
-from plait.ops.effects import NewToken, Raise
-from plait.ops.sizing import BindSize
+from plait.ops.effects import HostCall, NewToken, Raise
+from plait.ops.sizing import BindSize, Check
 from plait.ops.sources import SizeValues, constant_of
 from plait.runtime.plan import FailureKind
 
 SMALLEST = -LARGEST - 1
 MAX_STATEMENTS = 8_000
-
-Exceptions: TypeAlias = dict[tuple[str, str], Callable[[int, int], BaseException] | None]
-"""By the origin and the template of a `raise`, what makes its exception from its two numbers."""
 
 
 class Budget:
@@ -68,14 +67,17 @@ class Trace(Composer):
         super().__init__(assumptions)
         self.strict = strict
         self.budget = budget  # there is one only if Python can stand in for compiled code
-        self.exceptions: Exceptions = {}
+        self.unwinder: Unwinder | None = None
+        self.operation: Operation | None = None  # the innermost one that is under way
+        self.own_region = self.region  # the innermost that the interpreter opened, not a composite
+        self.written: dict[Slot, None] = {}  # the caller's slots that some path assigns to
         self.settings: set[Slot] = set()  # of the caller's, and fit to tell a loop to stop
         self.dialect: Any = None  # what the NumPy front end keeps
         self.regions = [self.region]  # those that are open, from the outermost
         self.state: dict[Slot, Abstract] = {}
         self.initial: dict[Slot, Abstract] = {}  # what the call brings, as far as it has been read
         self.touched: dict[Slot, None] = {}
-        self.requirements: dict[Node, tuple[FailureKind, str]] = {}  # those with no numbers
+        self.requirements: dict[Node, Fault] = {}  # those with no numbers
         self.token = self.hold(NewToken())
 
     @contextmanager
@@ -97,35 +99,82 @@ class Trace(Composer):
 
     def effect(self, op: Control, *inputs: Term) -> list[Term]:
         """Emits an op that takes and gives a token. Gives its other outputs."""
+        if self.unwinder and isinstance(op, HostCall):
+            return self.unwinder.call_host(op, inputs)
+        return self.in_order(op, *inputs)
+
+    def in_order(self, op: Control, *inputs: Term) -> list[Term]:
+        """As `effect`, for the unwinder's own use."""
         self.token, *outputs = self.control(op, self.token, *inputs)
         return outputs
 
     def refuse(self, kind: FailureKind, template: str, *numbers: Size | Term) -> NoReturn:
-        """Makes the program raise. `template` is formatted with at most two integers."""
-        self.effect(Raise(kind, template), *map(self._number, numbers))
-        raise Unreachable
+        """Makes the program raise. `template` is Python's message, with at most two integers."""
+        self.fail(Fault(kind, template, numbers))
 
     def require(self, holds: Term, kind: FailureKind, template: str, *numbers: Size | Term) -> None:
         """Makes the program raise unless a flag is true."""
+        self.fail_unless(holds, Fault(kind, template, numbers))
+
+    def fail(self, fault: Fault) -> NoReturn:
+        if self.unwinder and self.unwinder.diverts(fault):
+            self.unwinder.divert(fault)
+        self.effect(Raise(fault.kind, self._template(fault)), *map(self.number, fault.numbers))
+        raise Unreachable
+
+    def fail_unless(self, holds: Term, fault: Fault) -> bool:
+        """Returns whether that took a plain check, which is then the node of `token`."""
         if (known := constant_of(holds.value)) is not None and known:
-            return
+            return False
         if (key := ("required", holds.value)) in self.region.memo:
-            return
+            return False
+        is_diverted = self._diverted(lambda: holds, fault)
+        if not is_diverted:
+            self.emit_check(holds, replace(fault, template=self._template(fault)))
         self.region.memo[key] = None
-        inputs = [self.token.value, *(self._number(number).value for number in numbers)]
+        return not is_diverted
+
+    def emit_check(self, holds: Term, fault: Fault) -> None:
+        inputs = [self.token.value, *(self.number(number).value for number in fault.numbers)]
         failing, passing = (tuple(Value(x.any_type) for x in inputs) for _ in range(2))
-        raising = Node(Raise(kind, template), failing, TOKEN, self.origin)
+        raising = Node(Raise(fault.kind, fault.template), failing, TOKEN, self.origin)
         op = If((Graph(failing, (raising,), raising.outputs), Graph(passing, (), passing[:1])))
         node = Node(op, (holds.value, *inputs), TOKEN, self.origin)
         self.token = Term(self, self.keep(node))
-        if not numbers:
-            self.requirements[node] = kind, template
+        if not fault.numbers:
+            self.requirements[node] = fault
+
+    def check(self, size: Size, template: str, numbers: tuple[Size, Size]) -> None:
+        if self.unwinder:
+            self.fail_if_negative(size, Fault(FailureKind.VALUE, template, numbers, Cause.SIZES))
+        else:
+            super().check(size, template, numbers)
+
+    def fail_if_negative(self, margin: Size, fault: Fault) -> None:
+        """The fault has two sizes as its numbers."""
+        is_diverted = self._diverted(lambda: self.sizes([margin], ()) >= 0, fault)
+        template = fault.template if is_diverted else self._template(fault)
+        # Passes rely on this op, so it stays even where it can no longer fail.
+        op = Check(margin, template, cast(tuple[Size, Size], fault.numbers), fault.kind)
+        if self.region is self.own_region or not self.unwinder:
+            self.effect(op)
+        else:
+            self.control(op)
+
+    def _diverted(self, holds: Callable[[], Term], fault: Fault) -> bool:
+        if not (self.unwinder and self.unwinder.diverts(fault)):
+            return False
+        self.unwinder.divert_unless(holds(), fault)
+        return True
+
+    def _template(self, fault: Fault) -> str:
+        return self.unwinder.noted(fault) if self.unwinder else fault.template
 
     def integer(self, size: Size) -> Term:
         """A Python int as an int64 scalar."""
         if not isinstance(size, Expr):
             if not SMALLEST <= size <= LARGEST:
-                raise OverflowError(f"{size} does not fit in the 64 bits of a compiled int")
+                raise OverflowError(TOO_LARGE)
             return self.constant(size, DType.INT64)
         if (key := ("term", size)) not in self.region.memo:
             self.equate(size, self.sizes([size], ()))
@@ -161,5 +210,5 @@ class Trace(Composer):
         """Specialises on a Python int. Raises `Undecidable` if it depends on the data."""
         return self.assumptions.fix(size) if isinstance(size, Expr) else size
 
-    def _number(self, number: Size | Term) -> Term:
+    def number(self, number: Size | Term) -> Term:
         return number.cast(DType.INT64) if isinstance(number, Term) else self.integer(number)

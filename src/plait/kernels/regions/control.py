@@ -18,6 +18,7 @@ from plait.kernels.regions.frame import Cell, Frame
 from plait.kernels.regions.functions import FunctionValue, Target
 from plait.kernels.regions.holdings import Holdings, Passed
 from plait.kernels.regions.repetition import Trip, write_loop
+from plait.kernels.regions.spilling import write_raise_with
 from plait.kernels.regions.straight import write_compute
 from plait.kernels.regions.values import (
     Boxed,
@@ -35,7 +36,7 @@ from plait.kernels.regions.values import (
 )
 from plait.ops.compute import Compute
 from plait.ops.control import Apply, Bind, Call, If, Partial, Switch, While
-from plait.ops.effects import FlatRef, NewRef, NewToken, Raise
+from plait.ops.effects import FlatRef, NewRef, NewToken, Raise, RaiseWith
 from plait.ops.sizing import BindSize, Check
 from plait.ops.sources import Constant
 from plait.partition.super_kernels import overwritten_in
@@ -102,6 +103,9 @@ def _write_node(h: Holdings, node: Node) -> list[Held]:
         case FlatRef():
             (length,) = compound.carried_shape(node.outputs[1].any_type)
             return [(), replace(cast(Stored, h.take(inputs[1])), shape=(h.sizes.exact(length),))]
+        case RaiseWith() as op:
+            write_raise_with(h, node, op)
+            return [()]
         case Raise(kind, template):
             frame.fail(kind, node.origin, template, *map(h.lanes, inputs[1:]))
             return blanks(frame, types_of(node.outputs))

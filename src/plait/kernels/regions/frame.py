@@ -40,6 +40,8 @@ class Cell(IntEnum):
     POLL = auto()
     DEEPEN = auto()
     FAIL = auto()
+    SPILL = auto()
+    KEEP_SPILLED = auto()
     REFUSE_SIZE = auto()
     REFUSE_CALL = auto()
     DELIVER = auto()

@@ -231,7 +231,9 @@ def _float_count(trace: Trace, start: Abstract, stop: Abstract, step: Abstract) 
         return max(math.ceil((stop - start) / step), 0)
     span = apply(trace, np.subtract, stop, start)
     count = apply(trace, np.divide, span, step).real.cast(DType.FLOAT64).apply(ew.CEIL)
-    trace.require(tensor(trace, step, bool).real, FailureKind.ZERO_DIVISION, "division by zero")
+    trace.require(
+        tensor(trace, step, bool).real, FailureKind.ZERO_DIVISION, "float division by zero"
+    )
     trace.require(count < 2.0**62, FailureKind.VALUE, "arange: cannot compute length")
     return trace.size(terms.maximum(count, 0).cast(DType.INT64), 0)
 

@@ -12,6 +12,7 @@ from plait.frontends.numpy.functions.viewing import imag, matrix_transpose, rave
 from plait.frontends.numpy.indexing import get_item
 from plait.frontends.numpy.merging import snapshot
 from plait.frontends.numpy.table import Family, resolve
+from plait.frontends.traced.faults import TOO_LARGE
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ir.sizes import Expr
@@ -80,7 +81,7 @@ def item(trace: Trace, a: Abstract, *args: Abstract) -> Abstract:
     kind = _PYTHON_TYPES[x.dtype.kind]
     if x.dtype == np.uint64:
         fits = x.real.reshape(()) < 2**63
-        trace.require(fits, FailureKind.OVERFLOW, "the number does not fit in a compiled int")
+        trace.require(fits, FailureKind.OVERFLOW, TOO_LARGE)
     return scalar(x.reshape(()).astype(kind), kind)
 
 

@@ -24,7 +24,9 @@ def from_iterator(iter: Any, dtype: Any, count: Any = -1) -> Any:
             if len(items) == count:
                 break
     if len(items) < count:
-        raise ValueError(f"iterator too short: expected {count} items, but got {len(items)}")
+        raise ValueError(
+            f"iterator too short: Expected {count} but iterator had only {len(items)} items."
+        )
     return np.array(items, dtype)
 
 
@@ -36,7 +38,8 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
     if len(funclist) == len(masks) + 1:
         masks = np.concatenate([masks, ~masks.any(axis=0, keepdims=True)])
     elif len(funclist) != len(masks):
-        raise ValueError("there must be a function for each condition, and at most one more")
+        n = len(masks)
+        raise ValueError(f"with {n} condition(s), either {n} or {n + 1} functions are expected")
     values = np.atleast_1d(x)
     found = np.zeros_like(values)
     for n, piece in enumerate(funclist):

@@ -46,6 +46,8 @@ def repeat_in_place(items: Any, times: Any) -> None:
 def span(count: Any, start: Any, stop: Any, step: Any) -> Any:
     """The positions that a slice picks."""
     step = 1 if step is None else int(step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
     low, high = (0, count) if step > 0 else (-1, count - 1)
 
     def clamped(end: Any) -> Any:
@@ -65,7 +67,9 @@ def set_slice(items: Any, start: Any, stop: Any, step: Any, source: Any) -> None
         refill(items, [*items[: places.start], *new, *items[max(places.start, places.stop) :]])
         return
     if len(places) != len(new):
-        raise ValueError(f"cannot assign {len(new)} items to a slice of {len(places)}")
+        raise ValueError(
+            f"attempt to assign sequence of size {len(new)} to extended slice of size {len(places)}"
+        )
     for n, item in zip(places, new):  # noqa: B905
         items[n] = item
 
@@ -76,7 +80,11 @@ def refill(items: Any, source: Any) -> None:
 
 
 def pop(items: Any, index: Any = -1) -> Any:
-    item, count = items[index], len(items)
+    if (count := len(items)) == 0:
+        raise IndexError("pop from empty list")
+    if not -count <= index < count:
+        raise IndexError("pop index out of range")
+    item = items[index]
     for n in range(index + count if index < 0 else index, count - 1):
         items[n] = items[n + 1]
     drop_last(items)
@@ -88,14 +96,20 @@ def insert(items: Any, index: Any, item: Any) -> None:
 
 
 def remove(items: Any, value: Any) -> None:
-    pop(items, index(items, value))
+    for n, item in enumerate(items):
+        if item == value:
+            pop(items, n)
+            return
+    raise ValueError("list.remove(x): x not in list")
 
 
 def index(items: Any, value: Any) -> Any:
     for n, item in enumerate(items):
         if item == value:
             return n
-    raise ValueError("the value is not in the sequence")
+    if isinstance(items, list):
+        raise ValueError(f"{value!r} is not in list")
+    raise ValueError("tuple.index(x): x not in tuple")
 
 
 def count(items: Any, value: Any) -> Any:
@@ -193,6 +207,8 @@ def heap_push(heap: Any, item: Any) -> None:
 
 
 def heap_pop(heap: Any) -> Any:
+    if not heap:
+        raise IndexError("index out of range")
     least, last = heap[0], heap[-1]
     heap[0] = last
     drop_last(heap)

@@ -54,7 +54,7 @@ def extreme(beats: Any, items: Any, key: Any = None, default: Any = NOTHING) -> 
             raise TypeError("min() or max() of None")
         return best
     if default is NOTHING:
-        raise ValueError("min() or max() of an empty sequence")
+        return min(()) if beats is operator.lt else max(())  # it raises, in Python's words
     return default
 
 
@@ -82,6 +82,17 @@ def zipped(before: Any, items: Any, after: Any) -> Any:
             return
 
 
+def zipped_strictly(sources: Any) -> Any:
+    yield from zip(*sources)  # noqa: B905
+    for n, source in enumerate(sources):
+        if len(source) != len(sources[0]):
+            others = "argument 1" if n == 1 else f"arguments 1-{n}"
+            if len(source) < len(sources[0]):
+                raise ValueError(f"zip() argument {n + 1} is shorter than {others}")
+            if all_true(len(other) >= len(sources[0]) for other in sources):
+                raise ValueError(f"zip() argument {n + 1} is longer than {others}")
+
+
 def have_more(sequences: Any, position: Any) -> Any:
     return all_true(position < len(x) for x in sequences)
 
@@ -98,7 +109,7 @@ def reduced(function: Any, items: Any, start: Any = NOTHING) -> Any:
     for item in items:
         start = item if start is NOTHING else function(start, item)
     if start is NOTHING:
-        raise TypeError("reduce() of an empty sequence")
+        raise TypeError("reduce() of empty iterable with no initial value")
     return start
 
 

@@ -26,14 +26,25 @@ def integer_power(base: Any, exponent: Any) -> Any:
 
 
 def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
-    if exponent < 0 or modulus == 0:
-        raise ValueError("a compiled pow() needs a modulus other than 0, and no negative exponent")
+    if modulus == 0:
+        raise ValueError("pow() 3rd argument cannot be 0")
     result, base = 1 % modulus, base % modulus
+    if exponent < 0:
+        base, exponent = _inverse(base, abs(modulus)), -exponent
     while exponent:
         if exponent & 1:
             result = result * base % modulus
         base, exponent = base * base % modulus, exponent >> 1
     return result
+
+
+def _inverse(number: Any, modulus: Any) -> Any:
+    a, b, x, y = number % modulus, modulus, 1, 0
+    while b:
+        a, b, x, y = b, a % b, y, x - a // b * y
+    if a != 1:
+        raise ValueError("base is not invertible for the given modulus")
+    return x
 
 
 def bit_length(x: Any) -> Any:
@@ -75,18 +86,25 @@ def isqrt(n: Any) -> Any:
     return root - 1 if root and root > n // root else root
 
 
+def _require_counts(n: Any, k: Any) -> None:
+    if n < 0:
+        raise ValueError("n must be a non-negative integer")
+    if k < 0:
+        raise ValueError("k must be a non-negative integer")
+
+
 def perm(n: Any, k: Any = None) -> Any:
     n = operator.index(n)
+    if k is None and n < 0:
+        raise ValueError("factorial() not defined for negative values")
     k = n if k is None else operator.index(k)
-    if n < 0 or k < 0:
-        raise ValueError("a factorial of a negative number")
+    _require_counts(n, k)
     return product(range(n - k + 1, n + 1)) if k <= n else 0
 
 
 def comb(n: Any, k: Any) -> Any:
     n, k = operator.index(n), operator.index(k)
-    if n < 0 or k < 0:
-        raise ValueError("comb() needs numbers that are not negative")
+    _require_counts(n, k)
     result = int(k <= n)
     for m in range(1, min(k, n - k) + 1):
         common = gcd(result, m)

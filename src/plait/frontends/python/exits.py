@@ -1,0 +1,228 @@
+"""Lets a call that fails leave what Python's would: its exception, and its changes to objects.
+
+Changes are applied from the plan's outputs, and a plan that fails has none. Python replays a call
+with no effects. Any other is traced a second time if it must, and each check that follows a change
+then takes the state along in its failing arm:
+
+    self.count += 1             count = count + 1
+    x[i] = 0             =>     if i >= n: raise_with(i, n, count)
+                                x[i] = 0
+
+That arm never comes back, so the loops around it are as fast as with a plain check.
+"""
+
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from plait.errors import CompileError
+from plait.frontends.calls.results import Built, Output, Passed, Result, Same
+from plait.frontends.numpy.storages import ledger_of
+from plait.frontends.python.context import Context
+from plait.frontends.python.messages import from_words
+from plait.frontends.python.objects import Raised
+from plait.frontends.python.returning import Returner
+from plait.frontends.python.stand_ins import NoStandIn, StandIns, done_again, is_told_by_values
+from plait.frontends.traced.faults import Cause, Fault
+from plait.frontends.traced.trace import Trace, Unreachable
+from plait.ir.compound import ANY, FLAG
+from plait.ir.graph import Value
+from plait.ir.nesting import close
+from plait.ir.sizes import Size, evaluate, symbols_of
+from plait.ir.types import TensorType
+from plait.ops.composites.terms import Term
+from plait.ops.control import If
+from plait.ops.effects import HostCall, RaiseWith
+from plait.runtime.failures import SITE, described, unlocated
+from plait.runtime.plan import Failure, FailureKind
+
+_WORDS = (Output(0, int), Output(1, int))
+_of_hosts = threading.local()  # host calls run on the caller's thread
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How Python ends a call that has failed at one place. `result` is the exception."""
+
+    result: Result
+    values: Sequence[Value] | None  # what a `RaiseWith` carries; otherwise there are two numbers
+    is_statement: bool = False  # whether the program's own `raise` leads to it
+
+
+class _NeedsValues(Exception):
+    """Two numbers and the arguments do not tell the exception."""
+
+
+class Exits:
+    """If it `spills`, failures carry what they need. If not, it finds out whether any would."""
+
+    def __init__(self, context: Context, spills: bool) -> None:
+        self.by_template: dict[str, Exit] = {}
+        self.needs_spills = False
+        self._context, self._trace, self._spills = context, context.trace, spills
+
+    def diverts(self, fault: Fault) -> bool:
+        if not self._context.captures.has_changes():
+            if _is_worded(self._trace, fault):
+                return False
+            try:
+                self._exception(fault, None)
+                return False
+            except _NeedsValues:
+                pass
+        self.needs_spills = True
+        return self._spills
+
+    def noted(self, fault: Fault) -> str:
+        if _is_worded(self._trace, fault):
+            return fault.template
+        try:
+            result = self._exception(fault, None)
+        except _NeedsValues:
+            return fault.template
+        is_statement = isinstance(fault.exception, Raised) and self._context.is_in_program
+        return self._add(fault, Exit(result, None, is_statement))
+
+    def divert(self, fault: Fault) -> NoReturn:
+        returner = Returner(self._context)
+        self._raise(fault, returner, self._exception(fault, returner))
+
+    def divert_unless(self, holds: Term, fault: Fault) -> None:
+        self._unless(holds, partial(self.divert, fault))
+
+    def call_host(self, op: HostCall, inputs: Sequence[Term]) -> list[Term]:
+        """A call that follows a change gives a flag in place of raising."""
+        trace, has_changes = self._trace, self._context.captures.has_changes()
+        self.needs_spills |= has_changes
+        if not (has_changes and self._spills):
+            return trace.in_order(op, *inputs)
+        lengths = [0 if size == ANY else size for type in op.results for size in type.shape]
+        function = partial(_catching, op.function, op.results)
+        op = replace(op, function=function, results=(*op.results, FLAG))
+        *outputs, returned = trace.in_order(op, trace.sizes(lengths, (len(lengths),)), *inputs)
+        fault = Fault(FailureKind.VALUE, "a call into Python has raised")
+        error = Built(_caught, ())
+        self._unless(returned, lambda: self._raise(fault, Returner(self._context), error))
+        return outputs
+
+    def _unless(self, holds: Term, fail: Callable[[], NoReturn]) -> None:
+        trace = self._trace
+        if trace.region is not trace.own_region:
+            raise CompileError("an error here would lose earlier changes to an object")
+        state, token, failing = trace.state, trace.token, trace.new_region()
+        with trace.inside(failing):
+            trace.state = dict(state)
+            try:
+                fail()
+            except Unreachable:
+                arms = (failing, [trace.token.value]), (trace.new_region(), [token.value])
+        trace.state = state
+        graphs, captured = close((), arms)
+        trace.token = trace.hold(If(tuple(graphs)), holds, *(Term(trace, x) for x in captured))
+
+    def _raise(self, fault: Fault, returner: Returner, exception: Result) -> NoReturn:
+        trace, result = self._trace, returner.with_changes(exception)
+        ledger_of(trace).sharing = None  # the next result has outputs of its own
+        template = self._add(fault, Exit(result, values := list(returner.outputs)))
+        trace.in_order(RaiseWith(fault.kind, template), *(Term(trace, x) for x in values))
+        raise Unreachable
+
+    def _add(self, fault: Fault, exit: Exit) -> str:
+        template = fault.template
+        if exit.values is not None:  # its numbers are among those
+            template = template.replace("{{", "").replace("}}", "").replace("{", "(")
+            template = template.replace("}", ")")
+        self.by_template[template := f"{template}{SITE}{len(self.by_template)}"] = exit
+        return template
+
+    def _exception(self, fault: Fault, returner: Returner | None) -> Result:
+        """With no returner, it is made of the failure's two numbers."""
+        trace, error = self._trace, fault.exception
+        if isinstance(error, Raised):
+            if returner:
+                return Built(partial(_made, error.head), tuple(map(returner.result, error.items)))
+            if make := from_words(error, len(fault.numbers)):
+                return Built(partial(_made, make), _WORDS)
+            raise _NeedsValues
+        if isinstance(error, Exception):
+            result = Built(copy.copy, (Same(error),))
+        else:
+            failure = Failure(fault.kind, trace.origin.text, fault.template)
+            terms = map(trace.number, fault.numbers) if returner else ()
+            words = tuple(returner.output(x, int) for x in terms) if returner else _WORDS
+            make = error or partial(described if fault.is_limit else unlocated, failure)
+            result = Built(make, words)
+        if trace.operation and is_told_by_values(trace.operation) and not fault.is_limit:
+            if returner is None:
+                raise _NeedsValues
+            return done_again(trace.operation, returner.result, result)
+        if fault.cause is Cause.SIZES and trace.operation:
+            size: Callable[[Size], Result] = partial(self._size, fault)
+            size = returner.result if returner else size
+            if issubclass(fault.type, TypeError | AttributeError):
+                size = _any_size
+            try:
+                return done_again(trace.operation, StandIns(trace, size, fault).of, result)
+            except NoStandIn:
+                pass
+        return result
+
+    def _size(self, fault: Fault, size: Size) -> Result:
+        """From one of the failure's numbers, or from the arguments."""
+        if isinstance(size, int):
+            return Same(size)
+        for number, word in zip(fault.numbers, _WORDS, strict=False):
+            if not isinstance(number, Term) and number == size:
+                return word
+        names = [symbol.name for symbol in symbols_of(size)]
+        sources = list(map(self._context.captures.boundary.source_of, names))
+        parts = [Built(source[1], (Passed(source[0]),)) for source in sources if source]
+        if len(parts) < len(names):
+            raise _NeedsValues
+        return Built(partial(_evaluated, size, names), tuple(parts))
+
+
+def _is_worded(trace: Trace, fault: Fault) -> bool:
+    """Whether the failure's own message is all of the exception."""
+    is_told = trace.operation is not None and is_told_by_values(trace.operation)
+    return fault.cause is Cause.WORDED and fault.exception is None and not is_told
+
+
+def _any_size(size: Size) -> Result:
+    return Same(size if isinstance(size, int) else 2)
+
+
+# What follows runs with the call.
+
+
+def _catching(
+    function: Callable[..., Sequence[Any]], types: Sequence[TensorType], lengths: Any, *args: Any
+) -> list[Any]:
+    try:
+        return [*function(*args), np.array(True)]
+    except BaseException as error:
+        _of_hosts.error = error
+    remaining = iter(lengths.tolist())
+    blanks = (np.zeros([next(remaining) for _ in x.shape], x.dtype.numpy) for x in types)
+    return [*blanks, np.array(False)]
+
+
+def _caught() -> object:
+    return vars(_of_hosts).pop("error")
+
+
+def _made(make: Callable[..., BaseException], *args: object) -> BaseException:
+    """What its constructor raises takes its place."""
+    try:
+        return make(*args)
+    except Exception as error:
+        return error
+
+
+def _evaluated(size: Size, names: Sequence[str], *values: int) -> int:
+    return evaluate(size, dict(zip(names, values, strict=True)))

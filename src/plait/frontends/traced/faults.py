@@ -1,0 +1,84 @@
+"""The ways in which a traced program can raise."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple, NoReturn, Protocol
+
+from plait.frontends.traced.values import Abstract
+from plait.ir.sizes import Size
+from plait.ops.composites.terms import Term
+from plait.ops.effects import HostCall
+from plait.runtime.failures import plain_parts, raising
+from plait.runtime.plan import FailureKind
+
+TOO_LARGE = "an int does not fit in 64 bits. Use floats, or NumPy's integers to wrap around."
+NOT_REAL = "a negative float to a fractional power is not real. Make it complex first."
+LIMITS = (TOO_LARGE, NOT_REAL)
+"""Python raises nothing where compiled code fails with one of these."""
+
+
+class Cause(Enum):
+    WORDED = auto()  # the message is the one that Python gives
+    SIZES = auto()  # the operation under way would raise for any operands of these types and sizes
+
+
+class Operation(NamedTuple):
+    """What the plain program is calling. An operator is a function of `operator`."""
+
+    function: Abstract
+    args: Sequence[Abstract]
+    kwargs: Mapping[str, Abstract]
+
+
+@dataclass(frozen=True, eq=False)
+class Fault:
+    """`template` is formatted with at most two integers."""
+
+    kind: FailureKind
+    template: str
+    numbers: tuple[Size | Term, ...] = ()
+    cause: Cause = Cause.WORDED
+    exception: Abstract = None
+    """Where it is more than a message: the exception, or what makes it of the numbers."""
+
+    @staticmethod
+    def of(error: Exception, cause: Cause = Cause.WORDED) -> "Fault":
+        """For an error that is known at compile time."""
+        template = str(error).replace("{", "{{").replace("}", "}}")
+        is_text = error.args == (str(error),) and not vars(error)
+        exception = None if is_text else error.with_traceback(None)
+        return Fault(*raising(type(error), template), (), cause, exception)
+
+    @staticmethod
+    def like(function: Callable[..., Any], *samples: object) -> "Fault":
+        """What a call raises in this version of Python."""
+        try:
+            function(*samples)
+        except Exception as error:
+            return Fault.of(error)
+        raise AssertionError(f"{function} takes {samples}")
+
+    @property
+    def is_limit(self) -> bool:
+        return self.template in LIMITS
+
+    @property
+    def type(self) -> type[BaseException]:
+        return plain_parts(self.kind, self.template)[0]
+
+
+class Unwinder(Protocol):
+    """Decides where a path goes that raises. The interpreter provides it."""
+
+    def diverts(self, fault: Fault) -> bool:
+        """Whether raising it here takes more than to fail the call with two numbers."""
+
+    def noted(self, fault: Fault) -> str:
+        """The template for a fault that it does not divert."""
+
+    def divert(self, fault: Fault) -> NoReturn: ...
+
+    def divert_unless(self, holds: Term, fault: Fault) -> None: ...
+
+    def call_host(self, op: HostCall, inputs: Sequence[Term]) -> list[Term]: ...
