@@ -16,6 +16,7 @@ import llvmlite.binding as llvm
 import plait
 from benchmarks.bench import Bench, log
 from benchmarks.models import MODELS
+from benchmarks.networks import NETWORKS
 from benchmarks.process import BenchmarkError
 from benchmarks.programs.cases import CASES
 from benchmarks.programs.compilers import Compiler
@@ -27,6 +28,7 @@ from benchmarks.suites import (
     eager,
     gradients,
     latency,
+    operators,
     overlap,
     programs,
     runtime,
@@ -37,8 +39,12 @@ from benchmarks.tables import replace_region
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
+_EVERY_MODEL = MODELS | NETWORKS
+
 PARTS = {
     "latency": latency.latency,
+    "operators.nodes": operators.nodes_alone,
+    "operators.trees": operators.trees,
     "attention": attention.attention,
     "denormals": denormals.denormals,
     "runtime.branches": runtime.branches,
@@ -75,7 +81,9 @@ def parse_arguments(arguments: list[str]) -> argparse.Namespace:
         metavar="SUITE",
         help=f"a suite, or one part of it (default: all of {', '.join(PARTS)})",
     )
-    parser.add_argument("--model", action="append", choices=MODELS, help="only this; repeatable")
+    parser.add_argument(
+        "--model", action="append", choices=_EVERY_MODEL, help="only this; repeatable"
+    )
     parser.add_argument("--program", action="append", choices=CASES, help="only this; repeatable")
     parser.add_argument("--quick", action="store_true", help="fewer rounds, and one shape a model")
     parser.add_argument("--write", action="store_true", help=f"put the tables in docs/{PAGE.name}")
@@ -105,9 +113,10 @@ def main() -> None:
     log.setLevel(logging.INFO)
     # pip gave the peers their bytecode. An editable install may have none, or a stale one.
     compileall.compile_dir(Path(plait.__file__).parent, quiet=1)
-    models = tuple(MODELS[name] for name in dict.fromkeys(arguments.model or MODELS))
     names = tuple(dict.fromkeys(arguments.program or CASES))
     for part in dict.fromkeys(part for suite in arguments.suites for part in suite):
+        chosen = arguments.model or (_EVERY_MODEL if part == "latency" else MODELS)
+        models = tuple(_EVERY_MODEL[name] for name in dict.fromkeys(chosen))
         log.info("Measuring %s", part)
         print(conditions := _conditions(part), flush=True)
         with tempfile.TemporaryDirectory(prefix="plait-benchmarks-") as scratch:

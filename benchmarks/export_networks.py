@@ -91,7 +91,11 @@ class Detector(nn.Module):
             nn.Sequential(_unit(n, 2 * n, 3, 2), CrossStage(2 * n, 2 * n, depth))
             for n, depth in ((16, 1), (32, 2), (64, 2), (128, 1))
         )
-        self.squeeze, self.pool, self.spread = _unit(256, 128), nn.MaxPool2d(5, 1, 2), _unit(512, 256)
+        self.squeeze, self.pool, self.spread = (
+            _unit(256, 128),
+            nn.MaxPool2d(5, 1, 2),
+            _unit(512, 256),
+        )
         self.necks = nn.ModuleList([CrossStage(384, 128), CrossStage(192, 64)])
         self.heads = nn.ModuleList(
             nn.Sequential(_unit(n, 64, 3), nn.Conv2d(64, 144, 1)) for n in (256, 128, 64)
@@ -150,7 +154,11 @@ NETWORKS: dict[str, Callable[[], tuple[nn.Module, Tensor, list[int]]]] = {
         [2, 3],
     ),
     "detector": lambda: (Detector(), _image(128), [2, 3]),
-    "unet3d": lambda: (UNet(3, [16, 32, 64], "InstanceNorm"), torch.randn(2, 3, 8, 8, 8), [2, 3, 4]),
+    "unet3d": lambda: (
+        UNet(3, [16, 32, 64], "InstanceNorm"),
+        torch.randn(2, 3, 8, 8, 8),
+        [2, 3, 4],
+    ),
     "whisper": lambda: (
         Output("Whisper", "Model", "last_hidden_state"),
         torch.randn(1, 80, 3000),

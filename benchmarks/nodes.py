@@ -81,7 +81,9 @@ class NodeCase:
         return helper.make_model(graph, opset_imports=imports, ir_version=10), fed
 
 
-def case(operator: str, *inputs: Any, outputs: int = 1, opset: int = 21, **attributes: Any) -> NodeCase:
+def case(
+    operator: str, *inputs: Any, outputs: int = 1, opset: int = 21, **attributes: Any
+) -> NodeCase:
     given = tuple(Fed(x) if type(x) is tuple else x for x in inputs)
     return NodeCase(operator, given, attributes, outputs, opset)
 
@@ -120,7 +122,8 @@ def _elementwise() -> Iterator[NodeCase]:
     yield case("Acosh", Fed(TOKENS, 1, 9))
     yield case("Gelu", TOKENS, approximate="tanh")
     yield case("Clip", IMAGE, 0.0, 0.5)
-    for name in "Add Sub Mul Div Max Min Mean Sum Equal Less LessOrEqual Greater".split():
+    arithmetic = "Add", "Sub", "Mul", "Div", "Max", "Min", "Mean", "Sum"
+    for name in (*arithmetic, "Equal", "Less", "LessOrEqual", "Greater"):
         yield case(name, TOKENS, TOKENS)
     yield case("GreaterOrEqual", TOKENS, 0.0)
     for shapes in ((IMAGE, (64, 1, 1)), ((60000, 3), (3,)), ((60000, 3), (60000, 1))):
@@ -261,7 +264,9 @@ def _sampling() -> Iterator[NodeCase]:
         ("nearest", "linear", "cubic"), ((IMAGE, 112), (MAP, 33), (photo, 224))
     ):
         for antialias in (0, 1)[: 1 + (mode != "nearest")]:
-            yield case("Resize", x, None, None, [*x[:2], size, size], mode=mode, antialias=antialias)
+            yield case(
+                "Resize", x, None, None, [*x[:2], size, size], mode=mode, antialias=antialias
+            )
     corners = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
     yield case("Resize", IMAGE, None, None, [1, 64, 112, 112], **corners)
     yield case("Resize", VOLUME, None, None, [1, 16, 32, 64, 64], mode="linear")
@@ -277,7 +282,11 @@ def _sampling() -> Iterator[NodeCase]:
     regions = boxes(56, 100)
     regions = regions._replace(finish=lambda x: np.pad(boxes(56).finish(x), [(0, 0), (1, 0)]))
     yield case("MaxRoiPool", IMAGE, regions, pooled_shape=[7, 7])
-    for count, classes, most, least in ((1000, 1, 1000, 0.0), (8400, 80, 100, 0.99), (5000, 4, 200, 0.3)):
+    for count, classes, most, least in (
+        (1000, 1, 1000, 0.0),
+        (8400, 80, 100, 0.99),
+        (5000, 4, 200, 0.3),
+    ):
         scores = Fed((1, classes, count), 0, 1)
         yield case("NonMaxSuppression", boxes(640, 1, count), scores, [most], [0.5], [least])
     yield from (case("DFT", (64, n, 1), onesided=1) for n in (512, 400))

@@ -71,7 +71,7 @@ def time_calls(call: Callable[[], object], seconds: float) -> float:
     return float(np.median(np.diff(marks)))
 
 
-def _wait_until_idle() -> None:
+def wait_until_idle() -> None:
     """Pools spin after their last task, which would slow the process whose turn is next."""
     pause = 0.01
     for _ in range(100):
@@ -89,6 +89,6 @@ def serve() -> None:
         while sys.stdin.buffer.peek(1):
             method, arguments = pickle.load(sys.stdin.buffer)
             reply = method(subject, *arguments)
-            _wait_until_idle()
+            wait_until_idle()
             pickle.dump(reply, replies)
             replies.flush()
