@@ -139,7 +139,7 @@ def test_an_update_leaves_the_callers_array_and_earlier_values_alone(gpu):
 
 def test_a_host_call_gets_values_from_the_device(gpu):
     def f(x):
-        return np.linalg.inv(x[:, :8] * 2 + 10 * np.eye(8, dtype=np.float32)) + 1
+        return np.linalg.tensorinv(x[:, :8] * 2 + 10 * np.eye(8, dtype=np.float32), 1) + 1
 
     with pytest.warns(plait.FallbackWarning):
         close(on_gpu(f)(X), f(X))

@@ -105,8 +105,8 @@ def test_an_array_of_a_tensor_is_a_copy(gpu):
 
 def test_a_function_that_numpy_runs_gets_the_elements(gpu):
     with pytest.warns(plait.FallbackWarning):
-        actual = np.fft.fftshift(np.unique(plait.tensor(X, "cuda").T))
-    np.testing.assert_array_equal(actual.numpy(), np.fft.fftshift(np.unique(X)))
+        actual = np.unwrap(np.unique(plait.tensor(X, "cuda").T))
+    np.testing.assert_array_equal(actual.numpy(), np.unwrap(np.unique(X)))
 
 
 def step(state, x):

@@ -50,7 +50,10 @@ def test_argnums_picks_arguments_and_tells_equal_ones_apart():
 
 def test_aux_is_returned_and_not_differentiated():
     def loss(x):
-        return x @ x, {"sorted": np.sort(-x), "inverse": np.linalg.inv(np.diag(x * 0 + 2))[0, 0]}
+        return x @ x, {
+            "sorted": np.sort(-x),
+            "inverse": np.linalg.tensorinv(np.diag(x * 0 + 2), 1)[0, 0],
+        }
 
     with pytest.warns(plait.FallbackWarning):
         gradient, aux = plait.grad(loss, has_aux=True)(X)
@@ -177,7 +180,7 @@ def test_it_is_compiled_even_where_jit_is_disabled(monkeypatch):
 
 
 def inverse(x):
-    return np.linalg.inv(np.diag(x)).sum()
+    return np.linalg.tensorinv(np.diag(x), 1).sum()
 
 
 def bits(x):

@@ -105,7 +105,7 @@ def test_escape_clears_the_search_and_then_returns_to_the_overview(opened):
 
 def test_fallbacks_are_on_the_first_screen(opened):
     page = opened(plait.jit(smoothed), np.eye(4), np.ones(4))
-    assert "numpy.linalg.solve" in page.locator("#details").inner_text()
+    assert "numpy.linalg.tensorsolve" in page.locator("#details").inner_text()
 
 
 def test_an_empty_program_has_every_view(opened):

@@ -109,7 +109,7 @@ def test_host_calls_are_listed_apart():
     with plait.profile() as profile:
         plait.jit(smoothed)(np.eye(4), np.ones(4))
     (host,) = profile.host_calls
-    assert host.launches == 3 and host.origins[0].endswith("numpy.linalg.solve")
+    assert host.launches == 3 and host.origins[0].endswith("numpy.linalg.tensorsolve")
 
 
 def test_the_trace_nests_kernels_in_calls_on_a_track_for_each_thread(model, tmp_path):

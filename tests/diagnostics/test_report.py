@@ -107,7 +107,7 @@ def test_fallbacks_are_named_and_no_argument_changes():
     matrix = np.eye(4)
     report = plait.explain(plait.jit(smoothed), matrix, np.ones(4))
     (fallback,) = report.fallbacks
-    assert fallback.op == "numpy.linalg.solve" and fallback.origin.startswith("reported.py:")
+    assert fallback.op == "numpy.linalg.tensorsolve" and fallback.origin.startswith("reported.py:")
     assert f"{fallback.origin}: {fallback.reason}" in str(report)
     np.testing.assert_array_equal(matrix, np.eye(4))
 

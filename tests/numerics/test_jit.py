@@ -108,8 +108,7 @@ def test_effects_are_neither_merged_nor_dropped():
         return rng.normal(), rng.normal()
 
     jitted = plait.jit(draws)
-    with pytest.warns(plait.FallbackWarning):
-        ours = jitted(np.random.default_rng(0), np.ones(3))
+    ours = jitted(np.random.default_rng(0), np.ones(3))
     assert_alike(ours, draws(np.random.default_rng(0), np.ones(3)))
     with pytest.raises(AssertionError):
         jitted(np.random.default_rng(0), np.zeros(3))

@@ -142,7 +142,7 @@ def test_results_keep_their_attributes():
     @plait.jit
     def halve(x):
         while x.sum() > 1:
-            x = np.linalg.inv(x) / 2
+            x = np.linalg.tensorinv(x, 1) / 2
         return x
 
     with pytest.warns(plait.FallbackWarning), plait.profile() as profile:

@@ -132,7 +132,7 @@ def test_blocks_that_a_super_kernel_keeps_for_reuse_give_way():
 
 def through_python(x, steps):
     for _ in range(steps):
-        x = np.linalg.cholesky(x @ x.T)
+        x = np.linalg.tensorinv(x, 1)
     return x
 
 

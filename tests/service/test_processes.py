@@ -147,7 +147,7 @@ def test_an_exit_while_daemon_threads_call(serve):
             return x
         def through_python(x):
             while x[0, 0] > 0:
-                x = np.linalg.inv(x)
+                x = np.linalg.tensorinv(x, 1)
             return x
         model, given, x = plait.load(path), inputs(500), np.ones(1 << 20, np.float32)
         native, actors = (plait.jit(endless, control=c) for c in ("native", "actors"))

@@ -63,7 +63,7 @@ def test_tracing_hides_no_other_threads_warnings(monkeypatch):
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         filters = list(warnings.filters)
-        plait.jit(lambda x: np.linalg.inv(x))(np.eye(2))
+        plait.jit(lambda x: np.linalg.tensorinv(x, 1))(np.eye(2))
         assert warnings.filters == filters
     assert {str(w.message) for w in seen if w.category is UserWarning} == {"another's"}
 

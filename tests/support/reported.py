@@ -68,6 +68,6 @@ def area_under(low, high, tolerance):
 
 def smoothed(matrix, x):
     for _ in range(3):
-        x = np.tanh(np.linalg.solve(matrix, x))
+        x = np.tanh(np.linalg.tensorsolve(matrix, x))
     matrix[0, 0] = x[0]
     return x

@@ -5,6 +5,7 @@ from typing import Any
 
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Node, Op
+from plait.kernels.externs import write_extern
 from plait.kernels.kernel import Kernel
 from plait.kernels.lowering import Lowering
 from plait.kernels.schedules.block_dots import write_to_bytes
@@ -13,6 +14,7 @@ from plait.kernels.sorting import write_search, write_sort
 from plait.kernels.trees import write_descent
 from plait.kernels.windows import write_true_indices, write_window
 from plait.kernels.writer import KernelWriter
+from plait.ops.externs import ExternCall, SerialExternCall
 from plait.ops.ordering import SearchSorted, Sort
 from plait.ops.reductions import Scan
 from plait.ops.sources import Entropy
@@ -29,9 +31,11 @@ def _write_entropy(writer: KernelWriter, lowering: Lowering, node: Node, op: Ent
 _WRITERS: dict[type[Op], Callable[[KernelWriter, Lowering, Node, Any], Kernel]] = {
     DescendTrees: write_descent,
     Entropy: _write_entropy,
+    ExternCall: write_extern,
     Scan: write_scan,
     Scatter: write_scatter,
     SearchSorted: write_search,
+    SerialExternCall: write_extern,
     Sort: write_sort,
     Take: write_window,
     ToBytes: write_to_bytes,

@@ -9,8 +9,9 @@ from plait.ir.graph import Origin
 from plait.ir.sizes import Size, bounds, ceil_divide, minimum
 from plait.ir.types import DType
 from plait.kernels.kernel import Kernel
-from plait.kernels.loops.builder import Argument, RoutineBuilder, immediate
+from plait.kernels.loops.builder import Argument, immediate
 from plait.kernels.loops.code import INDEX, Code, Entry, Operand, Register, Type
+from plait.kernels.loops.flow import FlowBuilder
 from plait.kernels.machine import Machine
 from plait.ops.assembling import OUT_OF_RANGE
 from plait.runtime.plan import ALIGNMENT, Failure, FailureKind
@@ -25,7 +26,7 @@ def may_be_long(cycles: Size) -> bool:
 
 class KernelWriter:
     def __init__(self, area: FusedArea, machine: Machine) -> None:
-        self.builder = builder = RoutineBuilder(machine)
+        self.builder = builder = FlowBuilder(machine)
         values = (*area.inputs, *area.outputs)
         self._pointers = [builder.parameter(Type(value.dtype, pointer=True)) for value in values]
         self.buffers: list[Operand] = list(self._pointers)  # a schedule may add some of its own

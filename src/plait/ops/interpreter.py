@@ -17,6 +17,7 @@ from plait.ir.types import Array
 from plait.ops import containers, control, effects
 from plait.ops.collectives import Collective
 from plait.ops.compute import Compute
+from plait.ops.externs import StatefulCall
 from plait.ops.sizing import BindSize, Check
 from plait.ops.sources import Entropy
 from plait.ops.updates import Scatter, Take, Update
@@ -177,6 +178,8 @@ def _effect(node: Node, inputs: list[Any], sizes: Mapping[str, int]) -> list[Arr
         case effects.ScatterInto(combiner):
             inputs[0][...] = apply(Scatter(combiner), inputs, sizes)
             return []
+        case StatefulCall(call):
+            return [call.evaluate(inputs, lambda size: evaluate(size, sizes))]
         case effects.Draw():
             return [apply(Entropy(), inputs, sizes)]
     raise AssertionError(f"{node} cannot be interpreted")

@@ -18,6 +18,7 @@ from plait.ops.collectives import HalfCollective
 from plait.ops.compute import Compute
 from plait.ops.control import Apply, Call
 from plait.ops.effects import Draw, Load, NewToken, Read, ScatterInto, Write
+from plait.ops.externs import SerialExternCall, StatefulCall
 from plait.ops.sources import Constant, Entropy
 from plait.ops.updates import Overwrite, Scatter, Take, Update
 from plait.partition.patches import Patch, find_patch, is_separate, separate_parameters
@@ -99,7 +100,7 @@ def _may_write(node: Node) -> bool:
     """The node's regions have been outlined already."""
     nodes = (node, *(inner for region in node.op.regions for inner in region.walk()))
     return any(
-        isinstance(x.op, Write | ScatterInto | Call | Apply)
+        isinstance(x.op, Write | ScatterInto | Call | Apply | StatefulCall | SerialExternCall)
         or (isinstance(x.op, Compute) and x.op.overwrites and not x.inputs[0].is_tensor)
         for x in nodes
     )
@@ -216,6 +217,9 @@ class _Outliner:
             case Draw():
                 drawn = builder.emit_control(Compute(_alone(Entropy(), node, ())), *inputs)
                 outputs = (*builder.emit_control(NewToken(), *inputs), *drawn)
+            case StatefulCall(call):
+                body = _alone(call, node, node.inputs[1:])
+                outputs = builder.emit_control(Compute(body), *inputs[1:], inputs[0])[::-1]
             case Read(shape, strides):
                 body = _alone(Take(shape, strides), node, node.inputs[1:])
                 outputs = builder.emit_control(Compute(body), *inputs[1:], inputs[0])[::-1]

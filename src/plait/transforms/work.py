@@ -11,6 +11,7 @@ from plait.ops.compute import Compute
 from plait.ops.contractions import MatMul
 from plait.ops.control import Apply, Call, If, Partial, While
 from plait.ops.elementwise import LESS, LESS_EQUAL, Elementwise
+from plait.ops.externs import ExternCall
 from plait.ops.futures import Spawn
 from plait.ops.sources import Constant, constant_of
 from plait.ops.updates import Overwrite
@@ -116,6 +117,8 @@ class Estimator:
         op, output = node.op, self._elements(node.output.shape)
         if op.pattern.is_free:
             return 0
+        if isinstance(op, ExternCall):
+            return self._elements((op.rows, op.cycles))
         if op.pattern is Pattern.CONTRACTION:
             weight = node.inputs[-1].shape
             depth = weight[-2:-1] if isinstance(op, MatMul) else weight[:-1]

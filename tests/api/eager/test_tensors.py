@@ -225,8 +225,10 @@ def test_a_child_of_fork_has_a_stream_of_its_own():
 
 
 def test_a_function_with_no_translation_warns_at_the_users_line():
-    with pytest.warns(plait.FallbackWarning, match="`inv` has no native translation") as caught:
-        same(np.linalg.inv(plait.tensor(np.eye(2) * 2)), np.eye(2) / 2)
+    with pytest.warns(
+        plait.FallbackWarning, match="`tensorinv` has no native translation"
+    ) as caught:
+        same(np.linalg.tensorinv(plait.tensor(np.eye(2) * 2), 1), np.eye(2) / 2)
     assert caught[0].filename == __file__
 
 

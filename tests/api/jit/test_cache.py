@@ -44,11 +44,11 @@ def test_a_new_process_uses_the_cache_until_a_callee_or_its_global_changes(tmp_p
 
 def test_host_calls_are_bound_anew_when_the_plan_comes_from_the_cache():
     def draw(rng):
-        return rng.normal(), rng.normal()
+        return rng.hypergeometric(90, 90, 50), rng.hypergeometric(90, 90, 50)
 
     for seed in (1, 2):
         before = plait.stats().graphs_compiled
-        with pytest.warns(plait.FallbackWarning, match="normal"):
+        with pytest.warns(plait.FallbackWarning, match="hypergeometric"):
             assert plait.jit(draw)(np.random.default_rng(seed)) == draw(np.random.default_rng(seed))
     assert plait.stats().graphs_compiled == before
 

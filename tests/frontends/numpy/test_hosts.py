@@ -54,7 +54,7 @@ def noisy(x, rng, n):
 def test_draws_and_prints_happen_once_each_and_in_order(capsys):
     jitted, ours, theirs = plait.jit(noisy), np.random.default_rng(1), np.random.default_rng(1)
     x, y = np.zeros(5), np.zeros(5)
-    with pytest.warns(plait.FallbackWarning, match="(?s)normal.*print") as warnings:
+    with pytest.warns(plait.FallbackWarning, match="print") as warnings:
         results = [jitted(x, ours, 3), jitted(x, ours, 3)]
     printed = capsys.readouterr().out
     assert len(warnings) == 1
@@ -93,7 +93,7 @@ def test_compiling_takes_no_draw_from_np_random(package):
 
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
-@pytest.mark.parametrize("name", ["numpy.random.normal", "numpy.linalg.inv", "scipy.linalg.expm"])
+@pytest.mark.parametrize("name", ["numpy.linalg.cond", "scipy.linalg.sinm"])
 def test_compiling_undoes_no_draw_of_another_thread(name, monkeypatch):
     package, _, name = name.rpartition(".")
     function, drawn = getattr(pytest.importorskip(package), name), []
@@ -112,13 +112,13 @@ def test_compiling_undoes_no_draw_of_another_thread(name, monkeypatch):
 
 
 def test_strict_refuses_a_host_call():
-    with pytest.raises(plait.CompileError, match=r"test_hosts.py:\d+.*numpy.linalg.inv"):
-        plait.jit(lambda x: np.linalg.inv(x), strict=True)(np.eye(2))
+    with pytest.raises(plait.CompileError, match=r"test_hosts.py:\d+.*numpy.linalg.tensorinv"):
+        plait.jit(lambda x: np.linalg.tensorinv(x, 1), strict=True)(np.eye(2))
 
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
 def test_an_error_of_the_host_reaches_the_caller():
-    invert = plait.jit(lambda x: np.linalg.inv(x))
+    invert = plait.jit(lambda x: np.linalg.tensorinv(x, 1))
     with pytest.raises(np.linalg.LinAlgError):
         invert(np.zeros((2, 2)))
     assert_alike(invert(np.eye(2)), np.eye(2))

@@ -133,7 +133,7 @@ def page_rank(sources, targets, pages, damping=0.85):
     raise RuntimeError("no convergence")
 
 
-@program(lambda rng, n: (rng.random((3, n, n)), np.exp(1j * np.arange(6.0)) * 0.9), uses_host=True)
+@program(lambda rng, n: (rng.random((3, n, n)), np.exp(1j * np.arange(6.0)) * 0.9))
 def resolvent_integral(blocks, points):
     size = blocks.shape[1]
     total = np.zeros((size, size), dtype=np.complex128)

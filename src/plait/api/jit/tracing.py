@@ -26,6 +26,7 @@ from plait.ops.assembling import OUT_OF_RANGE
 from plait.ops.collectives import Collective
 from plait.ops.control import Call
 from plait.ops.effects import HostCall, Raise, ScatterInto, Write
+from plait.ops.externs import StatefulCall
 from plait.runtime.calls import Convention, Role
 from plait.runtime.failures import Carried
 
@@ -167,7 +168,8 @@ def _early_limits(module: Module) -> frozenset[tuple[str, str]]:
     found = early
     for node in (x for graph in module.functions.values() for x in graph.nodes):
         inner = list(Graph((), (node,), ()).walk())
-        if any(isinstance(x.op, Write | ScatterInto | HostCall | Collective | Call) for x in inner):
+        kinds = (Write, ScatterInto, HostCall, StatefulCall, Collective, Call)
+        if any(isinstance(x.op, kinds) for x in inner):
             found = late
         raises = ((x.origin.text, x.op.template) for x in inner if isinstance(x.op, Raise))
         found.update(pair for pair in raises if pair[1].startswith(LIMITS))

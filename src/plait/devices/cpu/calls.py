@@ -15,7 +15,10 @@ def head(number: int, function: Function, parameters: Iterable[str]) -> str:
     return f"define internal tailcc {result} @function{number}({', '.join(parameters)})"
 
 
-def address(out: FunctionWriter, target: Routine | int) -> Value:
+def address(out: FunctionWriter, target: Routine | int | str) -> Value:
+    if isinstance(target, str):
+        out.declarations[target] = f'@"{target}" = external constant i64'
+        return Value(POINTER, f'@"{target}"')
     if isinstance(target, int):
         return Value(POINTER, f"@function{target}")
     out.declarations[target.name] = f'declare i32 @"{target.name}"(ptr, ptr, ptr, i64, i64)'

@@ -116,7 +116,7 @@ class _Emitter(Emitter):
             case Code.LOCAL:
                 return out.alloca(f"[{detail} x i8]", ALIGNMENT)
             case Code.ADDRESS:
-                return calls.address(out, cast(Routine | int, detail))
+                return calls.address(out, cast(Routine | int | str, detail))
             case Code.STACK_POINTER:
                 return out.call("llvm.stacksave.p0", POINTER)
             case Code.LOAD | Code.GATHER:

@@ -10,6 +10,7 @@ from plait.devices.llvm.binding import llvm
 from plait.errors import CompileError
 from plait.options import Options
 from plait.runtime.executable import Executable, Hosts
+from plait.runtime.externs import cells_for
 from plait.runtime.flow import AnyPlan
 
 llvm.initialize_native_target()
@@ -39,10 +40,13 @@ def load(plan: AnyPlan, options: Options | None = None, hosts: Hosts | None = No
 
 
 def link(objects: Iterable[bytes], exports: Iterable[str]) -> Library:
-    """The objects may call each other, libc and libm."""
+    """The objects may call each other, libc, libm and what `runtime/externs.py` finds."""
     builder = llvm.JITLibraryBuilder().add_current_process()
+    objects = list(objects)
     for code in objects:
         builder.add_object_img(code)
+    for name, cell in cells_for(objects).items():
+        builder.import_symbol(name, cell)
     for symbol in exports:
         builder.export_symbol(symbol)
     serial = next(_SERIALS)

@@ -35,6 +35,9 @@ from plait.ir.types import Array, DType, TensorType
 from plait.ops.composites.terms import Composer, Term
 from plait.runtime import Eager
 from plait.runtime.calls import Pair, Probe, Step, Test
+from plait.runtime.generators import TABLE_BYTES, lend
+
+LENT = Place(None, Step.HOLDER, "lent", "the random generators")
 
 _ABSENT = object()
 _DEEPEST_NESTING = 64
@@ -94,6 +97,7 @@ class Boundary:
         self.objects: dict[Place, Any] = {}
         self.fed: dict[Place, int] = {}  # to the position of its first parameter
         self.given: dict[Place, Given | None] = {}
+        self.lent: list[Place] = []  # the random generators that the plan draws from
         self.tensors: list[Place] = []  # each is given as its contents
         self._intent = intent
         self._parameters = 0
@@ -118,6 +122,14 @@ class Boundary:
         self._test(place, Test.PREDICATE, _is_quiet if is_quiet else _is_loud)
         if not is_quiet:
             raise CompileError("`np.errstate` or `np.seterr` asks to handle floating-point errors")
+
+    def require(self, condition: Callable[[], bool], problem: str) -> None:
+        """For a setting of a library, which each call asks for."""
+        self._add(place := Place(None, Step.HOLDER, condition, problem), condition, condition)
+        holds = condition()
+        self._test(place, Test.PREDICATE, lambda ask: ask() is holds)
+        if not holds:
+            raise CompileError(problem)
 
     def require_native_byte_order(self, place: Place) -> None:
         """For an array whose bytes the program reads. Any other is passed as a swapped copy."""
@@ -203,6 +215,20 @@ class Boundary:
                 if what != "span" and axis[1] < np.ndim(self.objects[place]):
                     return given, functools.partial(_length, axis[1])
         return None
+
+    def lend(self, generator: Given) -> tuple[GivenArray, int]:
+        """The table of the generators that are lent to each call, and this one's row in it."""
+        if not self.lent:
+            self._add(LENT, lend, lend)
+            self._test(LENT, Test.TYPE)
+            self.fed[LENT], table = self._parameters, TensorType(DType.UINT8, (TABLE_BYTES,))
+            ref = self._parameter(LENT.name, RefType(table))
+            self.given[LENT] = GivenArray(np.dtype(np.uint8), table.shape, ref, 0, None, LENT)
+        same = (at for at in self.lent if self.objects[at] is self.objects[generator.place])
+        if (place := next(same, generator.place)) not in self.lent:
+            self.lent.append(place)
+        self.pairs[Pair(self.positions[place], self.positions[generator.place], True)] = None
+        return cast(GivenArray, self.given[LENT]), self.lent.index(place)
 
     def _child(self, parent: Place, step: Step, key: Hashable, name: str) -> Place:
         place = Place(parent, step, key, name)

@@ -9,7 +9,7 @@ import numpy as np
 
 from plait.errors import CompileError, RunValueError
 from plait.frontends.calls import spans
-from plait.frontends.calls.boundary import Boundary, Intent, as_vector
+from plait.frontends.calls.boundary import LENT, Boundary, Intent, as_vector
 from plait.frontends.calls.given import Given, GivenArray, Instance, Number, NumberList, Place
 from plait.frontends.calls.results import (
     Built,
@@ -30,6 +30,7 @@ from plait.ir.graph import Graph, Module, Value
 from plait.ir.types import Array
 from plait.ops.effects import HostCall
 from plait.runtime.calls import Convention, Feed, Pair, Piece, Probe, Role, Source, Step, Test
+from plait.runtime.generators import lend
 
 _LONGEST_RECORD = 8
 
@@ -89,7 +90,11 @@ def convention_of(
 ) -> Convention:
     feeds = []
     for place, role in roles.items():
-        if group := intent.groups.get(place):
+        if place is LENT:
+            feeds.append(
+                Feed(role, tuple(map(boundary.positions.__getitem__, boundary.lent)), lend)
+            )
+        elif group := intent.groups.get(place):
             arrange = partial(spans.arrange, [spans.traits(array) for _, array in group])
             feeds.append(Feed(role, tuple(boundary.positions[at] for at, _ in group), arrange))
         elif isinstance(given := boundary.given[place], NumberList):

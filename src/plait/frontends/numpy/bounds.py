@@ -23,6 +23,7 @@ from plait.ops.composites.terms import Term, where
 from plait.ops.control import Call, If, While
 from plait.ops.effects import HostCall, Raise, ScatterInto, Write
 from plait.ops.elementwise import Select
+from plait.ops.externs import StatefulCall
 from plait.ops.sizing import Check
 from plait.ops.sources import constant_of
 from plait.runtime.plan import FailureKind
@@ -101,7 +102,7 @@ def _key(node: Node) -> int | None:
 
 
 def _can_be_seen(ledger: Ledger, node: Node) -> bool:
-    kinds = (Write, ScatterInto, HostCall, Raise, Check, Call, While)
+    kinds = (Write, ScatterInto, HostCall, StatefulCall, Raise, Check, Call, While)
     inner = Graph((), (node,), ()).walk()
     return _key(node) not in ledger.gathers and any(isinstance(x.op, kinds) for x in inner)
 

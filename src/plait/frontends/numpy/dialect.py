@@ -102,6 +102,8 @@ def guard_memory(trace: Trace, boundary: Boundary, keeps_orders: bool) -> None:
     if trace.budget:
         locate_results(ledger)
     boundary.ordered = ledger.orders.settle()
+    for condition, problem in ledger.conditions.items():
+        boundary.require(condition, problem)
     for place in ledger.reinterpreted:
         boundary.require_native_byte_order(place)
 
@@ -269,7 +271,7 @@ def _call(
         result = entry(trace, args, kwargs)
     except Untranslated as error:
         return call_host(trace, function, args, kwargs, str(error))
-    rule = rule_for(entry.name, function)
+    rule = entry.order or rule_for(entry.name, function)
     return laid_out(result, lambda ndim: rule(ndim, *args, **kwargs), (*args, *kwargs.values()))
 
 

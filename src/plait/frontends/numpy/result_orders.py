@@ -28,6 +28,8 @@ def laid_out(result: Abstract, rule: Callable[[int], Order | None], operands: Ab
     """The result of one operation, with its new arrays in the order that the rule gives."""
     if type(result) in (tuple, list):
         return type(result)(laid_out(part, rule, operands) for part in result)
+    if isinstance(result, tuple) and hasattr(result, "_fields"):
+        return type(result)(*(laid_out(part, rule, operands) for part in result))
     if not isinstance(result, Array) or result.ndim < 2:
         return result
     storage, sources = result.planes[0].storage, arrays_in(operands)

@@ -5,7 +5,7 @@ Each storage is a ref. `purify.py` makes a plain tensor of those that it can fol
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import permutations
@@ -125,12 +125,15 @@ class Ledger:
     """For what a load gave: the value that it equals, or else a key that equal ones share."""
     epoch: int = 0  # counts the writes that may have reached any storage
     fallbacks: list[str] = field(default_factory=list)
+    draws: int = 0  # the native ones
     has_effects: bool = False  # whether one of those changes something outside the program
     gathers: dict[int, tuple[Op, Op | None]] = field(default_factory=dict)
     """By the identity of the `Raise` that checks an array of indices: it, and the gather."""
     gather_templates: dict[str, str] = field(default_factory=dict)  # NumPy's message, by origin
     checks_late: bool = False  # whether a gather alone checks its indices, when it is needed
     reinterpreted: set[Place] = field(default_factory=set)  # arguments whose bytes are viewed
+    conditions: dict[Callable[[], bool], str] = field(default_factory=dict)
+    """What must hold of the process in each call, and what is wrong if it does not."""
     orders: Orders = field(default_factory=Orders)
 
     def note(self, op: Control, storage: Storage, access: Access) -> None:

@@ -4,7 +4,9 @@ An entry takes the trace, and then what NumPy's function takes. It may return te
 new arrays or, with no axes, scalars. A call that does not fit its signature goes to the host.
 """
 
+import importlib
 import inspect
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +20,7 @@ from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
+from plait.ir.assumptions import Undecidable
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -29,6 +32,8 @@ class Entry:
     family: str
     difference: str = ""  # from NumPy, for the manual
     folds: bool = False  # whether NumPy itself can be asked, where all arguments are known
+
+    order: Callable[..., Any] | None = None  # a rule as in `result_orders.py`, which has most
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -49,24 +54,54 @@ class Entry:
             self.signature.bind(trace, *args, **kwargs)
         except TypeError as error:
             raise Untranslated(str(error)) from None
-        result = abstract(self.translate(trace, *args, **kwargs))
+        try:
+            result = abstract(self.translate(trace, *args, **kwargs))
+        except Undecidable as error:
+            if self.name not in ROUTINES or trace.strict:
+                raise
+            raise Untranslated(str(error)) from None  # Python takes any argument at run time
         return result if out is None else written(out, tensor(trace, result))
 
 
 ENTRIES: dict[str, Entry] = {}
+ROUTINES: dict[str, Entry] = {}
+"""Those of `routines/`, as far as they have been imported."""
 _BY_FUNCTION: dict[Hashable, Entry] = {}
+ROUTINE_FILES = {
+    "numpy.fft": ("fourier",),
+    "numpy.linalg": ("linalg",),
+    "scipy.fft": ("scipy_fourier",),
+    "scipy.linalg": ("scipy_linalg",),
+    "scipy.special": ("special",),
+}
+"""By the package that a function is from."""
 
 
 def resolve(name: str) -> Any:
     """None if this release of NumPy has no such thing."""
-    found: Any = np
-    for part in name.split("."):
+    found: Any = sys.modules.get("scipy") if name.startswith("scipy.") else np
+    for part in name.removeprefix("scipy.").split("."):
         found = getattr(found, part, None)
     return found
 
 
 def entry_for(function: object) -> Entry | None:
-    return _BY_FUNCTION.get(function) if isinstance(function, Hashable) else None
+    if not isinstance(function, Hashable):
+        return None
+    if function not in _BY_FUNCTION and callable(function):
+        home = (
+            "scipy.special"
+            if isinstance(function, np.ufunc)
+            else getattr(function, "__module__", "")
+        )
+        if isinstance(home, str) and (package := ".".join(home.split(".")[:2])) in sys.modules:
+            import_routines(package)
+    return _BY_FUNCTION.get(function)
+
+
+def import_routines(package: str) -> None:
+    for name in ROUTINE_FILES.get(package, ()):
+        importlib.import_module(f"plait.frontends.numpy.routines.{name}")
 
 
 @dataclass(frozen=True)
@@ -75,6 +110,8 @@ class Family:
 
     title: str
     folds: bool = False
+    is_routine: bool = False
+    order: Callable[..., Any] | None = None
 
     def __call__(self, names: str, difference: str = "") -> Callable[[_F], _F]:
         """`names` are set apart by spaces. One with a leading dot is a method of arrays."""
@@ -84,8 +121,9 @@ class Family:
                 name = f"ndarray{name}" if name.startswith(".") else name
                 if (function := resolve(name)) is not None:
                     folds = self.folds and not name.startswith("ndarray.")
-                    entry = Entry(name, translate, self.title, difference, folds)
-                    ENTRIES[name] = _BY_FUNCTION[function] = entry
+                    entry = Entry(name, translate, self.title, difference, folds, self.order)
+                    (ROUTINES if self.is_routine else ENTRIES)[name] = entry
+                    _BY_FUNCTION[function] = entry
             return translate
 
         return register

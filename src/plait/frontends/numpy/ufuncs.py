@@ -1,6 +1,6 @@
 """Applies a ufunc. NumPy itself is asked for the dtypes, so promotion is exactly its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from plait.ops.composites.terms import Term
 from plait.runtime.plan import FailureKind
 
 UFUNCS: tuple[np.ufunc, ...] = (*reals.PRIMITIVES, *reals.COMPOSITES)
+EXTENSIONS: dict[np.ufunc, Callable[[Sequence[Tensor], Sequence[NumpyType]], tuple[Any, ...]]] = {}
+"""The rules of other ufuncs, which also take the dtypes of their loop."""
 LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
@@ -51,7 +53,8 @@ def apply_all(
     )
     if ufunc is np.power:
         _require_natural(trace, values[1], inputs[1])
-    results = _compute(ufunc, inputs, values[-1])
+    extension = EXTENSIONS.get(ufunc)
+    results = extension(inputs, dtypes) if extension else _compute(ufunc, inputs, values[-1])
     each = results if isinstance(results, tuple) else (results,)
     outputs = (Tensor(x) if isinstance(x, Term) else x for x in each)
     return [x.astype(out) for x, out in zip(outputs, dtypes[ufunc.nin :], strict=True)]

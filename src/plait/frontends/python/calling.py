@@ -8,7 +8,7 @@ from types import BuiltinMethodType, FunctionType, MethodType
 import numpy as np
 
 from plait.errors import CompileError
-from plait.frontends.numpy import dialect
+from plait.frontends.numpy import dialect, generators
 from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.python import builtin, operators, prelude
 from plait.frontends.python.attributes import class_attribute, get_attribute, instantiate
@@ -40,7 +40,7 @@ from plait.frontends.python.stand_ins import during
 from plait.frontends.spec import Embeddable
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.faults import Operation
-from plait.frontends.traced.values import Abstract, Method
+from plait.frontends.traced.values import Abstract, Method, python_type
 from plait.runtime import Dispatch
 
 _CACHED = type(functools.cache(len))
@@ -53,6 +53,10 @@ class Caller:
 
     def call(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
         context = self._context
+        if self._is_random(function):
+            from plait.frontends.python import draws
+
+            return during(context.trace, None, draws.call, context, function, args, kwargs)
         match function:
             case Closure(code):
                 return self.functions.call(code, function, args, kwargs)
@@ -72,6 +76,14 @@ class Caller:
         if not is_static(function) or not callable(function):
             raise TypeError(f"'{type_name(function)}' object is not callable")
         return self._call_known(function, args, kwargs)
+
+    def _is_random(self, function: Abstract) -> bool:
+        if isinstance(function, Method):
+            return python_type(function.receiver) in generators.GENERATORS
+        is_outside = isinstance(function, Outside)
+        return generators.is_random(
+            self._context.captures.object(function.given) if is_outside else function
+        )
 
     def _call_known(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
         operation = Operation(function, args, kwargs) if is_library(function) else None
@@ -145,13 +157,14 @@ class Caller:
         )
         if code.co_name in (*code.co_names, *code.co_freevars):
             raise refusal
-        calls, earlier, trace.touched = len(ledger_of(trace).fallbacks), trace.touched, {}
+        ledger = ledger_of(trace)
+        calls, earlier, trace.touched = len(ledger.fallbacks) + ledger.draws, trace.touched, {}
         try:
             result = self.call(get_attribute(context, function, "__wrapped__"), args, kwargs)
         finally:
             touched, trace.touched = trace.touched, earlier | trace.touched
         read = tuple(trace.initial[x] for x in touched if x in trace.initial and x.name[:2] != "__")
-        is_pure = len(ledger_of(trace).fallbacks) == calls
+        is_pure = len(ledger.fallbacks) + ledger.draws == calls
         is_steady = all(map(_is_immutable, walk((read, result))))
         if not is_pure or (trace.budget and not is_steady):
             raise refusal

@@ -99,7 +99,7 @@ class Code(Enum):
     ANY = auto()  # whether some lane of a bool vector is true
     OFFSET = auto()  # pointer, elements
     LIBM = auto()  # detail: the C name of the double function, applied to each lane
-    ADDRESS = auto()  # detail: a routine with an entry, or the number of a function
+    ADDRESS = auto()  # detail: a routine with an entry, the number of a function, or a bound cell
     # These read memory or a variable, so they stay in place. Unused, they can be dropped.
     GET = auto()  # detail: the variable
     LOAD = auto()  # pointer[, mask]; a masked lane touches no memory and is 0

@@ -108,7 +108,7 @@ class FlowBuilder(RoutineBuilder):
         """Memory in the frame. Each pass through a loop gets the same."""
         return self._nullary(Code.LOCAL, bytes)
 
-    def address(self, target: Routine | int) -> Operand:
+    def address(self, target: Routine | int | str) -> Operand:
         if isinstance(target, Routine):
             self._callees[target.name] = target
         return self._nullary(Code.ADDRESS, target)
@@ -164,7 +164,7 @@ class FlowBuilder(RoutineBuilder):
                 case _:
                     raise AssertionError(f"{type(statement).__name__} cannot be copied")
 
-    def _nullary(self, code: Code, detail: Routine | int | None) -> Operand:
+    def _nullary(self, code: Code, detail: Routine | int | str | None) -> Operand:
         result = Register(BYTES, self.depth)
         self._place(Instruction(code, (), result, detail))
         return result

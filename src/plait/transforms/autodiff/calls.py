@@ -28,6 +28,7 @@ from plait.ops.collectives import Collective
 from plait.ops.composites.terms import Term
 from plait.ops.control import Apply, Call, Callee, Partial
 from plait.ops.effects import Draw, HostCall, ScatterInto, Write
+from plait.ops.externs import StatefulCall
 from plait.transforms.autodiff.activity import no_gradient, within
 from plait.transforms.autodiff.cotangents import cotangent_type
 from plait.transforms.autodiff.regions import swept
@@ -142,6 +143,6 @@ def _reserve(task: Task, name: str, role: str) -> str:
 
 def _require_repeatable(task: Task, graph: Graph) -> None:
     for node in within(graph.nodes, task.functions):
-        if isinstance(node.op, HostCall | Collective | Draw | Write | ScatterInto):
+        if isinstance(node.op, HostCall | Collective | Draw | StatefulCall | Write | ScatterInto):
             reason = "a higher derivative repeats recursive calls, and this has a side effect"
             raise no_gradient(node, reason, "Move it out of the recursion")

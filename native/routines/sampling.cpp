@@ -1,0 +1,201 @@
+// The draws whose streams are fixed, but which neither NumPy nor Python exports as C functions.
+// Each consumes the same bits, and rounds at the same places, as the method that it stands for.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "routines/source.h"
+
+namespace plait {
+namespace {
+
+// NumPy's `random_interval`, `random_bounded_uint64` and `random_binomial`.
+using Interval = uint64_t (*)(Source*, uint64_t most);
+using Bounded = uint64_t (*)(Source*, uint64_t least, uint64_t span, uint64_t mask, bool is_masked);
+using Binomial = int64_t (*)(Source*, double p, int64_t n, void* setup);
+
+bool take_spare(Source* source, double& value) {
+  if (!source->spare->is_held) return false;
+  value = source->spare->value;
+  *source->spare = {};
+  return true;
+}
+
+// Marsaglia's polar method.
+double normal(Source* source) {
+  double x, y, square;
+  if (take_spare(source, x)) return x;
+  do {
+    x = 2 * source->uniform() - 1;
+    y = 2 * source->uniform() - 1;
+    square = x * x + y * y;
+  } while (square >= 1 || square == 0);
+  const double scale = std::sqrt(-2 * std::log(square) / square);
+  *source->spare = {1, scale * x};
+  return scale * y;
+}
+
+double exponential(Source* source) { return -std::log(1 - source->uniform()); }
+
+double small_gamma(Source* source, double shape) {
+  while (true) {
+    const double u = source->uniform(), limit = exponential(source);
+    const bool is_low = u <= 1 - shape;
+    const double tail = is_low ? 0 : -std::log((1 - u) / shape);
+    const double x = std::pow(is_low ? u : 1 - shape + shape * tail, 1 / shape);
+    if (x <= limit + tail) return x;
+  }
+}
+
+// Marsaglia and Tsang's method, above a shape of 1.
+double gamma(Source* source, double shape) {
+  if (shape == 0) return 0;
+  if (shape <= 1) return shape == 1 ? exponential(source) : small_gamma(source, shape);
+  const double d = shape - 1.0 / 3, c = 1 / std::sqrt(9 * d);
+  while (true) {
+    const double x = normal(source), root = 1 + c * x;
+    if (root <= 0) continue;
+    const double v = root * root * root, u = source->uniform();
+    if (u < 1 - 0.0331 * (x * x) * (x * x)) return d * v;
+    if (std::log(u) < 0.5 * x * x + d * (1 - v + std::log(v))) return d * v;
+  }
+}
+
+// Jöhnk's method.
+double small_beta(Source* source, double a, double b) {
+  while (true) {
+    const double u = source->uniform(), v = source->uniform();
+    const double x = std::pow(u, 1 / a), y = std::pow(v, 1 / b);
+    if (x + y > 1) continue;
+    if (x + y > 0) return x / (x + y);
+    const double log_x = std::log(u) / a, log_y = std::log(v) / b, top = std::max(log_x, log_y);
+    return std::exp(log_x - top - std::log(std::exp(log_x - top) + std::exp(log_y - top)));
+  }
+}
+
+template <typename Pick>
+void shuffle(int64_t* items, int64_t count, int64_t first, Pick pick) {
+  for (int64_t n = count - 1; n >= first; --n) std::swap(items[n], items[pick(n)]);
+}
+
+}  // namespace
+
+// `RandomState`
+
+PLAIT_ROUTINE double plait_legacy_normal(Source* source) { return normal(source); }
+PLAIT_ROUTINE double plait_legacy_exponential(Source* source) { return exponential(source); }
+PLAIT_ROUTINE double plait_legacy_gamma(Source* source, double shape) {
+  return gamma(source, shape);
+}
+PLAIT_ROUTINE double plait_legacy_chisquare(Source* source, double freedom) {
+  return 2 * gamma(source, freedom / 2);
+}
+PLAIT_ROUTINE double plait_legacy_lognormal(Source* source, double mean, double sigma) {
+  return std::exp(mean + sigma * normal(source));
+}
+PLAIT_ROUTINE double plait_legacy_pareto(Source* source, double a) {
+  return std::exp(exponential(source) / a) - 1;
+}
+PLAIT_ROUTINE double plait_legacy_weibull(Source* source, double a) {
+  return a == 0 ? 0 : std::pow(exponential(source), 1 / a);
+}
+PLAIT_ROUTINE double plait_legacy_power(Source* source, double a) {
+  return std::pow(1 - std::exp(-exponential(source)), 1 / a);
+}
+PLAIT_ROUTINE double plait_legacy_rayleigh(Source* source, double mode) {
+  return mode * std::sqrt(-2 * std::log1p(-source->uniform()));
+}
+PLAIT_ROUTINE double plait_legacy_cauchy(Source* source) {
+  const double above = normal(source);
+  return above / normal(source);
+}
+PLAIT_ROUTINE double plait_legacy_t(Source* source, double freedom) {
+  const double above = normal(source);
+  return std::sqrt(freedom / 2) * above / std::sqrt(gamma(source, freedom / 2));
+}
+PLAIT_ROUTINE double plait_legacy_f(Source* source, double first, double second) {
+  const double above = plait_legacy_chisquare(source, first) * second;
+  return above / (plait_legacy_chisquare(source, second) * first);
+}
+PLAIT_ROUTINE double plait_legacy_beta(Source* source, double a, double b) {
+  if (a <= 1 && b <= 1) return small_beta(source, a, b);
+  const double first = gamma(source, a);
+  return first / (first + gamma(source, b));
+}
+
+// Around NumPy's own functions
+
+PLAIT_ROUTINE int64_t plait_binomial(Source* source, Binomial draw, int64_t n, double p) {
+  alignas(8) static thread_local char setup[256];  // a `binomial_t`, which only saves work
+  return draw(source, p, n, setup);
+}
+
+PLAIT_ROUTINE void plait_permutation(Source* source, Interval draw, int64_t count, int64_t* out) {
+  std::iota(out, out + count, 0);
+  shuffle(out, count, 1, [&](int64_t most) { return draw(source, most); });
+}
+
+// `Generator.choice` with no replacement. `work` has room for `min(total, 51 * count + 10000)`.
+PLAIT_ROUTINE void plait_choose(Source* source, Bounded draw, int64_t total, int64_t count,
+                                int64_t is_shuffled, int64_t* work, int64_t* out) {
+  const auto up_to = [&](int64_t most) -> int64_t { return draw(source, 0, most, 0, false); };
+  if (total > 10000 && count > total / (is_shuffled ? 50 : 20)) {
+    std::iota(work, work + total, 0);
+    shuffle(work, total, std::max<int64_t>(total - count, 1), up_to);
+    std::copy_n(work + total - count, count, out);
+    return;
+  }
+  // Floyd's algorithm, over a hash set with open addressing.
+  const int64_t room = std::min(total, 2 * count);
+  std::fill_n(work, room, -1);
+  const auto insert = [&](int64_t item) {
+    int64_t at = item % room;
+    while (work[at] >= 0 && work[at] != item) at = at + 1 == room ? 0 : at + 1;
+    const bool is_new = work[at] < 0;
+    work[at] = item;
+    return is_new;
+  };
+  for (int64_t n = 0, most = total - count; n < count; ++n, ++most) {
+    if (!insert(out[n] = up_to(most))) insert(out[n] = most);
+  }
+  if (is_shuffled) shuffle(out, count, 1, up_to);
+}
+
+// `random.Random`
+
+PLAIT_ROUTINE int64_t plait_python_bits(Source* source, int64_t count) {
+  if (count <= 32) return count ? source->word() >> (32 - count) : 0;
+  const uint64_t low = source->word();
+  return low | uint64_t{source->word() >> (64 - count)} << 32;
+}
+
+PLAIT_ROUTINE int64_t plait_python_below(Source* source, int64_t limit) {
+  while (true) {
+    const int64_t drawn = plait_python_bits(source, std::bit_width(static_cast<uint64_t>(limit)));
+    if (drawn < limit) return drawn;
+  }
+}
+
+PLAIT_ROUTINE double plait_python_uniform(Source* source) { return source->uniform(); }
+
+// Box and Muller's method.
+PLAIT_ROUTINE double plait_python_gauss(Source* source) {
+  if (double spare; take_spare(source, spare)) return spare;
+  const double angle = source->uniform() * (2 * std::numbers::pi);
+  const double radius = std::sqrt(-2 * std::log(1 - source->uniform()));
+  *source->spare = {1, std::sin(angle) * radius};
+  return std::cos(angle) * radius;
+}
+
+// Kinderman and Monahan's ratio of uniforms.
+PLAIT_ROUTINE double plait_python_normal(Source* source) {
+  while (true) {
+    const double u = source->uniform(), v = 1 - source->uniform();
+    const double z = 4 * std::exp(-0.5) / std::sqrt(2.0) * (u - 0.5) / v;
+    if (z * z / 4 <= -std::log(v)) return z;
+  }
+}
+
+}  // namespace plait

@@ -1,0 +1,429 @@
+"""The methods of `np.random.Generator` and `RandomState`. Each takes a stream first.
+
+They call the C functions that the methods call, after the same checks, so the draws are the same.
+None may raise `Untranslated` once it has drawn.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from inspect import Parameter, Signature
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from plait.frontends.numpy import reals
+from plait.frontends.numpy.arrays import Array
+from plait.frontends.numpy.conversion import (
+    abstract,
+    axis_of,
+    fixed,
+    index,
+    is_static,
+    lengths,
+    scalar,
+    tensor,
+)
+from plait.frontends.numpy.positions import at_least_zero, holds
+from plait.frontends.numpy.routines.calling import require_all, require_bound
+from plait.frontends.numpy.routines.streams import Stream
+from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.traced.trace import Trace
+from plait.frontends.traced.values import Abstract, python_type
+from plait.ir.sizes import Size, minimum, product
+from plait.ir.types import DType, Shape
+from plait.ops import elementwise as ew
+from plait.ops.composites import ordering, reductions, shaping
+from plait.ops.composites.broadcasting import broadcast_shapes
+from plait.ops.composites.indexing import take
+from plait.ops.composites.terms import Term
+from plait.ops.externs import BoundAddress, Workspace
+
+_F = TypeVar("_F", bound=Callable[..., Abstract])
+_Refusal: TypeAlias = tuple[Callable[[Term], Term], str]
+"""What is true of a valid parameter, and NumPy's message for any other."""
+
+NEW, OLD = np.random.Generator, np.random.RandomState
+METHODS: dict[type, dict[str, Callable[..., Abstract]]] = {NEW: {}, OLD: {}}
+
+_MAX_POISSON_MEAN = (2**63 - 1) - math.sqrt(2**63 - 1) * 10
+
+
+def _method(names: str, *kinds: type) -> Callable[[_F], _F]:
+    def register(translate: _F) -> _F:
+        for kind in kinds or METHODS:
+            METHODS[kind] |= dict.fromkeys(names.split(), translate)
+        return translate
+
+    return register
+
+
+# Parameters
+
+
+def _has_no_sign(x: Term) -> Term:
+    return x.is_nan() | (x.bitcast(DType.INT64) >= 0)
+
+
+_NATURAL: _Refusal = _has_no_sign, "{0} < 0"
+_POSITIVE: _Refusal = lambda x: ~(x <= 0), "{0} <= 0"
+_RULES: dict[str, tuple[_Refusal, ...]] = {
+    "any": (),
+    "natural": (_NATURAL,),
+    "positive": (_POSITIVE,),
+    "count": ((lambda x: x >= 0, "{0} < 0"),),
+    "[0,1]": ((lambda x: (x >= 0) & (x <= 1), "{0} < 0, {0} > 1 or {0} {1}"),),
+    "(0,1]": ((lambda x: (x > 0) & (x <= 1), "{0} <= 0, {0} > 1 or {0} contains NaNs"),),
+    "[0,1)": ((lambda x: (x >= 0) & (x < 1), "{0} < 0, {0} >= 1 or {0} {1}"),),
+    ">1": ((lambda x: x > 1, "{0} <= 1 or {0} {1}"),),
+    "rate": (
+        (lambda x: x >= 0, "{0} < 0 or {0} {1}"),
+        (lambda x: x <= _MAX_POISSON_MEAN, "{0} value too large"),
+    ),
+}
+
+
+def _number(trace: Trace, value: Abstract, kinds: str = "biuf") -> Term:
+    if (x := tensor(trace, value)).dtype.kind not in kinds or x.dtype == np.uint64:
+        raise Untranslated(f"a parameter of {x.dtype}")
+    return x.real.cast(DType.FLOAT64 if "f" in kinds else DType.INT64)
+
+
+def _check(trace: Trace, name: str, rule: str, x: Term, is_scalar: bool) -> None:
+    for is_valid, text in _RULES[rule][:: 1 if is_scalar else -1]:
+        message = text.format(name, "is NaN" if is_scalar else "contains NaNs")
+        require_all(trace, is_valid(x), ValueError, message)
+
+
+def _shape(trace: Trace, size: Abstract, parameters: Sequence[Term] = ()) -> Shape:
+    if size is None:
+        return broadcast_shapes(trace.assumptions, (), *(x.shape for x in parameters))
+    if python_type(size) is bool:
+        raise Untranslated("a bool as the size")
+    shape = lengths(trace, size)
+    for x in parameters:
+        x.broadcast(shape)
+    return shape
+
+
+def _result(x: Term, size: Abstract, kind: type | None = None) -> Abstract:
+    if size is not None or x.rank:
+        return Array.holding(Tensor(x))
+    kind = kind or (float if x.dtype.is_float else int)
+    return scalar(Tensor(x).astype(kind), kind)
+
+
+def _distribution(
+    name: str, parameters: str, draw: str | Callable[..., Term], legacy: str | None = None
+) -> None:
+    """`parameters` reads as `name:rule=default`. `legacy` is the routine of a `RandomState`.
+
+    A function draws by itself, for both kinds. An empty `legacy` stands for the same routine.
+    """
+    fields = [x.replace("=", ":").split(":") for x in parameters.split()]
+    named = [("stream", Parameter.empty)]
+    named += [(x[0], float(x[2]) if x[2:] else Parameter.empty) for x in fields]  # type: ignore[misc]
+    each = (Parameter(x, Parameter.POSITIONAL_OR_KEYWORD, default=y) for x, y in named)
+    signature = Signature([*each, Parameter("size", Parameter.POSITIONAL_OR_KEYWORD, default=None)])
+
+    def translate(*args: Abstract, **kwargs: Abstract) -> Abstract:
+        (bound := signature.bind(*args, **kwargs)).apply_defaults()
+        stream, *values, size = bound.args
+        trace, pairs = stream.trace, zip(values, fields, strict=True)
+        given = [_number(trace, x, "biu" if y[1] == "count" else "biuf") for x, y in pairs]
+        checks = list(zip(fields, given, strict=True))
+        for field, x in checks[:: -1 if name == "binomial" else 1]:
+            _check(trace, field[0], field[1], x, not any(x.rank for x in given))
+        shape = _shape(trace, size, given)
+        if not isinstance(draw, str):
+            return _result(draw(stream, shape, *given), size)
+        symbol, _, dtype = draw.partition(" ")
+        symbol = (
+            f"plait:legacy_{legacy}" if stream.is_legacy and legacy else f"random:random_{symbol}"
+        )
+        return _result(stream.each(symbol, shape, DType[dtype or "FLOAT64"], *given), size)
+
+    translate.__signature__ = signature  # type: ignore[attr-defined]
+    _method(name, *([NEW] if legacy is None else [NEW, OLD]))(translate)
+
+
+# Continuous distributions. Shifts and scales are ops, so that they fuse and have gradients.
+
+
+def _standard(stream: Stream, name: str, shape: Shape, dtype: DType = DType.FLOAT64) -> Term:
+    if stream.is_legacy and name != "uniform":
+        return stream.each(f"plait:legacy_{name}", shape, dtype)
+    suffix = "_f" * (dtype is DType.FLOAT32)
+    if product(shape) == 1 and name != "exponential_inv":
+        return stream.each(f"random:random_standard_{name}{suffix}", shape, dtype)
+    return stream.fill(f"random:random_standard_{name}_fill{suffix}", shape, dtype, product(shape))
+
+
+def _float_type(dtype: Any) -> DType:
+    if not is_static(dtype) or dtype is None or np.dtype(dtype) not in (np.float32, np.float64):
+        raise Untranslated("this dtype")
+    return DType.of(np.dtype(dtype))
+
+
+def _filled(
+    name: str, stream: Stream, size: Abstract = None, dtype: Any = np.float64, out: Abstract = None
+) -> Abstract:
+    if out is not None:
+        raise Untranslated("`out`")
+    return _result(_standard(stream, name, _shape(stream.trace, size), _float_type(dtype)), size)
+
+
+def _legacy_filled(name: str, stream: Stream, size: Abstract = None) -> Abstract:
+    return _filled(name, stream, size)
+
+
+def _with_lengths(name: str, stream: Stream, *shape: Abstract) -> Abstract:
+    return _filled(name, stream, shape or None)
+
+
+_method("random", NEW)(partial(_filled, "uniform"))
+_method("standard_normal", NEW)(partial(_filled, "normal"))
+_method("random random_sample", OLD)(partial(_legacy_filled, "uniform"))
+_method("standard_normal", OLD)(partial(_legacy_filled, "normal"))
+_method("standard_exponential", OLD)(partial(_legacy_filled, "exponential"))
+_method("rand", OLD)(partial(_with_lengths, "uniform"))
+_method("randn", OLD)(partial(_with_lengths, "normal"))
+
+
+@_method("standard_exponential", NEW)
+def _standard_exponential(
+    stream: Stream, size: Abstract = None, dtype: Any = np.float64, method: str = "zig"
+) -> Abstract:
+    return _filled("exponential" if method == "zig" else "exponential_inv", stream, size, dtype)
+
+
+def _normal(stream: Stream, shape: Shape, loc: Term, scale: Term) -> Term:
+    return loc + scale * _standard(stream, "normal", shape)
+
+
+def _exponential(stream: Stream, shape: Shape, scale: Term) -> Term:
+    return scale * _standard(stream, "exponential", shape)
+
+
+def _uniform(stream: Stream, shape: Shape, low: Term, high: Term) -> Term:
+    trace, span = stream.trace, high - low
+    subject = "Range" if stream.is_legacy or span.rank else "high - low range"
+    require_all(trace, reals.is_finite(span), OverflowError, f"{subject} exceeds valid bounds")
+    _check(trace, "high - low", "any" if stream.is_legacy else "natural", span, True)
+    return low + span * _standard(stream, "uniform", shape)
+
+
+def _gamma(stream: Stream, shape: Shape, order: Term, scale: Term) -> Term:
+    symbol = "plait:legacy_gamma" if stream.is_legacy else "random:random_standard_gamma"
+    return scale * stream.each(symbol, shape, DType.FLOAT64, order)
+
+
+def _triangular(stream: Stream, shape: Shape, left: Term, mode: Term, right: Term) -> Term:
+    refusals = {"left > mode": left > mode, "mode > right": mode > right}
+    for message, is_wrong in (refusals | {"left == right": left.equals(right)}).items():
+        require_all(stream.trace, ~is_wrong, ValueError, message)
+    return stream.each("random:random_triangular", shape, DType.FLOAT64, left, mode, right)
+
+
+def _binomial(stream: Stream, shape: Shape, n: Term, p: Term) -> Term:
+    routine = BoundAddress("random:random_binomial")
+    return stream.each("plait:binomial", shape, DType.INT64, routine, n, p)
+
+
+_distribution("normal", "loc:any=0 scale:natural=1", _normal, "")
+_distribution("exponential", "scale:natural=1", _exponential, "")
+_distribution("uniform", "low:any=0 high:any=1", _uniform, "")
+_distribution("gamma", "shape:natural scale:natural=1", _gamma, "")
+_distribution("triangular", "left:any mode:any right:any", _triangular, "")
+_distribution("standard_gamma", "shape:natural", "standard_gamma", "gamma")
+_distribution("beta", "a:positive b:positive", "beta", "beta")
+_distribution("chisquare", "df:positive", "chisquare", "chisquare")
+_distribution("f", "dfnum:positive dfden:positive", "f", "f")
+_distribution("standard_t", "df:positive", "standard_t", "t")
+_distribution("standard_cauchy", "", "standard_cauchy", "cauchy")
+_distribution("lognormal", "mean:any=0 sigma:natural=1", "lognormal", "lognormal")
+_distribution("pareto", "a:positive", "pareto", "pareto")
+_distribution("weibull", "a:natural", "weibull", "weibull")
+_distribution("power", "a:positive", "power", "power")
+_distribution("rayleigh", "scale:natural=1", "rayleigh", "rayleigh")
+_distribution("laplace", "loc:any=0 scale:natural=1", "laplace", "")
+_distribution("gumbel", "loc:any=0 scale:natural=1", "gumbel", "")
+_distribution("logistic", "loc:any=0 scale:natural=1", "logistic", "")
+_distribution("wald", "mean:positive scale:positive", "wald")
+_distribution("vonmises", "mu:any kappa:natural", "vonmises")
+_distribution("noncentral_chisquare", "df:positive nonc:natural", "noncentral_chisquare")
+_distribution("noncentral_f", "dfnum:positive dfden:positive nonc:natural", "noncentral_f")
+_distribution("poisson", "lam:rate=1", "poisson INT64", "")
+_distribution("geometric", "p:(0,1]", "geometric INT64")
+_distribution("logseries", "p:[0,1)", "logseries INT64")
+_distribution("zipf", "a:>1", "zipf INT64")
+_distribution("binomial", "n:count p:[0,1]", _binomial)
+
+
+# Integers
+
+
+def _bounded(stream: Stream, shape: Shape, low: Term, span: Term, dtype: DType) -> Term:
+    """From `low` to `low + span`, which wrap around in int64."""
+    name = "bool" if dtype is DType.BOOL else f"uint{8 * dtype.bytes}"
+    symbol, is_masked = f"random:random_bounded_{name}_fill", int(stream.is_legacy)
+    if span.rank:
+        return stream.fill(symbol, shape, dtype, low, span, 1, is_masked, width=1)
+    return stream.fill(symbol, shape, dtype, low, span, product(shape), is_masked)
+
+
+@_method("integers", NEW)
+def _integers(
+    stream: Stream,
+    low: Abstract,
+    high: Abstract = None,
+    size: Abstract = None,
+    dtype: Any = np.int64,
+    endpoint: Abstract = False,
+) -> Abstract:
+    trace, is_closed = stream.trace, bool(fixed(stream.trace, endpoint))
+    least, limit = (_number(trace, x, "iu") for x in ((0, low) if high is None else (low, high)))
+    wanted = np.dtype(dtype)
+    is_narrow = wanted.itemsize < 4 and (least.rank or limit.rank)  # NumPy then shares its bits
+    if wanted.kind not in "biu" or not wanted.isnative or is_narrow:
+        raise Untranslated("this dtype")
+    shape = _shape(trace, size, (least, limit))
+    is_empty = trace.integer(product(shape)).equals(0)
+    first, last = (0, 1) if wanted.kind == "b" else (np.iinfo(wanted).min, np.iinfo(wanted).max)
+
+    def require(is_valid: Term, message: str) -> None:
+        require_all(trace, is_valid | is_empty, ValueError, message)
+
+    if wanted != np.int64:
+        require(least >= first, f"low is out of bounds for {wanted}")
+    if last < 2**63 - 1:
+        require(limit <= last + (not is_closed), f"high is out of bounds for {wanted}")
+    rises = least <= limit if is_closed else least < limit
+    is_from_zero = ~reals.anywhere(~least.equals(0)) if least.rank else least.equals(0)
+    require(rises | ~is_from_zero, "high < 0" if is_closed else "high <= 0")
+    require(rises, "low > high" if is_closed else "low >= high")
+    drawn = _bounded(stream, shape, least, limit - least - int(not is_closed), DType.of(wanted))
+    return _result(drawn, size, dtype if dtype in (bool, int) else wanted.type)
+
+
+@_method("randint", OLD)
+def _randint(
+    stream: Stream, low: Abstract, high: Abstract = None, size: Abstract = None, dtype: Any = int
+) -> Abstract:
+    return _integers(stream, low, high, size, dtype)
+
+
+# Orders and choices
+
+
+def _order(stream: Stream, count: Size) -> Term:
+    routine = BoundAddress("random:random_interval")
+    return stream.fill("plait:permutation", (count,), DType.INT64, routine, count)
+
+
+def _permuted(stream: Stream, x: Tensor, axis: int) -> Tensor:
+    """NumPy draws nothing for an empty array, in some of its ways and not in others."""
+    if x.ndim > 1 and not holds(stream.trace, x.size - 1):
+        raise Untranslated("an array that may be empty")
+    order = _order(stream, x.shape[axis])
+    return x.map(lambda part: take(part, order, axis))
+
+
+@_method("permutation", NEW)
+def _permutation(stream: Stream, x: Abstract, axis: Abstract = 0) -> Abstract:
+    trace = stream.trace
+    if python_type(x) in (int, np.int64):
+        return abstract(_order(stream, at_least_zero(trace, index(trace, x))))
+    if (items := tensor(trace, x)).ndim == 0:
+        raise Untranslated("this number")
+    return abstract(_permuted(stream, items, axis_of(trace, axis, items.ndim)))
+
+
+@_method("shuffle", NEW)
+def _shuffle(stream: Stream, x: Abstract, axis: Abstract = 0) -> None:
+    if not (isinstance(x, Array) and x.kind is np.ndarray and x.ndim and x.is_writeable):
+        raise Untranslated("anything but an array")
+    x.write(_permuted(stream, x.read(), axis_of(stream.trace, axis, x.ndim)))
+
+
+_method("permutation", OLD)(lambda stream, x: _permutation(stream, x))
+_method("shuffle", OLD)(lambda stream, x: _shuffle(stream, x))
+_method("seed", OLD)(lambda stream, seed: stream.seed(seed))
+
+
+@_method("choice", NEW)
+def _choice(
+    stream: Stream,
+    a: Abstract,
+    size: Abstract = None,
+    replace: Abstract = True,
+    p: Abstract = None,
+    axis: Abstract = 0,
+    shuffle: Abstract = True,
+) -> Abstract:
+    trace, items, is_old = stream.trace, tensor(stream.trace, a), stream.is_legacy
+    replace, shuffle = fixed(trace, replace), fixed(trace, shuffle)
+    weights = None if p is None else tensor(trace, p)
+    is_usual = weights is None or (replace and weights.ndim == 1 and weights.dtype.kind == "f")
+    if not is_usual or (is_old and items.ndim > 1) or (not items.ndim and items.dtype.kind != "i"):
+        raise Untranslated("these arguments")
+    require_bound("random:random_bounded_uint64_fill", "plait:choose")
+    along = axis_of(trace, axis, items.ndim) if items.ndim else 0
+    total = items.shape[along] if items.ndim else index(trace, a)
+    count = product(shape := _shape(trace, size))
+
+    def require(is_valid: Term, old: str, new: str) -> None:
+        require_all(trace, is_valid, ValueError, old if is_old else new)
+
+    if items.ndim:
+        texts = "'a' cannot be empty", "a cannot be empty"
+    else:
+        texts = "a must be greater than 0", "a must be a positive integer"
+    is_possible = (trace.integer(total) > 0) | trace.integer(count).equals(0)
+    require(is_possible, *(f"{text} unless no samples are taken" for text in texts))
+    total = at_least_zero(trace, total)
+    if weights is not None:
+        places = _weighted(stream, weights, total, shape)
+    elif replace:
+        places = _bounded(stream, shape, trace.integer(0), trace.integer(total) - 1, DType.INT64)
+    else:
+        text = "Cannot take a larger sample than population when "
+        fits = trace.integer(count) <= trace.integer(total)
+        require(fits, f"{text}'replace=False'", f"{text}replace is False")
+        places = _distinct(stream, total, count, int(bool(shuffle))).reshape(shape)
+    if not items.ndim:
+        return _result(places, size)
+    chosen = items.map(lambda part: take(part, places, along))
+    return abstract(chosen) if size is None else Array.holding(chosen)
+
+
+_method("choice", OLD)(
+    lambda stream, a, size=None, replace=True, p=None: _choice(stream, a, size, replace, p)
+)
+
+
+def _distinct(stream: Stream, total: Size, count: Size, is_shuffled: int) -> Term:
+    if stream.is_legacy:
+        return shaping.narrow(_order(stream, total), 0, 0, count)
+    room, routine = 8 * minimum(total, 51 * count + 10_000), "random:random_bounded_uint64"
+    arguments = BoundAddress(routine), total, count, is_shuffled, Workspace()
+    return stream.fill("plait:choose", (count,), DType.INT64, *arguments, workspace=room)
+
+
+def _weighted(stream: Stream, weights: Tensor, total: Size, shape: Shape) -> Term:
+    trace, is_old = stream.trace, stream.is_legacy
+    if not trace.assumptions.assume_equal(weights.size, total):
+        raise ValueError(("'a' and 'p'" if is_old else "a and p") + " must have same size")
+    p = weights.astype(float).real
+    whole, margin = reductions.add_up(p, [0]).reshape(()), math.sqrt(np.finfo(weights.dtype).eps)
+    hint = "" if is_old else ". See Notes section of docstring for more information."
+    for is_wrong, text in (
+        (whole.is_nan(), "contain NaN"),
+        (p < 0, "are not non-negative"),
+        (abs(whole - 1) > margin, f"do not sum to 1{hint}"),
+    ):
+        subject = "probabilities" if is_old else "Probabilities"
+        require_all(trace, ~is_wrong, ValueError, f"{subject} {text}")
+    running = reductions.scan(ew.ADD, p, 0)
+    limits = running / take(running, trace.integer(-1), 0)
+    return ordering.search_sorted(limits, _standard(stream, "uniform", shape), right=True)

@@ -1,0 +1,283 @@
+"""`scipy.linalg`, through the LAPACK that SciPy exports.
+
+LAPACK reads by columns, so an operand is passed as its transpose, and results are in Fortran order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from plait.frontends.numpy import complexes
+from plait.frontends.numpy.conversion import fixed, tensor
+from plait.frontends.numpy.positions import holds
+from plait.frontends.numpy.routines.calling import (
+    Core,
+    columns_of,
+    extern,
+    from_rows,
+    require_all,
+    require_bound,
+)
+from plait.frontends.numpy.table import Family
+from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated, plane_type
+from plait.frontends.numpy.ufuncs import apply
+from plait.frontends.traced.trace import Trace
+from plait.frontends.traced.values import Abstract
+from plait.ir.sizes import Size, maximum, minimum
+from plait.ops.composites import shaping, terms
+from plait.ops.composites.indexing import triangle
+from plait.ops.composites.terms import Term
+from plait.ops.externs import CArgument, CCall, CellTable, ExternCall, InputRows, OutputRows
+from plait.runtime.failures import raising
+
+
+def _by_columns(ndim: int, *args: Abstract, **named: Abstract) -> tuple[int, ...]:
+    return tuple(reversed(range(ndim)))
+
+
+family = Family("`scipy.linalg`", is_routine=True, order=_by_columns)
+
+_PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_INT = np.dtype(np.int32)
+
+
+class _Lapack:
+    """One call of a routine. Each operand that it overwrites is first copied into the results."""
+
+    def __init__(self, trace: Trace, name: str, check_finite: Abstract, *operands: Tensor) -> None:
+        kinds = (
+            x.dtype if x.dtype.itemsize < 4 else np.result_type(x.dtype, "f") for x in operands
+        )
+        if any(x.dtype.itemsize < 4 for x in operands):
+            raise Untranslated("narrow dtypes")
+        self.dtype: NumpyType = np.result_type(*kinds)
+        self._trace, self._symbol = trace, f"lapack:{_PREFIXES[self.dtype.char]}{name}"
+        require_bound(self._symbol)
+        self._inputs: list[Term] = []
+        self._copies: list[CCall] = []
+        self._results: list[Core] = []
+        for x in operands if fixed(trace, check_finite) else ():
+            message = "array must not contain infs or NaNs"
+            require_all(trace, apply(trace, np.isfinite, x).real, ValueError, message)
+
+    def read(self, x: Tensor) -> InputRows:
+        term = (x if x.dtype == _INT else x.astype(self.dtype)).interleaved()
+        self._inputs.append(term.reshape([term.value.type.elements]))
+        return InputRows(len(self._inputs) - 1)
+
+    def overwritten(self, x: Tensor) -> OutputRows:
+        source = self.read(x.astype(self.dtype).transpose(reversed(range(x.ndim))))
+        target = self.result(Core(self.dtype, x.shape[::-1]))
+        self._copies.append(CCall("c:memcpy", (target, source, x.size * self.dtype.itemsize)))
+        return target
+
+    def result(self, core: Core) -> OutputRows:
+        self._results.append(core)
+        return OutputRows(columns_of(self._results, plane_type(self.dtype))[-2])
+
+    def run(self, cycles: Size, *arguments: CArgument | str) -> tuple[list[Tensor], Term]:
+        """The results, and `info`. Numbers and letters are passed by reference."""
+        passed = [
+            x
+            if isinstance(x, InputRows | OutputRows)
+            else CellTable((ord(x) if isinstance(x, str) else x,))
+            for x in (*arguments, self.result(Core(_INT)))
+        ]
+        calls, plane = (*self._copies, CCall(self._symbol, tuple(passed))), plane_type(self.dtype)
+        op = ExternCall(calls, plane, 1, columns_of(self._results, plane)[-1], cycles + 200)
+        *results, info = from_rows(extern(self._trace, op, *self._inputs), (), self._results)
+        return [x.transpose(reversed(range(x.ndim))) for x in results], info.real
+
+
+def _square(trace: Trace, a: Abstract) -> tuple[Tensor, Size]:
+    x = tensor(trace, a)
+    if x.ndim != 2 or not trace.assumptions.assume_equal(*x.shape) or x.size == 0:
+        raise Untranslated("anything but one square matrix")
+    return x.reshape((x.shape[0],) * 2), x.shape[0]
+
+
+def _sides(trace: Trace, b: Abstract, n: Size) -> tuple[Tensor, Size]:
+    """The right-hand sides, and how many there are."""
+    y = tensor(trace, b)
+    if y.ndim not in (1, 2) or not trace.assumptions.assume_equal(y.shape[0], n) or y.size == 0:
+        raise Untranslated("shapes that do not fit")
+    return y.reshape((n, *y.shape[1:])), y.shape[1] if y.ndim == 2 else 1
+
+
+def _pair(value: Abstract) -> Sequence[Abstract]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise Untranslated("anything but a pair")
+    return value
+
+
+def _keeps(*overwrites: Abstract) -> None:
+    if any(flag is not False for flag in overwrites):
+        raise Untranslated("`overwrite_`")
+
+
+def _letter(trace: Trace, trans: Abstract) -> str:
+    if (given := fixed(trace, trans)) not in (0, 1, 2, "N", "T", "C"):
+        raise Untranslated("this `trans`")
+    return given if isinstance(given, str) else "NTC"[given]
+
+
+@family("scipy.linalg.solve_triangular")
+def solve_triangular(
+    trace: Trace,
+    a: Abstract,
+    b: Abstract,
+    trans: Abstract = 0,
+    lower: Abstract = False,
+    unit_diagonal: Abstract = False,
+    overwrite_b: Abstract = False,
+    check_finite: Abstract = True,
+) -> Tensor:
+    _keeps(overwrite_b)
+    (x, n), letter = _square(trace, a), _letter(trace, trans)
+    (y, count), step = _sides(trace, b, n), maximum(n, 1)
+    side, diagonal = "LU"[bool(fixed(trace, lower))], "NU"[bool(fixed(trace, unit_diagonal))]
+    call = _Lapack(trace, "trtrs", check_finite, x, y)
+    matrix = call.read(
+        complexes.conjugate(x) if letter == "C" and x.imaginary else x.astype(call.dtype)
+    )
+    arguments = (
+        side,
+        "NT"[letter == "N"],
+        diagonal,
+        n,
+        count,
+        matrix,
+        step,
+        call.overwritten(y),
+        step,
+    )
+    (found,), info = call.run(n * n * count, *arguments)
+    message = raising(LinAlgError, "singular matrix: resolution failed at diagonal {}")
+    trace.require(info.equals(0), *message, info - 1)
+    return found
+
+
+def _factor(trace: Trace, a: Abstract, is_lower: bool, check_finite: Abstract) -> Tensor:
+    x, n = _square(trace, a)
+    call = _Lapack(trace, "potrf", check_finite, x)
+    (found,), info = call.run(n * n * n // 8, "UL"[is_lower], n, call.overwritten(x), maximum(n, 1))
+    message = raising(LinAlgError, "{}-th leading minor of the array is not positive definite")
+    trace.require(info.equals(0), *message, info)
+    return found
+
+
+@family("scipy.linalg.cholesky")
+def cholesky(
+    trace: Trace,
+    a: Abstract,
+    lower: Abstract = False,
+    overwrite_a: Abstract = False,
+    check_finite: Abstract = True,
+) -> Tensor:
+    _keeps(overwrite_a)
+    found = _factor(trace, a, is_lower := bool(fixed(trace, lower)), check_finite)
+    return found.map(lambda part: triangle(part, 0, upper=not is_lower))
+
+
+@family("scipy.linalg.cho_factor")
+def cho_factor(
+    trace: Trace,
+    a: Abstract,
+    lower: Abstract = False,
+    overwrite_a: Abstract = False,
+    check_finite: Abstract = True,
+) -> Any:
+    _keeps(overwrite_a)
+    lower = fixed(trace, lower)
+    return _factor(trace, a, bool(lower), check_finite), lower
+
+
+@family("scipy.linalg.cho_solve")
+def cho_solve(
+    trace: Trace,
+    c_and_lower: Abstract,
+    b: Abstract,
+    overwrite_b: Abstract = False,
+    check_finite: Abstract = True,
+) -> Tensor:
+    _keeps(overwrite_b)
+    factor, lower = _pair(c_and_lower)
+    (x, n), side = _square(trace, factor), "UL"[bool(fixed(trace, lower))]
+    (y, count), step = _sides(trace, b, n), maximum(n, 1)
+    call = _Lapack(trace, "potrs", check_finite, y, x)
+    matrix = call.read(x.astype(call.dtype).transpose([1, 0]))
+    (found,), _ = call.run(n * n * count, side, n, count, matrix, step, call.overwritten(y), step)
+    return found
+
+
+@family("scipy.linalg.lu_factor", "A singular matrix gives no `RuntimeWarning`.")
+def lu_factor(
+    trace: Trace, a: Abstract, overwrite_a: Abstract = False, check_finite: Abstract = True
+) -> Any:
+    _keeps(overwrite_a)
+    if (x := tensor(trace, a)).ndim != 2 or x.size == 0:
+        raise Untranslated("anything but one matrix")
+    (m, n), call = x.shape, _Lapack(trace, "getrf", check_finite, x)
+    arguments = m, n, call.overwritten(x), maximum(m, 1), call.result(Core(_INT, (minimum(m, n),)))
+    (found, pivots), _ = call.run(m * n * minimum(m, n) // 4, *arguments)
+    return found, pivots.real - 1
+
+
+@family("scipy.linalg.lu_solve")
+def lu_solve(
+    trace: Trace,
+    lu_and_piv: Abstract,
+    b: Abstract,
+    trans: Abstract = 0,
+    overwrite_b: Abstract = False,
+    check_finite: Abstract = True,
+) -> Tensor:
+    _keeps(overwrite_b)
+    factors, given = _pair(lu_and_piv)
+    (x, n), pivots, letter = _square(trace, factors), tensor(trace, given), _letter(trace, trans)
+    (y, count), step = _sides(trace, b, n), maximum(n, 1)
+    if pivots.dtype.kind != "i" or pivots.ndim != 1 or isinstance(trans, str):
+        raise Untranslated("these arguments")
+    wide = np.result_type(x.dtype, "f") if x.dtype.itemsize >= 4 else x.dtype
+    call = _Lapack(trace, "getrs", check_finite, y, Tensor(trace.integer(0)).astype(wide))
+    rows = terms.clip(pivots.astype(_INT).real.conform([n]) + 1, 1, n)  # LAPACK trusts them
+    matrix = call.read(x.astype(call.dtype).transpose([1, 0]))
+    arguments = letter, n, count, matrix, step, call.read(Tensor(rows)), call.overwritten(y), step
+    return call.run(n * n * count, *arguments)[0][0]
+
+
+@family("scipy.linalg.solve_banded")
+def solve_banded(
+    trace: Trace,
+    l_and_u: Abstract,
+    ab: Abstract,
+    b: Abstract,
+    overwrite_ab: Abstract = False,
+    overwrite_b: Abstract = False,
+    check_finite: Abstract = True,
+) -> Tensor:
+    _keeps(overwrite_ab, overwrite_b)
+    (below, above), bands = fixed(trace, _pair(l_and_u)), tensor(trace, ab)
+    is_usual = bands.ndim == 2 and all(type(x) is int and x >= 0 for x in (below, above))
+    if not (is_usual and trace.assumptions.assume_equal(bands.shape[0], below + above + 1)):
+        raise Untranslated("these bands")
+    if not holds(trace, (n := bands.shape[1]) - 2):
+        raise Untranslated("fewer than two unknowns")
+    (y, count), is_tridiagonal = _sides(trace, b, n), below == above == 1
+    call = _Lapack(trace, "gtsv" if is_tridiagonal else "gbsv", check_finite, bands, y)
+    sides, arguments = call.overwritten(y), list[CArgument]()
+    if is_tridiagonal:
+        places = ((2, 0, n - 1), (1, 0, n), (0, 1, n - 1))
+        parts = (bands.narrow(0, row, 1).narrow(1, at, size).ravel() for row, at, size in places)
+        arguments += n, count, *map(call.overwritten, parts)
+    else:
+        padded = bands.map(lambda part: shaping.pad(part, [(below, 0), (0, 0)], 0))
+        arguments += n, below, above, count, call.overwritten(padded), 2 * below + above + 1
+        arguments.append(call.result(Core(_INT, (n,))))
+    (found, *_), info = call.run(8 * bands.size * (below + count), *arguments, sides, n)
+    require_all(trace, info.equals(0), LinAlgError, "singular matrix")
+    return found

@@ -1,0 +1,159 @@
+"""Lends the caller's random generators to a compiled call, which draws from them in place.
+
+The call gets a table with a `Source` (native/routines/source.h) for each. It holds their locks for
+as long as it has the table, except while it calls Python.
+"""
+
+import ctypes
+import functools
+import os
+import random
+import struct
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.runtime.externs import find, pointer_in
+
+MAX_GENERATORS = 8
+SOURCE_BYTES = 48
+TABLE_BYTES = MAX_GENERATORS * SOURCE_BYTES
+OWN_BYTES = 2624
+"""Of a generator that the program makes: `Own` in native/routines/engines.cpp."""
+
+_BITGEN_BYTES = 40
+_POINTER = struct.Struct("P")
+_TWISTER = struct.Struct("625I")
+
+
+class _Spare(ctypes.Structure):
+    _fields_ = (("is_held", ctypes.c_int), ("value", ctypes.c_double))
+
+
+class _Thread(threading.local):
+    lease: "Callable[[], _Lease | None]" = staticmethod(lambda: None)  # of its innermost call
+
+
+_thread = _Thread()
+_python_lock = threading.RLock()  # Python's own generators rely on the GIL, and have none
+
+
+def can_lend(generator: object) -> bool:
+    """Whether it is a stock generator, whose state lies where compiled code looks for it."""
+    kind = type(generator)
+    if kind is np.random.Generator:
+        return True
+    if kind is np.random.RandomState:
+        bits = generator._bit_generator  # type: ignore[attr-defined]
+        return type(bits) is np.random.MT19937 and _spare_offset() is not None
+    if kind is not random.Random or len(names := vars(generator)) != 1:
+        return False
+    return isinstance(names.get("gauss_next", ""), float | None) and _python_bits() is not None
+
+
+def lend(*generators: Any) -> tuple[np.ndarray[Any, Any]] | None:
+    """The table, as a feed arranges it. To drop it gives the generators back."""
+    if not all(map(can_lend, generators)):
+        return None
+    return (np.frombuffer(_Lease(generators), np.uint8),)
+
+
+def returning_generators(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A host function during which the generators are Python's again, so that it may draw too."""
+
+    def call(*args: Any) -> Any:
+        if (lease := _thread.lease()) is None:
+            return function(*args)
+        lease.release()
+        try:
+            return function(*args)
+        finally:
+            lease.acquire()
+            del lease  # a traceback must not keep the locks
+
+    return call
+
+
+class _Lease(bytearray):
+    def __init__(self, generators: Sequence[Any]) -> None:
+        self._held: list[Any] = []
+        self._spares: dict[random.Random, _Spare] = {}
+        self._outer, _thread.lease = _thread.lease, weakref.ref(self)
+        # Sources point into these, and `set_bit_generator` could free one while Python runs.
+        self._owners = owners = [_owner_of_state(x) for x in generators]
+        locks = {id(lock := getattr(x, "lock", _python_lock)): lock for x in owners}
+        self._locks = [locks[key] for key in sorted(locks)]  # one order, so no two calls deadlock
+        self += b"".join(map(self._source, generators, owners)).ljust(TABLE_BYTES, b"\0")
+        self.acquire()
+
+    def __del__(self) -> None:
+        self.release()
+        _thread.lease = self._outer
+
+    def acquire(self) -> None:
+        for lock in self._locks:
+            lock.acquire()
+            self._held.append(lock)
+        for generator, spare in self._spares.items():
+            value = generator.gauss_next  # type: ignore[attr-defined]
+            spare.is_held, spare.value = value is not None, value or 0.0
+
+    def release(self) -> None:
+        if len(self._held) == len(self._locks):
+            for generator, spare in self._spares.items():
+                generator.gauss_next = spare.value if spare.is_held else None  # type: ignore[attr-defined]
+        while self._held:
+            self._held.pop().release()
+
+    def _source(self, generator: Any, owner: Any) -> bytes:
+        if owner is generator:
+            spare = ctypes.addressof(self._spares.setdefault(generator, _Spare()))
+            bits = _POINTER.pack(id(generator) + object.__basicsize__) + (_python_bits() or b"")
+        else:
+            is_legacy = type(generator) is np.random.RandomState
+            spare = id(generator) + (_spare_offset() or 0) if is_legacy else 0
+            bits = ctypes.string_at(pointer_in(owner.capsule), _BITGEN_BYTES)
+        return bits + _POINTER.pack(spare)
+
+
+def _owner_of_state(generator: Any) -> Any:
+    return getattr(generator, "_bit_generator", generator)
+
+
+@functools.cache
+def _spare_offset() -> int | None:
+    """Where a `RandomState` keeps its second normal number. A sample shows it."""
+    sample, marker = np.random.RandomState(0), 0.1234567
+    key = np.arange(624, dtype=np.uint32)
+    sample.set_state(("MT19937", key, 321, 1, marker))
+    state = _POINTER.unpack(ctypes.string_at(pointer_in(_owner_of_state(sample).capsule), 8))[0]
+    if ctypes.string_at(state, _TWISTER.size) != _TWISTER.pack(*key, 321):
+        return None
+    memory = ctypes.string_at(id(sample), type(sample).__basicsize__)
+    offset = memory.find(struct.pack("d", marker)) - _Spare.value.offset
+    return offset if offset > 0 and _Spare.from_buffer_copy(memory, offset).is_held == 1 else None
+
+
+@functools.cache
+def _python_bits() -> bytes | None:
+    """The functions that draw from a `random.Random`, if a sample's state lies as they expect."""
+    sample = random.Random(0)
+    *key, position = sample.getstate()[1]
+    memory = ctypes.string_at(id(sample), random.Random.__base__.__basicsize__)  # type: ignore[union-attr]
+    is_expected = memory.startswith(_TWISTER.pack(position, *key), object.__basicsize__)
+    if not (is_expected and (opener := find("plait:open_twister"))):
+        return None
+    own = ctypes.create_string_buffer(OWN_BYTES)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(opener)(own)
+    return own.raw[_POINTER.size : _BITGEN_BYTES]
+
+
+def _forget_other_threads() -> None:
+    global _python_lock
+    _python_lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)

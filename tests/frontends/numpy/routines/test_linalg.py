@@ -1,0 +1,121 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import plait
+from support.jitting import assert_alike, check
+
+
+def factorise(a, b):
+    solutions = np.linalg.solve(a, b), np.linalg.solve(a, b[0, :, 0])
+    return *solutions, np.linalg.inv(a), np.linalg.det(a), np.linalg.cholesky(a @ a.mT)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 6, 7, 100])
+def test_stacks_of_each_size_agree(n, four_threads):
+    rng, count = np.random.default_rng(n), 3 if n > 7 else 500
+    orthogonal = np.linalg.qr(rng.normal(size=(count, n, n)))[0]
+    a = orthogonal * rng.uniform(1, 2, (count, 1, n))
+    a[0] = np.eye(n)[::-1]  # it needs pivots
+    check(factorise, a, rng.normal(size=(count, n, 2)), tolerance=64, strict=True)
+
+
+HARD = [
+    np.zeros((3, 3)),
+    np.arange(1.0, 10).reshape(3, 3),
+    np.outer([0.1, 0.2, 0.7], [0.3, 0.9, 1.1]),
+    np.diag([1e-300, 1, 1e300]),
+    np.eye(3) * 1e-310,
+    np.diag([1, np.nan, 1]),
+    np.diag([1, np.inf, 1]),
+    -np.eye(3),
+]
+
+
+@pytest.mark.parametrize("name", ["inv", "det", "cholesky"])
+def test_a_hard_small_matrix_gets_just_what_lapack_gives(name):
+    function = getattr(np.linalg, name)
+
+    def in_a_loop(stack, out):
+        for i in range(len(stack)):
+            out[i] = function(stack[i])
+
+    jitted = plait.jit(in_a_loop, strict=True)
+    for matrix in HARD:
+        try:
+            with np.errstate(all="ignore"):
+                expected = function(matrix[None])
+        except np.linalg.LinAlgError as error:
+            with pytest.raises(np.linalg.LinAlgError, match=str(error)):
+                jitted(matrix[None], np.zeros((1, 3, 3)))
+        else:
+            jitted(matrix[None], out := np.zeros((1, 3, 3)))
+            np.testing.assert_array_equal(out[0], np.broadcast_to(expected[0], (3, 3)))
+
+
+@pytest.mark.parametrize("n", [8, 20, 97])
+def test_one_singular_matrix_fails_a_stack(n):
+    jitted, stack = (
+        plait.jit(lambda a, out: np.copyto(out, np.linalg.inv(a))),
+        np.ones((40, 1, 1)) * np.eye(n),
+    )
+    jitted(stack, np.empty_like(stack))
+    stack[-1] = 0
+    with pytest.raises(np.linalg.LinAlgError, match="Singular matrix"):
+        jitted(stack, np.empty_like(stack))
+
+
+def test_eigenvalues_are_real_where_numpys_are():
+    def spectrum(a):
+        values, vectors = np.linalg.eig(a)
+        return values, vectors, np.abs(np.linalg.eigvals(a)).max()
+
+    jitted = plait.jit(spectrum, strict=True)
+    for matrix in ([[2.0, 1], [0, 3]], [[0.0, 1], [-1, 0]], [[1j, 0], [0, 1]]):
+        check(jitted, np.array(matrix), tolerance=4)
+    with pytest.raises(np.linalg.LinAlgError, match="infs or NaNs"):
+        jitted(np.full((2, 2), np.nan))
+
+
+def test_a_power_may_come_at_run_time():
+    def powers(a):
+        return [np.linalg.matrix_power(a, n) for n in range(-3, len(a) * 3)]
+
+    check(powers, np.array([[0.5, 1], [-1, 0.25]]), tolerance=64, strict=True)
+
+
+def test_a_gradient_through_a_routine_is_refused():
+    with pytest.raises(plait.CompileError, match=r"test_linalg.py:\d+.*gradient"):
+        plait.grad(lambda a: np.linalg.eigvalsh(a)[0])(np.eye(2))
+
+
+def test_the_work_around_a_routine_runs_on_a_gpu(simulated_gpu):
+    def smooth(a, x):
+        return np.fft.irfft(np.fft.rfft(np.linalg.solve(a + np.eye(8), x * 2)) * 0.5) + 1
+
+    check(smooth, np.ones((8, 8)), np.arange(8.0), tolerance=64, strict=True, device="cuda")
+
+
+def test_special_functions_obey_scipys_error_state():
+    special = pytest.importorskip("scipy.special")
+    jitted = plait.jit(lambda x: special.gammaincc(x, x), strict=True)
+    assert_alike(jitted(-np.ones(2)), np.full(2, np.nan))
+    with special.errstate(all="raise"), pytest.raises(plait.CompileError, match="errstate"):
+        jitted(-np.ones(2))
+
+
+SCRIPT = """
+import numpy as np, plait
+from plait.kernelbuild.tally import Count, total
+f = plait.jit(lambda a, rng: np.linalg.eigvalsh(a + rng.normal()), strict=True)
+print(f(np.eye(2), np.random.default_rng(0)).tolist(), total(Count.GRAPHS_COMPILED))
+"""
+
+
+def test_a_cached_plan_finds_its_routines_in_a_new_process(tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    first, second = (subprocess.check_output([sys.executable, script], text=True) for _ in range(2))
+    expected = np.linalg.eigvalsh(np.eye(2) + np.random.default_rng(0).normal()).tolist()
+    assert (first, second) == (f"{expected} 1\n", f"{expected} 0\n")

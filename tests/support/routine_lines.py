@@ -1,0 +1,65 @@
+"""Lines that use every entry of `frontends/numpy/routines/`, as `numpy_lines` does the others'."""
+
+
+def _lines(text, suffix=""):
+    return [x.strip() + suffix for row in text.strip().splitlines() for x in row.split(" | ")]
+
+
+def _real(text):
+    return _lines(text, "# real")
+
+
+def _prefixed(lines, **names):
+    """`$la.` stands for the package `la`, and `$P` for a positive definite matrix."""
+    for name, text in names.items():
+        lines = [line.replace(f"${name}", text) for line in lines]
+    return lines
+
+
+_DEFINITE = "(q @ q.conj().T + np.eye(4, dtype=q.dtype))"
+
+LINALG = _lines("""
+$.solve(q, v) | $.solve(q, a.T) | $.solve(q, t.mT) | $.solve(t[..., :3], a[0, :3]) | $.inv(q)
+$.solve(q, e.T) | $.inv(t[..., 1:]) | $.inv(q * 0) | $.inv(a) | $.inv(v) | $.inv(e[:, :0])
+$.inv(q.astype(np.complex64)[:k, :k]) | $.inv(np.eye(2, dtype=np.float16)) | $.det(q)
+$.det(e[:, :0]) | $.det(t[..., :3]) | $.det(t[:0, :, :3]) | $.det(q / 0) | $.slogdet(q)[:]
+$.slogdet(q * 0)[:] | $.cholesky($P) | $.cholesky($P, upper=True) | $.cholesky(-$P) | $.eigh(q)[:]
+$.eigh(q, "x") | $.eigvalsh(t[..., :3], "U") | $.svd(a)[:] | $.svd(t.mT, False)[:]
+$.svd(a, compute_uv=False) | $.svdvals(q) | $.svd(q * np.nan)[:] | $.pinv(a) | $.pinv(t.mT, 0.5)
+$.matrix_rank(a) | $.matrix_rank(t, 3.0) | $.qr(a)[:] | $.qr(t.mT.copy(), "complete")[:]
+$.qr(a.T, "r") | $.lstsq(a.T, v) | $.lstsq(a, b) | $.lstsq(a.T, b.T, 0.9) | $.matrix_power(q, 5)
+$.matrix_power(t[..., :3].copy(), 0) | $.matrix_power(q, -2) | $.matrix_power(q, 1)
+$.matrix_power(q, 0.5)
+""")
+
+SCIPY_LINALG = _lines("""
+$.solve_triangular($P, v) | $.solve_triangular($P, a.T, "C", True) | $.solve_triangular(q * 0, v)
+$.solve_triangular(q, v, 1, unit_diagonal=True) | $.solve_triangular(q / 0, v) | $.cholesky($P)
+$.cholesky($P, True) | $.cholesky(-$P) | $.cho_factor($P) | $.cho_solve($.cho_factor($P, True), a.T)
+$.lu_factor(a) | $.lu_solve($.lu_factor(q), v) | $.lu_solve($.lu_factor(q), a.T, 2)
+$.solve_banded((1, 1), a + 9, v) | $.solve_banded((2, 1), q, a.T) | $.solve_banded((0, 2), a * 0, v)
+""")
+
+SPECIAL = _real("""
+$.erf(a) | $.erfc(a) | $.expit(a) | $.gammaln(a / b) | $.log_expit(a * 9) | $.logit(a / 5)
+$.ndtr(a) | $.xlogy(a, b) | $.xlog1py(a, v) | $.logsumexp(a) | $.logsumexp(a / b, 1, keepdims=True)
+$.softmax(a, 0) | $.log_softmax(a) | $.sici(v) | $.gammainc(a, 2) | $.eval_legendre(k, a) | $.j0(e)
+$.digamma(z) | $.beta(a, v, out=a * 1.0)
+""") + _lines("$.erf(a) | $.jv(v.real, a) | $.loggamma(a)")
+
+FOURIER = _lines("""
+$.fft(w) | $.fft(a, 6, 0) | $.ifft(t, 3, norm="ortho") | $.fft(w, 4 * k) | $.fft(e) | $.irfft(w)
+$.irfft(a, 9, 0, "forward") | $.hfft(w) | $.fft2(t) | $.ifft2(a, (4, 2)) | $.fftn(t)
+$.fft(a * np.nan) | $.ifftn(t, axes=(2, 0)) | $.irfft2(a) | $.irfftn(t, (3, 5), (0, 1))
+$.fftfreq(7, 0.1) | $.rfftfreq(8) | $.fftshift(a) | $.ifftshift(t, 1)
+""") + _real("""
+$.rfft(w) | $.rfft(a, 8, norm="forward") | $.ihfft(w) | $.rfft2(t) | $.rfftn(t, axes=(1, 0))
+""")
+
+FAMILIES = {
+    "numpy.linalg": _prefixed(LINALG, P=_DEFINITE, **{".": "np.linalg."}),
+    "numpy.fft": _prefixed([*FOURIER, "$.fft(w, n)", "$.rfft(w, k)# real"], **{".": "np.fft."}),
+    "scipy.linalg": _prefixed(SCIPY_LINALG, P=_DEFINITE, **{".": "scipy.linalg."}),
+    "scipy.special": _prefixed(SPECIAL, **{".": "scipy.special."}),
+    "scipy.fft": _prefixed([x for x in FOURIER if "k)" not in x], **{".": "scipy.fft."}),
+}
