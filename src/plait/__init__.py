@@ -21,6 +21,7 @@ from plait.errors import (
 if TYPE_CHECKING:
     from plait import distributed
     from plait.api.eager.tensor import Tensor, tensor
+    from plait.api.generating import generate
     from plait.api.jit.function import jit
     from plait.api.jit.gradients import grad, value_and_grad
     from plait.api.model import Model, load
@@ -45,6 +46,7 @@ __all__ = [
     "TensorSpec",
     "distributed",
     "explain",
+    "generate",
     "grad",
     "jit",
     "load",
@@ -61,6 +63,7 @@ _HOMES = {
     "Tensor": "plait.api.eager.tensor",
     "TensorSpec": "plait.frontends.spec",
     "explain": "plait.diagnostics.report",
+    "generate": "plait.api.generating",
     "grad": "plait.api.jit.gradients",
     "jit": "plait.api.jit.function",
     "load": "plait.api.model",

@@ -37,6 +37,7 @@ from plait.transforms.grow import grow_in_place
 from plait.transforms.hoist import hoist
 from plait.transforms.narrow_weights import keep_weights_narrow
 from plait.transforms.overlap import overlap_collectives
+from plait.transforms.rematerialise import rematerialise
 from plait.transforms.siblings import spawn_siblings
 from plait.transforms.simplify import simplify
 from plait.transforms.splices import expand_splices
@@ -135,7 +136,9 @@ class _Compilation:
         return differentiate(module.map(expand_splices), self.sizes)
 
     def _outline(self, module: Module) -> Module:
-        return outline(module, self.options.fuse) if self._needs_actors(module) else module
+        if not self._needs_actors(module):
+            return module
+        return outline(module.map(rematerialise), self.options.fuse)
 
     def _fold_scales(self, graph: Graph) -> Graph:
         return graph if self.options.exact else fold_scales(graph)

@@ -11,6 +11,7 @@ import pytest
 from onnx.parser import parse_model
 
 import plait
+from support.decoders import save_decoder
 from support.pages import ROOT
 
 HEADER = '<ir_version: 8, opset_import: ["": 17]>'
@@ -62,3 +63,8 @@ def readers_folder(x, tmp_path, monkeypatch, caplog):
         onnx.save(parse_model(HEADER + text), name)
     np.save("x.npy", x)
     Path("examples").symlink_to(ROOT / "examples")
+
+
+@pytest.fixture
+def smollm2(readers_folder):
+    return save_decoder(Path("smollm2"))

@@ -22,8 +22,8 @@ ROOT = Path(__file__).parents[2]
 NAMES = {
     "plait": """
         CompileError DeviceError FallbackWarning InputError Model ModelError PlaitError RunError
-        Tensor TensorSpec distributed explain grad jit load profile release_memory set_threads
-        stats tensor value_and_grad""",
+        Tensor TensorSpec distributed explain generate grad jit load profile release_memory
+        set_threads stats tensor value_and_grad""",
     "plait.distributed": "all_gather all_reduce broadcast rank size",
     "plait.compat.onnx_backend": """
         PlaitBackend PlaitRep is_compatible prepare run_model run_node supports_device""",
@@ -39,8 +39,13 @@ SIGNATURES = {
     "load": "(source, dims=None, outputs=None, *, trust=False, **options)",
     "Model.__call__": "(self, inputs=None, /, **named)",
     "Model.repeat": "(self, count, inputs=None, carry=None, feed=None, collect=None)",
+    "Model.stateful": "(self, carry)",
     "Model.save": "(self, path)",
     "jit": "(function=Ellipsis, /, **options)",
+    "generate": (
+        "(model, tokens, max_new_tokens, temperature=0, top_k=None, top_p=None, seed=None, "
+        "stop=None)"
+    ),
     "grad": "(fn, argnums=0, has_aux=False)",
     "value_and_grad": "(fn, argnums=0, has_aux=False)",
     "tensor": "(array, device='cpu')",
@@ -88,6 +93,8 @@ FLAGS = {
     "explain": f"{ON_A_MODEL} -o --output --threads",
     "check": ON_A_MODEL,
     "compile": f"{ON_A_MODEL} -o --output --tune --exact",
+    "generate": """
+        -n --max-new-tokens --temperature --top-k --top-p --seed --device --threads --json""",
     "cache": "",
     "cache info": "--json",
     "cache clear": "--json",

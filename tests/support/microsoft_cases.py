@@ -15,6 +15,10 @@ def floats(*shape):
     return RNG.normal(0, 0.5, shape).astype(np.float32)
 
 
+def ramp(*shape):
+    return np.sin(np.arange(np.prod(shape), dtype=np.float32)).reshape(shape)
+
+
 def ints(values):
     return np.array(values, np.int32)
 
@@ -134,6 +138,16 @@ RESULT = np.float32(0.031), np.uint8(90)
 
 CASES = [
     case("plain", "Gelu", tokens() * 5),
+    case("first", "CausalConvWithState", ramp(2, 4, 5), ramp(4, 1, 3), outputs=2),
+    case(
+        "channels last",
+        "CausalConvWithState",
+        *(ramp(2, 1, 2, 3), ramp(6, 1, 3), ramp(6), ramp(2, 4, 2, 3)),
+        activation="silu",
+        channels_last=1,
+        dilation=2,
+        outputs=2,
+    ),
     case("plain", "BiasGelu", tokens(), VECTORS[0]),
     case("plain", "FastGelu", tokens() * 5),
     case("bias", "FastGelu", tokens(), VECTORS[0]),

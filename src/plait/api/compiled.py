@@ -53,7 +53,7 @@ class Compiled:
         new = [variant for variant in variants if variant.identity not in known]
         if new and self.variants:
             held = {id(w): w for variant in self.variants for w in variant.plan.weights}
-            by_content = {_content(weight): weight for weight in held.values()}
+            by_content = {content_of(weight): weight for weight in held.values()}
             new = [_sharing(variant, by_content) for variant in new]
         return replace(self, variants=(*self.variants, *new))
 
@@ -68,18 +68,16 @@ def aligned_copy(weight: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def _content(weight: NDArray[Any]) -> object:
-    return (
-        weight.dtype,
-        weight.shape,
-        xxhash.xxh3_128_digest(weight.reshape(-1).view(np.uint8).data),
-    )
+def content_of(weight: NDArray[Any]) -> str:
+    """Equal for equal weights."""
+    digest = xxhash.xxh3_128_hexdigest(weight.reshape(-1).view(np.uint8).data)
+    return f"{weight.dtype.name}{list(weight.shape)} {digest}"
 
 
-def _sharing(variant: Variant, by_content: dict[object, NDArray[Any]]) -> Variant:
+def _sharing(variant: Variant, by_content: dict[str, NDArray[Any]]) -> Variant:
     weights = []
     for weight in variant.plan.weights:
-        if (content := _content(weight)) not in by_content:
+        if (content := content_of(weight)) not in by_content:
             # A view would keep alive the whole block that a stored variant was read into.
             by_content[content] = aligned_copy(weight)
         weights.append(by_content[content])

@@ -37,18 +37,18 @@ _WORTH_COLLECTING_BYTES = 16 << 20
 def compile_at_load(source: Source, request: Request) -> Compiled:
     """The signature, and the most general variant if that can be compiled without a call."""
     compiled = _general(parse(source), request)
-    _free_graphs(source)
+    free_graphs(source)
     return compiled
 
 
 def compile_for_call(source: Source, request: Request, arrays: Sequence[Array]) -> Variant:
     """The most general variant that accepts `arrays`. Raises InputError if none can."""
     variant = _specialised(parse(source), request, arrays)
-    _free_graphs(source)
+    free_graphs(source)
     return variant
 
 
-def _free_graphs(source: Source) -> None:
+def free_graphs(source: Source) -> None:
     """Graphs hold the source in cycles, and calls make too little garbage to have them freed."""
     blobs = (source.model, *source.external.values())
     if sum(blob.span.size for blob in blobs) > _WORTH_COLLECTING_BYTES:

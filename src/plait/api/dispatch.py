@@ -15,8 +15,9 @@ from plait.api.request import Request
 from plait.api.source import Source
 from plait.devices.registry import backend_for
 from plait.errors import CompileError
+from plait.options import Options
 from plait.runtime import Executable, Program
-from plait.runtime.flow import FlowPlan
+from plait.runtime.flow import AnyPlan, FlowPlan
 
 Arrays: TypeAlias = Sequence[Any]
 """Each is an array, or a list or None where the model has a sequence or an optional."""
@@ -99,12 +100,16 @@ class Dispatcher:
         self.compiled, self._linked, self.runners = compiled, linked, runners
 
     def _link(self, variant: Variant) -> _Linked:
-        options, hosts = self.request.options, None
-        if isinstance(variant.plan, FlowPlan) and variant.plan.hosts:
-            from plait.frontends.onnx.hosts import bind_hosts
+        return link(variant.plan, self.request.options), variant.pins
 
-            hosts = bind_hosts(variant.plan.hosts)
-        return backend_for(options.device).load(variant.plan, options, hosts), variant.pins
+
+def link(plan: AnyPlan, options: Options) -> Executable:
+    hosts = None
+    if isinstance(plan, FlowPlan) and plan.hosts:
+        from plait.frontends.onnx.hosts import bind_hosts
+
+        hosts = bind_hosts(plan.hosts)
+    return backend_for(options.device).load(plan, options, hosts)
 
 
 def _runner(executable: Executable, pins: Sequence[Pin]) -> Runner:

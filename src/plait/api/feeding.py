@@ -38,9 +38,10 @@ def next_item(items: Iterator[Any]) -> Any:
         raise RunError(f"`feed` raised {error!r}") from error
 
 
-def add_progress(error: PlaitError, steps: Steps, count: int | None = None) -> None:
+def add_progress(error: PlaitError, steps: Steps | int, count: int | None = None) -> None:
+    done = steps if isinstance(steps, int) else steps.steps
     total = "" if count is None else f" of {count}"
-    error.args = (f"{error} (after {steps.steps} step{'s' * (steps.steps != 1)}{total})",)
+    error.args = (f"{error} (after {done} step{'s' * (done != 1)}{total})",)
 
 
 def run_beside(

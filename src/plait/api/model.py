@@ -30,6 +30,7 @@ from plait.runtime import Eager
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from plait.api.stateful import Stateful
     from plait.ops.composites.terms import Composer, Term
 
 SUFFIX = ".plait"
@@ -103,6 +104,19 @@ class Model(Embeddable):
         results = repeat(self._dispatcher, count, _contents(given), carry, feed, collect)
         outputs = dict(zip(self._output_names, results, strict=True))
         return tensor._around(outputs) if (tensor := _tensor_among(given)) else outputs
+
+    def stateful(self, carry: Mapping[str, str]) -> "Stateful":
+        """A callable that keeps the outputs in `carry` for its next call, until its `reset()`.
+
+        `carry` maps an input to the output that feeds it. A tensor that the model extends, as a
+        decoder does its cache, grows in place.
+        """
+        from plait.api.repeating import find_carries
+        from plait.api.stateful import Stateful
+
+        if self._encoded:
+            raise InputError(f"{self._encoded[0]!r} holds more than numbers, so it has no state")
+        return Stateful(self._dispatcher, find_carries(carry, self.inputs, self.outputs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .plait file with the source model and all the code compiled so far."""

@@ -19,31 +19,31 @@ MOST_VARIANTS = 16  # an entry is rewritten for each new variant, and all are li
 
 
 def read_cached(source: Source, request: Request) -> Compiled | None:
-    if not _is_enabled(request):
+    if not is_enabled(request):
         return None
     store, key = default_store(), request.code_key(source)
     if (locations := store.read(Kind.PLANS, key)) is None:
         return None
     for location in json.loads(locations.tobytes()):
         source.external_file(location)
-    if (block := store.read(Kind.PLANS, _with_weights(key, source))) is None:
+    if (block := store.read(Kind.PLANS, with_weights(key, source))) is None:
         return None
     record(Count.CACHE_HITS)
     return codec.decode(block)
 
 
 def write_cached(source: Source, request: Request, compiled: Compiled) -> None:
-    if not _is_enabled(request) or any(variant.is_provisional for variant in compiled.variants):
+    if not is_enabled(request) or any(variant.is_provisional for variant in compiled.variants):
         return
     store, key = default_store(), request.code_key(source)
     parts = codec.encode(compiled.trimmed(MOST_VARIANTS))
-    store.write(Kind.PLANS, _with_weights(key, source), parts)
+    store.write(Kind.PLANS, with_weights(key, source), parts)
     store.write(Kind.PLANS, key, [json.dumps(list(source.external)).encode()])
 
 
 def read_plan(digest: str, request: Request) -> AnyPlan | None:
     """The plan of the module that has this digest."""
-    if not _is_enabled(request):
+    if not is_enabled(request):
         return None
     if (block := default_store().read(Kind.PLANS, request.key_for(digest))) is None:
         return None
@@ -52,14 +52,14 @@ def read_plan(digest: str, request: Request) -> AnyPlan | None:
 
 
 def write_plan(digest: str, request: Request, plan: AnyPlan) -> None:
-    if _is_enabled(request):
+    if is_enabled(request):
         parts = codec.encode(Compiled((), (), (Variant(None, (), plan),)))
         default_store().write(Kind.PLANS, request.key_for(digest), parts)
 
 
-def _is_enabled(request: Request) -> bool:
+def is_enabled(request: Request) -> bool:
     return request.options.cache and debug_folder() is None
 
 
-def _with_weights(key: str, source: Source) -> str:
+def with_weights(key: str, source: Source) -> str:
     return key + json.dumps(sorted((name, blob.digest) for name, blob in source.external.items()))

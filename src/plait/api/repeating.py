@@ -1,4 +1,4 @@
-"""`Model.repeat`: many steps in one native call."""
+"""`Model.repeat`: many steps in one native call, or as a stateful model if its state grows."""
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,9 +11,13 @@ from plait.api.dispatch import Dispatcher
 from plait.api.feeding import add_progress, checked_count, next_item, run_beside
 from plait.api.inputs import check_names, describe_type, prepare_inputs, prepare_value
 from plait.api.names import describe_unknown
-from plait.errors import InputError, PlaitError
+from plait.api.stateful import Stateful
+from plait.errors import InputError, PlaitError, RunError
 from plait.frontends.spec import TensorSpec
 from plait.runtime import Repetition
+
+_WORTH_GROWING = 16
+"""Fewer steps copy their state, which takes less than compiling the plans that would not."""
 
 
 def repeat(
@@ -29,8 +33,12 @@ def repeat(
     count = checked_count(count)
     check_names(inputs, specs)
     given = tuple(prepare_value(inputs[s.name], s) if s.name in inputs else None for s in specs)
-    carries, collected = _carries(carry, specs, outputs), _collected(collect, outputs)
+    carries, collected = find_carries(carry, specs, outputs), _collected(collect, outputs)
     items = None if feed is None else iter(feed)
+    if count >= _WORTH_GROWING and _may_grow(dispatcher, carries, given, collected):
+        state = Stateful(dispatcher, carries)
+        if state.grows_in_place:
+            return _grow(state, dispatcher, count, given, dict(carries), items, collected)
     steps = Repetition(count, given, carries, collected, items is not None)
     try:
         if items is None:
@@ -41,6 +49,65 @@ def repeat(
         return steps.take_outputs()
     finally:
         steps.clear()  # a traceback would keep its memory
+
+
+def _may_grow(
+    dispatcher: Dispatcher,
+    carries: Sequence[tuple[int, int]],
+    given: Sequence[Any],
+    collected: Sequence[int],
+) -> bool:
+    """Whether some carried output is not declared to have the shape of its input.
+
+    Limits apply to a native call, so with those all steps stay in one.
+    """
+    options, compiled = dispatcher.request.options, dispatcher.compiled
+    if options.timeout or options.memory_limit or options.device != "cpu":
+        return False
+    if any(given[target] is None or source in collected for target, source in carries):
+        return False
+    shapes = [(compiled.inputs[to].shape, compiled.outputs[of].shape) for to, of in carries]
+    return any(old and (old != new or None in old) for old, new in shapes)
+
+
+def _grow(
+    state: Stateful,
+    dispatcher: Dispatcher,
+    count: int,
+    given: Sequence[Any],
+    carry: Mapping[int, int],
+    items: Iterator[Any] | None,
+    collected: Sequence[int],
+) -> list[Any]:
+    specs, outputs = dispatcher.compiled.inputs, dispatcher.compiled.outputs
+    first = {spec.name: x for spec, x in zip(specs, given, strict=True) if x is not None}
+    later = {
+        s.name: first[s.name] for n, s in enumerate(specs) if s.name in first and n not in carry
+    }
+    stacks: dict[int, list[Any]] = {position: [] for position in collected}
+    for step in range(count):
+        try:
+            item = {} if items is None else _checked_item(next_item(items))
+            results = state.advance({**(later if step else first), **item})
+            for position, stack in stacks.items():
+                stack.append(results[position])
+                if stack[-1].shape != stack[0].shape:
+                    raise RunError(
+                        f"cannot collect {outputs[position].name!r}: its shape changed from "
+                        f"{list(stack[0].shape)} to {list(stack[-1].shape)}"
+                    )
+        except PlaitError as error:
+            add_progress(error, step, count)
+            raise
+    results |= {carry[n]: x.copy() for n, x in state.carried().items() if carry[n] not in results}
+    results |= {position: np.stack(stack) for position, stack in stacks.items()}
+    return [results[position] for position in range(len(outputs))]
+
+
+def _checked_item(item: Any) -> Mapping[str, Any]:
+    if type(item) is not dict and not isinstance(item, Mapping):
+        raise InputError(f"an item of `feed` must be a dict of inputs, not {type(item).__name__}")
+    return item
 
 
 def _run(dispatcher: Dispatcher, steps: Repetition) -> None:
@@ -62,11 +129,7 @@ def _run(dispatcher: Dispatcher, steps: Repetition) -> None:
 def _feed(steps: Repetition, items: Iterator[Any], count: int, specs: Sequence[TensorSpec]) -> None:
     known = {spec.name: (position, spec) for position, spec in enumerate(specs)}
     for _ in range(count):
-        item = next_item(items)
-        if type(item) is not dict and not isinstance(item, Mapping):
-            raise InputError(
-                f"an item of `feed` must be a dict of inputs, not {type(item).__name__}"
-            )
+        item = _checked_item(next_item(items))
         values = {}
         for name, value in item.items():
             if name not in known:
@@ -79,7 +142,7 @@ def _feed(steps: Repetition, items: Iterator[Any], count: int, specs: Sequence[T
             return
 
 
-def _carries(
+def find_carries(
     carry: Mapping[str, str], inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
 ) -> list[tuple[int, int]]:
     if not isinstance(carry, Mapping):

@@ -177,6 +177,40 @@ def check(
         raise typer.Exit(1)
 
 
+@app.command(epilog='Example: plait generate smollm2 "The capital of France is" -n 20')
+def generate(
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="A decoder and its tokenizer.json.")
+    ],
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="The text to continue.")],
+    max_new_tokens: Annotated[
+        int, typer.Option("--max-new-tokens", "-n", min=0, metavar="N", help="Stop after so many.")
+    ] = 128,
+    temperature: Annotated[
+        float, typer.Option(metavar="T", help="At 0, take the likeliest token.")
+    ] = 0.0,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="K", help="Sample among the K likeliest.")
+    ] = None,
+    top_p: Annotated[
+        float | None, typer.Option(metavar="P", help="Sample among the likeliest that add up to P.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Make sampling repeatable.")
+    ] = None,
+    device: Device = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Continue a prompt with a language model, and stream the text."""
+    from plait.cli.arguments import ModelFile
+    from plait.cli.generate import Continuation, generate_text
+
+    how = Continuation(max_new_tokens, temperature, top_k, top_p, seed)
+    options = ModelFile(folder, None, device, False).keywords()
+    generate_text(folder, prompt, how, options, threads, as_json)
+
+
 @app.command("compile", epilog="Example: plait compile model.onnx -o model.plait --dim batch=1")
 def compile_(
     model: ModelPath,

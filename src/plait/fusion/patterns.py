@@ -6,7 +6,8 @@ from plait.fusion.areas import Area, AreaGraph, Relation
 from plait.fusion.engine import FusePattern
 from plait.fusion.fused import FusedGraph
 from plait.fusion.joining import join_in_place
-from plait.ir.graph import Pattern
+from plait.fusion.survey import is_widening
+from plait.ir.graph import Node, Pattern
 from plait.ir.sizes import nominal
 from plait.ops.assembling import Pad
 from plait.ops.elementwise import Elementwise
@@ -123,13 +124,22 @@ class Stitch(FusePattern):
 
 
 class Prologue(FusePattern):
-    """Let a contraction read its inputs through transposes and slices."""
+    """Let a contraction read its inputs through transposes and slices.
+
+    If it `widens`, a matmul also converts a right operand of halves as it reads that.
+    """
+
+    def __init__(self, widens: bool = False) -> None:
+        self._widens = widens
 
     def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:
         if area.pattern is Pattern.CONTRACTION:
             for source in area.inputs:
-                if source.sole_user and all(isinstance(node.op, View) for node in source.members):
+                if source.sole_user and all(map(self._suits, source.members)):
                     yield source
+
+    def _suits(self, node: Node) -> bool:
+        return isinstance(node.op, View) or (self._widens and is_widening(node))
 
 
 class Epilogue(FusePattern):

@@ -7,6 +7,9 @@ from plait.fusion.space import Space, Unfusable
 from plait.ir.graph import Node, Pattern, Value
 from plait.ir.indexing import Index, flatten
 from plait.ir.sizes import Size, Symbol, as_atom, opaque_atoms, split_by, symbols_of
+from plait.ir.types import DType
+from plait.ops.contractions import MatMul
+from plait.ops.elementwise import Cast
 from plait.ops.views import Slice, Unpack, View, Window
 
 MOST_READS = 8
@@ -85,6 +88,10 @@ def _check_reduction(space: Space, index: Index, is_conditional: bool) -> None:
         raise Unfusable("a reduction's result is needed outside its own row")
 
 
+def is_widening(node: Node) -> bool:
+    return node.op == Cast(DType.FLOAT32) and node.inputs[0].dtype.is_half
+
+
 def _check_contraction(
     space: Space, contraction: Node, nodes: Sequence[Node], outputs: Sequence[Value]
 ) -> None:
@@ -95,12 +102,14 @@ def _check_contraction(
     for side, (value, index) in enumerate(zip(contraction.inputs, indices, strict=True)):
         is_reindexed = False
         while value.node in members and value.node and value.node.inputs:
-            if not isinstance(value.op, View):
+            may_widen = side == 1 and isinstance(contraction.op, MatMul)
+            if not (isinstance(value.op, View) or (may_widen and is_widening(value.node))):
                 raise Unfusable("a contraction reads each element many times")
             if isinstance(value.op, Unpack) and value.node.inputs[0].node in members:
                 raise Unfusable("a packed operand must be stored")
             is_reindexed |= value.op.pattern is Pattern.REINDEX
-            index = value.op.source_index(index, value.node.inputs[0].shape)
+            if isinstance(value.op, View):
+                index = value.op.source_index(index, value.node.inputs[0].shape)
             value = value.node.inputs[0]
         if side == 0 and is_reindexed and space.columns:
             _require_dense(flatten(index, value.shape), space.columns[-1], "first input")

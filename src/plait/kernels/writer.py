@@ -6,7 +6,7 @@ from math import ceil
 
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Origin
-from plait.ir.sizes import Size, bounds, ceil_divide, minimum
+from plait.ir.sizes import Size, at_most, bounds, ceil_divide, minimum
 from plait.ir.types import DType
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import Argument, immediate
@@ -79,6 +79,17 @@ class KernelWriter:
             offset, position = self.divide(offset, self.size(size))
             index.append(position)
         return [offset, *reversed(index)] if shape else []
+
+    def exceeds(self, size: Size, limit: int) -> Iterator[bool]:
+        """Yields whether `size` is above `limit`. If that is unknown, yields both, in branches."""
+        b = self.builder
+        if at_most(size, limit) or at_most(limit + 1, size):
+            yield not at_most(size, limit)
+            return
+        with b.when(b.less(limit, self.size(size))):
+            yield True
+        with b.otherwise():
+            yield False
 
     @contextmanager
     def runs(self, shape: Sequence[Size]) -> Iterator[tuple[list[Operand], Operand, Operand]]:

@@ -82,8 +82,8 @@ def test_a_row_that_ends_outside_the_cache_is_refused(last):
 
 
 def test_a_feature_that_has_no_translation_is_named():
-    op_type, arrays, settings = grouped("", 1, 6, [7, 7], sliding_window_cache=1).values
-    with pytest.raises(plait.CompileError, match="sliding_window_cache"):
+    op_type, arrays, settings = grouped("", 1, 6, [7, 7], qk_output=1).values
+    with pytest.raises(plait.CompileError, match="qk_output"):
         plait.load(one_node(op_type, arrays, **settings)[0])
 
 

@@ -4,9 +4,13 @@ A task takes a strip of rows through all three stages, so the scores stay in the
 grows only linearly with the length. Whole rows are at hand, so the arithmetic is that of the
 separate kernels, to the bit. All three stages end at the last key that a mask lets some row of the
 strip see, unless the later ones could change a result.
+
+A decoder has few queries, and waits for its cache. So those read the keys and the values in place.
+Heads that share them are neighbouring tasks, and only the first fetches them from memory.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from plait.fusion.fused import FusedArea
@@ -23,8 +27,11 @@ from plait.kernels.schedules.product_form import as_product
 from plait.kernels.schedules.products import ProductWriter, product_schedules
 from plait.kernels.schedules.row_costs import along_columns
 from plait.kernels.schedules.rows import RowWriter
+from plait.kernels.schedules.thin import ThinWriter, suits_thin
 from plait.kernels.scope import Scope
 from plait.kernels.writer import KernelWriter
+
+FEW_QUERIES = 3
 
 
 @dataclass(frozen=True)
@@ -49,14 +56,16 @@ def write_attention(writer: KernelWriter, area: FusedArea, schedule: AttentionSc
     # The keys and values of a matrix are looked at once, when a strip first could skip some.
     is_unchecked, is_bounded = b.variable(TRUE), b.variable(FALSE)
 
+    def softmax_row(row: Operand) -> Scope:
+        index = writer.unflatten(row, [extent(loop) for loop in nest.rows])
+        return Scope(writer).at(zip(nest.rows, index, strict=True))
+
     def weigh(
         above: Operand, top: Operand, bottom: Operand, check: Callable[[Scope], None]
     ) -> None:
         scores.multiply(top, bottom, columns=softmax.limit)
         with b.loop(b.add(above, top), b.add(above, bottom)) as row:
-            index = writer.unflatten(row, [extent(loop) for loop in nest.rows])
-            scope = Scope(writer).at(zip(nest.rows, index, strict=True))
-            softmax.write_row(scope)
+            softmax.write_row(scope := softmax_row(row))
             check(scope)
 
     def weigh_seen(above: Operand, top: Operand, bottom: Operand) -> Operand | None:
@@ -84,20 +93,41 @@ def write_attention(writer: KernelWriter, area: FusedArea, schedule: AttentionSc
             b.set(is_due, b.less(tried, b.get(seen)))
         return b.get(seen)
 
-    shape = [product(batch), ceil_divide(rows, strip)]
-    with writer.runs(shape) as ((matrix,), begin, end):
-        scores.open(matrix)
-        mix.open(matrix)
+    @contextmanager
+    def in_strips(first_row: Operand) -> Iterator[None]:
+        """The stages index whole tensors, so these begin as far before the strip as it is in."""
+        writer.buffers += [b.offset(x, b.multiply(first_row, size(-columns))) for x in strips]
+        yield
+        del writer.buffers[-len(strips) :]
+
+    def attend_in_tiles(above: Operand, begin: Operand, end: Operand) -> None:
+        scores.pack()
+        mix.pack()
         b.set(is_unchecked, TRUE)
         with b.loop(begin, end) as task:
             top = b.multiply(task, strip)
             bottom = b.apply(Code.MINIMUM, b.add(top, strip), size(rows))
-            above = b.multiply(matrix, size(rows))
-            # The stages index whole tensors, so these begin as far before the strip as it is in.
-            skipped = b.multiply(b.add(above, top), size(-columns))
-            writer.buffers += [b.offset(memory, skipped) for memory in strips]
-            mix.multiply(top, bottom, depth=weigh_seen(above, top, bottom))
-            del writer.buffers[-len(strips) :]
+            with in_strips(b.add(above, top)):
+                mix.multiply(top, bottom, depth=weigh_seen(above, top, bottom))
+
+    def attend_in_place(above: Operand) -> None:
+        softmax.limit = None
+        with b.loop(0, size(rows)) as row, in_strips(b.add(above, row)):
+            ThinWriter(scores.tiles).multiply(scores.scope, row)
+            softmax.write_row(softmax_row(b.add(above, row)))
+            ThinWriter(mix.tiles).multiply(mix.scope, row)
+
+    shape = [product(batch), ceil_divide(rows, strip)]
+    may_be_few = suits_thin(scores.form) and suits_thin(mix.form)
+    with writer.runs(shape) as ((matrix,), begin, end):
+        scores.open(matrix)
+        mix.open(matrix)
+        above = b.multiply(matrix, size(rows))
+        for is_many in writer.exceeds(rows, FEW_QUERIES) if may_be_few else [True]:
+            if is_many:
+                attend_in_tiles(above, begin, end)
+            else:
+                attend_in_place(above)
     cycles = scores.tiles.cycles + softmax.cycles + mix.tiles.cycles
     return writer.finish("attention", product(shape), cycles)
 
@@ -116,9 +146,12 @@ class _Stage:
 
     def open(self, matrix: Operand) -> None:
         writer, form = self.scope.writer, self.form
-        b, steps = writer.builder, writer.size(self.tiles.steps)
         index = writer.unflatten(matrix, [extent(loop) for loop in form.batch])
         self.scope = self.scope.at(zip(form.batch, index, strict=True))
+
+    def pack(self) -> None:
+        writer, form = self.scope.writer, self.form
+        b, steps = writer.builder, writer.size(self.tiles.steps)
         with b.loop(0, writer.size(extent(form.width)), form.tile.width) as column:
             target = b.offset(self.panels, b.multiply(column, steps))
             pack_panel(self.scope, form, column, writer.size(0), steps, target)

@@ -9,13 +9,13 @@ The sum runs over taps and depth. Depth is the part that is contiguous in the le
 it for a matrix, the channels for a convolution. A `WeightFormat` says how the panels are stored.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import ceil
 
 from plait.fusion.space import extent, new_index
 from plait.ir.indexing import flatten
-from plait.ir.sizes import Size, at_most, ceil_divide, maximum, of_atom, product, substitute
+from plait.ir.sizes import Size, ceil_divide, maximum, of_atom, product, substitute
 from plait.ir.types import DType
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import INDEX, Code, Operand, Type
@@ -188,23 +188,15 @@ class ProductWriter:
                         routine, *left, expanded if expands else weights, sums, slab, fetch, step
                     )
                 with b.when(is_last):
-                    self._finish_tile(scope, row, stop, column, sums)
+                    self.finish_tile(scope, row, stop, column, sums)
             if may_be_long(self.panels * self.steps * tile.rows * tile.vectors):
                 step_cycles = b.multiply(b.subtract(tiles[1], tiles[0]), tile.rows * tile.vectors)
                 b.spend(b.multiply(steps, step_cycles))
 
-    def _ways(self) -> Iterator[bool]:
-        """Whether slabs are expanded. If the rows decide that as it runs, each is in its branch."""
-        b, limit = self.builder, self.product.format.direct_rows
-        if limit is None or at_most(self.rows, limit):
-            yield False
-        elif at_most(limit + 1, self.rows):
-            yield True
-        else:
-            with b.when(b.less(limit, self.writer.size(self.rows))):
-                yield True
-            with b.otherwise():
-                yield False
+    def _ways(self) -> Iterable[bool]:
+        """Whether slabs are expanded."""
+        limit = self.product.format.direct_rows
+        return [False] if limit is None else self.writer.exceeds(self.rows, limit)
 
     def _slab_memory(self, scope: Scope) -> Operand:
         return allocate_panels(scope, self.product, self.slab_taps * self.slab_depth)
@@ -272,7 +264,7 @@ class ProductWriter:
                     for lane in range(0, self.tile.width, _LINE_BYTES // term.dtype.bytes):
                         b.prefetch(b.offset(start, lane))
 
-    def _finish_tile(
+    def finish_tile(
         self, scope: Scope, row: Operand, stop: Operand, column: Operand, sums: Operand
     ) -> None:
         b, tile, width = self.builder, self.tile, self.product.width

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from plait.ir.graph import Op, Pattern, Value
 from plait.ir.types import DType
+from plait.ops.assembling import Concat
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import Bitcast, Cast, Select
 from plait.ops.updates import Scatter, Splice, Take, Update
@@ -21,6 +22,15 @@ def only_moves(op: Op) -> bool:
     """Whether each element of the op's output is an element of an input."""
     is_reindexing = op.pattern.is_free or op.pattern is Pattern.REINDEX
     return is_reindexing or isinstance(op, Select | Take | Update) or op == Scatter()
+
+
+def _extends_cache(op: Op, inputs: Sequence[Value]) -> bool:
+    """Whether it appends to an input of any length, which a float32 form would copy once more."""
+    return (
+        isinstance(op, Concat)
+        and inputs[0].node is None
+        and not isinstance(inputs[0].shape[op.axis], int)
+    )
 
 
 class Halves:
@@ -38,7 +48,7 @@ class Halves:
             return self._emit(op, *inputs)
         if only_moves(op):  # an input or a weight moves in its own dtype, which is half the bytes
             result = self._emit(op, *inputs)
-            if any(x in self._unrounded for x in inputs):
+            if any(x in self._unrounded for x in inputs) and not _extends_cache(op, inputs):
                 self._unrounded[result] = self._emit(op, *map(self._wide, inputs))
             return result
         dtype = op.infer([x.type for x in inputs]).dtype

@@ -5,6 +5,7 @@ They have no specification but ONNX Runtime's CPU kernels, so the translations f
 
 from plait.frontends.onnx.microsoft import (
     attention,
+    causal_conv,
     fused,
     grouped_attention,
     low_bits,
@@ -16,6 +17,6 @@ from plait.frontends.onnx.registry import Operators
 
 operators = Operators(
     (name, CheckedOperator(operator.translate, operator.since))
-    for family in (attention, fused, grouped_attention, low_bits, quantised, rotary)
+    for family in (attention, causal_conv, fused, grouped_attention, low_bits, quantised, rotary)
     for name, operator in family.operators.items()
 )

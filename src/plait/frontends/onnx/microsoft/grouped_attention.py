@@ -1,6 +1,7 @@
 """GroupQueryAttention: causal attention over a cache whose rows are filled to different lengths."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 from plait.frontends.onnx.microsoft.definitions import refuse_given
@@ -23,7 +24,7 @@ from plait.ops.composites.products import matmul
 from plait.ops.composites.reductions import add_up, reduce
 from plait.ops.composites.rotary import rotate
 from plait.ops.composites.shaping import narrow, repeat_elements, replaced, split
-from plait.ops.composites.terms import Term, maximum, minimum, where
+from plait.ops.composites.terms import Term, elementwise, maximum, minimum, where
 from plait.ops.updates import Splice
 
 operators = Operators()
@@ -73,7 +74,6 @@ def _group_query_attention(
         q_norm_weight=q_norm_weight,
         k_norm_weight=k_norm_weight,
         query_seqlens=query_seqlens,
-        sliding_window_cache=sliding_window_cache,
     )
     query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
     batch, _, tokens, _ = query.shape
@@ -95,15 +95,21 @@ def _group_query_attention(
         turned = partial(rotate, interleaved=bool(rotary_interleaved))
         query = turned(query, ids, cosines, sines)
         key = key if is_borrowing else turned(key, ids, cosines, sines)
-    present = [
-        _borrowed(past, new, lengths, total)
-        if is_borrowing
-        else _extended(past, new, cached, total)
-        for past, new in ((past_key, key), (past_value, value))
-    ]
-    key, value = (
-        repeat_elements(narrow(x, 2, 0, total), 1, num_heads // kv_num_heads) for x in present
-    )
+    caches = (past_key, key), (past_value, value)
+    if sliding_window_cache:
+        require(local_window_size > 0, "sliding_window_cache needs a local_window_size")
+        refuse_given(**{"a windowed cache with a bias or no new keys": bias or is_borrowing})
+        seen, present, evicted = _windowed(caches, cached, lengths, local_window_size)
+        positions, lengths = positions - evicted, lengths - evicted
+    else:
+        present = [
+            _borrowed(past, new, lengths, total)
+            if is_borrowing
+            else _extended(past, new, cached, total)
+            for past, new in caches
+        ]
+        seen = [narrow(x, 2, 0, total) for x in present]
+    key, value = (repeat_elements(x, 1, num_heads // kv_num_heads) for x in seen)
 
     scores = scaled_scores(query, key, scale)
     if softcap > 0:
@@ -168,6 +174,40 @@ def _extended(past: Term | None, new: Term, cached: Term, total: Size) -> Term:
         raise Misfit(f"the past {past} and the tokens {new} are fewer than the total length")
     past = past.conform((batch, heads, room, size)) if past else narrow(new, 2, 0, 0)
     return past.apply(Splice(sizes.maximum(room, total)), new, cached.reshape([batch]))
+
+
+def _windowed(
+    caches: Sequence[tuple[Term | None, Term]], cached: Term, lengths: Term, window: int
+) -> tuple[list[Term], list[Term], Term]:
+    """For caches that hold only the latest tokens, from their first row on.
+
+    Gives each with its new tokens, each as the next step needs it, and how many tokens had left
+    before this step. One that has less room than the window comes back with that much.
+    """
+    past_key, (batch, heads, tokens, size) = caches[0][0], caches[0][1].shape
+    if not all(past and past.rank == 4 for past, _ in caches):
+        raise Misfit("a windowed cache needs a past with 4 axes")
+    assert past_key
+    room, composer = past_key.shape[2], past_key.composer
+    capacity = sizes.maximum(room, window)
+
+    def evicted(count: Term) -> Term:
+        """A full cache drops at once all that the window does not need."""
+        step = count.like(capacity - window + 1)
+        return elementwise(ew.FLOOR_DIVIDE, maximum(count - capacity, 0) + step - 1, step) * step
+
+    before = evicted(cached)
+    starts = take(composer.iota(room + 1), (cached - before).reshape([batch]), 0)  # checks the room
+    length = capacity + tokens
+    seen = [
+        past.conform((batch, heads, room, size)).apply(Splice(length), new, starts)
+        for past, new in caches
+        if past
+    ]
+    first = composer.iota(batch * heads).reshape((batch, heads, 1, 1)) * length
+    rows = first + (evicted(lengths) - before) + composer.iota(capacity).along(2, 4)
+    rows = minimum(rows, first + (length - 1)).reshape((batch, heads, capacity))
+    return seen, [take(x.reshape((batch * heads * length, size)), rows, 0) for x in seen], before
 
 
 def _borrowed(past: Term | None, empty: Term, lengths: Term, total: Size) -> Term:
