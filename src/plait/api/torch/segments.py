@@ -1,0 +1,90 @@
+"""A part of an FX graph that Plait runs."""
+
+import time
+import warnings
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import fx
+
+from plait.api.request import Request
+from plait.api.torch.freezing import Freezer
+from plait.api.torch.tensors import reader, writer
+from plait.api.torch.variants import Translations, Variants
+from plait.errors import CompileError, FallbackWarning, RunIndexError, RunValueError
+from plait.frontends.torch.capture import Capture, example_shape, type_of, value_of
+from plait.frontends.torch.splitting import Part, as_module
+from plait.frontends.torch.translate import UntranslatableNode
+
+
+class RefusedNode(Exception):
+    """PyTorch has to run this node."""
+
+    def __init__(self, node: fx.Node, reason: CompileError) -> None:
+        super().__init__(str(reason))
+        self.node = node
+
+
+class Segment:
+    """`parameters` are the inputs that rarely change. Raises `RefusedNode`."""
+
+    def __init__(
+        self, module: fx.GraphModule, part: Part, parameters: Collection[fx.Node], request: Request
+    ) -> None:
+        self._module, self._part, self.request = module, part, request
+        self._readers = [reader(value_of(node)) for node in part.inputs]
+        self._writers = [writer(value_of(node)) for node in part.outputs]
+        candidates = [n for n, x in enumerate(part.inputs) if x in parameters and _is_static(x)]
+        make = partial(Variants, _translate(part), request)
+        self._freezer = Freezer(candidates, self._readers, make)
+        self._is_refused = False
+
+    def run(self, *arguments: Any) -> Sequence[torch.Tensor]:
+        if self._is_refused:
+            return self._in_torch(*arguments)  # type: ignore[no-any-return]
+        start, readers, freezer = time.perf_counter(), self._readers, self._freezer
+        choice = freezer.choose(arguments)
+        try:
+            arrays = choice.variants.run([readers[n](arguments[n]) for n in choice.passed])
+        except (RunIndexError, RunValueError):  # it has no effects, so PyTorch can raise its own
+            return self._in_torch(*arguments)  # type: ignore[no-any-return]
+        except CompileError as error:
+            return self._fall_back(arguments, error)
+        if freezer.restless:
+            freezer.note_call(arguments, start)
+        return [write(array) for write, array in zip(self._writers, arrays, strict=True)]
+
+    @cached_property
+    def _in_torch(self) -> Any:
+        return as_module(self._module, self._part).forward
+
+    def _fall_back(self, arguments: Sequence[Any], error: CompileError) -> Sequence[torch.Tensor]:
+        results: Sequence[torch.Tensor] = self._in_torch(*arguments)  # the call may be at fault
+        if self.request.options.strict:
+            raise error
+        self._is_refused = True
+        message = f"PyTorch runs this graph, since Plait cannot compile it: {error}"
+        warnings.warn(f"{message}. With strict=True this is an error.", FallbackWarning, 2)
+        return results
+
+
+def _is_static(node: fx.Node) -> bool:
+    type = type_of(value_of(node))
+    return type is not None and all(isinstance(size, int) for size in type.shape)
+
+
+def _translate(part: Part) -> Translations:
+    capture = Capture()
+    capture.add_inputs(part.inputs)
+    for node in part.nodes:
+        try:
+            capture.add(node)
+        except CompileError as error:
+            raise RefusedNode(node, error) from None
+    graph = capture.finish(list(map(capture.in_memory_order, part.outputs)))
+    try:
+        return Translations(graph, [example_shape(value_of(node)) for node in part.inputs])
+    except UntranslatableNode as error:
+        raise RefusedNode(capture.sources[error.position], error) from None

@@ -1,0 +1,112 @@
+"""The compiled forms of one segment, for one choice of the inputs that are constants."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from plait.api.dispatch import MOST_LIVE_VARIANTS
+from plait.api.jit.digest import digest_of
+from plait.api.plan_cache import read_plan, write_plan
+from plait.api.request import Request
+from plait.devices.registry import backend_for
+from plait.errors import CompileError
+from plait.frontends.torch.program import AtenGraph
+from plait.frontends.torch.translate import translate
+from plait.ir.builder import Builder
+from plait.ir.graph import Module
+from plait.ir.rewriting import replay
+from plait.ir.sizes import Symbol, as_atom
+from plait.ir.types import Array
+from plait.kernelbuild.tally import Count, total
+from plait.ops.sources import Constant
+from plait.runtime import Executable
+from plait.runtime.flow import AnyPlan
+
+
+class Translations:
+    """The modules of a graph, by the shapes that each was made for."""
+
+    def __init__(self, graph: AtenGraph, shapes: Sequence[tuple[int, ...]]) -> None:
+        self.graph = graph
+        self._shapes, self._module = list(shapes), translate(graph, shapes)
+
+    def module_for(self, shapes: Sequence[tuple[int, ...]]) -> Module:
+        return self._module if list(shapes) == self._shapes else translate(self.graph, shapes)
+
+
+class Variants:
+    """`constants` are inputs by position. A call passes only the others."""
+
+    def __init__(
+        self, source: Translations, request: Request, constants: Mapping[int, Array], is_kept: bool
+    ) -> None:
+        """Its plans go to the disk cache only if it `is_kept`."""
+        self._source, self._request, self._constants = source, request, constants
+        self._is_kept = is_kept
+        self._executables: tuple[Executable, ...] = ()
+        self._locks: dict[int, threading.Lock] = {}  # by process, as a `Dispatcher` has them
+        self.compile_seconds = 0.0
+
+    def run(self, arrays: Sequence[Array]) -> list[Any]:
+        for executable in (tried := self._executables):
+            if (results := executable.run(arrays)) is not None:
+                return results
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if self._executables is tried:  # or another thread has added one meanwhile
+                return self._extend(arrays)
+        return self.run(arrays)
+
+    def module_for(self, arrays: Sequence[Array]) -> tuple[Module, dict[str, int]]:
+        """With the value of each of its symbols in this call."""
+        given, count = iter(arrays), len(self._source.graph.inputs)
+        inputs = [self._constants[n] if n in self._constants else next(given) for n in range(count)]
+        module = self._source.module_for([array.shape for array in inputs])
+        module = _with_constants(module, self._constants)
+        sizes = {
+            atom.name: length
+            for parameter, array in zip(module.main.parameters, arrays, strict=True)
+            for size, length in zip(parameter.shape, array.shape, strict=True)
+            if isinstance(atom := as_atom(size), Symbol)
+        }
+        return module, sizes
+
+    def _extend(self, arrays: Sequence[Array]) -> list[Any]:
+        start, options = time.perf_counter(), self._request.options
+        plan = self._plan(*self.module_for(arrays))
+        executable = backend_for(options.device).load(plan, options, None)
+        self.compile_seconds = time.perf_counter() - start
+        self._executables = (*self._executables[1 - MOST_LIVE_VARIANTS :], executable)
+        if (results := executable.run(arrays)) is None:
+            self._executables = self._executables[:-1]
+            raise CompileError("its arguments are not of the types that were traced")
+        return results
+
+    def _plan(self, module: Module, sizes: Mapping[str, int]) -> AnyPlan:
+        options = self._request.options
+        digest = digest_of(module) if self._is_kept and options.cache else None
+        if digest and (cached := read_plan(digest, self._request)):
+            return cached
+
+        from plait.compiler import compile_module
+
+        shortfalls = total(Count.SHORTFALLS)
+        plan = compile_module(module, backend_for(options.device).device(options), options, sizes)
+        if digest and total(Count.SHORTFALLS) == shortfalls:
+            write_plan(digest, self._request, plan)
+        return plan
+
+
+def _with_constants(module: Module, constants: Mapping[int, Array]) -> Module:
+    if not constants:
+        return module
+    parameters = module.main.parameters
+    builder = Builder([x for n, x in enumerate(parameters) if n not in constants])
+    arguments = [
+        builder.emit(Constant(constants[n])) if n in constants else parameter
+        for n, parameter in enumerate(parameters)
+    ]
+    main = builder.finish(replay(module.main, arguments, builder))
+    return replace(module, functions={"main": main})

@@ -1,0 +1,92 @@
+"""How translations of ATen operators are declared, and what they are given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from plait.errors import CompileError
+from plait.frontends.torch.program import AtenGraph, AtenType
+from plait.ir.sizes import Expr, Size, product
+from plait.ir.types import DType
+from plait.ops import elementwise as ew
+from plait.ops.composites.reductions import reduce
+from plait.ops.composites.terms import Composer, Term
+
+Scalar: TypeAlias = Term | float | Expr
+"""ATen's `Scalar`. A symbolic int is a size, and a symbolic float or bool is a term of rank 0."""
+
+_Translation = TypeVar("_Translation", bound=Callable[..., Any])
+
+
+class Operators(dict[str, Callable[..., Any]]):
+    """Translations by overload. Each takes a `Call`, and then the arguments of the schema.
+
+    What it returns is cast to the dtypes that PyTorch inferred. It raises `CompileError` for
+    arguments that it does not handle.
+    """
+
+    def add(self, names: str) -> Callable[[_Translation], _Translation]:
+        """`names` are separated by spaces."""
+
+        def register(translation: _Translation) -> _Translation:
+            self.update(dict.fromkeys(names.split(), translation))
+            return translation
+
+        return register
+
+
+@dataclass(frozen=True)
+class Call:
+    """The node that is being translated. `expand` emits the body of a branch or a loop."""
+
+    composer: Composer
+    types: Sequence[AtenType | None]
+    expand: Callable[[AtenGraph, Sequence[Any]], list[Any]]
+
+    @property
+    def dtype(self) -> DType:
+        """That of the first result."""
+        assert self.types[0]
+        return self.types[0].dtype
+
+    def term(self, x: Scalar, dtype: DType) -> Term:
+        if isinstance(x, Term):
+            return x.cast(dtype)
+        if isinstance(x, Expr):
+            return self.composer.sizes([x], ()).cast(dtype)
+        return self.composer.constant(x, dtype)
+
+    def operand(self, x: Scalar) -> Term:
+        """`x` in the dtype that the result is computed in.
+
+        A tensor is first rounded to the result's dtype, and a number is not.
+        """
+        is_tensor = isinstance(x, Term) and x.rank > 0
+        return self.term(self.term(x, self.dtype) if is_tensor else x, computed_in(self.dtype))
+
+    def filled(self, shape: Sequence[Size], value: Scalar) -> Term:
+        return self.term(value, self.dtype).broadcast(shape)
+
+    def fail_if(self, condition: Term, message: str) -> None:
+        """Makes the program raise ValueError if any element of `condition` is true."""
+        flat = condition.reshape([product(condition.shape)])
+        found = self.composer.size_of(reduce(ew.MAXIMUM, flat, [0]).reshape(()), 0)
+        self.composer.check(-found, message.replace("{", "{{").replace("}", "}}"), (0, 0))
+
+
+def computed_in(dtype: DType) -> DType:
+    return DType.FLOAT32 if dtype.is_half else dtype
+
+
+def axis_of(x: Term, dim: int) -> int:
+    """PyTorch lets a tensor of rank 0 be used as if it had one axis."""
+    return dim % max(x.rank, 1)
+
+
+def at_least_1d(x: Term) -> Term:
+    return x if x.rank else x.reshape([1])
+
+
+def refuse_unless(condition: bool, what: str) -> None:
+    if not condition:
+        raise CompileError(f"{what} is not supported")
