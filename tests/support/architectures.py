@@ -55,7 +55,17 @@ ARCHITECTURES = {
     "AlbertModel": (text, {**_ENCODER, **_TEXT, "embedding_size": 16}),
     "DebertaV2Model": (text, {**_ENCODER, **_TEXT, "relative_attention": True}),
     "MPNetModel": (text, _ENCODER | _TEXT),
-    "ModernBertModel": (text, {**_ENCODER, **_TEXT, "num_hidden_layers": 2, "local_attention": 4}),
+    "ModernBertModel": (
+        text,
+        {
+            **_ENCODER,
+            **_TEXT,
+            "num_hidden_layers": 2,
+            "local_attention": 4,
+            "cls_token_id": 1,
+            "sep_token_id": 2,
+        },
+    ),
     "GPT2LMHeadModel": (text, {"n_embd": 32, "n_layer": 1, "n_head": 4, **_TEXT}),
     "GPTNeoXForCausalLM": (text, _ENCODER | _TEXT),
     "OPTForCausalLM": (text, {**_ENCODER, **_TEXT, "ffn_dim": 48, "word_embed_proj_dim": 32}),
@@ -85,7 +95,7 @@ ARCHITECTURES = {
     ),
     "ResNetModel": (image, {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1]}),
     "ConvNextModel": (image, {"num_stages": 2, "hidden_sizes": [16, 32], "depths": [1, 1]}),
-    "MobileNetV2Model": (image, {"depth_multiplier": 0.25, "initializer_range": 0.4}),
+    "MobileNetV2Model": (image, {"depth_multiplier": 0.25}),
     "SegformerForSemanticSegmentation": (
         image,
         {"num_encoder_blocks": 2, "depths": [1, 1], "decoder_hidden_size": 16},
@@ -101,4 +111,7 @@ def build(name):
     inputs, settings = ARCHITECTURES[name]
     kind = getattr(transformers, name)
     torch.manual_seed(0)
-    return kind(kind.config_class(**settings)).eval(), inputs
+    model = kind(kind.config_class(**settings))
+    for norm in (x for x in model.modules() if isinstance(x, torch.nn.BatchNorm2d)):
+        torch.nn.init.normal_(norm.bias, std=0.1)  # or a deep network's values would vanish
+    return model.eval(), inputs

@@ -63,8 +63,12 @@ def test_writes_to_inputs_and_their_views_are_seen():
         return x.sum(1)
 
     x = torch.randn(3, 4)
-    y = x.clone()
-    assert_close(compiled(program)(x, x[0]), program(y, y[0]))
+    y, rows = x.clone(), torch.zeros(2, 4)
+    assert_close(compiled(program)(x, rows[0]), program(y, rows[1]))
+    assert_close((x, rows[0]), (y, rows[1]))
+    torch.compiler.reset()
+    with pytest.warns(plait.FallbackWarning, match="as_strided_scatter"):
+        assert_close(compiled(program)(x, x[0]), program(y, y[0]))
     assert_close(x, y)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
-from plait.frontends.torch.capture import name_of
+from plait.frontends.torch.capture import memory_order, name_of
 from plait.frontends.torch.operators import OPERATORS
 
 aten = torch.ops.aten
@@ -25,8 +25,12 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     """Draws the mask as eager mode does. It needs only a shape, so it does not split the graph."""
     if train is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    kept = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
-    return x * kept * (1 / (1 - p) if p < 1 else 0.0), kept
+    if p == 1:  # for which nothing is drawn
+        return x * 0, torch.zeros_like(x, dtype=torch.bool)
+    order = memory_order(x)
+    blank = torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device)
+    kept = aten.bernoulli.p(blank, 1 - p).permute(sorted(range(x.ndim), key=order.__getitem__))
+    return x * kept * (1 / (1 - p)), kept
 
 
 def _only_floats(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
