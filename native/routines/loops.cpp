@@ -1,7 +1,7 @@
 // Calls the inner loop of a ufunc that reports its failure as a floating-point flag.
 #include <cfenv>
 
-#include "routines/source.h"
+#include "routines/routine.h"
 
 namespace plait {
 

@@ -11,10 +11,13 @@
 namespace plait {
 namespace {
 
-// NumPy's `random_interval`, `random_bounded_uint64` and `random_binomial`.
+// NumPy's `random_interval`, `random_bounded_uint64`, `random_binomial` and so on.
 using Interval = uint64_t (*)(Source*, uint64_t most);
 using Bounded = uint64_t (*)(Source*, uint64_t least, uint64_t span, uint64_t mask, bool is_masked);
 using Binomial = int64_t (*)(Source*, double p, int64_t n, void* setup);
+using Multinomial = void (*)(Source*, int64_t n, int64_t* out, double* p, int64_t count, void* setup);
+
+constexpr int kSetupBytes = 256;  // for a `binomial_t`, which only saves work
 
 bool take_spare(Source* source, double& value) {
   if (!source->spare->is_held) return false;
@@ -124,12 +127,26 @@ PLAIT_ROUTINE double plait_legacy_beta(Source* source, double a, double b) {
   const double first = gamma(source, a);
   return first / (first + gamma(source, b));
 }
+PLAIT_ROUTINE int64_t plait_legacy_geometric(Source* source, double p) {
+  const double u = source->uniform();
+  if (p < 1.0 / 3) return static_cast<int64_t>(std::ceil(std::log1p(-u) / std::log(1 - p)));
+  int64_t trials = 1;
+  for (double term = p, sum = p; u > sum && term > 0; ++trials) sum += term *= 1 - p;
+  return trials;
+}
 
 // Around NumPy's own functions
 
 PLAIT_ROUTINE int64_t plait_binomial(Source* source, Binomial draw, int64_t n, double p) {
-  alignas(8) static thread_local char setup[256];  // a `binomial_t`, which only saves work
+  alignas(8) static thread_local char setup[kSetupBytes];
   return draw(source, p, n, setup);
+}
+
+PLAIT_ROUTINE void plait_multinomial(Source* source, Multinomial draw, int64_t n, double* shares,
+                                     int64_t count, int64_t* out) {
+  alignas(8) char setup[kSetupBytes] = {};
+  std::fill_n(out, count, 0);
+  draw(source, n, out, shares, count, setup);
 }
 
 PLAIT_ROUTINE void plait_permutation(Source* source, Interval draw, int64_t count, int64_t* out) {

@@ -3,10 +3,7 @@
 
 #include <numpy/random/bitgen.h>
 
-#include <cstdint>
-
-// Generated code finds these by name: see runtime/externs.py.
-#define PLAIT_ROUTINE extern "C" [[gnu::visibility("default")]]
+#include "routines/routine.h"
 
 namespace plait {
 

@@ -51,12 +51,45 @@ FOURIER = _lines("""
 $.fft(w) | $.fft(a, 6, 0) | $.ifft(t, 3, norm="ortho") | $.fft(w, 4 * k) | $.fft(e) | $.irfft(w)
 $.irfft(a, 9, 0, "forward") | $.hfft(w) | $.fft2(t) | $.ifft2(a, (4, 2)) | $.fftn(t)
 $.fft(a * np.nan) | $.ifftn(t, axes=(2, 0)) | $.irfft2(a) | $.irfftn(t, (3, 5), (0, 1))
-$.fftfreq(7, 0.1) | $.rfftfreq(8) | $.fftshift(a) | $.ifftshift(t, 1)
+$.fftfreq(7, 0.1) | $.rfftfreq(8) | $.fft(np.tile(w, 48)) | $.ifft(np.tile(a, 20))
+$.irfft(np.tile(w, 7)) | $.fft(t, 32, 1) | $.irfft(a, 160, norm="ortho") | $.fft(np.tile(w, 9), 16)
+$.fftshift(a) | $.ifftshift(t, 1)
 """) + _real("""
-$.rfft(w) | $.rfft(a, 8, norm="forward") | $.ihfft(w) | $.rfft2(t) | $.rfftn(t, axes=(1, 0))
+$.rfft(w) | $.rfft(a, 8, norm="forward") | $.ihfft(w) | $.rfft(np.tile(w, 32)) | $.rfft(a, 512)
+$.rfft2(t) | $.rfftn(t, axes=(1, 0))
+""")
+
+EVERYDAY = _lines("""
+$.nanvar(a / b) | $.nanstd(a / b * b, 1, ddof=1, keepdims=True) | $.nanvar(v, ddof=9) | $.nanstd(e)
+$.nancumsum(a / b * b, 0) | $.nancumprod(v / v) | $.cov(a) | $.cov(v) | $.cov(a, b, False, ddof=0)
+$.corrcoef(a) | $.corrcoef(v, v**2) | $.corrcoef(w) | $.delete(a, k, 1) | $.delete(w, n)
+$.delete(v, 4) | $.delete(w, i) | $.delete(a, m[:, 0], 0) | $.delete(w, [1, 9]) | $.insert(w, k, 3)
+$.insert(a, n, v, 0) | $.insert(a, 1, v[:3], 1) | $.insert(v, 4, w) | $.insert(v, 5, 1)
+$.block([[a, b[:, :1]], [v, 1]]) | $.block([v, 2]) | $.block([[a], [w]]) | $.gradient(a)
+$.gradient(w, 0.5) | $.gradient(t, k, axis=0) | $.ediff1d(a) | $.extract(m, a) | $.resize(v, (3, k))
+$.diagflat(a[:2, :2], 1) | $.dsplit(t, 2) | $.tril_indices_from(a) | $.triu_indices_from(a, 1)
+$.asarray_chkfinite(a) | $.asarray_chkfinite(a / 0) | $.vander(v) | $.vander(w, 3, True)
+""") + _real("""
+$.percentile(a, 30) | $.percentile(t, [5, 50, 100], 1, keepdims=True) | $.percentile(w, 101)
+$.quantile(a / b, 0.9, 0) | $.quantile(w, 1) | $.quantile(a, [0.1, 0.6], -1, method="nearest")
+$.quantile(w, 0.3, method="midpoint") | $.quantile(w[w > 0], 0.4, method="higher")
+$.quantile(w[w > 99], 0.4) | $.nanpercentile(a / b * b, 40, 1)
+$.nanquantile(a / b * b, [0.2, 1.0], 0) | $.nanquantile(v * np.nan, 0.5) | $.nanmedian(a / b * b, 0)
+$.nanmedian(w) | $.nanargmax(a / b * b) | $.nanargmin(a, 1) | $.nanargmax(v * np.nan)
+$.partition(a / b, k)[:, k] | $.partition(w, 7) | np.sort($.partition(t, n, 1), 1)
+w[$.argpartition(w, 3)[3]] | np.sort($.argpartition(a, 1, None)) | $.lexsort((v, v > 0))
+$.lexsort(a > 0) | $.lexsort((a, b > 0), 0) | $.unique(a) | $.unique(e, True, True)
+$.unique(a / b, True, True, True) | $.unique(a / b * b, equal_nan=False)
+$.unique(w, return_counts=True) | $.unique(t.reshape(-1, 2) > 0, True, True, True, 0)
+$.union1d(a, w) | $.intersect1d(a, w) | $.intersect1d(e, e) | $.setxor1d(a / b, w)
+$.setdiff1d(a, i) | $.setdiff1d(w, v, True) | $.polyfit(np.arange(7), w * np.float64(1), k)
+$.polyfit(np.arange(4), i, 1, w=i + 2) | $.histogram2d(np.float64(w), np.float64(w) ** 2, (3, k))
+$.histogram2d(i / 2, i / 3, -k)
+$.histogram2d(i / 2, i / 3, [np.arange(3.0), 2], [None, (0, 1)], weights=i * 0.5)
 """)
 
 FAMILIES = {
+    "numpy": _prefixed(EVERYDAY, **{".": "np."}),
     "numpy.linalg": _prefixed(LINALG, P=_DEFINITE, **{".": "np.linalg."}),
     "numpy.fft": _prefixed([*FOURIER, "$.fft(w, n)", "$.rfft(w, k)# real"], **{".": "np.fft."}),
     "scipy.linalg": _prefixed(SCIPY_LINALG, P=_DEFINITE, **{".": "scipy.linalg."}),

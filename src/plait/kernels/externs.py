@@ -92,6 +92,8 @@ class _CallWriter:
                 return self._output_rows(offset)
             case externs.Workspace(offset):
                 return b.offset(self._workspace, size(offset))
+            case externs.FirstRow():
+                return self._first
             case externs.RunLength():
                 return self._length
             case externs.BoundAddress(symbol):

@@ -54,6 +54,11 @@ class Workspace:
 
 
 @dataclass(frozen=True)
+class FirstRow:
+    """The number of the run's first row."""
+
+
+@dataclass(frozen=True)
 class RunLength:
     """The number of rows in the run."""
 
@@ -86,8 +91,8 @@ class CCall:
 
 
 CArgument: TypeAlias = (
-    "Size | InputRows | InputValue | OutputRows | Workspace | RunLength | BoundAddress | CellTable"
-    " | CCall"
+    "Size | InputRows | InputValue | OutputRows | Workspace | FirstRow | RunLength | BoundAddress"
+    " | CellTable | CCall"
 )
 """A size is passed as an int64."""
 
@@ -216,6 +221,8 @@ class _Evaluation:
                 return self._pointer(self._output[self._rows], offset)
             case Workspace(offset):
                 return self._pointer(self._workspace, offset)
+            case FirstRow():
+                return self._rows.start
             case RunLength():
                 return len(self._output[self._rows])
             case BoundAddress(symbol):

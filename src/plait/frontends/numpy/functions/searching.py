@@ -1,7 +1,5 @@
 """Functions that sort, search and count."""
 
-from typing import Any
-
 from plait.frontends.numpy import reals, tensors
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.conversion import (
@@ -26,7 +24,7 @@ from plait.ir.sizes import Size, maximum, minimum, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites import ordering, shaping, terms
-from plait.ops.composites.indexing import take, true_positions
+from plait.ops.composites.indexing import take
 from plait.ops.composites.reductions import reduce
 from plait.ops.composites.scattering import scatter_rows
 from plait.ops.composites.terms import Term
@@ -111,20 +109,6 @@ def argwhere(trace: Trace, a: Abstract) -> Tensor:
     return tensors.stack(list(map(Tensor, nonzero(trace, a))), 1)
 
 
-@family("unique", "Compiled with no option but `return_counts`.")
-def unique(trace: Trace, ar: Abstract, *, return_counts: Abstract = False) -> Any:
-    ordered = sort(trace, ar, None)
-    (size,) = ordered.shape
-    places = trace.iota(size)
-    previous = take(ordered, terms.maximum(places - 1, 0), 0)
-    starts = true_positions(places.equals(0) | ~(ordered.equals(previous) | previous.is_nan()))
-    values = take(ordered, starts, 0)
-    if not fixed(trace, return_counts):
-        return values
-    ends = shaping.narrow(shaping.pad(starts, [(0, 1)], size), 0, 1, starts.shape[0])
-    return values, ends - starts
-
-
 @family("isin")
 def isin(
     trace: Trace, element: Abstract, test_elements: Abstract, *, invert: Abstract = False
@@ -190,7 +174,7 @@ def histogram(
     else:
         count = index(trace, bins)
         check(trace, count - 1, FailureKind.VALUE, "`bins` must be positive, not {}", count)
-        edges = ordered = _even_edges(trace, x, count, range)
+        edges = ordered = even_edges(trace, x, count, range)
         values = x.cast(edges.dtype)
         places = _even_places(values, edges, count)
     last = take(ordered, trace.integer(-1), 0)
@@ -205,7 +189,7 @@ def histogram(
     return counts, edges
 
 
-def _even_edges(trace: Trace, x: Term, count: Size, limits: Abstract) -> Term:
+def even_edges(trace: Trace, x: Term, count: Size, limits: Abstract) -> Term:
     if limits is None:
         is_empty = trace.integer(product(x.shape)).equals(0)
         ends = (reduce(op, x, range(x.rank)).reshape(()) for op in (ew.MINIMUM, ew.MAXIMUM))

@@ -33,7 +33,7 @@ from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import Size, minimum, product
 from plait.ir.types import DType, Shape
 from plait.ops import elementwise as ew
-from plait.ops.composites import ordering, reductions, shaping
+from plait.ops.composites import ordering, products, reductions, shaping
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import take
 from plait.ops.composites.terms import Term
@@ -254,10 +254,50 @@ _distribution("vonmises", "mu:any kappa:natural", "vonmises")
 _distribution("noncentral_chisquare", "df:positive nonc:natural", "noncentral_chisquare")
 _distribution("noncentral_f", "dfnum:positive dfden:positive nonc:natural", "noncentral_f")
 _distribution("poisson", "lam:rate=1", "poisson INT64", "")
-_distribution("geometric", "p:(0,1]", "geometric INT64")
+_distribution("geometric", "p:(0,1]", "geometric INT64", "geometric")
 _distribution("logseries", "p:[0,1)", "logseries INT64")
 _distribution("zipf", "a:>1", "zipf INT64")
 _distribution("binomial", "n:count p:[0,1]", _binomial)
+
+
+@_method("multinomial", NEW)
+def _multinomial(stream: Stream, n: Abstract, pvals: Abstract, size: Abstract = None) -> Abstract:
+    trace, shares = stream.trace, tensor(stream.trace, pvals)
+    trials = _number(trace, n, "iu")
+    if (
+        trials.rank
+        or shares.ndim != 1
+        or shares.dtype != float
+        or not holds(trace, shares.size - 1)
+    ):
+        raise Untranslated("these arguments")
+    p, count, routine = shares.real, shares.size, BoundAddress("random:random_multinomial")
+    _check(trace, "pvals", "[0,1]", p, False)
+    others = reductions.add_up(shaping.narrow(p, 0, 0, count - 1), [0])
+    require_all(trace, others <= 1 + 1e-12, ValueError, "sum(pvals[:-1]) > 1.0")
+    _check(trace, "n", "count", trials, True)
+    shape = (*_shape(trace, size), count)
+    return abstract(stream.vectors("plait:multinomial", shape, routine, trials, p, count))
+
+
+@_method("multivariate_normal", NEW)
+def _multivariate_normal(
+    stream: Stream, mean: Abstract, cov: Abstract, size: Abstract = None, *, method: str
+) -> Abstract:
+    from plait.frontends.numpy.routines.linalg import cholesky
+
+    trace = stream.trace
+    centre, spread = _number(trace, mean), _number(trace, cov)
+    fits = (centre.rank, spread.rank) == (1, 2) and holds(trace, centre.shape[0] - 1)
+    fits = fits and all(trace.assumptions.assume_equal(n, centre.shape[0]) for n in spread.shape)
+    if not fits or method != "cholesky":  # the others warn of a matrix that is not a covariance
+        raise Untranslated("these arguments")
+    count, shape = centre.shape[0], _shape(trace, size)
+    root = partial(cholesky, trace, Tensor(spread.reshape((count, count))))
+    require_bound("loop:numpy.linalg._umath_linalg:cholesky_lo:d->d")
+    noise = _standard(stream, "normal", (product(shape), count))
+    drawn = centre + products.matmul(noise, root().real.transpose([1, 0]))
+    return abstract(drawn.reshape((*shape, count)))
 
 
 # Integers

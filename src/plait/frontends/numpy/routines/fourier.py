@@ -51,9 +51,9 @@ def _along(kind: str, x: Tensor, n: Size | None, axis: int, norm: Abstract, pack
     x = x if x.dtype.kind in "fc" else x.astype(float)
     power = 2 - _NORMS[norm] if kind[0] == "i" else _NORMS[norm]
     count = trace.integer(n).cast(DType.FLOAT64)
-    scale = (count.like(1), 1 / count.apply(ew.SQRT), 1 / count)[power].cast(x.real.dtype)
+    scale = (1 / (count if power == 2 else count.apply(ew.SQRT))).cast(x.real.dtype)
     rows = x.map(lambda part: shaping.move_axis(part, axis, x.ndim - 1))
-    found = transform(kind, rows, n, scale)
+    found = transform(kind, rows, n, scale if power else None)
     return found.map(lambda part: shaping.move_axis(part, x.ndim - 1, axis))
 
 

@@ -75,6 +75,20 @@ class Stream(NamedTuple):
         op = SerialExternCall(calls, dtype, product(stack), width, cycles, 1, workspace)
         return self._advance(op, inputs).reshape(shape)
 
+    def vectors(self, symbol: str, shape: Shape, *parameters: Term | CArgument) -> Term:
+        """Calls `symbol(source, *parameters, out)` for each row of integers. Vectors go whole."""
+        inputs = [x if x.rank else x.reshape([1]) for x in parameters if isinstance(x, Term)]
+        numbers = iter(range(1, len(inputs) + 1))
+        passed = (
+            (InputRows if x.rank else InputValue)(next(numbers)) if isinstance(x, Term) else x
+            for x in parameters
+        )
+        calls, width = (CCall(symbol, (self._pointer, *passed, OutputRows())),), shape[-1]
+        op = SerialExternCall(
+            calls, DType.INT64, product(shape[:-1]), width, _CYCLES_PER_DRAW * width
+        )
+        return self._advance(op, inputs).reshape(shape)
+
     def seed(self, seed: Abstract) -> None:
         """As the method of a `RandomState` or a `Random` does, or the constructor of any."""
         trace, name = self.trace, _SEEDERS[self.kind]
