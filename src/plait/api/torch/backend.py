@@ -20,12 +20,12 @@ from torch._guards import TracingContext
 from plait.api.names import plain
 from plait.api.request import Request
 from plait.api.torch.segments import RefusedNode, Segment
+from plait.collector import fewer_collections
 from plait.devices.registry import backend_for
 from plait.errors import CompileError, FallbackWarning
 from plait.frontends.torch.capture import arguments_of, origin_of, value_of
 from plait.frontends.torch.decompositions import decompositions
 from plait.frontends.torch.splitting import Split
-from plait.kernelbuild.collector import fewer_collections
 
 _MODES = {"reduce-overhead": {}, "max-autotune": {"tune": True}}
 _MODES["max-autotune-no-cudagraphs"] = _MODES["max-autotune"]
