@@ -13,6 +13,7 @@ class Case:
     calls: int = 1  # in one timed run, where one alone is shorter than reading the clock
     overwrites: bool = False  # whether its first argument must be put back before each run
     is_straight: bool = False  # whether it has no loop, so that Inductor makes one graph of it
+    is_scalar: bool = False  # whether it is loops over elements, which only a compiler runs in time
 
 
 def _floats(rng, *shapes):
@@ -68,4 +69,70 @@ CASES = {
     ),
     "scalar_stencil": Case("Stencil as loops, 512²", lambda r: tuple(r.random((2, 512, 512)))),
     "quadrature": Case("Adaptive quadrature", lambda r: (0.01, 1.0, 1e-11)),
+}
+
+
+def _graph(rng, nodes, degree):
+    """In compressed rows, each of which is sorted."""
+    counts = rng.integers(1, 2 * degree, nodes)
+    rows = np.repeat(np.arange(nodes), counts)
+    columns = rng.integers(0, nodes, len(rows))
+    return np.concatenate([[0], np.cumsum(counts)]), columns[np.lexsort((columns, rows))]
+
+
+def _weighted_graph(rng):
+    starts, sources = _graph(rng, 50_000, 12)
+    return starts, sources, rng.random(len(sources)) / 12, 10
+
+
+def _systems(rng, n=200, systems=2000):
+    return rng.random(n), 3 + rng.random((n, systems)), rng.random(n), rng.random((n, systems))
+
+
+def _kernel(title, make):
+    return Case(title, make, is_scalar=True)
+
+
+CASES |= {
+    "gravity": _kernel(
+        "Gravity, 2,000 bodies", lambda r: (r.normal(size=(2000, 3)), r.random(2000))
+    ),
+    "pair_count": _kernel("Close pairs, 4,000 points", lambda r: (r.random((4000, 2)), 0.1)),
+    "nearest_centre": _kernel(
+        "Nearest of 32 centres, 30,000x8", lambda r: (r.random((30_000, 8)), r.random((32, 8)))
+    ),
+    "escape_times": _kernel("Mandelbrot by loops, 400², 100 steps", lambda r: (400, 400, 100)),
+    "gemm": _kernel("GEMM by loops, n = 250", lambda r: tuple(r.random((3, 250, 250)))),
+    "covariance": _kernel("Covariance by loops, 400x250", lambda r: (r.random((400, 250)),)),
+    "elimination": _kernel("LU by loops, n = 400", lambda r: (_definite(r, 400),)),
+    "heat_3d": _kernel("Heat in 3-D, 64³, 20 steps", lambda r: (r.random((64, 64, 64)), 20)),
+    "tridiagonal_columns": _kernel("2,000 tridiagonal systems, n = 200", _systems),
+    "fir_filter": _kernel(
+        "FIR, 300,000 samples, 63 taps", lambda r: (r.random(300_000), r.random(63))
+    ),
+    "periodogram": _kernel(
+        "Periodogram, 1,000x800", lambda r: (100 * r.random(1000), r.random(1000), r.random(800))
+    ),
+    "kernel_density": _kernel(
+        "Kernel density, 2,000x1,000", lambda r: (r.normal(size=2000), r.normal(size=1000), 0.3)
+    ),
+    "log_likelihood": _kernel(
+        "Log likelihood, 1,000,000",
+        lambda r: (r.normal(size=10**6), r.random(10**6).round(), 0.7, 0.1),
+    ),
+    "option_prices": _kernel(
+        "Black-Scholes, 300,000", lambda r: (*(0.5 + r.random((3, 300_000))), 0.02, 0.3)
+    ),
+    "rolling_median": _kernel("Rolling median, 50,000x21", lambda r: (r.random(50_000), 21)),
+    "blur_by_loops": _kernel(
+        "Blur by loops, 768², 7x7", lambda r: (r.random((768, 768)), r.random((7, 7)))
+    ),
+    "sobel": _kernel("Sobel, 1,000²", lambda r: (r.random((1000, 1000)),)),
+    "bilateral": _kernel("Bilateral filter, 256², 5x5", lambda r: (r.random((256, 256)), 2, 0.3)),
+    "periodic_diffusion": _kernel(
+        "Periodic diffusion, 400², 20 steps", lambda r: (r.random((400, 400)), 20)
+    ),
+    "page_rank": _kernel("PageRank, 50,000 nodes, 10 rounds", _weighted_graph),
+    "shortest_paths": _kernel("Floyd-Warshall, n = 250", lambda r: (r.random((250, 250)),)),
+    "triangles": _kernel("Triangles, 5,000 nodes", lambda r: _graph(r, 5000, 12)),
 }

@@ -7,26 +7,23 @@
 #include <algorithm>
 #include <csetjmp>
 #include <cstring>
+#include <memory>
 #include <new>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "core/device.h"
 #include "devices/devices.h"
 #include "memory/pages.h"
 #include "super/heap.h"
 #include "super/sampler.h"
+#include "super/sharing.h"
 #include "super/spill.h"
 #include "super/stack.h"
 
 namespace plait::super {
-namespace {
-
-constexpr int64_t kCyclesPerPoll = 500'000;
-// The first poll also offers the actors that wait behind this one to other threads.
-constexpr int64_t kCyclesToFirstPoll = 30'000;
-constexpr int64_t kCyclesPerService = 50;
 
 // What generated code sees, in the order of `Cell` in kernels/regions/frame.py.
 struct Services {
@@ -52,14 +49,26 @@ struct Services {
   void (*refuse_call)(Services*);
   void (*deliver)(Services*, int64_t position, Object* tensor, const void* data, int64_t bytes);
   Object* (*adopt)(Services*, int64_t position);
+  void (*share)(Services*, const Trips* trips);
 
   // Stands for all memory that is not the heap's. Its count never comes near 1.
   Object outsider{.count = int64_t{1} << 62};
 };
 
+namespace {
+
+constexpr int64_t kCyclesPerPoll = 500'000;
+// The first poll also offers the actors that wait behind this one to other threads.
+constexpr int64_t kCyclesToFirstPoll = 30'000;
+constexpr int64_t kCyclesPerService = 50;
+// A loop is shared only if it has more work than this for each byte of its checkpoint.
+constexpr double kCyclesPerSavedByte = 0.5;
+
+// The state of one thread in a super-kernel. The trips of a shared loop run in helpers, which are
+// runs of their own, each with its heap.
 class Run : Services {
  public:
-  explicit Run(const SuperCall& call)
+  Run(const SuperCall& call, int seat, bool is_helper)
       : Services{kCyclesToFirstPoll,
                  nullptr,
                  call.depth_left,
@@ -78,17 +87,21 @@ class Run : Services {
                  serve<&Run::on_refuse_size>,
                  serve<&Run::on_refuse_call>,
                  serve<&Run::on_deliver>,
-                 serve<&Run::on_adopt>},
-        call_(call) {
+                 serve<&Run::on_adopt>,
+                 serve<&Run::on_share>},
+        call_(call),
+        seat_(seat) {
     if (call.is_recursive) stack_limit = stack_.emplace().limit();
-    if (call.tracks) [[unlikely]] {
+    if (call.tracks && !is_helper) [[unlikely]] {
       sampler_.emplace();
-      fuel = 0;
+      refuel(0);
     }
   }
 
   bool run() {
     stack_ ? stack_->run(enter, this) : enter(this);
+    *call_.launches += launches_;
+    if (failure_) call_.outcome->fail(*failure_);
     return !has_failed_;
   }
 
@@ -96,6 +109,7 @@ class Run : Services {
   static void enter(void* state) {
     auto& self = *static_cast<Run*>(state);
     if (setjmp(self.exit_) != 0) return;
+    if (self.loop_) return self.loop_->trips.run(&self, self.first_block_, self.last_block_);
     // A super-kernel has no scratch, and finds its services in that place.
     KernelContext context{static_cast<Services*>(&self), {0, 0}, self.call_.outcome->cancel_flag()};
     self.call_.kernel(&context, self.call_.buffers, self.call_.scalars, 0, 1);
@@ -109,9 +123,9 @@ class Run : Services {
       return (self.*method)(arguments...);
     } catch (Failure failure) {
       failure.site = self.launch_;
-      self.call_.outcome->fail(failure);
+      self.failure_ = failure;
     } catch (const std::bad_alloc&) {
-      self.call_.outcome->fail({Failure::Kind::kOutOfMemory, {sizeof(Object), 0}, self.launch_});
+      self.failure_ = {Failure::Kind::kOutOfMemory, {sizeof(Object), 0}, self.launch_};
     } catch (const Cancelled&) {
     }
     self.has_failed_ = true;
@@ -141,7 +155,7 @@ class Run : Services {
                  int64_t flops, int64_t bytes) {
     if (tasks <= 0) return;
     spend(cost);
-    ++*call_.launches;
+    ++launches_;
     const Index site = sampler_ ? site_of(part) : launch_;
     const int64_t begin = sampler_ ? profile::now() : 0;
     const int threads =
@@ -152,15 +166,15 @@ class Run : Services {
   // Returns how many threads they were divided between.
   int run_tasks(Kernel kernel, void* const* addresses, const int64_t* scalars, int64_t tasks,
                 int64_t cost, int64_t scratch, int64_t earlier_failures, Index site) {
-    const bool is_slight = split(tasks, cost, 2).shares == 1;
+    const bool is_slight = loop_ || split(tasks, cost, 2).shares == 1;
     Team* team = is_slight ? nullptr : call_.team(call_.state);
     const int width = team ? team->width() : 1;
     const int64_t stride = reserve_scratch(scratch, width);
     // The kernel numbers its own failures from 1, so they are renumbered on their way out.
     if (is_slight) {
-      WatchedContext context(scratch_.data(), *call_.outcome, {is_moot, this}, call_.seat);
+      WatchedContext context(scratch_.data(), *call_.outcome, {is_moot, this}, seat_);
       const int32_t status = kernel(&context, addresses, scalars, 0, tasks);
-      if (call_.outcome->is_cancelled()) throw Cancelled{};
+      if (is_unwanted()) throw Cancelled{};
       if (status != 0) on_fail(earlier_failures + status, context.error[0], context.error[1]);
       return 1;
     }
@@ -173,7 +187,7 @@ class Run : Services {
                        .scratch = scratch_.data(),
                        .scratch_stride = stride,
                        .team = team,
-                       .seat = call_.seat,
+                       .seat = seat_,
                        .outcome = &outcome,
                        .site = site,
                        .watch = {is_moot, this},
@@ -186,19 +200,98 @@ class Run : Services {
   }
 
   static bool is_moot(void* state, int seat) {
-    const SuperCall& call = static_cast<Run*>(state)->call_;
-    call.poll(call.state, seat);
-    return call.outcome->is_cancelled();
+    const Run& self = *static_cast<Run*>(state);
+    self.call_.poll(self.call_.state, seat);
+    return self.is_unwanted();
+  }
+
+  bool is_unwanted() const {
+    return call_.outcome->is_cancelled() || (loop_ && loop_->is_moot(first_block_));
+  }
+
+  // A failure in `Trips::run` jumps past this frame, so nothing in it has a destructor.
+  void on_share(const Trips* trips) {
+    int64_t done = 0;
+    // With a limit on memory, the temporaries of several threads could fail the call.
+    if (!loop_ && !call_.budget) {
+      double cost = static_cast<double>(trips->cost);
+      // Where only running the trips tells their work, the first ones are the sample.
+      for (const int64_t before = spent(); trips->is_open && !pays(*trips, done, cost);) {
+        const int64_t last = std::min(2 * done + 1, trips->blocks);
+        trips->run(this, std::exchange(done, last), last);
+        if (done == trips->blocks) return;
+        const double each = static_cast<double>(spent() - before) / static_cast<double>(done);
+        cost = each * static_cast<double>(trips->blocks - done);
+      }
+      if (pays(*trips, done, cost) && share(*trips, done, cost)) return on_poll(trips->part);
+    }
+    trips->run(this, done, trips->blocks);
+  }
+
+  static int shares_of(const Trips& trips, int64_t done, double cost, int width) {
+    return split(trips.blocks - done, static_cast<int64_t>(std::min(cost, 1e18)), width).shares;
+  }
+
+  static bool pays(const Trips& trips, int64_t done, double cost) {
+    const auto saved = static_cast<double>(Checkpoint::bytes_of(trips.extents()));
+    return shares_of(trips, done, cost, 2) > 1 && cost >= kCyclesPerSavedByte * saved;
+  }
+
+  // Returns false if the blocks from `done` on are still to be run.
+  bool share(const Trips& trips, int64_t done, double cost) {
+    Team* team = call_.team(call_.state);
+    if (!team || team->width() < 2) return false;
+    helpers_.resize(team->width());
+    const Checkpoint checkpoint(trips.extents(), *team, seat_);
+    if (!checkpoint) return false;
+    const auto wait = [](void* state) noexcept { is_moot(state, static_cast<Run*>(state)->seat_); };
+    const std::optional<Failure> failure =
+        SharedTrips(trips, done, help, wait, this)
+            .run(*team, seat_, shares_of(trips, done, cost, team->width()));
+    for (auto& helper : helpers_) {
+      if (helper) launches_ += std::exchange(helper->launches_, 0);
+      if (failure) helper.reset();
+    }
+    if (is_unwanted()) throw Cancelled{};
+    if (failure && trips.extents().empty()) throw *failure;
+    if (failure) checkpoint.restore();
+    return !failure;
+  }
+
+  static std::optional<Failure> help(void* state, SharedTrips& loop, int seat, int64_t first,
+                                     int64_t last) noexcept {
+    auto& owner = *static_cast<Run*>(state);
+    if (owner.is_unwanted()) return {};
+    std::unique_ptr<Run>& helper = owner.helpers_[seat];
+    try {
+      if (!helper) helper = std::make_unique<Run>(owner.call_, seat, true);
+    } catch (const Failure& failure) {  // there is no room for a stack
+      return failure;
+    } catch (const std::bad_alloc&) {
+      return Failure{Failure::Kind::kOutOfMemory, {sizeof(Run), 0}};
+    }
+    helper->loop_ = &loop;
+    helper->first_block_ = first;
+    helper->last_block_ = last;
+    helper->stack_ ? helper->stack_->run(enter, helper.get()) : enter(helper.get());
+    return std::exchange(helper->failure_, {});
+  }
+
+  int64_t spent() const { return issued_ - fuel; }
+
+  void refuel(int64_t cycles) {
+    issued_ = spent() + cycles;
+    fuel = cycles;
   }
 
   void on_poll(int64_t part) {
     const bool is_sampled = sampler_ && part > 0;
-    fuel = is_sampled ? sampler_->sample(track(), site_of(part)) : kCyclesPerPoll;
-    if (sampler_ && !is_sampled) fuel = 0;  // so that the next part to spend any is seen
-    if (is_moot(this, call_.seat)) throw Cancelled{};
+    refuel(is_sampled ? sampler_->sample(track(), site_of(part)) : kCyclesPerPoll);
+    if (sampler_ && !is_sampled) refuel(0);  // so that the next part to spend any is seen
+    if (is_moot(this, seat_)) throw Cancelled{};
   }
 
-  profile::Track& track() const { return call_.tracks[call_.seat]; }
+  profile::Track& track() const { return call_.tracks[seat_]; }
   Index site_of(int64_t part) const {
     return launch_ + static_cast<Index>(std::min<size_t>(part, call_.parts));
   }
@@ -265,12 +358,20 @@ class Run : Services {
   }
 
   const SuperCall& call_;
+  const int seat_;
   const uint32_t launch_ = call_.launch;
   Heap heap_{call_.budget};
   Block scratch_;
   std::optional<Stack> stack_;
   std::optional<Sampler> sampler_;
   std::string spilled_;
+  int64_t issued_ = kCyclesToFirstPoll;  // all the fuel so far
+  uint64_t launches_ = 0;
+  std::vector<std::unique_ptr<Run>> helpers_;  // by seat
+  SharedTrips* loop_ = nullptr;                // of a helper, with the blocks that it is at
+  int64_t first_block_ = 0;
+  int64_t last_block_ = 0;
+  std::optional<Failure> failure_;
   bool has_failed_ = false;
   std::jmp_buf exit_;
 };
@@ -282,7 +383,7 @@ namespace plait {
 
 bool run_super_kernel(const SuperCall& call) noexcept {
   try {
-    return super::Run(call).run();
+    return super::Run(call, call.seat, false).run();
   } catch (Failure failure) {  // there is no room for a stack
     failure.site = call.launch;
     call.outcome->fail(failure);

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from plait.api.stats import stats
     from plait.diagnostics.profile import profile
     from plait.diagnostics.report import explain
+    from plait.frontends.python.parallel import prange
     from plait.frontends.spec import TensorSpec
     from plait.runtime import release_memory, set_threads
 
@@ -50,6 +51,7 @@ __all__ = [
     "grad",
     "jit",
     "load",
+    "prange",
     "profile",
     "release_memory",
     "set_threads",
@@ -67,6 +69,7 @@ _HOMES = {
     "grad": "plait.api.jit.gradients",
     "jit": "plait.api.jit.function",
     "load": "plait.api.model",
+    "prange": "plait.frontends.python.parallel",
     "profile": "plait.diagnostics.profile",
     "release_memory": "plait.runtime",
     "set_threads": "plait.runtime",

@@ -21,6 +21,7 @@ from plait.kernelbuild.support import check_support, place_supported
 from plait.kernelbuild.tally import Count, record
 from plait.kernelbuild.transcript import Transcript
 from plait.kernels.kernel import Kernel
+from plait.ops.control import For
 from plait.ops.gradients import Watch
 from plait.options import Options
 from plait.partition.grain import CostRule, worth_spawning
@@ -91,6 +92,7 @@ class _Compilation:
             _on_functions("grow_in_place", grow_in_place),
             _on_functions("expand_splices", expand_splices),  # those that no loop carries
             _on_functions("overlap_collectives", overlap_collectives),
+            Pass("schedule_loops", self._schedule_loops),  # last, as it notes each loop's nodes
             Pass("outline", self._outline),
             Pass("place", partial(place_supported, device)),
             *(_on_work(each, "fold_scales", self._fold_scales) for each in self.managers),
@@ -134,6 +136,14 @@ class _Compilation:
         from plait.transforms.autodiff.expand import differentiate
 
         return differentiate(module.map(expand_splices), self.sizes)
+
+    def _schedule_loops(self, module: Module) -> Module:
+        is_native = not self.device.is_accelerator and self.options.control != "actors"
+        if not is_native or not any(isinstance(node.op, For) for node in module.walk()):
+            return module
+        from plait.transforms.loops.scheduling import schedule_loops
+
+        return schedule_loops(module, self.device.vector_bytes, self.sizes or {})
 
     def _outline(self, module: Module) -> Module:
         if not self._needs_actors(module):

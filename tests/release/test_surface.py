@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 NAMES = {
     "plait": """
         CompileError DeviceError FallbackWarning InputError Model ModelError PlaitError RunError
-        Tensor TensorSpec distributed explain generate grad jit load profile release_memory
+        Tensor TensorSpec distributed explain generate grad jit load prange profile release_memory
         set_threads stats tensor value_and_grad""",
     "plait.distributed": "all_gather all_reduce broadcast rank size",
     "plait.compat.onnx_backend": """

@@ -39,6 +39,10 @@ class Device(Protocol):
         """The device that runs control flow, and the ops that this one lacks. A CPU is its own."""
 
     @property
+    def vector_bytes(self) -> int:
+        """How much one instruction of one thread moves."""
+
+    @property
     def fuse_patterns(self) -> Sequence[FusePattern]:
         """In the order in which they are applied."""
 

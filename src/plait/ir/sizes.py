@@ -349,7 +349,7 @@ def _prove_through_quotient(atom: Opaque, slope: Size, rest: Size, depth: int) -
     return _prove_nonnegative(scaled + d - 1, depth)
 
 
-def _split_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:
+def split_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:
     """`(q, r)` with `size == q * divisor + r`, where `r` is what does not evidently divide."""
     if size == divisor:
         return 1, 0
@@ -381,7 +381,7 @@ def _common_factor(size: Size, divisor: Size) -> tuple[Size, Size, Size] | None:
     }
     for factor in factors:
         if factor != 1 and factor != divisor and bounds(factor)[0] >= 0:
-            a, r = _split_multiples(size, factor)
+            a, r = split_multiples(size, factor)
             if _is_below(r, factor):
                 return factor, a, r
     return None
@@ -401,7 +401,7 @@ def _quotient(size: Size, divisor: Size) -> Size:
         return _quotient(-size, -divisor)
     if _is_below(size, divisor):
         return 0
-    whole, rest = _split_multiples(size, divisor)
+    whole, rest = split_multiples(size, divisor)
     if _is_below(rest, divisor):
         return whole
     if bounds(divisor)[0] >= 0:
@@ -421,7 +421,7 @@ def _remainder(size: Size, divisor: Size) -> Size:
         return size % divisor
     if _is_below(size, divisor):
         return size
-    _, rest = _split_multiples(size, divisor)
+    _, rest = split_multiples(size, divisor)
     if _is_below(rest, divisor):
         return rest
     if bounds(divisor)[0] >= 0 and (found := _common_factor(rest, divisor)):

@@ -43,7 +43,7 @@ class SuperKernelMaker:
         self._regions[routine] = region
         self._transcript.super_kernels.append((routine, region))
         self._objects.request(routine, JobKind.COMPILE_AREA)
-        op = region.op(routine.name, kernel.failures, bool(routine.functions))
+        op = region.op(routine.name, kernel.failures, kernel.is_recursive)
         return replace(op, parts=kernel.parts), kernel.weights
 
     def finish(self) -> tuple[bytes, ...]:

@@ -88,6 +88,17 @@ class While(Control):
         return leaving(state[1:], {}, self.varying)
 
 
+@dataclass(frozen=True, eq=False)
+class For(While):
+    """A loop over a counter: one carried int64, which each trip raises by 1.
+
+    The first `go` says whether the counter starts below its stop. Unless a trip can break out, each
+    later one says the same. Only `transforms/loops/` treats it as more than a `While`.
+    """
+
+    is_prange: bool = False  # the user says that no trip depends on another
+
+
 @dataclass(frozen=True)
 class Callee(Signature):
     def after(self, arguments: Sequence[Type]) -> FunctionType:

@@ -15,6 +15,7 @@ from plait.ops.control import Apply, Call, If, While
 from plait.ops.effects import HostCall
 from plait.ops.futures import Await, Spawn
 from plait.options import Options
+from plait.transforms.loops.schedule import ScheduledFor
 from plait.transforms.siblings import IsTask
 from plait.transforms.work import COARSE_CYCLES, Estimator
 
@@ -53,7 +54,7 @@ class CostRule(Estimator):
         nodes = [node, *(inner for region in node.op.regions for inner in region.walk())]
         if _needs_actors(nodes) or not self._unfit.isdisjoint(self.callees(nodes)):
             return False
-        return not any(map(self._forks, node.op.regions))
+        return _is_shared(node) or not any(map(self._forks, node.op.regions))
 
     def favours(self, node: Node) -> bool:
         """Whether a node that is allowed gains from being in a super-kernel."""
@@ -75,7 +76,13 @@ class CostRule(Estimator):
                 waiting = set(node.outputs)
             elif waits and waiting is not None:
                 waiting.update(node.outputs)
-        return any(self._forks(r) for node in graph.nodes if steers(node) for r in node.op.regions)
+        steering = (node for node in graph.nodes if steers(node) and not _is_shared(node))
+        return any(self._forks(region) for node in steering for region in node.op.regions)
+
+
+def _is_shared(node: Node) -> bool:
+    """Whether it is a loop whose trips keep all threads busy in a super-kernel."""
+    return isinstance(op := node.op, ScheduledFor) and bool(op.schedule and op.schedule.sharing)
 
 
 def _needs_actors(nodes: Iterable[Node]) -> bool:

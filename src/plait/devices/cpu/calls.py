@@ -12,7 +12,8 @@ from plait.kernels.loops.code import Function, Invoke, Operand, Routine
 
 def head(number: int, function: Function, parameters: Iterable[str]) -> str:
     result = _packed([LlvmType.of(type) for type in function.results])
-    return f"define internal tailcc {result} @function{number}({', '.join(parameters)})"
+    convention = "ccc" if function.is_foreign else "tailcc"
+    return f"define internal {convention} {result} @function{number}({', '.join(parameters)})"
 
 
 def address(out: FunctionWriter, target: Routine | int | str) -> Value:

@@ -45,6 +45,7 @@ class CpuDevice:
         self._host = host or detect_host()
         self._machine = self._host.machine
         self.cpu = self
+        self.vector_bytes = self._machine.vector_bytes
         self.toolchain = LlvmToolchain(self._host)
 
     def unsupported_reason(self, node: Node) -> str | None:

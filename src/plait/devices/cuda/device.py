@@ -34,6 +34,7 @@ class Siblings(patterns.Horizontal):
 
 class CudaDevice:
     is_accelerator = True
+    vector_bytes = 16
     fuse_patterns: Sequence[FusePattern] = (
         patterns.Depth(),
         patterns.Width(),

@@ -3,6 +3,7 @@
 import enum
 import functools
 from collections.abc import Hashable
+from dataclasses import replace
 from types import BuiltinMethodType, FunctionType, MethodType
 
 import numpy as np
@@ -34,6 +35,7 @@ from plait.frontends.python.objects import (
     type_name,
     walk,
 )
+from plait.frontends.python.parallel import is_prange, prange
 from plait.frontends.python.prelude import arrays
 from plait.frontends.python.source import definition_of
 from plait.frontends.python.stand_ins import during
@@ -93,6 +95,8 @@ class Caller:
         context = self._context
         if is_transformation(function):
             return transform(context, function, args, kwargs)
+        if is_prange(function):
+            return replace(builtin.RULES[range](context, *args, **kwargs), head=prange)
         key = function if isinstance(function, Hashable) else None
         is_builtin = key in builtin.RULES or key in builtin.WRITTEN_IN_PYTHON
         is_pure = is_builtin or getattr(function, "__module__", None) in ("math", "cmath")

@@ -26,6 +26,7 @@ from plait.frontends.python.columns import Columns
 from plait.frontends.python.layouts import Side
 from plait.frontends.python.meeting import Meeting, Place
 from plait.frontends.python.objects import Box, Fields, Items, Marker, Members, Outside, is_number
+from plait.frontends.python.parallel import numpy_type_of
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.nesting import Region
@@ -127,6 +128,9 @@ class Captures:
                 return Scalar(kind, *planes)
             case GivenArray():
                 return dialect.from_given(trace, given)
+            case Instance(value) if scalar := numpy_type_of(value):
+                self.boundary.fix(given)
+                return scalar
             case Instance(value):
                 return Outside(given, type(value))
             case NumberList():

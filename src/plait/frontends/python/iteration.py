@@ -30,12 +30,14 @@ from plait.frontends.python.objects import (
     type_of,
     walk,
 )
+from plait.frontends.python.parallel import prange
 from plait.frontends.python.prelude import iterables
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr, Size, bounds, minimum
+from plait.ops.control import For
 
 POSITIONAL = (zip, enumerate, reversed, map)
 """The iterators whose items can be asked for by position."""
@@ -62,9 +64,11 @@ def for_each(context: Context, iterable: Abstract, consumer: Consumer) -> None:
         dispatch(trace, iterable, partial(for_each, context, consumer=consumer))
     elif isinstance(iterable, Lazy) and iterable.head not in POSITIONAL:
         iterable.head(consumer, *_spent(trace, iterable))
-    elif isinstance(iterable, Range) and iterable.items[2] == 1:
-        start, stop, _ = iterable.items
-        _Counting(trace, _Source(lambda: stop, lambda k: k, start=start), consumer).run()
+    elif isinstance(iterable, Range):
+        start, stop, step = iterable.items
+        source = _Source(lambda: stop, lambda k: k, start=start)
+        source = source if step == 1 else _source(context, iterable)
+        _Counting(trace, source, consumer, iterable.head is prange).run()
     else:
         _Counting(trace, _source(context, iterable), consumer).run()
 
@@ -154,7 +158,9 @@ def _combined(context: Context, maker: object, arguments: Sequence[Abstract]) ->
 
 
 class _Counting:
-    def __init__(self, trace: Trace, source: _Source, consumer: Consumer) -> None:
+    def __init__(
+        self, trace: Trace, source: _Source, consumer: Consumer, is_prange: bool = False
+    ) -> None:
         self._trace, self._source, self._consumer = trace, source, consumer
         self._counter = Slot()
         count = source.stop() - source.start
@@ -163,6 +169,7 @@ class _Counting:
             consumer.status,
             [self._counter, *consumer.assigned],
             count if isinstance(count, int) else None,
+            op=partial(For, is_prange=is_prange),
         )
 
     def run(self) -> None:

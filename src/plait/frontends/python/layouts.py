@@ -180,8 +180,14 @@ class Union(Layout):
         _add_scalar(blend, (*path, "blend"), parts)
 
     def build(self, trace: Trace, path: Path, parts: Parts) -> Abstract:
-        options = (layout.build(trace, (*path, n), parts) for n, layout in enumerate(self.options))
         blend = _scalar(self.blend, (*path, "blend"), parts) if self.blend else None
+        # An option of the blend's type is the blend when it is chosen, so a sum is carried once.
+        options = (
+            blend
+            if blend and layout == Number(blend.type)
+            else layout.build(trace, (*path, n), parts)
+            for n, layout in enumerate(self.options)
+        )
         return Either(cast(Term, parts[(*path, "tag")]), tuple(options), blend)
 
 

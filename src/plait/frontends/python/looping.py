@@ -39,7 +39,7 @@ from plait.frontends.traced.trace import Slot, Trace, Unreachable
 from plait.frontends.traced.values import Abstract, Dynamic
 from plait.ir.assumptions import Undecidable
 from plait.ir.compound import TOKEN
-from plait.ir.graph import Control, Value
+from plait.ir.graph import Control, Graph, Value
 from plait.ir.nesting import Region, close
 from plait.ir.sizes import Symbol
 from plait.ops.composites.terms import Term
@@ -75,6 +75,7 @@ class Loop:
     assigned: Sequence[Slot]  # the variables that are likely to change
     count: int | None  # the most iterations, if that is known or may turn out to be
     is_while: bool = False
+    op: Callable[[Graph, tuple[Symbol, ...]], While] = While
 
 
 def run_loop(trace: Trace, loop: Loop, go: Truth, peeled: int = 0) -> None:
@@ -257,7 +258,7 @@ class _Rolling:
         if results[-1] is last.parameters[-1]:  # it has no effect
             del parameters[-1], results[-1], inputs[-1]
         (body,), captured = close(parameters, [(last.region, [x.value for x in results])])
-        op = While(body, last.varying)
+        op = self._loop.op(body, last.varying)
         outputs = trace.control(op, *inputs, *(Term(trace, x) for x in captured))
         if outputs and outputs[-1].type == TOKEN:
             trace.token = outputs.pop()

@@ -186,6 +186,7 @@ class Function:
     parameters: tuple[Register, ...]
     results: tuple[Type, ...]
     body: Block
+    is_foreign: bool = False  # it has C's convention, so that the runtime can call it
 
 
 def statements_in(block: Block) -> Iterator[Statement]:

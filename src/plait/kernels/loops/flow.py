@@ -46,6 +46,10 @@ class FlowBuilder(RoutineBuilder):
         open_ones = [condition for condition in dict.fromkeys(conditions) if condition != TRUE]
         return reduce(partial(self.apply, Code.AND), open_ones) if open_ones else TRUE
 
+    def any_of(self, operands: Iterable[Operand]) -> Operand:
+        """The bits that are set in any of at least one."""
+        return reduce(partial(self.apply, Code.OR), operands)
+
     def declare(self, type: Type) -> Variable:
         """A variable that must be set on every path before it is read."""
         return Variable(type)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import TypeAlias, cast
 
 from plait.ir import compound
@@ -33,6 +33,7 @@ from plait.kernels.regions.values import (
     on_heap,
     share,
     to_fields,
+    with_pinned,
 )
 from plait.ops.compute import Compute
 from plait.ops.control import Apply, Bind, Call, If, Partial, Switch, While
@@ -42,6 +43,7 @@ from plait.ops.sources import Constant
 from plait.partition.super_kernels import overwritten_in
 from plait.runtime.failures import NO_SUCH_CHOICE
 from plait.runtime.flow import PartKind
+from plait.transforms.loops.schedule import ScheduledFor
 
 Types: TypeAlias = Sequence[compound.Type]
 
@@ -158,8 +160,10 @@ def _branch(h: Holdings, node: Node, op: If, returns: Types | None) -> list[Held
     types = types_of(node.outputs)
     variables = [b.declare(type) for type in field_types(types)]
 
+    given: list[list[Held]] = []
+
     def write_way(branch: Graph) -> None:
-        results = write(branch, returns)
+        given.append(results := write(branch, returns))
         if returns is None:
             b.set_all(variables, to_fields(frame, results, types))
 
@@ -172,6 +176,7 @@ def _branch(h: Holdings, node: Node, op: If, returns: Types | None) -> list[Held
         with b.otherwise() if len(ways) == 2 else b.when(ways[-1][0]):
             write_way(ways[-1][1])
         results = from_fields(map(b.get, variables), types) if returns is None else []
+        results = reduce(with_pinned, given, results)
     if returns is None:
         h.end_use(node.inputs)
     return results
@@ -193,26 +198,50 @@ def _loop(h: Holdings, node: Node, op: While) -> list[Held]:
     frame, b, body = h.frame, h.builder, op.body
     parameters, types = body.parameters[: op.carried], types_of(body.parameters[: op.carried])
     initial = [h.take(value) for value in node.inputs[1 : 1 + op.carried]]
-    invariant = [Passed(h.borrow(value), False) for value in node.inputs[1 + op.carried :]]
+    invariant = list(map(h.borrow, node.inputs[1 + op.carried :]))
     variables = [b.variable(field) for field in to_fields(frame, initial, types)]
     symbols = {s: value for s, value in h.sizes.symbols.items() if s not in op.varying}
 
     with b.when(h.lanes(node.inputs[0])), frame.within(PartKind.LOOP, node.origin):
         # What a trip would copy before its first write is copied now, so that no trip asks.
-        state, written = from_fields(map(b.get, variables), types), overwritten_in(body)
+        state = with_pinned(from_fields(map(b.get, variables), types), initial)
+        written = overwritten_in(body)
         for n, (value, held) in enumerate(zip(parameters, state, strict=True)):
             if value in written and isinstance(held, Stored):
                 state[n] = made_sole(frame, held, value.dtype)
-        b.set_all(variables, to_fields(frame, state, types))
+        if isinstance(op, ScheduledFor) and op.schedule:
+            from plait.kernels.regions.independent import write_independent
 
-        with b.detached() as statements:
-            before = [b.get(variable) for variable in variables]
-            carried = map(Passed, from_fields(before, types))
-            flag, *results = write_graph(frame, symbols, h.depth, body, [*carried, *invariant])
-            (goes_on,), after = to_fields(frame, [flag], [FLAG]), to_fields(frame, results, types)
-            b.set_all(variables, after)
-        write_loop(frame, Trip(tuple(statements), variables, before, after, goes_on))
-    return from_fields(map(b.get, variables), types)
+            state = write_independent(h, node, partial(_trips, op), state, invariant)
+        else:
+            state = _trips(op, frame, symbols, h.depth, [*state, *invariant])
+        b.set_all(variables, to_fields(frame, state, types))
+    return with_pinned(from_fields(map(b.get, variables), types), initial)
+
+
+def _trips(
+    op: While,
+    frame: Frame,
+    symbols: Mapping[Symbol, Operand],
+    depth: Operand,
+    arguments: Sequence[Held],
+    limit: tuple[int, Operand] | None = None,
+) -> list[Held]:
+    """At least one. With a `limit`, they end when the counter at that position comes to it."""
+    b, initial = frame.builder, arguments[: op.carried]
+    types = types_of(op.body.parameters[: op.carried])
+    invariant = [Passed(held, False) for held in arguments[op.carried :]]
+    variables = [b.variable(field) for field in to_fields(frame, initial, types)]
+    with b.detached() as statements:
+        before = [b.get(variable) for variable in variables]
+        carried = map(Passed, with_pinned(from_fields(before, types), initial))
+        flag, *results = write_graph(frame, symbols, depth, op.body, [*carried, *invariant])
+        (goes_on,), after = to_fields(frame, [flag], [FLAG]), to_fields(frame, results, types)
+        if limit:
+            goes_on = b.less(after[len(field_types(types[: limit[0]]))], limit[1])
+        b.set_all(variables, after)
+    write_loop(frame, Trip(tuple(statements), variables, before, after, goes_on))
+    return with_pinned(from_fields(map(b.get, variables), types), results)
 
 
 # Calls

@@ -37,6 +37,11 @@ class RegionKernel:
     failures: tuple[Failure, ...]
     parts: tuple[Part, ...]
 
+    @property
+    def is_recursive(self) -> bool:
+        """Whether it needs a stack of its own. The tasks of shared loops do not."""
+        return not all(function.is_foreign for function in self.routine.functions)
+
 
 def lower_region(region: Region, machine: Machine, compilers: Compilers) -> RegionKernel:
     graph = region.graph

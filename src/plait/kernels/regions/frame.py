@@ -46,6 +46,7 @@ class Cell(IntEnum):
     REFUSE_CALL = auto()
     DELIVER = auto()
     ADOPT = auto()
+    SHARE = auto()
     OUTSIDER = auto()
 
 
@@ -68,6 +69,8 @@ class Frame:
         self.inlined_statements = 0
         self.may_unroll = False  # whether a callee that calls others may be written in place
         self.part = 0
+        self.loop_depth = 0
+        self.is_seldom = False  # whether the code is not worth the time to make its loops fast
         self._tables: dict[int, Operand] = {}
 
     def body(self) -> Block:
@@ -82,8 +85,16 @@ class Frame:
         """The polls that are written meanwhile tell a profile that the time is this part's."""
         outer = self.part
         self.part = self.unit.add_part(Part(kind, outer, (origin.text,), name))
+        self.loop_depth += 1
         yield
+        self.loop_depth -= 1
         self.part = outer
+
+    @contextmanager
+    def seldom(self, is_seldom: bool) -> Iterator[None]:
+        outer, self.is_seldom = self.is_seldom, self.is_seldom or is_seldom
+        yield
+        self.is_seldom = outer
 
     # Memory
 
@@ -91,7 +102,7 @@ class Frame:
         b = self.builder
         if type.pointer:
             return b.bitcast(b.load(b.offset(cells, cell)), type)
-        return b.load(b.bitcast(b.offset(cells, cell), Type(type.dtype, pointer=True)))
+        return b.load(b.bitcast(b.offset(cells, cell), Type(type.dtype, pointer=True)), type.lanes)
 
     def write(self, cells: Operand, cell: Argument, value: Operand) -> None:
         b = self.builder

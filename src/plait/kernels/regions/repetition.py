@@ -86,7 +86,7 @@ def write_loop(frame: Frame, trip: Trip) -> None:
     b = frame.builder
     if sum(isinstance(s, If) and never_ends(s.then) for s in trip.body) > _MOST_EXITS:
         trip = replace(trip, body=tuple(map(_without_exit, trip.body)))
-    if _is_innermost(trip.body):
+    if _is_innermost(trip.body) and not frame.is_seldom:
         _Stretches(frame, trip).write()
         return
     with b.repeat():

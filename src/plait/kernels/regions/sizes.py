@@ -1,7 +1,6 @@
 """Computes symbolic sizes inside a super-kernel, where the runtime cannot do it beforehand."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 
 from plait.ir.sizes import (
     LARGEST,
@@ -36,7 +35,7 @@ _OVERFLOW_TESTS = {Code.ADD: Code.ADD_OVERFLOWS, Code.MULTIPLY: Code.MULTIPLY_OV
 
 class Sizes:
     def __init__(self, frame: Frame, symbols: dict[Symbol, Operand]) -> None:
-        self._frame = frame
+        self.frame = frame
         self.symbols = symbols
 
     def exact(self, size: Size) -> Operand:
@@ -50,6 +49,12 @@ class Sizes:
         """For an estimate, or a size that is known to fit."""
         return self._evaluate(size, [])
 
+    def is_nonnegative(self, size: Size) -> Operand:
+        """False too if it overflows."""
+        b, overflows = self.frame.builder, list[Operand]()
+        is_negative = b.less(self._evaluate(size, overflows), 0)
+        return b.negate(b.any_of([is_negative, *overflows]))
+
     def tests_of_sign(self, size: Size) -> Iterator[Operand]:
         """The size is negative if any is true. As plain comparisons, each can make others moot."""
         atom = as_atom(size)
@@ -58,20 +63,20 @@ class Sizes:
                 yield from self.tests_of_sign(side)
             return
         taken = total(from_term(atoms, -c) for atoms, c in terms_of(size) if atoms and c < 0)
-        yield self._frame.builder.less(self.exact(size + taken), self.exact(taken))
+        yield self.frame.builder.less(self.exact(size + taken), self.exact(taken))
 
     def of_new(self, type: TensorType) -> tuple[Operand, list[Operand]]:
         """The bytes and the shape of a tensor that is to be made, or a failure."""
-        b, shape = self._frame.builder, list(map(self.exact, type.shape))
+        b, shape = self.frame.builder, list(map(self.exact, type.shape))
         for size, length in zip(type.shape, shape, strict=True):
             if not is_nonnegative(size):
                 with b.when(b.less(length, 0), rarely=True):
-                    self._frame.stop(Cell.REFUSE_SIZE, length)
+                    self.frame.stop(Cell.REFUSE_SIZE, length)
         return self.bytes(shape, type.dtype.bytes), shape
 
     def bytes(self, shape: Sequence[Operand], item_bytes: int) -> Operand:
         """As in NumPy, the other lengths of an empty tensor must not overflow either."""
-        b, item = self._frame.builder, immediate(item_bytes, INDEX)
+        b, item = self.frame.builder, immediate(item_bytes, INDEX)
         overflows: list[Operand] = []
         at_least_one = (b.apply(Code.MAXIMUM, length, 1) for length in shape)
         self._fold(Code.MULTIPLY, [item, *at_least_one], overflows)
@@ -79,10 +84,10 @@ class Sizes:
         return self._fold(Code.MULTIPLY, [item, *shape], [])
 
     def _refuse(self, overflows: Sequence[Operand]) -> None:
-        b = self._frame.builder
+        b = self.frame.builder
         if overflows:
-            with b.when(reduce(lambda x, y: b.apply(Code.OR, x, y), overflows), rarely=True):
-                self._frame.stop(Cell.REFUSE_SIZE, 0)
+            with b.when(b.any_of(overflows), rarely=True):
+                self.frame.stop(Cell.REFUSE_SIZE, 0)
 
     def _evaluate(self, size: Size, overflows: list[Operand]) -> Operand:
         own: list[Operand] = []
@@ -101,7 +106,7 @@ class Sizes:
     def _constant(self, number: int, overflows: list[Operand]) -> Operand:
         wrapped = (number + LARGEST + 1) % 2**64 - LARGEST - 1
         if wrapped != number:
-            overflows.append(self._frame.builder.less(0, 1))
+            overflows.append(self.frame.builder.less(0, 1))
         return immediate(wrapped, INDEX)
 
     def _atom(self, atom: Atom, overflows: list[Operand]) -> Operand:
@@ -109,10 +114,10 @@ class Sizes:
             return self.symbols[atom]
         assert isinstance(atom, Opaque)
         operands = [self._evaluate(side, overflows) for side in (atom.left, atom.right)]
-        return lower_elementwise(self._frame.builder, _OPERATIONS[atom.operator], operands)
+        return lower_elementwise(self.frame.builder, _OPERATIONS[atom.operator], operands)
 
     def _fold(self, code: Code, operands: Sequence[Operand], overflows: list[Operand]) -> Operand:
-        b, (result, *rest) = self._frame.builder, operands
+        b, (result, *rest) = self.frame.builder, operands
         for operand in rest:
             overflows.append(b.apply(_OVERFLOW_TESTS[code], result, operand))
             result = b.apply(code, result, operand)

@@ -39,6 +39,18 @@ class Stored:
     is_sole: Operand  # spares a loop of updates the look at the count; sharing clears it
     shape: tuple[Operand, ...]
 
+    def borrowed(self, outsider: Operand, data: Operand, shape: tuple[Operand, ...]) -> Stored:
+        """The same tensor, for another function, which counts no reference to it."""
+        return Stored(outsider, data, FALSE, shape)
+
+
+@dataclass
+class Pinned(Stored):
+    """A tensor that an independent loop updates. It is never copied, so it stays where it is."""
+
+    def borrowed(self, outsider: Operand, data: Operand, shape: tuple[Operand, ...]) -> Stored:
+        return Pinned(outsider, data, self.is_sole, shape)
+
 
 @dataclass(frozen=True)
 class Boxed:
@@ -69,6 +81,8 @@ def erased(type: compound.Type) -> compound.Type:
 def share(frame: Frame, value: Held) -> Held:
     """One more reference to a value."""
     match value:
+        case Pinned():
+            return replace(value, is_sole=FALSE)
         case Stored():
             frame.retain(value.object)
             value.is_sole = FALSE
@@ -152,6 +166,7 @@ def made_sole(frame: Frame, tensor: Stored, dtype: DType) -> Stored:
     """Trades a reference for one to memory that may be written."""
     if known(tensor.is_sole):
         return tensor
+    assert not isinstance(tensor, Pinned), "a loop still needs what it overwrites"
     b = frame.builder
     object, data = b.variable(tensor.object), b.variable(tensor.data)
     with b.when(b.negate(tensor.is_sole), rarely=True):
@@ -162,6 +177,13 @@ def made_sole(frame: Frame, tensor: Stored, dtype: DType) -> Stored:
             b.set(object, copy.object)
             b.set(data, copy.data)
     return Stored(b.get(object), b.get(data), TRUE, tensor.shape)
+
+
+def with_pinned(values: Iterable[Held], originals: Iterable[Held]) -> list[Held]:
+    """`values` are the originals after a branch or a loop, which cannot have moved a pinned one."""
+    kept = [x if isinstance(x, Pinned) else y for x, y in zip(originals, values, strict=True)]
+    assert all(known(x.is_sole) for x in kept if isinstance(x, Pinned)), "a pinned tensor is shared"
+    return kept
 
 
 # Values as registers

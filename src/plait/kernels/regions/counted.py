@@ -1,0 +1,139 @@
+"""Writes a counted loop whose trips may be independent, as its `Schedule` says.
+
+    if the test of independence passes, and there are trips enough:
+        groups of trips in vectors, until one gives up
+    the trips that are left, or a few of them, as the plain loop
+
+`sharing.py` runs that on blocks of the trips.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import TypeAlias, cast
+
+from plait.ir.graph import Node
+from plait.ir.sizes import Symbol
+from plait.kernels.loops.builder import immediate
+from plait.kernels.loops.code import INDEX, Code, Operand
+from plait.kernels.loops.flow import FALSE, TRUE
+from plait.kernels.regions.frame import Frame
+from plait.kernels.regions.reducing import Scalars, neutral
+from plait.kernels.regions.sizes import Sizes
+from plait.kernels.regions.values import Held, Small, bytes_of, in_memory
+from plait.records import dataclass
+from plait.transforms.loops.accesses import contents_of
+from plait.transforms.loops.inequalities import Condition, Junction
+from plait.transforms.loops.reductions import Role
+from plait.transforms.loops.schedule import Schedule, ScheduledFor
+
+PlainLoop: TypeAlias = Callable[
+    [Frame, Mapping[Symbol, Operand], Operand, Sequence[Held], tuple[int, Operand]], list[Held]
+]
+"""Takes the symbols, the depth, the body's arguments, and the position and limit of the counter."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trips:
+    """A loop, and what it needs of the function in which its trips are written."""
+
+    frame: Frame
+    node: Node
+    plain: PlainLoop
+    symbols: Mapping[Symbol, Operand]
+    depth: Operand
+    arguments: Sequence[Held]  # each carried tensor is pinned
+    is_independent: Operand
+    logs: Mapping[int, Operand]
+    """For a sum that keeps its order, where trip 0 would put its term, if it is not to add it."""
+
+    @property
+    def op(self) -> ScheduledFor:
+        return cast(ScheduledFor, self.node.op)
+
+    @property
+    def schedule(self) -> Schedule:
+        return cast(Schedule, self.op.schedule)
+
+    def extent(self, position: int) -> tuple[Operand, Operand]:
+        """The memory of a storage, and its bytes."""
+        memory = in_memory(self.frame, self.arguments[position])
+        dtype = contents_of(self.op.body.parameters[position]).dtype
+        return memory.data, bytes_of(self.frame, memory.shape, dtype)
+
+    def holds(self, condition: Condition) -> Operand:
+        b = self.frame.builder
+        if isinstance(condition, Junction):
+            code = Code.AND if condition.needs_all else Code.OR
+            return reduce(partial(b.apply, code), map(self.holds, condition.parts))
+        if isinstance(condition, bool):
+            return TRUE if condition else FALSE
+        return Sizes(self.frame, dict(self.symbols)).is_nonnegative(condition)
+
+    def tested(self) -> "Trips":
+        """With the test of independence written."""
+        b, tests = self.frame.builder, [self.holds(self.schedule.independence)]
+        for pair in self.schedule.may_overlap:
+            (x, x_bytes), (y, y_bytes) = map(self.extent, pair)
+            x, y = b.bitcast(x, INDEX), b.bitcast(y, INDEX)
+            is_before = b.apply(Code.LESS_EQUAL, b.add(x, x_bytes), y)
+            tests.append(
+                b.apply(Code.OR, is_before, b.apply(Code.LESS_EQUAL, b.add(y, y_bytes), x))
+            )
+        return replace(self, is_independent=b.all_of(tests))
+
+    def write(self, begin: Operand, end: Operand, scalars: Scalars) -> Scalars:
+        """Makes at least one trip. Gives the scalars after the last."""
+        frame, b, plan = self.frame, self.frame.builder, self.schedule.lanes
+        if plan is None:
+            return self.write_plainly(begin, end, scalars)
+        from plait.kernels.regions.groups import write_groups
+
+        is_enough = b.apply(Code.LESS_EQUAL, plan.lanes, b.subtract(end, begin))
+        uses_lanes = b.all_of([self.is_independent, self.holds(plan.condition), is_enough])
+        position, pause = b.variable(begin), b.variable(immediate(plan.lanes, INDEX))
+        variables = {n: b.variable(value) for n, value in scalars.items()}
+        with b.repeat():
+            with b.when(uses_lanes):
+                write_groups(self, plan, position, end, variables)
+            with b.when(b.apply(Code.LESS_EQUAL, end, first := b.get(position))):
+                b.leave_repeat()
+            # Where groups give up often, the plain loop takes over for longer each time.
+            count = b.apply(Code.MINIMUM, b.get(pause), b.subtract(end, first))
+            b.set(position, last := b.select(uses_lanes, b.add(first, count), end))
+            b.set(pause, b.add(count, b.apply(Code.SHIFT_RIGHT, count, 2)))
+            before = {n: b.get(variable) for n, variable in variables.items()}
+            with frame.seldom(self._is_seldom_plain()):
+                for n, value in self.write_plainly(first, last, before).items():
+                    b.set(variables[n], value)
+        return {n: b.get(variable) for n, variable in variables.items()}
+
+    def write_plainly(self, begin: Operand, end: Operand, scalars: Scalars) -> Scalars:
+        if not self.logs:
+            return self._write_scalar(begin, end, scalars)
+        b = self.frame.builder
+        variables = {n: b.variable(value) for n, value in scalars.items() if n not in self.logs}
+        ordered = [x for x in self.schedule.reductions if x.role is Role.ORDERED]
+        with b.loop(begin, end) as trip:
+            state = {n: b.get(variable) for n, variable in variables.items()}
+            state |= {x.position: neutral(x, scalars[x.position]) for x in ordered}
+            with self.frame.seldom(not self.schedule.has_inner_loops):
+                after = self._write_scalar(trip, b.add(trip, 1), state)
+            for n, value in after.items():
+                if n in self.logs:
+                    b.store(b.offset(self.logs[n], trip), value)
+                else:
+                    b.set(variables[n], value)
+        return {**scalars, **{n: b.get(variable) for n, variable in variables.items()}}
+
+    def _write_scalar(self, begin: Operand, end: Operand, scalars: Scalars) -> Scalars:
+        counter = self.schedule.counter.position
+        given = {n: Small(value, ()) for n, value in {**scalars, counter: begin}.items()}
+        arguments = [given.get(n, held) for n, held in enumerate(self.arguments)]
+        results = self.plain(self.frame, self.symbols, self.depth, arguments, (counter, end))
+        return {n: cast(Small, results[n]).lanes for n in scalars}
+
+    def _is_seldom_plain(self) -> bool:
+        schedule = self.schedule
+        is_long = isinstance(schedule.counter.trips, int) or not schedule.has_inner_loops
+        return schedule.independence is True and is_long

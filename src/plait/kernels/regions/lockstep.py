@@ -1,0 +1,380 @@
+"""Writes the body of a loop for a group of trips at once, each in a lane.
+
+A value is a list of operands, one for each of its few elements. An operand is a scalar if it is the
+same in all lanes. Where the lanes part, at a branch or an inner loop, a mask says which take part.
+Code under a mask runs only if some lane does, unless it can do no harm.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import TypeAlias, cast
+
+import numpy as np
+
+from plait.ir.compound import TOKEN
+from plait.ir.graph import Control, Graph, Node, Value
+from plait.ir.sizes import Size, evaluate
+from plait.kernels.elementwise import lower_elementwise
+from plait.kernels.loops.builder import Argument, immediate
+from plait.kernels.loops.code import INDEX, Code, Operand, Type, Variable
+from plait.kernels.loops.flow import FALSE, TRUE
+from plait.kernels.regions.addressing import Group, Mask
+from plait.kernels.regions.counted import Trips
+from plait.kernels.regions.reducing import Scalars
+from plait.kernels.regions.values import Small, in_memory, is_small, typed
+from plait.ops import elementwise as ops
+from plait.ops.control import If, While
+from plait.ops.reductions import Reduce
+from plait.ops.sizing import BindSize, Check
+from plait.ops.sources import Constant, Iota, SizeValues
+from plait.ops.updates import Take, Update
+from plait.transforms.loops.accesses import Access, contents_of
+from plait.transforms.loops.forms import raises
+from plait.transforms.loops.lanes import Cell, LanePlan
+
+Elements: TypeAlias = list[Operand]
+
+_CYCLES_PER_POLL = 1 << 18
+_CYCLES_PER_NODE = 2
+_UNPOLLED_TRIPS = 256
+_SLIGHT_BRANCH = 12
+"""A branch that costs no more is computed without asking whether any lane takes it."""
+
+
+class Lockstep:
+    """It writes within a `Repeat`, which it leaves to give the group up."""
+
+    def __init__(self, trips: Trips, plan: LanePlan) -> None:
+        self._trips, self._plan, self._frame = trips, plan, trips.frame
+        self._builder = b = trips.frame.builder
+        self._values: dict[Value, Elements] = {}
+        self._cells: dict[Cell, tuple[Variable, Variable]] = {}  # the value, and the lanes written
+        self._spent, self._has_given_up = b.variable(immediate(0, INDEX)), b.variable(FALSE)
+        self._exits = 0
+        self._memories: dict[Value, Operand] = {}
+        for value, held in zip(plan.body.parameters, trips.arguments, strict=True):
+            if any(x.storage is value for x in plan.memories.values()) or _is_ref(value):
+                dtype = contents_of(value).dtype
+                self._memories[value] = typed(self._frame, in_memory(self._frame, held).data, dtype)
+
+    def write(self, group: Group, carried: Scalars) -> Scalars:
+        b, plan, self._group = self._builder, self._plan, group
+        given = {**carried, plan.counter.position: b.add(group.first, group.numbers)}
+        for n, (value, held) in enumerate(
+            zip(plan.body.parameters, self._trips.arguments, strict=True)
+        ):
+            if n in given or (isinstance(held, Small) and not value.rank):
+                self._define(value, [given[n] if n in given else cast(Small, held).lanes])
+        for cell, accesses in plan.cells.items():
+            self._open(cell, accesses)
+        self._graph(plan.body, None)
+        for cell, accesses in plan.cells.items():
+            self._close(cell, accesses)
+        self._spend(plan.body)
+        return {n: b.splat(self._scalar(plan.body.results[1 + n]), group.lanes) for n in carried}
+
+    def finish(self) -> None:
+        self._frame.spend(self._builder.get(self._spent))
+
+    # Values
+
+    def _define(self, value: Value, elements: Iterable[Operand]) -> None:
+        lanes = self._type(value).lanes
+        self._values[value] = [self._builder.splat(x, lanes) for x in elements]
+        if name := self._plan.forms.names.get(value):
+            self._group.bind(name, self._values[value][0])
+
+    def _type(self, value: Value) -> Type:
+        return Type(value.dtype, self._group.lanes if value in self._plan.varying else 1)
+
+    def _scalar(self, value: Value) -> Operand:
+        return self._values[value][0]
+
+    def _elements(self, value: Value) -> Elements:
+        if (memory := self._plan.memories.get(value)) is None:
+            return self._values[value]
+        shape = cast(tuple[int, ...], value.shape)
+        offsets = (memory.offset(index, shape) for index in np.ndindex(shape))
+        return [self._load(memory.storage, offset, None) for offset in offsets]
+
+    def _is_data(self, value: Value) -> bool:
+        return value.is_tensor and value not in self._plan.memories
+
+    def _declared(self, value: Value) -> list[Variable]:
+        return [
+            self._builder.declare(self._type(value)) for _ in range(cast(int, value.type.elements))
+        ]
+
+    def _assign(self, variables: Sequence[Variable], elements: Elements, mask: Mask = None) -> None:
+        b = self._builder
+        for variable, x in zip(variables, elements, strict=True):
+            x = b.splat(x, variable.type.lanes)
+            b.set(variable, x if mask is None else b.select(mask, x, b.get(variable)))
+
+    # Nodes
+
+    def _graph(self, graph: Graph, mask: Mask) -> None:
+        for node in graph.nodes:
+            op = node.op
+            if access := self._plan.accesses.get(node):
+                self._access(node, access, mask)
+            elif isinstance(op, If):
+                self._branch(node, op, mask)
+            elif isinstance(op, While):
+                self._loop(node, op, mask)
+            elif (
+                isinstance(op, BindSize) and self._plan.forms.names.get(node.inputs[0]) != op.symbol
+            ):
+                self._group.bind(op.symbol, self._scalar(node.inputs[0]))
+            elif isinstance(op, Check) and node in self._plan.checks:
+                with self._group.when_negative(self._plan.margins(op), mask):
+                    self._give_up()
+            elif not isinstance(op, Control) and self._is_data(node.output):
+                self._define(node.output, self._computed(node))
+
+    def _computed(self, node: Node) -> Elements:
+        b, op, type = self._builder, node.op, Type(node.output.dtype)
+        inputs = list(map(self._elements, node.inputs))
+        match op:
+            case Constant(array):
+                return [immediate(array.ravel(), type)]
+            case Iota(length):
+                return [immediate(n, type) for n in range(cast(int, length))]
+            case SizeValues(values):
+                return list(map(self._group.sizes.wrapped, values))
+            case ops.Elementwise() | ops.Select() | ops.Cast() | ops.Bitcast():
+                return [
+                    lower_elementwise(b, op, operands) for operands in zip(*inputs, strict=True)
+                ]
+            case Reduce(combiner, axes):
+                numbers = np.arange(len(inputs[0])).reshape(
+                    cast(tuple[int, ...], node.inputs[0].shape)
+                )
+                moved = np.moveaxis(numbers, axes, range(-len(axes), 0))
+                rows = moved.reshape(cast(int, node.output.type.elements), -1).tolist()
+                start = [immediate(0, type)] if combiner == ops.ADD else []  # as NumPy's sum does
+                step = lambda x, y: lower_elementwise(b, combiner, [x, y])  # noqa: E731
+                return [reduce(step, [*start, *(inputs[0][n] for n in row)]) for row in rows]
+        # The op's reference, run on the numbers of the elements, tells where each one goes.
+        is_window = isinstance(op, Take | Update)
+        sources = node.inputs[: -1 if is_window else None]
+        ends = np.cumsum([len(elements) for elements in inputs[: len(sources)]])
+        pieces = zip(np.split(np.arange(ends[-1]), ends[:-1]), sources, strict=True)
+        arrays = [piece.reshape(cast(tuple[int, ...], x.shape)) for piece, x in pieces]
+        arrays += [np.array(self._plan.forms.of(node.inputs[-1]))] if is_window else []
+        flat = [x for elements in inputs for x in elements]
+        return [flat[n] for n in op.evaluate(arrays, partial(evaluate, values={})).ravel().tolist()]
+
+    # Memory
+
+    def _access(self, node: Node, access: Access, mask: Mask) -> None:
+        b, offsets = self._builder, self._plan.offsets(access)
+        if not access.is_write:
+            self._define(node.outputs[-1], [self._load(access.storage, x, mask) for x in offsets])
+            return
+        for offset, value in zip(offsets, self._elements(node.inputs[-2]), strict=True):
+            if cell := self._cells.get(Cell(access.storage, offset)):
+                self._assign(cell[:1], [value], mask)
+                self._assign(cell[1:], [TRUE if mask is None else b.any_of([mask, b.get(cell[1])])])
+            else:
+                self._group.store(self._memory(access.storage), offset, value, mask)
+
+    def _load(self, storage: Value, offset: Size, mask: Mask) -> Operand:
+        if cell := self._cells.get(Cell(storage, offset)):
+            return self._builder.get(cell[0])
+        if isinstance(storage.op, Constant) and isinstance(offset, int):
+            return immediate(storage.op.array.flat[offset : offset + 1], Type(storage.dtype))
+        return self._group.load(self._memory(storage), offset, mask)
+
+    def _memory(self, storage: Value) -> Operand:
+        if not isinstance(op := storage.op, Constant):
+            return self._memories[storage]
+        frame, b = self._frame, self._builder
+        if not is_small(storage.type):
+            return typed(frame, frame.buffer(frame.unit.buffer_of(op)), storage.dtype)
+        if storage not in self._memories:
+            with b.at_start():
+                vector = immediate(op.array.ravel(), Type(storage.dtype, op.array.size))
+                self._memories[storage] = self._group.spill(vector)
+        return self._memories[storage]
+
+    def _open(self, cell: Cell, accesses: Sequence[Access]) -> None:
+        b, group, memory = self._builder, self._group, self._memory(cell.storage)
+        value: Operand = immediate(0, Type(memory.type.dtype, group.lanes))
+        if not all(access.is_write for access in accesses):
+            length = contents_of(cell.storage).elements
+            with group.when_negative([cell.offset, length - 1 - cell.offset], None):
+                self._give_up()
+            value = group.load(memory, cell.offset, None)
+        self._cells[cell] = (
+            b.variable(b.splat(value, group.lanes)),
+            b.variable(b.splat(FALSE, group.lanes)),
+        )
+
+    def _close(self, cell: Cell, accesses: Sequence[Access]) -> None:
+        value, written = map(self._builder.get, self._cells[cell])
+        if places := [access.place for access in accesses if access.is_write]:
+            is_certain = any(not (place.is_conditional or place.loops) for place in places)
+            self._group.store(
+                self._memory(cell.storage), cell.offset, value, None if is_certain else written
+            )
+
+    # Control
+
+    def _give_up(self) -> None:
+        self._exits += 1
+        self._builder.set(self._has_given_up, TRUE)
+        self._builder.leave_repeat()
+
+    @contextmanager
+    def _repeat(self) -> Iterator[None]:
+        b, exits = self._builder, self._exits
+        with b.repeat():
+            yield
+        if self._exits > exits:
+            with b.when(b.get(self._has_given_up), rarely=True):
+                b.leave_repeat()
+
+    def _spend(self, body: Graph, trips: Argument = 1) -> None:
+        b = self._builder
+        spent = b.add(b.get(self._spent), b.multiply(trips, _CYCLES_PER_NODE * len(body.nodes)))
+        b.set(self._spent, spent)
+        with b.when(b.less(_CYCLES_PER_POLL, spent), rarely=True):
+            self._frame.spend(spent)
+            b.set(self._spent, immediate(0, INDEX))
+
+    def _enter(self, pairs: Iterable[tuple[Value, Value]]) -> None:
+        for inner, outer in pairs:
+            if self._is_data(inner):
+                self._define(inner, self._elements(outer))
+
+    def _branch(self, node: Node, op: If, mask: Mask) -> None:
+        b, selector = self._builder, self._scalar(node.inputs[0])
+        places = [n for n, value in enumerate(node.outputs) if self._is_data(value)]
+        ways = []
+        for condition, branch in zip((b.negate(selector), selector), op.branches, strict=True):
+            if not raises(branch):
+                ways.append((condition, branch))
+            elif node in self._plan.checks:
+                with b.when(b.any(self._group.within(mask, condition)), rarely=True):
+                    self._give_up()
+
+        def write(branch: Graph, mask: Mask) -> list[Elements]:
+            self._enter(zip(branch.parameters, node.inputs[1:], strict=True))
+            self._graph(branch, mask)
+            return [self._elements(branch.results[n]) for n in places]
+
+        def write_guarded(branch: Graph, mask: Mask, variables: list[list[Variable]]) -> None:
+            for own, elements in zip(variables, write(branch, mask), strict=True):
+                self._assign(own, elements)
+
+        def write_masked(condition: Operand, branch: Graph) -> list[Elements]:
+            taken = self._group.within(mask, condition)
+            if self._is_slight(branch):
+                return write(branch, taken)
+            variables = [self._declared(node.outputs[n]) for n in places]
+            for variable in (variable for own in variables for variable in own):
+                b.set(variable, immediate(0, variable.type))
+            with b.when(b.any(taken)):
+                write_guarded(branch, taken, variables)
+            return [list(map(b.get, own)) for own in variables]
+
+        if len(ways) == 1:
+            results = write(ways[0][1], mask)
+        elif self._plan.is_divergent(node):
+            noes, yeses = (write_masked(*way) for way in ways)
+            pairs = (zip(yes, no, strict=True) for yes, no in zip(yeses, noes, strict=True))
+            results = [[b.select(selector, *choices) for choices in pair] for pair in pairs]
+        else:
+            variables = [self._declared(node.outputs[n]) for n in places]
+            with b.when(selector):
+                write_guarded(op.branches[1], mask, variables)
+            with b.otherwise():
+                write_guarded(op.branches[0], mask, variables)
+            results = [list(map(b.get, own)) for own in variables]
+        for n, elements in zip(places, results, strict=True):
+            self._define(node.outputs[n], elements)
+
+    def _is_slight(self, branch: Graph) -> bool:
+        """Whether it is cheap, and safe even if no lane takes it."""
+        cost = 0
+        for node in branch.nodes:
+            access = self._plan.accesses.get(node)
+            is_scalar = access and not all(map(self._plan.varies, self._plan.offsets(access)))
+            is_test = isinstance(node.op, If) and any(map(raises, node.op.branches))
+            if (
+                is_scalar
+                or (node.op.regions and not is_test)
+                or (is_test and any(x.nodes for x in node.op.regions if not raises(x)))
+            ):
+                return False
+            cost += 4 if access else getattr(node.op, "cost", 0)
+        return cost <= _SLIGHT_BRANCH
+
+    def _loop(self, node: Node, op: While, mask: Mask) -> None:
+        b, body, counter = self._builder, op.body, self._plan.forms.counters.get(node)
+        places = [n for n in range(op.carried) if self._is_data(node.outputs[n])]
+        pairs = list(zip(body.parameters, node.inputs[1:], strict=True))
+        self._enter(pairs[op.carried :])
+        state = {n: self._declared(body.parameters[n]) for n in places}
+        for n, variables in state.items():
+            self._assign(variables, self._elements(node.inputs[1 + n]))
+
+        def write_trip(mask: Mask, index: Operand | None = None) -> dict[int, Elements]:
+            for n, variables in state.items():
+                is_index = index and counter and n == counter.position
+                self._define(
+                    body.parameters[n], [index] if index and is_index else map(b.get, variables)
+                )
+            self._graph(body, mask)
+            return {n: self._elements(body.results[1 + n]) for n in places}
+
+        def write_uniform_trip(index: Operand | None = None) -> None:
+            for n, elements in write_trip(mask, index).items():
+                self._assign(state[n], elements)
+
+        finals, go = state, self._scalar(node.inputs[0])
+        if self._plan.is_divergent(node):
+            finals = {n: self._declared(node.outputs[n]) for n in places}
+            for n, variables in finals.items():
+                self._assign(variables, list(map(b.get, state[n])))
+            # The lanes that repeat a trip have other data now, on which a loop might never end.
+            active = b.variable(
+                self._group.within(self._group.within(mask, go), self._group.is_fresh)
+            )
+            with self._repeat():
+                with b.when(b.negate(b.any(going := b.get(active)))):
+                    b.leave_repeat()
+                for n, elements in write_trip(going).items():
+                    self._assign(finals[n], elements, going)
+                    # An int goes on in a lane that has ended, so that a counter stays linear.
+                    is_frozen = body.parameters[n].dtype.is_float and state[n][0].type.lanes > 1
+                    self._assign(state[n], list(map(b.get, finals[n])) if is_frozen else elements)
+                b.set(active, b.apply(Code.AND, going, self._scalar(body.results[0])))
+                self._spend(body)
+        elif (
+            counter
+            and counter.runs_to_stop
+            and body.parameters[counter.position] not in self._plan.varying
+        ):
+            is_short = isinstance(counter.trips, int) and counter.trips <= _UNPOLLED_TRIPS
+            start = self._scalar(node.inputs[1 + counter.position])
+            with b.loop(start, self._group.sizes.wrapped(counter.stop)) as index:
+                write_uniform_trip(index)
+                if not is_short:
+                    self._spend(body)
+            if is_short:
+                self._spend(body, cast(int, counter.trips))
+        else:
+            with b.when(go), self._repeat():
+                write_uniform_trip()
+                self._spend(body)
+                with b.when(b.negate(self._scalar(body.results[0]))):
+                    b.leave_repeat()
+        for n, variables in finals.items():
+            self._define(node.outputs[n], map(b.get, variables))
+
+
+def _is_ref(value: Value) -> bool:
+    return not value.is_tensor and value.any_type != TOKEN

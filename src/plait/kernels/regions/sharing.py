@@ -1,0 +1,208 @@
+"""Moves the trips of an independent loop into a task, which the runtime runs on blocks of them.
+
+native/super/sharing.h is the other side. The task gets what it reads through a table, and counts no
+reference to it. Each block leaves its part of each reduction in a record, and those are merged in
+order. A float sum that keeps its order logs the term of each trip instead, for a wave of trips at a
+time, and the terms are added afterwards.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+from plait.ir.scopes import mentioned_by
+from plait.ir.types import DType
+from plait.kernels.loops.builder import immediate
+from plait.kernels.loops.code import INDEX, Code, Immediate, Operand, Variable
+from plait.kernels.loops.flow import TRUE
+from plait.kernels.regions.counted import Trips
+from plait.kernels.regions.frame import CELL_BYTES, OBJECT, Cell, Frame, Header
+from plait.kernels.regions.reducing import Scalars, combined, merged, neutral
+from plait.kernels.regions.sizes import Sizes
+from plait.kernels.regions.values import Held, Small, Stored, typed
+from plait.transforms.loops.costs import TICKS_PER_CYCLE
+from plait.transforms.loops.reductions import Role
+from plait.transforms.loops.schedule import Sharing
+from plait.transforms.loops.scheduling import SHARED_CYCLES
+
+_MAX_BLOCKS = 512
+_CYCLES_PER_BLOCK = 4000
+_TRIPS_PER_WAVE = 1 << 16
+_SHORT_LOOP = 16
+"""An inner loop with fewer trips is not worth a call."""
+_LARGE = 2**30
+"""Estimates are cut off here, so that their products fit."""
+
+
+def write_shared(trips: Trips, start: Operand, stop: Operand, scalars: Scalars) -> Scalars:
+    frame, b, schedule = trips.frame, trips.frame.builder, trips.schedule
+    variables = {n: b.variable(value) for n, value in scalars.items()}
+    may_be_short = not (isinstance(schedule.counter.trips, int) or schedule.has_inner_loops)
+    if may_be_short and frame.loop_depth > 1:
+        with b.when(b.less(b.subtract(stop, start), _SHORT_LOOP)), frame.seldom(True):
+            for n, value in trips.write_plainly(start, stop, scalars).items():
+                b.set(variables[n], value)
+        with b.otherwise():
+            _Sharer(trips.tested(), variables).write(start, stop)
+    else:
+        _Sharer(trips.tested(), variables).write(start, stop)
+    return {n: b.get(variable) for n, variable in variables.items()}
+
+
+class _Captures:
+    """The operands of one function that another reads, in cells."""
+
+    def __init__(self, task: Frame, table: Operand) -> None:
+        self._task, self._table = task, table
+        self._places: dict[Operand, tuple[int, Operand]] = {}
+        self._cells = 0
+
+    def operand(self, outer: Operand) -> Operand:
+        if isinstance(outer, Immediate):
+            return outer
+        if outer not in self._places:
+            type = outer.type
+            self._places[outer] = self._cells, self._task.read(self._table, self._cells, type)
+            self._cells += 1 if type.pointer else -(-type.lanes * type.dtype.bytes // CELL_BYTES)
+        return self._places[outer][1]
+
+    def held(self, outer: Held) -> Held:
+        if isinstance(outer, Small):
+            return replace(outer, lanes=self.operand(outer.lanes))
+        if isinstance(outer, Stored):
+            data, shape = self.operand(outer.data), tuple(map(self.operand, outer.shape))
+            return outer.borrowed(self._task.outsider, data, shape)
+        assert outer == ()
+        return outer
+
+    def fill(self, frame: Frame) -> Operand:
+        table = frame.builder.bitcast(frame.builder.local(CELL_BYTES * (self._cells + 1)), OBJECT)
+        for outer, (cell, _) in self._places.items():
+            frame.write(table, cell, outer)
+        return table
+
+
+class _Sharer:
+    def __init__(self, trips: Trips, variables: dict[int, Variable]) -> None:
+        self._trips, self._variables = trips, variables
+        self._frame, self._builder, self._schedule = (
+            trips.frame,
+            trips.frame.builder,
+            trips.schedule,
+        )
+        self._sharing = cast(Sharing, trips.schedule.sharing)
+        self._ordered = [x for x in trips.schedule.reductions if x.role is Role.ORDERED]
+        self._recorded = [x for x in trips.schedule.reductions if x.role is not Role.ORDERED]
+
+    def write(self, start: Operand, stop: Operand) -> None:
+        if not self._ordered:
+            self._write_blocks(self._trips, start, stop)
+            return
+        frame, b = self._frame, self._builder
+        memory = frame.allocate(_TRIPS_PER_WAVE * CELL_BYTES * len(self._ordered))
+        cells, position = frame.read(memory, Header.DATA, OBJECT), b.variable(start)
+        with b.repeat():
+            begin = b.get(position)
+            is_last = b.less(b.convert(b.subtract(stop, begin), DType.UINT64), _TRIPS_PER_WAVE + 1)
+            b.set(position, end := b.select(is_last, stop, b.add(begin, _TRIPS_PER_WAVE)))
+            logs = {}
+            for n, reduction in enumerate(self._ordered):
+                dtype = self._variables[reduction.position].type.dtype
+                log = typed(frame, b.offset(cells, n * _TRIPS_PER_WAVE), dtype)
+                logs[reduction.position] = b.offset(log, b.subtract(0, begin))
+            self._write_blocks(replace(self._trips, logs=logs), begin, end)
+            with b.loop(begin, end) as trip:
+                for reduction in self._ordered:
+                    total, log = self._variables[reduction.position], logs[reduction.position]
+                    term = b.load(b.offset(log, trip))
+                    b.set(total, combined(frame, reduction, b.get(total), term))
+            with b.when(is_last):
+                b.leave_repeat()
+        frame.release(memory)
+
+    def _write_blocks(self, trips: Trips, start: Operand, stop: Operand) -> None:
+        frame, b, sharing = self._frame, self._builder, self._sharing
+        before = {n: b.get(variable) for n, variable in self._variables.items()}
+        task, captures = self._task(trips, before)
+        record_cells = len(self._recorded)
+        records = b.bitcast(b.local(CELL_BYTES * max(_MAX_BLOCKS * record_cells, 1)), OBJECT)
+
+        count = b.subtract(stop, start)
+        ticks = self._clamped(Sizes(frame, dict(trips.symbols)).wrapped(sharing.ticks))
+        cost = b.apply(Code.DIVIDE, b.multiply(self._clamped(count), ticks), TICKS_PER_CYCLE)
+        is_enough = TRUE if sharing.is_open else b.apply(Code.LESS_EQUAL, SHARED_CYCLES, cost)
+        blocks = b.variable(immediate(1, INDEX))
+        with b.when(b.all_of([trips.is_independent, is_enough, b.less(1, count)])):
+            block = self._block(count, ticks)
+            b.set(blocks, several := b.apply(Code.MAXIMUM, b.apply(Code.DIVIDE, count, block), 1))
+            flags = (immediate(int(x), INDEX) for x in (sharing.is_open, sharing.is_uneven))
+            numbers = (immediate(x, INDEX) for x in (CELL_BYTES * record_cells, frame.part))
+            fields = [task, captures, start, stop, block, several, cost, *flags, records, *numbers]
+            frame.serve(Cell.SHARE, self._table([*fields, *self._extents(trips)]))
+        with b.otherwise():
+            b.invoke(task, (frame.services, captures, start, stop, records), (), is_foreign=True)
+
+        with b.loop(0, b.get(blocks) if self._recorded else 0) as n:
+            record, variables = b.offset(records, b.multiply(n, record_cells)), self._variables
+            cells = ((cell, x.position) for cell, x in enumerate(self._recorded))
+            parts = {at: frame.read(record, cell, variables[at].type) for cell, at in cells}
+            totals = {at: b.get(variables[at]) for at in parts}
+            for at, value in merged(frame, self._recorded, before, totals, parts).items():
+                b.set(variables[at], value)
+
+    def _block(self, count: Operand, ticks: Operand) -> Operand:
+        """The trips of a block. They depend on nothing but the sizes, and so no result does."""
+        b, lanes = self._builder, self._schedule.lanes.lanes if self._schedule.lanes else 1
+        block = b.add(b.apply(Code.DIVIDE, count, _MAX_BLOCKS), 1)
+        if not self._sharing.is_open:
+            least = b.apply(Code.DIVIDE, _CYCLES_PER_BLOCK * TICKS_PER_CYCLE, ticks)
+            block = b.apply(Code.MAXIMUM, block, least)
+        return b.apply(Code.AND, b.add(block, lanes - 1), -lanes)
+
+    def _clamped(self, number: Operand) -> Operand:
+        b = self._builder
+        return b.apply(Code.MINIMUM, b.apply(Code.MAXIMUM, number, 1), _LARGE)
+
+    def _extents(self, trips: Trips) -> list[Operand]:
+        saved = () if self._sharing.cannot_fail is True else self._sharing.saved
+        count = self._builder.select(trips.holds(self._sharing.cannot_fail), 0, len(saved))
+        return [count, *(part for position in saved for part in trips.extent(position))]
+
+    def _table(self, fields: Sequence[Operand]) -> Operand:
+        """Not the frame's, which a launch may use meanwhile."""
+        table = self._builder.bitcast(self._builder.local(CELL_BYTES * len(fields)), OBJECT)
+        for cell, field in enumerate(fields):
+            self._frame.write(table, cell, field)
+        return table
+
+    def _task(self, outer: Trips, before: Scalars) -> tuple[Operand, Operand]:
+        """Its address, and its table."""
+        frame = Frame(self._frame.unit)
+        frame.part, frame.is_seldom, b = self._frame.part, self._frame.is_seldom, frame.builder
+        table, begin, end, record = map(b.parameter, (OBJECT, INDEX, INDEX, OBJECT))
+        captures, needed = _Captures(frame, table), mentioned_by(outer.node)
+        by_position = {x.position: x for x in self._schedule.reductions}
+        is_given = (
+            n not in by_position and n != self._schedule.counter.position
+            for n in range(len(outer.arguments))
+        )
+        trips = replace(
+            outer,
+            frame=frame,
+            symbols={s: captures.operand(x) for s, x in outer.symbols.items() if s in needed},
+            depth=captures.operand(outer.depth),
+            arguments=[
+                captures.held(x) if takes else ()
+                for x, takes in zip(outer.arguments, is_given, strict=True)
+            ],
+            is_independent=captures.operand(outer.is_independent),
+            logs={n: captures.operand(log) for n, log in outer.logs.items()},
+        )
+        starts = {n: captures.operand(neutral(by_position[n], x)) for n, x in before.items()}
+        after = trips.write(begin, end, starts)
+        for cell, reduction in enumerate(self._recorded):
+            frame.write(record, cell, after[reduction.position])
+        b.give_back(())
+        function = replace(frame.finish((table, begin, end, record), ()), is_foreign=True)
+        number = frame.unit.function(function, lambda: function)
+        return self._builder.address(number), captures.fill(self._frame)

@@ -1,0 +1,244 @@
+"""Tests whether two trips of a loop can touch one element, of which one writes it.
+
+Trip i and a later trip i + d each get their own copy of the inner variables. The loop is
+independent if, for each pair of accesses and in both orders, the offsets differ.
+
+    a[i, j] = a[i, j - 1]     the difference is n*d + (j' - j - 1), whose high digit is d
+    a[i] = b[i + k]           where a and b overlap: independent if k <= 0 and k >= 0, or k >= n
+"""
+
+from collections.abc import Iterator
+from itertools import product
+
+from plait.ir.compound import INTEGER, fresh_symbol
+from plait.ir.graph import Node, Value
+from plait.ir.sizes import Expr, Size, Symbol, of_atom, opaque_atoms, substitute, symbols_of
+from plait.ops import elementwise as ops
+from plait.ops.control import For
+from plait.ops.sizing import Check
+from plait.transforms.loops.accesses import Access, Accesses, Obstacle, Place
+from plait.transforms.loops.forms import MAX_COEFFICIENT, Forms
+from plait.transforms.loops.inequalities import (
+    Condition,
+    Junction,
+    Prover,
+    Range,
+    Ranges,
+    all_of,
+    any_of,
+    bare_symbol,
+    conjuncts,
+    value_of,
+)
+from plait.transforms.loops.overflows import is_needless, overflow_test
+
+_MAX_PAIRS = 200
+_MAX_SAMPLED_SYMBOLS = 8
+_FEW_TRIPS = 8
+_WINDOW_RANK = 1 << 30
+
+
+class Dependences:
+    def __init__(self, forms: Forms, loop: Node, accesses: Accesses) -> None:
+        self._forms, self._loop, self._accesses = forms, loop, accesses
+        self._counter = forms.counters[loop]
+        self._proofs: dict[Node, Condition] = {}
+
+    def independence(self) -> Condition:
+        """What must hold for the trips to be independent. Raises `Obstacle` if it hardly can."""
+        assert isinstance(self._loop.op, For)
+        written = self._accesses.written
+        distinct = {_key(x): x for x in self._accesses.all if x.storage in written}.values()
+        pairs = [
+            (write, other)
+            for n, write in enumerate(distinct)
+            for m, other in enumerate(distinct)
+            if write.is_write and other.storage is write.storage and (m >= n or not other.is_write)
+        ]
+        if len(pairs) > _MAX_PAIRS:
+            raise Obstacle("has too many accesses to compare")
+        conditions = []
+        for write, other in pairs:
+            if self._loop.op.is_prange and self._is_left_to_user(write, other):
+                continue
+            orders = [(write, other)] if other is write else [(write, other), (other, write)]
+            condition = all_of(self._likely(self._never_meet(*pair)) for pair in orders)
+            if condition is False:
+                raise _conflict(write, other)
+            conditions.append(condition)
+        return all_of(conditions)
+
+    def differ_within_trip(self, first: Access, second: Access) -> Condition:
+        return self._likely(self._never_meet(first, second, is_same_trip=True))
+
+    def never_fails(self, place: Place) -> Condition:
+        if place.node not in self._proofs:
+            ranges = self._ranges(place.ranges)
+            margins = self._margins(place.node)
+            self._proofs[place.node] = margins is not None and all_of(
+                self._for_plain_indices(margin, ranges) for margin in margins
+            )
+        return self._proofs[place.node]
+
+    def _margins(self, node: Node) -> list[Size] | None:
+        """A node that may fail does not if none of these is negative."""
+        if isinstance(node.op, Check):
+            return list(conjuncts(self._forms.resolved(node.op.size)))
+        test, _ = overflow_test(self._forms, node) or (None, ())
+        if not test or test.inputs[0].any_type != INTEGER:
+            return None
+        if is_needless(self._forms, node):
+            return []
+        a, b = map(self._forms.of, test.inputs)
+        result = a + b if test.op == ops.ADD_OVERFLOWS else a * b
+        return [2**62 - result, 2**62 + result]
+
+    def _for_plain_indices(self, margin: Size, ranges: Ranges) -> Condition:
+        margin, plains = self._unwrapped(margin)
+        prover = Prover(self._completed(ranges, margin, *plains))
+        return all_of(map(prover.nonnegative, (margin, *plains)))
+
+    # Pairs
+
+    def _never_meet(self, early: Access, late: Access, is_same_trip: bool = False) -> Condition:
+        if early.offset is None or late.offset is None:
+            return False
+        return any_of(self._proofs_for(early, early.offset, late, late.offset, is_same_trip))
+
+    def _proofs_for(
+        self, early: Access, first: Size, late: Access, second: Size, is_same_trip: bool
+    ) -> Iterator[Condition]:
+        ranges = self._window_ranges(early), self._window_ranges(late)
+        yield self._differ(first, second, *ranges, is_same_trip)
+        (first, plains), (second, others) = self._unwrapped(first), self._unwrapped(second)
+        if plains or others:
+            needs = [(x, ranges[0]) for x in plains] + [(x, ranges[1]) for x in others]
+            never_wrap = all_of(self._for_plain_indices(*need) for need in needs)
+            if never_wrap is not False:
+                yield all_of((never_wrap, self._differ(first, second, *ranges, is_same_trip)))
+
+    def _differ(
+        self, first: Size, second: Size, early: Ranges, late: Ranges, is_same_trip: bool
+    ) -> Condition:
+        index, _, start, stop, _ = self._counter
+        ranges, late = self._completed(early, first), self._completed(late, second)
+        copies: dict[Symbol, Size] = {
+            s: of_atom(Symbol(f"{s.name}'", s.low, s.high)) for s in late if s != index
+        }
+        renamed = dict(copies)
+        if not is_same_trip:
+            rank, distance = ranges[index].rank, fresh_symbol(1)
+            renamed[index] = of_atom(index) + of_atom(distance)
+            ranges[index] = Range(rank, start, stop - 2)
+            ranges[distance] = Range(rank + 0.25, 1, stop - 1 - of_atom(index))
+        for symbol, copy in copies.items():
+            rank, *ends = late[symbol]
+            low, high = (end if end is None else substitute(end, renamed) for end in ends)
+            ranges[bare_symbol(copy) or symbol] = Range(rank + 0.5, low, high)
+        return Prover(ranges).nonzero(substitute(second, renamed) - first)
+
+    def _ranges(self, inner: Ranges) -> dict[Symbol, Range]:
+        index, _, start, stop, _ = self._counter
+        return {**inner, index: Range(self._forms.order[index], start, stop - 1)}
+
+    def _window_ranges(self, access: Access) -> Ranges:
+        ranges = self._ranges(access.place.ranges)
+        for axis, (position, size) in enumerate(zip(access.window, access.shape, strict=True)):
+            if symbol := bare_symbol(position):
+                ranges[symbol] = Range(_WINDOW_RANK + axis, 0, size - 1)
+        return ranges
+
+    def _completed(self, known: Ranges, *sizes: Size) -> dict[Symbol, Range]:
+        """A range for the counter and each variable on which the sizes depend, and for no other."""
+        ranges: dict[Symbol, Range] = {}
+        pending = [self._counter.symbol, *(s for size in sizes for s in symbols_of(size))]
+        while pending:
+            symbol = pending.pop()
+            if symbol in ranges or not (
+                symbol in known or self._forms.is_local(symbol, self._loop)
+            ):
+                continue
+            own = (int(x) if abs(x) <= MAX_COEFFICIENT else None for x in (symbol.low, symbol.high))
+            rank, *ends = known.get(symbol) or (self._forms.order[symbol], None, None)
+            low, high = (b if a is None else a for a, b in zip(ends, own, strict=True))
+            ranges[symbol] = Range(rank, low, high)
+            pending += (s for end in (low, high) if end is not None for s in symbols_of(end))
+        return ranges
+
+    def _unwrapped(self, size: Size) -> tuple[Size, list[Size]]:
+        """The size if no index in it wraps around, and those indices."""
+        plains: list[Size] = []
+        forms, wraps = self._forms, self._forms.wraps
+        while found := {s: wraps[s].plain for s in forms.locals_of(size, self._loop) if s in wraps}:
+            plains += found.values()
+            size = substitute(size, found)
+        return size, plains
+
+    # Judgement
+
+    def _is_left_to_user(self, write: Access, other: Access) -> bool:
+        """Whether `prange` decides for a pair. It does not where the analysis can.
+
+        Nor does it for an update at an index that is loaded. That is most often a histogram.
+        """
+        is_update = not other.is_write and other.offset == write.offset
+        if is_update and (write.offset is None or self._loaded(self._unwrapped(write.offset)[0])):
+            return False
+        if write.offset is not None and not self._forms.locals_of(write.offset, self._loop):
+            return False
+        return self._is_irregular(write) or self._is_irregular(other)
+
+    def _loaded(self, size: Size) -> list[Symbol]:
+        return list(filter(self._forms.is_loaded, self._forms.locals_of(size, self._loop)))
+
+    def _is_irregular(self, access: Access) -> bool:
+        if access.offset is None:
+            return True
+        offset = self._unwrapped(access.offset)[0]
+        ranges = self._completed(self._window_ranges(access), offset)
+        is_opaque = any(not atom.symbols.isdisjoint(ranges) for atom in opaque_atoms(offset))
+        variables = (symbol for symbol in ranges if symbol in self._forms.order)
+        return is_opaque or any(self._loaded(of_atom(symbol)) for symbol in variables)
+
+    def _likely(self, condition: Condition) -> Condition:
+        """Without the parts that hold only if some loop has next to no trips."""
+        if isinstance(condition, Junction):
+            return (all_of if condition.needs_all else any_of)(map(self._likely, condition.parts))
+        return condition if isinstance(condition, bool) or self._can_hold(condition) else False
+
+    def _can_hold(self, margin: Expr) -> bool:
+        trips = self._counter.trips
+        symbols = list(margin.symbols | symbols_of(trips))
+        if len(symbols) > _MAX_SAMPLED_SYMBOLS:
+            return True
+        ends = (end for x in self._forms.counters.values() for end in (x.start, x.stop))
+        lengths = {symbol for end in ends for symbol in symbols_of(end)}
+        choices = [
+            {int(min(max(x, s.low), s.high)) for x in ((40, 3000) if s in lengths else (0, 10**8))}
+            for s in symbols
+        ]
+        samples = (dict(zip(symbols, values, strict=True)) for values in product(*choices))
+        fewest = 0 if isinstance(trips, int) else _FEW_TRIPS
+        return any(value_of(margin, x) >= 0 and value_of(trips, x) >= fewest for x in samples)
+
+
+def _key(access: Access) -> tuple[object, ...]:
+    """Equal for accesses that are the same to the test."""
+    ranges = access.place.ranges
+    return access.storage, access.is_write, access.offset, access.shape, *ranges.items()
+
+
+def _conflict(write: Access, other: Access) -> Obstacle:
+    there = other.place.node.origin
+    if other is write:
+        return Obstacle("may write one element in two trips", there)
+    here = f" at {origin}" if (origin := write.place.node.origin).text else ""
+    verb = "writes" if other.is_write else "reads"
+    return Obstacle(f"may write an element{here} that another trip {verb}", there)
+
+
+def may_overlap(accesses: Accesses) -> list[tuple[Value, Value]]:
+    """The pairs of refs that must be different memory. Only the running program knows."""
+    refs = list(dict.fromkeys(x.storage for x in accesses.all if not x.storage.is_tensor))
+    written = accesses.written
+    return [(a, b) for n, a in enumerate(refs) for b in refs[:n] if a in written or b in written]

@@ -1,0 +1,44 @@
+"""What has been decided for a counted loop. A super-kernel follows it; actors run a plain loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from plait.ir.sizes import Size
+from plait.ops.control import For
+
+if TYPE_CHECKING:
+    from plait.transforms.loops.forms import Counter
+    from plait.transforms.loops.inequalities import Condition
+    from plait.transforms.loops.lanes import LanePlan
+    from plait.transforms.loops.reductions import Reduction
+
+
+class Sharing(NamedTuple):
+    ticks: Size  # of a trip
+    is_open: bool
+    is_uneven: bool
+    cannot_fail: Condition
+    saved: tuple[int, ...]  # the storages to restore if it does fail
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """For a loop whose trips may be independent. Storages are positions among its parameters."""
+
+    counter: Counter
+    independence: Condition
+    may_overlap: tuple[tuple[int, int], ...]
+    reductions: tuple[Reduction, ...]
+    sharing: Sharing | None
+    lanes: LanePlan | None
+    has_inner_loops: bool
+
+
+@dataclass(frozen=True, eq=False)
+class ScheduledFor(For):
+    schedule: Schedule | None = field(default=None, repr=False)
+    symbols: tuple[Size, ...] = field(default=(), repr=False)  # all that the schedule needs
+    threads: str = ""  # for people: whether threads share it, or why not
+    vectors: str = ""

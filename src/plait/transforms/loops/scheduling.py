@@ -1,0 +1,264 @@
+"""Decides which counted loops threads share, and which run in the lanes of vectors.
+
+    for i in range(n):              shared: the outermost loop whose trips are independent
+        for j in range(m):          in vectors: of those, the one for which that costs least
+            for k in range(p):
+                c[i, j] += a[i, k] * b[k, j]
+
+The loops stay as they are, and only gain a `Schedule`. So actors and the interpreter run them as
+before, and a super-kernel can always fall back on the plain loop.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from plait.errors import CompileError
+from plait.ir.builder import Builder
+from plait.ir.compound import TOKEN
+from plait.ir.graph import Control, Graph, Module, Node, Value
+from plait.ir.sizes import Symbol, nominal, of_atom, symbols_of
+from plait.ops.control import For, While
+from plait.ops.sizing import BindSize
+from plait.transforms.loops.accesses import Accesses, Obstacle
+from plait.transforms.loops.costs import TICKS_PER_CYCLE, Costs, flat, summed
+from plait.transforms.loops.dependence import Dependences, may_overlap
+from plait.transforms.loops.forms import Forms
+from plait.transforms.loops.inequalities import all_of, margins_in
+from plait.transforms.loops.lanes import LanePlan
+from plait.transforms.loops.overflows import is_needless
+from plait.transforms.loops.reductions import Role, find_reductions
+from plait.transforms.loops.schedule import Schedule, ScheduledFor, Sharing
+
+SHARED_CYCLES = 32_000
+"""The runtime keeps less work than this on one thread."""
+_FEW_TRIPS = 8
+_FEWEST_LANES = 4
+_USUAL_LANES = 16
+_GAIN = 0.75
+"""Vectors are used if they are estimated to take at most this much of the time."""
+_ORDERED_TERM = 40
+"""The ticks for adding a term to a sum that keeps its order."""
+_TERMS_PER_TRIP = 2
+"""One thread adds the terms, so the others help only if a trip takes this many times as long."""
+
+
+def schedule_loops(module: Module, vector_bytes: int, lengths: Mapping[str, int]) -> Module:
+    """`lengths` has typical values of some symbols."""
+    if any(isinstance(node.op, For) and node.op.is_prange for node in module.walk()):
+        lengths = {}  # the order of a sum must not depend on an earlier call
+
+    def scheduled(graph: Graph) -> Graph:
+        if not any(isinstance(node.op, For) for node in graph.walk()):
+            return graph
+        try:
+            forms = Forms(graph)
+            is_valid = forms.is_valid
+            return (
+                _Scheduler(module, forms, vector_bytes, lengths).run(graph) if is_valid else graph
+            )
+        except CompileError:  # a formula has grown too long
+            return graph
+
+    return module.map(scheduled)
+
+
+class _Independent:
+    """A loop whose trips are independent, if `condition` holds. Raises `Obstacle` for any other."""
+
+    def __init__(self, forms: Forms, node: Node, functions: Mapping[str, Graph]) -> None:
+        counter = forms.counters.get(node)
+        if not (counter and counter.runs_to_stop):
+            raise Obstacle("may end early, or has no fixed end")
+        self.counter, self.body = counter, node.op.regions[0]
+        self.accesses = Accesses(forms, node, functions)
+        self.reductions = find_reductions(forms, node, self.accesses)
+        self.dependences = Dependences(forms, node, self.accesses)
+        self.condition = self.dependences.independence()
+        self.ordered = sum(x.role is Role.ORDERED for x in self.reductions)
+        self.lanes: LanePlan | None = None
+        self.sharing: Sharing | None = None
+
+    def position(self, storage: Value) -> int:
+        return self.body.parameters.index(storage)
+
+
+class _Scheduler:
+    def __init__(
+        self, module: Module, forms: Forms, vector_bytes: int, lengths: Mapping[str, int]
+    ) -> None:
+        self._functions, self._forms, self._vector_bytes = module.functions, forms, vector_bytes
+        self._costs = Costs(forms, lengths)
+        self._loops: dict[Node, _Independent] = {}
+        self._threads: dict[Node, str] = {}
+        self._vectors: dict[Node, str] = {}
+        self._needed: set[Symbol] = set()
+
+    def run(self, graph: Graph) -> Graph:
+        self._analyse(graph, is_outermost=True)
+        self._assign(graph, is_shared=False, is_in_lanes=False)
+        ops = {node: self._op(node) for node in self._threads}
+        return self._rebuilt(graph, ops)
+
+    # From the inside out: what each loop could do
+
+    def _analyse(self, graph: Graph, is_outermost: bool) -> None:
+        for node in _loops_in(graph):
+            self._analyse(node.op.regions[0], is_outermost=False)
+            self._costs.trips[node] = self._costs.scalar_trip(node)
+            if not isinstance(node.op, For):
+                continue
+            try:
+                self._loops[node] = loop = _Independent(self._forms, node, self._functions)
+                self._plan_lanes(node, loop, is_outermost)
+            except Obstacle as obstacle:
+                self._vectors[node] = f"no: it {obstacle}"
+                self._threads[node] = f"no: it {obstacle}"
+
+    def _plan_lanes(self, node: Node, loop: _Independent, is_outermost: bool) -> None:
+        costs, counter = self._costs, loop.counter
+        trips = costs.typical_size(counter.trips)
+        if trips < _FEWEST_LANES:
+            raise Obstacle("has few trips")
+        positions = (counter.position, *(x.position for x in loop.reductions))
+        seeds = [loop.body.parameters[n] for n in positions]
+        plan = LanePlan(self._forms, node, loop.accesses, loop.dependences, seeds)
+        # Each thread needs several groups, and a last group that is mostly empty wastes little.
+        groups = _FEW_TRIPS if is_outermost else 2
+        narrowest = min(trips, self._vector_bytes // 8)
+        most = max(trips // groups, narrowest) if costs.is_known(counter.trips) else _USUAL_LANES
+        plan.choose_lanes(self._vector_bytes, most)
+        # An extreme goes through the lanes one by one in the first few groups, and then seldom.
+        extremes = sum(x.role is Role.EXTREME for x in loop.reductions)
+        one_by_one = loop.ordered + 2 * extremes * min(3 * plan.lanes / trips, 1)
+        cost = summed((plan.trip_cost(costs), flat(_ORDERED_TERM * one_by_one)))
+        if plan.lanes < 2 or costs.typical(cost) > _GAIN * costs.typical(costs.trips[node]):
+            is_nest = any(True for _ in _loops_in(loop.body))
+            raise Obstacle("would gain little" + " beside the loops within" * is_nest)
+        loop.lanes, costs.trips[node] = plan, cost
+        self._vectors[node] = f"yes, {plan.lanes} trips at a time"
+
+    # From the outside in: what each does
+
+    def _assign(self, graph: Graph, is_shared: bool, is_in_lanes: bool) -> None:
+        for node in _loops_in(graph):
+            loop = self._loops.get(node)
+            if loop and is_in_lanes:
+                loop.lanes = None
+            if loop and not is_shared:
+                self._threads[node] = self._share(node, loop)
+            if isinstance(node.op, For) and is_shared:
+                self._threads[node] = "within a loop that is shared"
+            if isinstance(node.op, For) and is_in_lanes:
+                self._vectors[node] = "within a loop that is"
+            inner = (
+                is_shared or bool(loop and loop.sharing),
+                is_in_lanes or bool(loop and loop.lanes),
+            )
+            self._assign(node.op.regions[0], *inner)
+
+    def _share(self, node: Node, loop: _Independent) -> str:
+        costs, trips = self._costs, loop.counter.trips
+        cost, inner = costs.trips[node], list(_loops_in(loop.body))
+        ticks = cost.ticks * trips
+        is_slight = isinstance(ticks, int) and ticks < SHARED_CYCLES * TICKS_PER_CYCLE
+        is_ragged = not inner and any(map(self._forms.is_loaded, symbols_of(trips)))
+        if (is_slight and not cost.is_open) or is_ragged or trips == 1:
+            return "no: it has little work"
+        if (
+            loop.ordered
+            and not cost.is_open
+            and costs.typical(cost) < _TERMS_PER_TRIP * _ORDERED_TERM * loop.ordered
+        ):
+            return "no: most of its work is a float sum, which keeps its order"
+        is_few = isinstance(trips, int) and trips < _FEW_TRIPS and not loop.lanes
+        if is_few and any(
+            self._has_more(x, nominal(trips)) for x in loop.body.nodes if x in self._loops
+        ):
+            return "no: a loop within has more trips"
+        accesses, written = loop.accesses, loop.accesses.written
+        read = {access.storage for access in accesses.all if not access.is_write}
+        saved: Sequence[Value] = ()
+        if not all(x.is_tensor for x in written) and not _op_of(node).is_prange:
+            saved = [x for x in written if not x.is_tensor or x in read]
+        cannot_fail = not saved or all_of(map(loop.dependences.never_fails, accesses.failures))
+        positions = tuple(map(loop.position, saved))
+        loop.sharing = Sharing(cost.ticks, cost.is_open, cost.is_uneven, cannot_fail, positions)
+        is_certain = isinstance(ticks, int) and not is_slight
+        tests = ["its trips do not overlap"] if loop.condition is not True else []
+        tests += ["it has enough work"] if not is_certain or cannot_fail is not True else []
+        return f"yes, if {' and '.join(tests)}" if tests else "yes"
+
+    def _has_more(self, inner: Node, trips: int) -> bool:
+        count = self._costs.typical_size(self._loops[inner].counter.trips)
+        work = count * self._costs.typical(self._costs.trips[inner])
+        return count > trips and work >= SHARED_CYCLES * TICKS_PER_CYCLE
+
+    # Rewriting
+
+    def _op(self, node: Node) -> ScheduledFor:
+        op, loop = _op_of(node), self._loops.get(node)
+        schedule, symbols = None, set[Symbol]()
+        if loop and (loop.sharing or loop.lanes):
+            pairs = tuple(
+                (loop.position(a), loop.position(b)) for a, b in may_overlap(loop.accesses)
+            )
+            schedule = Schedule(
+                loop.counter,
+                loop.condition,
+                pairs,
+                loop.reductions,
+                loop.sharing,
+                loop.lanes,
+                any(True for _ in _loops_in(op.body)),
+            )
+            sizes = [loop.counter.stop, *margins_in(loop.condition)]
+            if loop.sharing:
+                sizes += (loop.sharing.ticks, *margins_in(loop.sharing.cannot_fail))
+            if loop.lanes:
+                sizes += margins_in(loop.lanes.condition)
+                symbols = loop.lanes.outer_symbols()
+            symbols.update(*map(symbols_of, sizes))
+        self._needed |= symbols
+        needed = tuple(map(of_atom, sorted(symbols, key=lambda symbol: symbol.key)))
+        notes = self._threads[node], self._vectors[node]
+        return ScheduledFor(op.body, op.varying, op.is_prange, schedule, needed, *notes)
+
+    def _rebuilt(self, graph: Graph, ops: Mapping[Node, ScheduledFor]) -> Graph:
+        builder, renamed = Builder(graph.parameters), {x: x for x in graph.parameters}
+        unbound = self._needed & self._forms.unbound
+
+        def bind(values: Sequence[Value]) -> None:
+            for value in values:
+                if (name := self._forms.names.get(value)) and name in unbound:
+                    builder.emit_control(BindSize(name), renamed[value])
+
+        bind(graph.parameters)
+        for node in graph.nodes:
+            op, inputs = ops.get(node, node.op), [renamed[x] for x in node.inputs]
+            if is_needless(self._forms, node):
+                renamed[node.output] = next(x for x in inputs if x.any_type == TOKEN)
+                continue
+            if isinstance(op, Control) and op.regions:
+                op = op.with_regions([self._rebuilt(region, ops) for region in op.regions])
+            builder.origin = node.origin
+            is_same = op is node.op and tuple(inputs) == node.inputs
+            outputs = (
+                builder.keep_all(node) if is_same else builder.emit_like(node.outputs, op, inputs)
+            )
+            renamed.update(zip(node.outputs, outputs, strict=True))
+            bind(node.outputs)
+        return builder.finish([renamed[x] for x in graph.results])
+
+
+def _op_of(node: Node) -> For:
+    assert isinstance(node.op, For)
+    return node.op
+
+
+def _loops_in(graph: Graph) -> Iterator[Node]:
+    """Those that no other loop of the graph holds."""
+    for node in graph.nodes:
+        if isinstance(node.op, While):
+            yield node
+        else:
+            for region in node.op.regions:
+                yield from _loops_in(region)
