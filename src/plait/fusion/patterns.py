@@ -1,6 +1,7 @@
 """The fuse patterns that devices choose from."""
 
 from collections.abc import Iterator
+from math import prod
 
 from plait.fusion.areas import Area, AreaGraph, Relation
 from plait.fusion.engine import FusePattern
@@ -55,8 +56,12 @@ class Reindex(FusePattern):
     """Fold a reindexing into its consumer's loads, or its producer's stores.
 
     A slice or a pad is only arithmetic on an index, so it joins even a consumer that reads each
-    element many times, such as a pooling window.
+    element many times, such as a pooling window. Unless `masks_lanes`, padding along the last axis
+    is stored instead: on a CPU, a mask for each tap costs more than that copy.
     """
+
+    def __init__(self, masks_lanes: bool = True) -> None:
+        self._masks_lanes = masks_lanes
 
     def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:
         if area.pattern > Pattern.REDUCE:
@@ -64,8 +69,21 @@ class Reindex(FusePattern):
         yield from _private_inputs(area, Pattern.REINDEX)
         for source in area.inputs:
             is_cheap = all(isinstance(node.op, Slice | Pad | Window) for node in source.members)
-            if is_cheap and source.sole_user:
+            if (
+                is_cheap
+                and source.sole_user
+                and (self._masks_lanes or not _pads_taps(source, area))
+            ):
                 yield source
+
+
+def _pads_taps(source: Area, user: Area) -> bool:
+    """Whether `source` pads its last axis, for windows that overlap."""
+    pads = (node.op for node in source.members if isinstance(node.op, Pad))
+    windows = (node.op for node in user.members if isinstance(node.op, Window))
+    return any(op.amounts[-1:] != ((0, 0),) for op in pads) and any(
+        prod(op.sizes) > 2 * prod(op.strides) for op in windows
+    )
 
 
 class IntoReduce(FusePattern):

@@ -8,7 +8,7 @@ from plait.ir.graph import Node, Pattern, Value
 from plait.ir.indexing import Index, flatten
 from plait.ir.sizes import Size, Symbol, as_atom, opaque_atoms, split_by, symbols_of
 from plait.ir.types import DType
-from plait.ops.contractions import MatMul
+from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import Cast
 from plait.ops.views import Slice, Unpack, View, Window
 
@@ -16,6 +16,7 @@ MOST_READS = 8
 """At how many different indices one view may be read. Chains of views would multiply them."""
 
 MOST_DIVISIONS = 32
+_MANY_CHANNELS = 8
 
 
 def survey(nodes: Sequence[Node], outputs: Sequence[Value]) -> dict[Value, set[Index]]:
@@ -99,6 +100,7 @@ def _check_contraction(
     if sum(node.op.pattern >= Pattern.REDUCE for node in nodes) > 1:
         raise Unfusable("a contraction shares its kernel with no other sum")
     indices = space.input_indices(contraction, space.indices[contraction.output])
+    channel = _depthwise_channel(space, contraction)
     for side, (value, index) in enumerate(zip(contraction.inputs, indices, strict=True)):
         is_reindexed = False
         while value.node in members and value.node and value.node.inputs:
@@ -112,10 +114,19 @@ def _check_contraction(
                 index = value.op.source_index(index, value.node.inputs[0].shape)
             value = value.node.inputs[0]
         if side == 0 and is_reindexed and space.columns:
-            _require_dense(flatten(index, value.shape), space.columns[-1], "first input")
+            along = channel or space.columns[-1]
+            _require_dense(flatten(index, value.shape), along, "first input")
     for value in outputs:
-        if space.width:
-            _require_dense(flatten(space.indices[value], value.shape), space.width, "output")
+        if last := space.width or (channel if space.columns else None):
+            _require_dense(flatten(space.indices[value], value.shape), last, "output")
+
+
+def _depthwise_channel(space: Space, node: Node) -> Symbol | None:
+    """The loop over the groups of a depthwise convolution, if it can fill a register."""
+    op = node.op
+    if isinstance(op, Conv) and node.inputs[1].shape[-2] == 1 and op.groups >= _MANY_CHANNELS:
+        return space.rows[-2 if space.width else -1]
+    return None
 
 
 def _require_dense(offset: Size, symbol: Symbol, what: str) -> None:

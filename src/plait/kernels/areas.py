@@ -15,6 +15,11 @@ from plait.kernels.schedules.attention import (
     write_attention,
 )
 from plait.kernels.schedules.columns import ColumnSchedule, ColumnWriter, column_schedule
+from plait.kernels.schedules.interleaving import (
+    InterleavedSchedule,
+    interleaved_schedule,
+    write_interleaved,
+)
 from plait.kernels.schedules.product_form import Product, as_product
 from plait.kernels.schedules.products import ProductSchedule, ProductWriter, product_schedules
 from plait.kernels.schedules.row_costs import RowSchedule, row_schedules
@@ -26,10 +31,16 @@ from plait.kernels.schedules.sliding import (
     SlidingSchedule,
     SlidingWriter,
     as_sliding,
+    as_sliding_groups,
 )
 from plait.kernels.schedules.tile_outputs import write_from_tiles
 from plait.kernels.schedules.tiled import STRIP_SCHEDULES, StripSchedule, StripWriter
-from plait.kernels.schedules.transposing import BlockSchedule, block_schedule, write_blocks
+from plait.kernels.schedules.transposing import (
+    BlockSchedule,
+    block_schedule,
+    for_blocks,
+    write_blocks,
+)
 from plait.kernels.terms import Nest
 from plait.kernels.winograd import to_tiles
 from plait.kernels.writer import KernelWriter
@@ -64,6 +75,8 @@ def lower_area(area: FusedArea, machine: Machine, schedule: Hashable | None = No
             return ColumnWriter(writer, nest, by_columns).write()
         case Nest() as nest, BlockSchedule() as by_blocks:
             return write_blocks(writer, nest, by_blocks)
+        case Nest() as nest, InterleavedSchedule() as by_streams:
+            return write_interleaved(writer, nest, by_streams)
         case Lowering() as lowering, StripSchedule() as by_tiles:
             return StripWriter(writer, lowering, by_tiles).write()
         case Lowering() as lowering, None:
@@ -85,14 +98,23 @@ def _form(area: FusedArea, machine: Machine) -> _Form:
     if isinstance(node.op, ToTiles):
         return to_tiles(lowering, node, node.op)
     nest = lowering.nest()
-    return as_product(lowering, nest, machine) or as_sliding(nest, machine) or refine(nest)
+    return (
+        as_sliding_groups(nest, node, machine)
+        or as_product(lowering, nest, machine)
+        or as_sliding(nest, machine)
+        or for_blocks(refine(nest), machine)
+    )
 
 
 def _schedules(form: _Form, machine: Machine) -> Sequence[Hashable]:
     match form:
         case Nest():
             by_rows = row_schedules(form, machine)
-            special = block_schedule(form, machine) or column_schedule(form, by_rows[0])
+            special = (
+                block_schedule(form, machine)
+                or interleaved_schedule(form, machine)
+                or column_schedule(form, by_rows[0])
+            )
             return [special, *by_rows] if special else by_rows
         case Product():
             return product_schedules(machine)

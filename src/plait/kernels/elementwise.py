@@ -82,7 +82,19 @@ def _divide(a: Term, b: Term) -> Term:
 
 
 def _remainder(a: Term, b: Term) -> Term:
-    return a.libm("fmod", b) if a.builder.machine.has_libm else exact.fmod(a, b)
+    builder = a.builder
+    if not builder.machine.has_libm:
+        return exact.fmod(a, b)
+    if a.dtype is not DType.FLOAT32:
+        return a.libm("fmod", b)
+    # In float64, a quotient below 2**24 has the right whole part, and the rest is exact.
+    x, y = abs(a).convert(DType.FLOAT64), abs(b).convert(DType.FLOAT64)
+    rest = (x - (x / y).apply(Code.FLOOR) * y).convert(DType.FLOAT32).times_sign_of(a)
+    is_hard = ~((x < y * 2.0**24) & (y < math.inf))
+    result = builder.variable(rest.operand)
+    with builder.when(builder.any(is_hard.operand), rarely=True):
+        builder.set(result, a.libm("fmod", b).operand)
+    return Term(builder, builder.get(result))
 
 
 def _modulo(a: Term, b: Term) -> Term:

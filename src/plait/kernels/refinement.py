@@ -60,6 +60,13 @@ def collapse(size: Size, symbols: Sequence[Symbol], offset: Size) -> Size:
     return recombine(substitute(size, dict(zip(symbols, index, strict=True))))
 
 
+def joined(nest: Nest, outer: Symbol, inner: Symbol) -> Nest:
+    """With two loops as one, though offsets that do not treat them so then divide its index."""
+    merged = new_index(outer.name + inner.name, extent(outer) * extent(inner))
+    rows = tuple(merged if loop == inner else loop for loop in nest.rows if loop != outer)
+    return nest.mapped(lambda x: collapse(x, (outer, inner), of_atom(merged)), rows, nest.columns)
+
+
 def _sizes(nest: Nest) -> list[Size]:
     return list(dict.fromkeys(size for term in nest.terms for size in term.sizes))
 

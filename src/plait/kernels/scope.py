@@ -6,11 +6,11 @@ and any other is a scalar. At least one lane is always active, so a scalar acces
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Self
+from typing import Self, cast
 
 from plait.fusion.space import extent
 from plait.ir.sizes import (
@@ -159,9 +159,12 @@ class Scope:
                 return self.index(term.sizes[0])
             case Read():
                 pointer, offsets = self._address(term.buffer, term.sizes[0])
+                step = self._step(term.sizes[0])
+                if isinstance(step, int) and is_shuffled(step, self.lanes):
+                    return self._load_strided(pointer, step)
                 if offsets is not None:
                     return b.gather(pointer, offsets, self.mask)
-                if self._step(term.sizes[0]) == 0:
+                if step == 0:
                     return b.load(pointer)
                 return b.load(pointer, self.lanes, self.mask)
             case Combination():
@@ -174,6 +177,19 @@ class Scope:
                 position, body = term.operands
                 return self.at([(term.position, self.value(position))]).value(body)
         raise AssertionError(f"{type(term).__name__} has no value here")
+
+    def _load_strided(self, pointer: Operand, step: int) -> Operand:
+        """Loads the whole vectors that cover the lanes' elements, and nothing beyond their ends."""
+        b, lanes = self.builder, self.lanes
+        low, high = sorted((0, (lanes - 1) * step))
+        starts = [min(start, high + 1 - lanes) for start in range(low, high + 1, lanes)]
+        pieces = []
+        for start in starts:
+            owners = [lanes if n % step else n // step for n in range(start, start + lanes)]
+            mask = self.mask and b.shuffle(self.mask, immediate(False, self.mask.type), owners)
+            pieces.append(b.load(b.offset(pointer, start), lanes, mask))
+        places = [(n * step, (n * step - low) // lanes) for n in range(lanes)]
+        return pick_lanes(b, pieces, [(piece, at - starts[piece]) for at, piece in places])
 
     def _read_or_zeros(self, term: Choice) -> Operand | None:
         """A padded pixel is the address of some zeros. That choice leaves the loop over lanes."""
@@ -189,10 +205,18 @@ class Scope:
 
     def _choose(self, term: Choice) -> Operand:
         b = self.builder
+        if all(isinstance(size, int) for size in term.sizes):  # in a loop that has been unrolled
+            return self.value(term.operands[not all(map(is_nonnegative, term.sizes))])
         condition = self.holds(term.sizes)
         lanes = self.lanes if any(map(self._is_vector, term.indices)) else 1
         then, otherwise = term.operands
         fill = self.value(otherwise) if isinstance(otherwise, Literal) else None
+        is_load = isinstance(then, Read) and self._step(then.sizes[0]) not in (0, None)
+        if (
+            fill and is_load and condition.type.lanes > 1
+        ):  # then its mask does all that a branch would
+            masked = replace(self.at(), mask=self._active(condition))
+            return b.select(condition, masked.value(then), fill)
         result = b.variable(b.splat(fill or immediate(0, Type(term.dtype)), lanes))
         sides = [(then, condition)] + ([] if fill else [(otherwise, _negated(b, condition))])
         for side, chosen in sides:
@@ -276,6 +300,25 @@ class Scope:
         if is_nonnegative(atom.left) and is_nonnegative(atom.right):
             return self.writer.divide(left, right)[is_remainder]
         return lower_elementwise(b, MODULO if is_remainder else FLOOR_DIVIDE, (left, right))
+
+
+def is_shuffled(step: Size | None, lanes: int) -> bool:
+    """Whether elements so far apart are loaded as whole vectors, and not a lane at a time."""
+    return step in (-1, 2, 3, 4) and lanes >= 2 * abs(cast(int, step))
+
+
+def pick_lanes(
+    builder: RoutineBuilder, vectors: Sequence[Operand], picks: Sequence[tuple[int, int]]
+) -> Operand:
+    """A shuffle of any number of vectors. Each pick is one of them, and a lane of that."""
+    result, lanes = vectors[0], [lane for _, lane in picks]
+    for n in range(1, len(vectors)) or [0]:
+        order = [
+            len(picks) + at if source == n else old
+            for (source, at), old in zip(picks, lanes, strict=True)
+        ]
+        result, lanes = builder.shuffle(result, vectors[n], order), list(range(len(picks)))
+    return result
 
 
 def lanes_below(builder: RoutineBuilder, count: Operand, lanes: int) -> Operand:

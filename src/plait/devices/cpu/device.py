@@ -32,7 +32,7 @@ class CpuDevice:
         patterns.Stitch(),
         patterns.Prologue(widens=True),  # before the epilogue: a transpose is cheaper in loads
         patterns.Epilogue(),  # before the rest, which would hand its work to slower kernels
-        patterns.Reindex(),
+        patterns.Reindex(masks_lanes=False),
         patterns.Recompute(),  # before the next, which would store the producer
         patterns.Backward(),
         patterns.Stitch(),  # again, now that reductions have absorbed their windows and gathers

@@ -22,6 +22,7 @@ from plait.ir.rewriting import rewrite
 from plait.ir.types import Array, DType
 from plait.kernels.machine import Machine
 from plait.kernels.schedules.microkernel import choose_tile
+from plait.kernels.schedules.sliding import has_narrow_groups
 from plait.ops.assembling import Gather
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import Cast
@@ -146,6 +147,8 @@ def _packing(
 ) -> _Packing | None:
     op = node.op
     if not isinstance(op, Conv | MatMul | TiledConv):
+        return None
+    if has_narrow_groups(node, machine) and isinstance(node.inputs[1].op, Constant):
         return None
     left, weight, *_ = node.inputs
     if not (weight.node and isinstance(weight.op, Constant | NarrowWeight | TileWeight)):

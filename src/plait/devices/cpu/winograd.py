@@ -22,6 +22,7 @@ from plait.ops.winograd import FromTiles, TiledConv, TileWeight, Tiling, ToTiles
 from plait.runtime import aligned_empty
 
 _MOST_POINTS = 36
+_MOST_POINTS_OF_A_VOLUME = 64  # the fewest that tile three axes. More gain little, and build slowly
 # Eight points along one axis magnify a sum's rounding most. On 192 channels they made a speech
 # model's error four times that of direct convolution.
 _SHORT_SUM, _MOST_POINTS_OF_A_LONG_SUM = 128, 6
@@ -93,10 +94,11 @@ def _choose(
         transforms = tiles * points * (in_registers + out_registers) * _TRANSFORM_COST
         return product_cost(tiles, points) + transforms
 
+    most = _MOST_POINTS_OF_A_VOLUME if sum(size > 1 for size in window) > 2 else _MOST_POINTS
     options = [
         tilings
         for tilings in itertools.product(*map(Tiling.options, window, dilations))
-        if 1 < prod(tiling.points for tiling in tilings) <= _MOST_POINTS
+        if 1 < prod(tiling.points for tiling in tilings) <= most
         if inputs <= _SHORT_SUM or all(t.points <= _MOST_POINTS_OF_A_LONG_SUM for t in tilings)
     ]
     best = min(options, key=cost, default=None)

@@ -65,7 +65,6 @@ FAMILIES = {
 OPERATORS = {name: operator for family in FAMILIES.values() for name, operator in family.items()}
 
 EXPANDED = {
-    "AffineGrid": 20,
     "BlackmanWindow": 17,
     "CausalConvWithState": 27,
     "CenterCropPad": 18,

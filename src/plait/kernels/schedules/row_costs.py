@@ -7,6 +7,7 @@ from plait.fusion.space import extent
 from plait.ir.sizes import Size, Symbol, symbols_of
 from plait.kernels.machine import Machine
 from plait.kernels.refinement import stride
+from plait.kernels.scope import is_shuffled
 from plait.kernels.terms import Lookup, Nest, Read, Reduction, Term, Write, instructions
 
 _UNKNOWN_EXTENT = 64
@@ -70,7 +71,10 @@ def cycles(nest: Nest, machine: Machine, vector: Symbol | None) -> float:
                 )
                 # A lane at a time, and dividing in each lane if the offset is not linear.
                 extra = isinstance(term, Write) + (step is None)
-                cost = cost if step == 1 else lanes * (_GATHER_CYCLES + extra)
+                if isinstance(term, Read) and isinstance(step, int) and is_shuffled(step, lanes):
+                    cost = (cost + 1) * abs(step)
+                elif step != 1:
+                    cost = lanes * (_GATHER_CYCLES + extra)
         if isinstance(term, Reduction):
             total += 1 / filled
             if vector in nest.columns:

@@ -29,6 +29,7 @@ from plait.ops.reductions import identity
 _TASK_ELEMENTS = 2048
 _SUM_BLOCK = 128
 """How many numbers one lane adds up before the partial sum moves to a float64 total."""
+_MAX_UNROLLED = 160  # instructions
 _WORTH_STAGING = 6
 """A term that costs more instructions than this is kept for later passes, not computed again."""
 
@@ -47,6 +48,7 @@ class RowWriter:
         self.reductions = [term for term in nest.terms if isinstance(term, Reduction)]
         self.column_writes = [w for w in nest.writes if not w.indices.isdisjoint(nest.columns)]
         self.point_cycles = cycles(nest, self.builder.machine, self.vector)
+        self.most_unrolled = _MAX_UNROLLED // (schedule.unroll * sum(map(instructions, nest.terms)))
         self.limit: Operand | None = None  # a multiple of `wide`, at which the columns end early
         self.stages: dict[Term, Operand] = {}
         self.staged_in: dict[Term, Term] = {}
@@ -146,6 +148,11 @@ class RowWriter:
         Both are multiples of the wide vector. What is left after those goes a register at a time.
         """
         b, length = self.builder, extent(symbol)
+        is_tap = symbol in self.columns and self.vector in self.rows and not (start or self.limit)
+        if is_tap and isinstance(length, int) and length <= self.most_unrolled:
+            for n in range(length):  # so that a window's masks leave the loops
+                body(scope.at([(symbol, self.writer.size(n))]))
+            return
         wide, narrow = (self.wide, self.narrow) if symbol == self.vector else (1, 1)
         stop, split = self.writer.size(length), self.writer.size(length // wide * wide)
         if start is None or most is None or at_most(length, most):

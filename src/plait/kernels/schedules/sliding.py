@@ -7,24 +7,28 @@
         for pixel: the epilogue
 
 Neighbouring windows share their loads. A padded pixel is the address of some fill values, so
-borders run the same code as the rest.
+borders run the same code as the rest. A convolution whose groups are narrower than a register runs
+here too: a shuffle hands each lane the input of its group, one member after the other.
 """
 
-from dataclasses import dataclass
-from math import ceil, gcd
+from dataclasses import dataclass, replace
+from math import ceil, gcd, prod
+from typing import cast
 
 from plait.fusion.space import extent, new_index
+from plait.ir.graph import Node
 from plait.ir.sizes import Size, Symbol, at_most, ceil_divide, of_atom, product, substitute
 from plait.ir.types import DType
 from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import immediate
-from plait.kernels.loops.code import INDEX, Code, Operand, Type
+from plait.kernels.loops.code import INDEX, Code, Operand, Type, Variable
 from plait.kernels.machine import Machine
-from plait.kernels.refinement import collapse, stride
+from plait.kernels.refinement import collapse, joined, stride
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Choice, Literal, Nest, Read, Reduction, instructions
+from plait.kernels.terms import Choice, Literal, Nest, Read, Reduction, Term, instructions
 from plait.kernels.writer import KernelWriter
+from plait.ops.contractions import Conv
 from plait.ops.reductions import identity
 
 _MOST_TAPS = 256
@@ -56,9 +60,38 @@ class Sliding:
     inner: Symbol | None  # the column that slides along the pixels
     step: int = 1
     dilation: int = 1
+    group: tuple[int, int] = (1, 1)  # its inputs and outputs. The last column counts several inputs
 
 
-def as_sliding(nest: Nest, machine: Machine) -> Sliding | None:
+def has_narrow_groups(node: Node, machine: Machine) -> bool:
+    """Whether it is a convolution of which several groups fit in a register, and fill it."""
+    op, dtype = node.op, node.output.dtype
+    if not (isinstance(op, Conv) and dtype in (DType.FLOAT32, DType.FLOAT64)):
+        return False
+    *window, inputs, total = cast(tuple[int, ...], node.inputs[1].shape)
+    outputs, lanes = total // op.groups, machine.lanes(dtype)
+    fits = 1 < outputs < lanes and 0 < inputs <= outputs and lanes % outputs == total % lanes == 0
+    return fits and 1 < prod(window) <= _MOST_TAPS // inputs
+
+
+def as_sliding_groups(nest: Nest, node: Node, machine: Machine) -> Sliding | None:
+    """`source` is then written as if it had a channel for each output."""
+    if not has_narrow_groups(node, machine):
+        return None
+    (*_, group, output), inputs = nest.rows, cast(int, node.inputs[1].shape[-2])
+    source = next(term for term in nest.terms if isinstance(term, Reduction)).operands[0]
+    source = source.operands[0] if isinstance(source, Choice) else source
+    steps = {group: inputs} | ({nest.columns[-1]: 1} if inputs > 1 else {})
+    if not isinstance(source, Read) or any(stride(source.sizes[0], x) != steps[x] for x in steps):
+        return None
+    channel = of_atom(group) * extent(output) + of_atom(output)
+    offset = substitute(source.sizes[0], dict.fromkeys(steps, 0)) + channel
+    given: dict[Term, Term] = {source: replace(source, sizes=(offset,))}
+    nest = joined(nest.mapped(lambda size: size, nest.rows, nest.columns, given), group, output)
+    return as_sliding(nest, machine, (inputs, cast(int, extent(output))))
+
+
+def as_sliding(nest: Nest, machine: Machine, group: tuple[int, int] = (1, 1)) -> Sliding | None:
     reductions = [term for term in nest.terms if isinstance(term, Reduction)]
     is_small = at_most(product(map(extent, nest.columns)), _MOST_TAPS)
     if len(reductions) != 1 or len(nest.rows) < 2 or not is_small:
@@ -77,17 +110,18 @@ def as_sliding(nest: Nest, machine: Machine) -> Sliding | None:
         and at_most(lanes // 2, extent(channel))
         and not at_most(extent(pixel), 2)
         and stride(source.sizes[0], channel) == 1
+        and (group[0] > 1 or stride(source.sizes[0], nest.columns[-1]) != 1)  # no sliding lanes
         and all(stride(margin, channel) == 0 for margin in inside)
         and all(stride(size, pixel) is not None for size in (*source.sizes, *inside))
         and all(weight.indices.isdisjoint((*outer, pixel)) for weight in weights)
         and all(write.indices.isdisjoint(nest.columns) for write in nest.writes)
     ):
         return None
-    inner = nest.columns[-1]
+    inner = nest.columns[-1 - (group[0] > 1)]
     ratio = _ratio(pixel, inner, source.sizes[0], inside)
     if ratio and isinstance(taps := extent(inner), int) and taps <= _MOST_INNER_TAPS:
-        return Sliding(nest, reduction, source, inside, fill, inner, *ratio)
-    return Sliding(nest, reduction, source, inside, fill, None)
+        return Sliding(nest, reduction, source, inside, fill, inner, *ratio, group)
+    return Sliding(nest, reduction, source, inside, fill, None, group=group)
 
 
 def _ratio(
@@ -109,7 +143,8 @@ class SlidingWriter:
         *self.lines, self.pixel, self.channel = form.nest.rows
         self.dtype, self.pixels = form.reduction.dtype, schedule.pixels
         self.lanes = writer.builder.machine.lanes(self.dtype)
-        self.outer = [column for column in form.nest.columns if column != form.inner]
+        self.member = form.nest.columns[-1] if form.group[0] > 1 else None
+        self.outer = [loop for loop in form.nest.columns if loop not in (form.inner, self.member)]
         self.tap = new_index("tap", product(map(extent, self.outer)))
         inner_taps = extent(form.inner) if form.inner else 1
         assert isinstance(inner_taps, int)
@@ -132,7 +167,7 @@ class SlidingWriter:
             with b.loop(0, size(self.padded), self.lanes) as channel:
                 self._accumulate(scope.within(self.channel, channel, self.lanes), channel)
             self._finish(scope, start)
-        work = extent(self.tap) * self.inner_taps + sum(map(instructions, nest.terms))
+        work = product(map(extent, nest.columns)) + sum(map(instructions, nest.terms))
         cycles = product(shape) * self.pixels * (self.padded // self.lanes) * work
         return self.writer.finish("sliding", product(shape), cycles)
 
@@ -168,25 +203,38 @@ class SlidingWriter:
             index = self.writer.unflatten(tap, [extent(column) for column in self.outer])
             point = scope.at(zip(self.outer, index, strict=True))
             entries = b.offset(self.table, b.multiply(tap, self.entries))
-            weights: list[list[Operand]] = []
-            uses: dict[int, list[tuple[int, int]]] = {}
-            for k in range(self.inner_taps):
-                at_tap = point.at([(form.inner, self.writer.size(k))] if form.inner else [])
-                weights.append([at_tap.value(weight) for weight in reduction.operands[1:]])
-                for pixel in range(self.pixels):
-                    uses.setdefault(pixel * form.step + k * form.dilation, []).append((pixel, k))
-            for entry in sorted(uses):
-                address = b.bitcast(b.load(b.offset(entries, entry)), self.sums.type)
-                x = b.load(b.offset(address, channel), self.lanes, scope.mask)
-                for pixel, k in uses[entry]:
-                    old = b.get(sums[pixel])
-                    if weights[k]:
-                        b.set(sums[pixel], b.multiply_add(x, weights[k][0], old))
-                    else:
-                        b.set(sums[pixel], lower_elementwise(b, reduction.combiner, (old, x)))
+            for member in range(form.group[0]):
+                given = [(self.member, self.writer.size(member))] if self.member else []
+                self._add_taps(point.at(given), entries, member, sums)
         for pixel, variable in enumerate(sums):
             place = b.add(channel, self.writer.size(pixel * self.padded))
             b.store(b.offset(self.sums, place), b.get(variable))
+
+    def _add_taps(self, scope: Scope, entries: Operand, member: int, sums: list[Variable]) -> None:
+        """The inner taps of each pixel, for one input of each group."""
+        b, form, reduction = self.builder, self.form, self.form.reduction
+        inputs, outputs = form.group
+        first = scope.registers[self.channel]
+        if outputs > 1:
+            first = b.multiply(self.writer.divide(first, outputs)[0], inputs)
+        spread = [lane // outputs * inputs + member for lane in range(self.lanes)]
+        weights: list[list[Operand]] = []
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for k in range(self.inner_taps):
+            at_tap = scope.at([(form.inner, self.writer.size(k))] if form.inner else [])
+            weights.append([at_tap.value(weight) for weight in reduction.operands[1:]])
+            for pixel in range(self.pixels):
+                uses.setdefault(pixel * form.step + k * form.dilation, []).append((pixel, k))
+        for entry in sorted(uses):
+            address = b.bitcast(b.load(b.offset(entries, entry)), self.sums.type)
+            x = b.load(b.offset(address, first), self.lanes // outputs * inputs, scope.mask)
+            x = b.shuffle(x, x, spread) if outputs > 1 else x
+            for pixel, k in uses[entry]:
+                old = b.get(sums[pixel])
+                if weights[k]:
+                    b.set(sums[pixel], b.multiply_add(x, weights[k][0], old))
+                else:
+                    b.set(sums[pixel], lower_elementwise(b, reduction.combiner, (old, x)))
 
     def _finish(self, scope: Scope, start: Operand) -> None:
         b, size = self.builder, self.writer.size

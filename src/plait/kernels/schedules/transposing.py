@@ -12,7 +12,7 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import RoutineBuilder
 from plait.kernels.loops.code import Code, Operand
 from plait.kernels.machine import Machine
-from plait.kernels.refinement import stride
+from plait.kernels.refinement import act_as_one, joined, stride
 from plait.kernels.scope import Scope
 from plait.kernels.terms import Nest, Read, Term, instructions, walk
 from plait.kernels.writer import KernelWriter
@@ -38,6 +38,26 @@ def block_schedule(nest: Nest, machine: Machine) -> BlockSchedule | None:
                 if 0 < len(transposed_reads(nest, written, read)) <= _MOST_READS:
                     return BlockSchedule(nest.rows.index(written), nest.rows.index(read))
     return None
+
+
+def for_blocks(nest: Nest, machine: Machine) -> Nest:
+    """Joins the last two loops that are written, if one is too short for blocks and both are not.
+
+    That is so where channels become pixels, and the result has its channels first.
+    """
+    if len(nest.rows) > 2 and not nest.columns and not block_schedule(nest, machine):
+        *_, outer, inner = nest.rows
+        if act_as_one((outer, inner), (write.sizes[0] for write in nest.writes)):
+            longer = joined(nest, outer, inner)
+            reads = [term for term in longer.terms if isinstance(term, Read)]
+            schedule = block_schedule(longer, machine)
+            if schedule and all(
+                stride(x.sizes[0], longer.rows[-1]) in (0, 1)
+                or x in transposed_reads(longer, longer.rows[-1], longer.rows[schedule.read])
+                for x in reads
+            ):
+                return longer
+    return nest
 
 
 def write_blocks(writer: KernelWriter, nest: Nest, schedule: BlockSchedule) -> Kernel:

@@ -11,12 +11,15 @@ from plait.ir.assumptions import Misfit
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType
 from plait.ops.composites.indexing import take
-from plait.ops.composites.shaping import repeat_elements
+from plait.ops.composites.reductions import add_up
+from plait.ops.composites.shaping import repeat_elements, replaced
 from plait.ops.composites.terms import Term, clip, maximum, where
 from plait.ops.elementwise import CEIL, FLOOR, ROUND
 
 _EXACT_DENOMINATOR = 256
 """A scale that is a multiple of one over this gives an output length without rounding."""
+
+_MAX_UNROLLED_TAPS = 12
 
 _SLACK = 4
 """How much larger than the input and the output a tensor between two axes may be."""
@@ -121,6 +124,8 @@ class Filter:
             fix = x.assumptions.fix
             stretch = min(float(axis.scale or max(fix(axis.new), 1) / fix(axis.old)), 1)
         reach = math.ceil(self.radius / stretch)
+        if 2 * reach > _MAX_UNROLLED_TAPS:
+            return self._sample_widely(x, axis, coordinates, stretch, reach)
         taps = [coordinates.apply(FLOOR) + offset for offset in range(1 - reach, reach + 1)]
         weights = [self.weight(abs(tap - coordinates) * stretch) for tap in taps]
         if self.exclude_outside:
@@ -133,6 +138,20 @@ class Filter:
             for tap, weight in zip(taps, weights, strict=True)
         )
         return sum(rest, first)
+
+    def _sample_widely(
+        self, x: Term, axis: ResizedAxis, coordinates: Term, stretch: float, reach: int
+    ) -> Term:
+        """For an antialiasing filter: its taps are an axis, over which a reduction runs."""
+        coordinates = coordinates.along(0, 2)
+        offsets = (x.composer.iota(2 * reach) + (1 - reach)).cast(coordinates.dtype)
+        taps = coordinates.apply(FLOOR) + offsets
+        weights = self.weight(abs(taps - coordinates) * stretch)
+        if self.exclude_outside:
+            weights = where((taps >= 0) & (taps < axis.old), weights, 0)
+        weights = (weights / add_up(weights, [1])).cast(x.dtype).along(axis.number, x.rank + 1)
+        sums = add_up(_at(x, axis, taps) * weights, [axis.number + 1])
+        return sums.reshape(replaced(x.shape, axis.number, axis.new))
 
 
 def _at(x: Term, axis: ResizedAxis, positions: Term) -> Term:

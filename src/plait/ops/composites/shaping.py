@@ -225,6 +225,22 @@ def _crop(x: Term, cuts: Sequence[tuple[Size, Size]], name: Callable[[Size], Siz
     return x
 
 
+def _with_borders(x: Term, axis: int, added: tuple[Size, Size], border: Border) -> Term:
+    """Borders that are shorter than the axis are slices of it, so the rest needs no gather."""
+    size, (before, after) = x.shape[axis], added
+
+    def piece(length: Size, edge: Size, wrapped: Size, mirrored: Size) -> Term:
+        if border is Border.EDGE:
+            return narrow(x, axis, edge, 1).broadcast(replaced(x.shape, axis, length))
+        if border is Border.WRAP:
+            return narrow(x, axis, wrapped, length)
+        return narrow(x, axis, mirrored, length, -1)
+
+    parts = [piece(before, 0, size - before, before)] if before else []
+    parts += [x, piece(after, size - 1, 0, size - 2)] if after else [x]
+    return concatenate(parts, axis)
+
+
 def _extend(
     x: Term,
     axis: int,
@@ -239,6 +255,9 @@ def _extend(
     least = sizes.minimum(length, 1) if x.assumptions.is_run_time(*added) else int(added != (0, 0))
     if not (x.assumptions.assume(size) and x.assumptions.assume(size - least)):
         raise Misfit(f"cannot extend axis {axis} of {x}, of which nothing is kept")
+    is_fixed = all(isinstance(n, int) for n in added) and cut == (0, 0)
+    if is_fixed and all(x.assumptions.is_known(size - 1 - n) for n in added):
+        return _with_borders(x, axis, added, border)
     position = x.composer.iota(name(length)) - added[0]
     if border is Border.EDGE:
         position = clip(position, 0, size - 1)

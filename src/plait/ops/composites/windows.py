@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from math import gcd
+from math import gcd, prod
 
 from plait.ir.assumptions import Misfit
-from plait.ir.sizes import Size, ceil_divide, maximum, product
+from plait.ir.sizes import Size, at_most, ceil_divide, maximum, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.activations import widening
@@ -18,6 +18,9 @@ from plait.ops.composites.terms import Term
 from plait.ops.contractions import Conv
 from plait.ops.reductions import identity
 from plait.ops.views import Window
+
+_FAR_OVERHANG = 32
+_TAPS_PER_PASS = 6  # what it costs to store a result and to load it again
 
 
 @dataclass(frozen=True)
@@ -155,8 +158,7 @@ def _taps_by_phase(weight: Term, position: int, axis: Sliding) -> Term:
 
 
 def max_pool(x: Term, axes: Sequence[Sliding]) -> Term:
-    windows = _windows(x, axes, identity(ew.MAXIMUM, x.dtype))
-    return _drop_windows(reduce(ew.MAXIMUM, windows, _within(x)), x)
+    return _pool(ew.MAXIMUM, x, axes)
 
 
 def max_pool_positions(x: Term, axes: Sequence[Sliding], positions: Term) -> Term:
@@ -169,7 +171,7 @@ def max_pool_positions(x: Term, axes: Sequence[Sliding], positions: Term) -> Ter
 
 @widening
 def average_pool(x: Term, axes: Sequence[Sliding], *, count_padding: bool) -> Term:
-    sums = _drop_windows(add_up(_windows(x, axes, 0), _within(x)), x)
+    sums = _pool(ew.ADD, x, axes)
     count = x.like(1)
     for n, axis in enumerate(axes, 2):
         length = x.shape[n]
@@ -185,6 +187,47 @@ def average_pool(x: Term, axes: Sequence[Sliding], *, count_padding: bool) -> Te
 
 def lp_pool(x: Term, axes: Sequence[Sliding], p: float) -> Term:
     return _drop_windows(lp_norm(_windows(x, axes, 0), _within(x), p), x)
+
+
+def _pool(combiner: ew.Elementwise, x: Term, axes: Sequence[Sliding]) -> Term:
+    """Combines each window. Large ones that overlap go an axis at a time: 13 + 13 taps, not 169."""
+    _require_room(x, axes)
+    whole = [n for n, axis in enumerate(axes, 2) if _is_one_window(x, n, axis)]
+    x = reduce(combiner, x, whole)
+    steps = [[Sliding(1) if n in whole else axis for n, axis in enumerate(axes, 2)]]
+    # A maximum of maxima would share a gradient among ties in another way.
+    if _is_worth_separating(steps[0]) and not x.composer.open_gradients:
+        moving = [(n, axis) for n, axis in enumerate(steps[0]) if axis != Sliding(1)]
+        steps = [[axis if k == n else Sliding(1) for k in range(len(axes))] for n, axis in moving]
+    for step in steps:
+        if any(axis != Sliding(1) for axis in step):
+            windows = _windows(x, step, identity(combiner, x.dtype))
+            x = _drop_windows(reduce(combiner, windows, _within(x)), x)
+    return x
+
+
+def _is_one_window(x: Term, number: int, axis: Sliding) -> bool:
+    """Whether the axis has a single window, which holds all of it.
+
+    That is assumed of a symbolic length only if the window may overhang it by far.
+    """
+    length, assumptions = x.shape[number], x.assumptions
+    if axis.dilation > 1 or assumptions.is_run_time(length, axis.before, axis.after):
+        return False
+    spare = axis.size - axis.before - length
+    conditions = length - 1, spare, spare + axis.stride - 1 - axis.amounts[1]
+    holds = assumptions.decide if at_most(_FAR_OVERHANG, axis.overhang) else assumptions.is_known
+    return all(map(holds, conditions))
+
+
+def _is_worth_separating(axes: Sequence[Sliding]) -> bool:
+    """Costs are taps for one result, and each pass makes more results than the next."""
+    separate = sum(
+        (axis.size + _TAPS_PER_PASS) * prod(later.stride for later in axes[n + 1 :])
+        for n, axis in enumerate(axes)
+        if axis != Sliding(1)
+    )
+    return 0 < separate < prod(axis.size for axis in axes) + _TAPS_PER_PASS
 
 
 def _windows(x: Term, axes: Sequence[Sliding], fill: float) -> Term:

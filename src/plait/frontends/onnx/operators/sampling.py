@@ -116,6 +116,24 @@ def _grid_sample(
     return y.reshape((batch, channels, *outer)).cast(x.dtype)
 
 
+@operators.add("AffineGrid", 20)
+def _affine_grid(call: Call, theta: Term, size: Term, *, align_corners: int = 0) -> Term:
+    shape = call.sizes(size)
+    if len(shape) not in (4, 5) or not all(map(call.assumptions.assume, shape)):
+        raise Misfit(f"cannot make a grid for {call.assumptions.show(shape)}")
+    batch, _, *space = shape
+    rank = len(space)
+    matrices = theta.widened().conform((batch, rank, rank + 1))
+    *columns, grid = (
+        pick(matrices, 2, n).reshape((batch, *[1] * rank, rank)) for n in range(rank + 1)
+    )
+    for axis, (length, column) in enumerate(zip(space, reversed(columns), strict=True), 1):
+        steps, count = call.composer.iota(length).cast(grid.dtype), grid.like(length)
+        unit = 2 * steps / maximum(count - 1, 1) if align_corners else (2 * steps + 1) / count
+        grid = grid + (unit - 1).along(axis, rank + 2) * column
+    return grid.cast(theta.dtype)
+
+
 @operators.add("DeformConv", 19)
 def _deform_conv(
     x: Term,

@@ -8,12 +8,13 @@ from plait.frontends.onnx.operators.windows import explicit_slidings
 from plait.frontends.onnx.registry import Call, Ints, Operators, choose
 from plait.ir.assumptions import Misfit
 from plait.ir.graph import require
-from plait.ir.sizes import product
+from plait.ir.sizes import Size, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.scattering import scatter_along, scatter_points, scatter_rows
-from plait.ops.composites.shaping import concatenate, move_axis, pad, replaced
+from plait.ops.composites.shaping import concatenate, move_axis, narrow, pad, replaced
 from plait.ops.composites.terms import Term, elementwise
+from plait.ops.composites.windows import Sliding
 from plait.ops.views import Window
 
 _Write: TypeAlias = Callable[[Term, Term, ew.Elementwise | None], Term]
@@ -21,6 +22,7 @@ _Write: TypeAlias = Callable[[Term, Term, ew.Elementwise | None], Term]
 operators = Operators()
 
 _COMBINERS = {"none": None, "add": ew.ADD, "mul": ew.MULTIPLY, "max": ew.MAXIMUM, "min": ew.MINIMUM}
+_MAX_OVERLAP = 8  # windows over one element, along one axis, that Col2Im adds without a scatter
 _FOR_BOOLS = {ew.ADD: ew.OR, ew.MULTIPLY: ew.AND}
 
 
@@ -103,6 +105,30 @@ def _max_unpool(
     return scatter_rows(zeros, indices.conform(x.shape), x).reshape(shape)
 
 
+def _overlaps_little(axis: Sliding) -> bool:
+    is_regular = axis.stride == 1 or (axis.dilation == 1 and axis.size % axis.stride == 0)
+    return is_regular and axis.size <= _MAX_OVERLAP * axis.stride
+
+
+def _overlap_add(x: Term, at: int, axis: Sliding, length: Size) -> Term:
+    """Folds axis 2, of taps, into the axis of their windows. With the taps gone, that is `at`.
+
+    Each run of `stride` taps tiles the image, so the result is a sum of a few shifted copies.
+    """
+    total = None
+    for run in range(axis.size // axis.stride):
+        tiles = move_axis(narrow(x, 2, run * axis.stride, axis.stride), 2, at + 1)
+        covered = tiles.shape[at] * axis.stride
+        tiles = tiles.reshape((*tiles.shape[:at], covered, *tiles.shape[at + 2 :]))
+        before = run * axis.stride * axis.dilation - axis.before
+        amounts = [
+            (before, length - before - covered) if n == at else (0, 0) for n in range(tiles.rank)
+        ]
+        total = pad(tiles, amounts, 0) + (0.0 if total is None else total)
+    assert total
+    return total
+
+
 @operators.add("Col2Im", 18)
 def _col2im(
     call: Call,
@@ -129,6 +155,11 @@ def _col2im(
     if not call.assumptions.assume_equal(x.shape[1] % taps, 0):
         raise Misfit(f"{x} does not hold blocks of {block}")
     channels = x.shape[1] // taps
+    if x.dtype.is_float and all(map(_overlaps_little, axes)):
+        y = x.widened().reshape((batch, channels, *block, *offsets.shape[:rank]))
+        for axis, length in zip(axes, space, strict=True):
+            y = _overlap_add(y, 1 + rank, axis, length)
+        return y.cast(x.dtype)
     columns = x.widened().reshape((batch, channels, taps, places)).transpose([3, 2, 0, 1])
     zeros = columns.like(0).broadcast((product(padded), batch, channels))
     y = scatter_rows(zeros, offsets.reshape((places, taps)), columns, ew.ADD)
