@@ -128,6 +128,13 @@ class _Writer:
             [f"{t} = w[:4].copy()", f"{t}[k] = {self.number(1)}", f"{self.target()} = {t}[1]"],
             [f"{t} = c[{row}, :3] - w[:3]", f"{self.target()} = ({t} * {t}).max()"],
             [f"{self.target()} = fold({self.number(1)}, 2)"],
+            [f"a[{row}, {column}] = min(a[{row}, {column}], a[{row}, k] + a[k, {column}])"],
+            [
+                "for q in range(3):",
+                "    for r in range(k, 6):",
+                f"        u[{row}] += c[{row}, r] * c[q, r]",
+            ],
+            [f"{self.target()} = w[2 * {row}] - w[{self.pick(2, 3, 4)} * ({column} // 2)]"],
             [f"if {self.test()}: continue"],
             [f"if {self.number(0)} > 2.5: break"],
         ]
@@ -227,18 +234,18 @@ def arguments(seed, call):
     u, v, w = (rng.normal(size=2 * longest) for _ in range(3))
     at = rng.integers(-2, min(n, m) - 1, longest)
     at[rng.integers(longest)] += 100 * (rng.random() < 0.15)
-    matrices, vectors = [a[:n], b[:n], c[:n]], [u[:longest], v[:longest], w[:longest]]
+    matrices, vectors = [a[:n], b[:n], c[:n]], [u[:longest], v[:longest], w]
     match rng.integers(8) if call else None:
         case 0:
             matrices[1] = matrices[0]
         case 1:
             matrices[2] = a[1:]
         case 2:
-            vectors[1:] = u[1 : longest + 1], v[::2]
+            vectors[1:] = u[1 : longest + 1], v
         case 3:
-            vectors = [u[::2], u[1::2], v[::-2]]
+            vectors = [u[::2], u[1::2], v[::-1]]
         case 4:
-            vectors[2], matrices[2] = u[longest:], matrices[1]
+            vectors[2], matrices[2] = u, matrices[1]
     return *matrices, *vectors, at, int(rng.integers(4)), float(rng.normal())
 
 

@@ -103,6 +103,10 @@ class Group:
         b, line = self.builder, self.plan.line(offset)
         if not self.plan.varies(offset):
             return b.load(b.offset(memory, self.sizes.wrapped(offset)))
+        if line and line.is_near and mask is None:
+            return self._load_near(
+                b.offset(memory, self._firsts.wrapped(offset)), cast(int, line.slope)
+            )
         if not line or (is_adjacent := self._is_adjacent(line)) is None:
             return b.gather(*self._scattered(memory, offset, line), mask)
 
@@ -154,6 +158,26 @@ class Group:
             b.store(start, value, self._turned(wanted, line))
         with b.otherwise():
             b.store(start, value)
+
+    def _load_near(self, start: Operand, stride: int) -> Operand:
+        """Each run of whole registers gives its lanes. The last is moved back to end with them."""
+        b, dtype = self.builder, start.type.dtype
+        width = min(self.lanes, b.machine.lanes(dtype))
+        parts = []
+        for first in range(0, self.lanes, width):
+            wanted, part = [(first + lane) * stride for lane in range(width)], None
+            for begin in range(wanted[0], wanted[-1] + 1, width):
+                begin = min(begin, wanted[-1] + 1 - width)
+                run = b.load(b.offset(start, begin), width)
+                picks = [
+                    width + x - begin if 0 <= x - begin < width else n for n, x in enumerate(wanted)
+                ]
+                part = b.shuffle(part or run, run, picks)
+            parts.append(cast(Operand, part))
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [b.shuffle(x, y, range(2 * x.type.lanes)) for x, y in pairs]
+        return parts[0]
 
     def _is_adjacent(self, line: Line) -> Operand | None:
         """Whether the lanes' elements are neighbours. None if they never are."""

@@ -103,7 +103,7 @@ class Trips:
             b.set(position, last := b.select(uses_lanes, b.add(first, count), end))
             b.set(pause, b.add(count, b.apply(Code.SHIFT_RIGHT, count, 2)))
             before = {n: b.get(variable) for n, variable in variables.items()}
-            with frame.seldom(self._is_seldom_plain()):
+            with frame.seldom(self.schedule.is_seldom_plain):
                 for n, value in self.write_plainly(first, last, before).items():
                     b.set(variables[n], value)
         return {n: b.get(variable) for n, variable in variables.items()}
@@ -132,8 +132,3 @@ class Trips:
         arguments = [given.get(n, held) for n, held in enumerate(self.arguments)]
         results = self.plain(self.frame, self.symbols, self.depth, arguments, (counter, end))
         return {n: cast(Small, results[n]).lanes for n in scalars}
-
-    def _is_seldom_plain(self) -> bool:
-        schedule = self.schedule
-        is_long = isinstance(schedule.counter.trips, int) or not schedule.has_inner_loops
-        return schedule.independence is True and is_long

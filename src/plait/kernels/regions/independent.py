@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import cast
 
 from plait.ir.graph import Node
+from plait.kernels.loops.code import Code, Operand
 from plait.kernels.loops.flow import TRUE
 from plait.kernels.regions.counted import PlainLoop, Trips
 from plait.kernels.regions.holdings import Holdings
+from plait.kernels.regions.reducing import Scalars
 from plait.kernels.regions.sharing import write_shared
 from plait.kernels.regions.values import (
     Held,
@@ -39,10 +41,10 @@ def write_independent(
     counter, stop = schedule.counter.position, h.sizes.wrapped(schedule.counter.stop)
     start = cast(Small, carried[counter]).lanes
     scalars = {x.position: cast(Small, carried[x.position]).lanes for x in schedule.reductions}
-    if schedule.sharing:
-        ends = write_shared(trips, start, stop, scalars)
+    if schedule.pivot is None:
+        ends = _write_span(trips, start, stop, scalars)
     else:
-        ends = trips.tested().write(start, stop, scalars)
+        ends = _write_around(trips, h.sizes.wrapped(schedule.pivot), start, stop, scalars)
 
     results = list(carried)
     for n, value in {**ends, counter: stop}.items():
@@ -52,3 +54,28 @@ def write_independent(
         is_stored = isinstance(carried[n], Stored)
         results[n] = memory if is_stored else small(lanes_of(frame, memory, type), type)
     return results
+
+
+def _write_span(trips: Trips, start: Operand, stop: Operand, scalars: Scalars) -> Scalars:
+    if trips.schedule.sharing:
+        return write_shared(trips, start, stop, scalars)
+    return trips.tested().write(start, stop, scalars)
+
+
+def _write_around(
+    trips: Trips, pivot: Operand, start: Operand, stop: Operand, scalars: Scalars
+) -> Scalars:
+    """The trips before the pivot, then that one, and then the rest."""
+    b = trips.frame.builder
+    position, variables = b.variable(start), {n: b.variable(x) for n, x in scalars.items()}
+    with b.repeat():
+        begin = b.get(position)
+        later = b.select(b.apply(Code.EQUAL, begin, pivot), b.add(begin, 1), stop)
+        end = b.select(b.less(begin, pivot), b.apply(Code.MINIMUM, pivot, stop), later)
+        before = {n: b.get(variable) for n, variable in variables.items()}
+        for n, value in _write_span(trips, begin, end, before).items():
+            b.set(variables[n], value)
+        b.set(position, end)
+        with b.when(b.apply(Code.LESS_EQUAL, stop, end)):
+            b.leave_repeat()
+    return {n: b.get(variable) for n, variable in variables.items()}

@@ -14,14 +14,16 @@ import numpy as np
 
 from plait.ir.compound import TOKEN
 from plait.ir.graph import Control, Graph, Node, Value
-from plait.ir.sizes import Size, evaluate
+from plait.ir.sizes import Size, evaluate, of_atom
 from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.loops.builder import Argument, immediate
 from plait.kernels.loops.code import INDEX, Code, Operand, Type, Variable
-from plait.kernels.loops.flow import FALSE, TRUE
+from plait.kernels.loops.flow import BYTES, FALSE, TRUE
 from plait.kernels.regions.addressing import Group, Mask
 from plait.kernels.regions.counted import Trips
+from plait.kernels.regions.frame import Header
 from plait.kernels.regions.reducing import Scalars
+from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.values import Small, in_memory, is_small, typed
 from plait.ops import elementwise as ops
 from plait.ops.control import If, While
@@ -57,6 +59,15 @@ class Lockstep:
             if any(x.storage is value for x in plan.memories.values()) or _is_ref(value):
                 dtype = contents_of(value).dtype
                 self._memories[value] = typed(self._frame, in_memory(self._frame, held).data, dtype)
+        self._panels: dict[Cell, tuple[Operand, Operand]] = {}  # the object, and its data
+        for cell, counter in plan.panels.items():
+            dtype, sizes = contents_of(cell.storage).dtype, Sizes(self._frame, dict(trips.symbols))
+            rows = b.apply(Code.MAXIMUM, sizes.wrapped(counter.trips), 1)
+            object = self._frame.allocate(b.multiply(rows, plan.lanes * dtype.bytes))
+            self._panels[cell] = (
+                object,
+                typed(self._frame, self._frame.read(object, Header.DATA, BYTES), dtype),
+            )
 
     def write(self, group: Group, carried: Scalars) -> Scalars:
         b, plan, self._group = self._builder, self._plan, group
@@ -68,6 +79,10 @@ class Lockstep:
                 self._define(value, [given[n] if n in given else cast(Small, held).lanes])
         for cell, accesses in plan.cells.items():
             self._open(cell, accesses)
+        for cell, counter in plan.panels.items():
+            with b.loop(*map(group.sizes.wrapped, (counter.start, counter.stop))) as index:
+                group.bind(counter.symbol, index)
+                b.store(self._row(cell), self._load_checked(cell))
         self._graph(plan.body, None)
         for cell, accesses in plan.cells.items():
             self._close(cell, accesses)
@@ -75,6 +90,8 @@ class Lockstep:
         return {n: b.splat(self._scalar(plan.body.results[1 + n]), group.lanes) for n in carried}
 
     def finish(self) -> None:
+        for object, _ in self._panels.values():
+            self._frame.release(object)
         self._frame.spend(self._builder.get(self._spent))
 
     # Values
@@ -128,7 +145,7 @@ class Lockstep:
             ):
                 self._group.bind(op.symbol, self._scalar(node.inputs[0]))
             elif isinstance(op, Check) and node in self._plan.checks:
-                with self._group.when_negative(self._plan.margins(op), mask):
+                with self._group.when_negative(self._plan.forms.margins(op), mask):
                     self._give_up()
             elif not isinstance(op, Control) and self._is_data(node.output):
                 self._define(node.output, self._computed(node))
@@ -183,6 +200,8 @@ class Lockstep:
     def _load(self, storage: Value, offset: Size, mask: Mask) -> Operand:
         if cell := self._cells.get(Cell(storage, offset)):
             return self._builder.get(cell[0])
+        if Cell(storage, offset) in self._panels:
+            return self._builder.load(self._row(Cell(storage, offset)), self._group.lanes)
         if isinstance(storage.op, Constant) and isinstance(offset, int):
             return immediate(storage.op.array.flat[offset : offset + 1], Type(storage.dtype))
         return self._group.load(self._memory(storage), offset, mask)
@@ -199,14 +218,25 @@ class Lockstep:
                 self._memories[storage] = self._group.spill(vector)
         return self._memories[storage]
 
+    def _row(self, panel: Cell) -> Operand:
+        counter = self._plan.panels[panel]
+        row = self._group.sizes.wrapped(of_atom(counter.symbol) - counter.start)
+        return self._builder.offset(
+            self._panels[panel][1], self._builder.multiply(row, self._group.lanes)
+        )
+
+    def _load_checked(self, cell: Cell) -> Operand:
+        """Ahead of its place in the trip, and so of the checks of its indices."""
+        length = contents_of(cell.storage).elements
+        with self._group.when_negative([cell.offset, length - 1 - cell.offset], None):
+            self._give_up()
+        return self._group.load(self._memory(cell.storage), cell.offset, None)
+
     def _open(self, cell: Cell, accesses: Sequence[Access]) -> None:
         b, group, memory = self._builder, self._group, self._memory(cell.storage)
         value: Operand = immediate(0, Type(memory.type.dtype, group.lanes))
         if not all(access.is_write for access in accesses):
-            length = contents_of(cell.storage).elements
-            with group.when_negative([cell.offset, length - 1 - cell.offset], None):
-                self._give_up()
-            value = group.load(memory, cell.offset, None)
+            value = self._load_checked(cell)
         self._cells[cell] = (
             b.variable(b.splat(value, group.lanes)),
             b.variable(b.splat(FALSE, group.lanes)),

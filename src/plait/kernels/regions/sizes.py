@@ -13,11 +13,13 @@ from plait.ir.sizes import (
     bounds,
     from_term,
     is_nonnegative,
+    maximum,
     opaque_atoms,
+    symbols_of,
     terms_of,
     total,
 )
-from plait.ir.types import TensorType
+from plait.ir.types import DType, TensorType
 from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import INDEX, Code, Operand
@@ -59,6 +61,13 @@ class Sizes:
         """The size is negative if any is true. As plain comparisons, each can make others moot."""
         atom = as_atom(size)
         if isinstance(atom, Opaque) and atom.operator is Operator.MINIMUM:
+            for index, room in ((atom.left, atom.right), (atom.right, atom.left)):
+                length = room + maximum(index, 0) + 1
+                if symbols_of(length).isdisjoint(symbols_of(index)) and is_nonnegative(length):
+                    b = self.frame.builder  # an index, which one unsigned comparison checks
+                    ends = (b.convert(self.exact(x), DType.UINT64) for x in (length, index))
+                    yield b.apply(Code.LESS_EQUAL, *ends)
+                    return
             for side in sorted((atom.left, atom.right), key=lambda x: len([*opaque_atoms(x)])):
                 yield from self.tests_of_sign(side)
             return

@@ -4,15 +4,29 @@ Trip i and a later trip i + d each get their own copy of the inner variables. Th
 independent if, for each pair of accesses and in both orders, the offsets differ.
 
     a[i, j] = a[i, j - 1]     the difference is n*d + (j' - j - 1), whose high digit is d
+    a[i] /= a[k]              independent before the pivot, which is trip k, and after it
     a[i] = b[i + k]           where a and b overlap: independent if k <= 0 and k >= 0, or k >= n
 """
 
 from collections.abc import Iterator
-from itertools import product
+from functools import partial
+from itertools import product, starmap
 
 from plait.ir.compound import INTEGER, fresh_symbol
 from plait.ir.graph import Node, Value
-from plait.ir.sizes import Expr, Size, Symbol, of_atom, opaque_atoms, substitute, symbols_of
+from plait.ir.sizes import (
+    Expr,
+    Size,
+    Symbol,
+    maximum,
+    minimum,
+    of_atom,
+    opaque_atoms,
+    split_by,
+    split_multiples,
+    substitute,
+    symbols_of,
+)
 from plait.ops import elementwise as ops
 from plait.ops.control import For
 from plait.ops.sizing import Check
@@ -27,7 +41,6 @@ from plait.transforms.loops.inequalities import (
     all_of,
     any_of,
     bare_symbol,
-    conjuncts,
     value_of,
 )
 from plait.transforms.loops.overflows import is_needless, overflow_test
@@ -43,6 +56,8 @@ class Dependences:
         self._forms, self._loop, self._accesses = forms, loop, accesses
         self._counter = forms.counters[loop]
         self._proofs: dict[Node, Condition] = {}
+        self.pivot: Size | None = None
+        """A trip that must come after all earlier ones, and before all later ones."""
 
     def independence(self) -> Condition:
         """What must hold for the trips to be independent. Raises `Obstacle` if it hardly can."""
@@ -61,8 +76,12 @@ class Dependences:
         for write, other in pairs:
             if self._loop.op.is_prange and self._is_left_to_user(write, other):
                 continue
-            orders = [(write, other)] if other is write else [(write, other), (other, write)]
-            condition = all_of(self._likely(self._never_meet(*pair)) for pair in orders)
+            condition = self._never_meet_in_any_order(write, other)
+            if condition is not True and self.pivot is None:
+                self.pivot = self._pivot_of(write, other)
+                if self.pivot is not None and self._never_meet_in_any_order(write, other) is True:
+                    continue
+                self.pivot = None
             if condition is False:
                 raise _conflict(write, other)
             conditions.append(condition)
@@ -83,7 +102,7 @@ class Dependences:
     def _margins(self, node: Node) -> list[Size] | None:
         """A node that may fail does not if none of these is negative."""
         if isinstance(node.op, Check):
-            return list(conjuncts(self._forms.resolved(node.op.size)))
+            return self._forms.margins(node.op)
         test, _ = overflow_test(self._forms, node) or (None, ())
         if not test or test.inputs[0].any_type != INTEGER:
             return None
@@ -99,6 +118,19 @@ class Dependences:
         return all_of(map(prover.nonnegative, (margin, *plains)))
 
     # Pairs
+
+    def _pivot_of(self, write: Access, other: Access) -> Size | None:
+        """The trip that writes what all trips read, as in `d[i, j] += d[k, j]`."""
+        index = self._counter.symbol
+        if write.offset is None or other.offset is None or index in symbols_of(other.offset):
+            return None
+        slope, rest = split_by(write.offset, index) or (0, 0)
+        pivot = split_multiples(other.offset - rest, slope)[0] if slope != 0 else write.offset
+        return None if slope == 0 or self._forms.locals_of(pivot, self._loop) else pivot
+
+    def _never_meet_in_any_order(self, write: Access, other: Access) -> Condition:
+        orders = [(write, other)] if other is write else [(write, other), (other, write)]
+        return all_of(self._likely(self._never_meet(*pair)) for pair in orders)
 
     def _never_meet(self, early: Access, late: Access, is_same_trip: bool = False) -> Condition:
         if early.offset is None or late.offset is None:
@@ -120,7 +152,25 @@ class Dependences:
     def _differ(
         self, first: Size, second: Size, early: Ranges, late: Ranges, is_same_trip: bool
     ) -> Condition:
-        index, _, start, stop, _ = self._counter
+        _, _, start, stop, _ = self._counter
+        differ = partial(self._differ_between, first, second, early, late, is_same_trip)
+        if (condition := differ(start, stop)) is True or self.pivot is None:
+            return condition
+        spans = (start, minimum(self.pivot, stop)), (maximum(self.pivot + 1, start), stop)
+        return any_of((condition, all_of(starmap(differ, spans))))
+
+    def _differ_between(
+        self,
+        first: Size,
+        second: Size,
+        early: Ranges,
+        late: Ranges,
+        is_same_trip: bool,
+        start: Size,
+        stop: Size,
+    ) -> Condition:
+        index = self._counter.symbol
+        early = {**early, index: Range(self._forms.order[index], start, stop - 1)}
         ranges, late = self._completed(early, first), self._completed(late, second)
         copies: dict[Symbol, Size] = {
             s: of_atom(Symbol(f"{s.name}'", s.low, s.high)) for s in late if s != index

@@ -28,8 +28,9 @@ from plait.ir.sizes import (
 from plait.ops import elementwise as ops
 from plait.ops.control import For, If, While
 from plait.ops.effects import Raise
-from plait.ops.sizing import BindSize
+from plait.ops.sizing import BindSize, Check
 from plait.ops.sources import Constant, SizeValues
+from plait.transforms.loops.inequalities import conjuncts
 
 MAX_COEFFICIENT = 2**31
 _MAX_TERMS = 12
@@ -98,6 +99,17 @@ class Forms:
         for atom in opaque_atoms(size) if aliases else ():
             aliases = {s: x for s, x in aliases.items() if s not in atom.symbols or _is_linear(x)}
         return substitute(size, aliases)
+
+    def margins(self, check: Check) -> list[Size]:
+        """Plain sizes, of which one is negative exactly if the check fails."""
+        margins = list(conjuncts(self.resolved(check.size)))
+        for symbol in symbols_of(self.resolved(check.size)) & self.wraps.keys():
+            (plain, wrapped), index = self.wraps[symbol], of_atom(symbol)
+            last = wrapped - plain - 1
+            if {index, last - index} <= set(margins) and is_nonnegative(last + 1):
+                exact: dict[Size, Size] = {index: wrapped, last - index: last - plain}
+                margins = [exact.get(margin, margin) for margin in margins]
+        return margins
 
     def is_local(self, symbol: Symbol, loop: Node) -> bool:
         return loop in self._homes.get(symbol, ())

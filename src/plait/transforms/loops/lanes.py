@@ -6,6 +6,9 @@ so the sums of an inner loop keep their bits. What does not depend on the counte
 A group of trips in which a check fails is given up, and runs again as scalar code, which raises the
 error. So no store may come before a check. To see to that, an element whose place the counter alone
 decides is a *cell*: it stays in a register, and is stored when the group ends.
+
+Elements that are far apart, and that an inner loop reads over and over, are first gathered into a
+*panel*, as a matmul packs its operand. In `x[i, k] - y[j, k]`, that is `x` for all `k`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,8 +43,8 @@ from plait.ops.views import Slice, View
 from plait.transforms.loops.accesses import Access, Accesses, Obstacle, Place
 from plait.transforms.loops.costs import INSTRUCTION, Cost, Costs, flat, summed
 from plait.transforms.loops.dependence import Dependences
-from plait.transforms.loops.forms import Forms, raises
-from plait.transforms.loops.inequalities import Condition, all_of, bare_symbol, conjuncts
+from plait.transforms.loops.forms import Counter, Forms, raises
+from plait.transforms.loops.inequalities import Condition, Prover, all_of, bare_symbol
 from plait.transforms.loops.influence import Influence
 from plait.transforms.loops.overflows import overflow_test
 
@@ -51,7 +54,10 @@ _MAX_CELLS = 16
 _MAX_TERMS_IN_ORDER = 7
 """NumPy adds up to so many elements one after the other."""
 _LONG_PERIOD = 32
-_GATHER, _SCATTER = 28, 48
+_GATHER, _SCATTER = 40, 56
+_MAX_PANEL_ROWS = 2048
+MAX_SHUFFLED_STRIDE = 4
+"""Elements that lie so near are loaded with those between them, and picked out in registers."""
 _DIVERGENCE = 1.5
 _ONE_LANE_AT_A_TIME = (
     *(ops.FLOOR_DIVIDE, ops.REMAINDER, ops.MODULO, ops.MULTIPLY_OVERFLOWS),
@@ -70,6 +76,10 @@ class Line(NamedTuple):
     size: Size
     slope: Size
     margins: tuple[Size, ...] = ()
+
+    @property
+    def is_near(self) -> bool:
+        return self.slope in range(2, MAX_SHUFFLED_STRIDE + 1) and not self.margins
 
 
 class Cell(NamedTuple):
@@ -114,6 +124,11 @@ class LanePlan:
         """The checks that the vector code must make."""
         for storage in dict.fromkeys(x.storage for x in self.accesses.values()):
             self._find_cells(storage, checks, dependences)
+        self.panels: dict[Cell, Counter] = {}
+        """Each has a row for each trip of an inner loop."""
+        for access in self.accesses.values():
+            if access.storage not in accesses.written and not access.place.is_conditional:
+                self._find_panels(access)
         self.condition = all_of(self._conditions)
         self.lanes = 0
 
@@ -142,9 +157,6 @@ class LanePlan:
         parts = (part for line in filter(None, inner) for part in (line.size, *line.margins))
         return Line(size, slope, tuple(dict.fromkeys(parts)))
 
-    def margins(self, check: Check) -> list[Size]:
-        return list(conjuncts(self.forms.resolved(check.size)))
-
     def is_divergent(self, node: Node) -> bool:
         """Whether lanes may part at a branch or a loop."""
         is_loop = isinstance(node.op, While)
@@ -156,7 +168,7 @@ class LanePlan:
         """Those that the vector code needs from outside the loop."""
         sizes = [offset for access in self.accesses.values() for offset in self.offsets(access)]
         for node in self._nodes:
-            sizes += self.margins(node.op) if isinstance(node.op, Check) else ()
+            sizes += self.forms.margins(node.op) if isinstance(node.op, Check) else ()
             counter = self.forms.counters.get(node)
             sizes += (counter.start, counter.stop) if counter else ()
         sizes += (x for s, wrap in self.forms.wraps.items() if s in self._moving for x in wrap)
@@ -266,7 +278,7 @@ class LanePlan:
         node, proof = place.node, dependences.never_fails(place)
         is_certain = overflow_test(self.forms, node) is not None
         if isinstance(node.op, Check) and not place.is_conditional:
-            symbols = (s for margin in self.margins(node.op) for s in symbols_of(margin))
+            symbols = (s for margin in self.forms.margins(node.op) for s in symbols_of(margin))
             is_certain = self.forms.wraps.keys().isdisjoint(symbols)
         if proof is False or not (proof is True or is_certain):
             return False
@@ -294,6 +306,22 @@ class LanePlan:
                 self.cells.setdefault(Cell(storage, cast(Size, x.offset)), []).append(x)
         elif early:
             raise Obstacle("has a check that may fail after the store", early[0].place.node.origin)
+
+    def _find_panels(self, access: Access) -> None:
+        counters = [self.forms.counters[loop] for loop in access.place.loops]
+        for offset in self.offsets(access):
+            variables = set(self.forms.locals_of(offset, self.loop)) - {self.counter.symbol}
+            used = [counter for counter in counters if counter.symbol in variables]
+            if len(counters) < 2 or len(used) != 1 or len(variables) != 1:
+                continue
+            (counter,) = used
+            is_fixed = not any(
+                self.forms.locals_of(x, self.loop) for x in (counter.start, counter.stop)
+            )
+            has_room = Prover({}).nonnegative(_MAX_PANEL_ROWS - counter.trips)
+            if is_fixed and has_room is not False and self._slope(offset) not in (None, -1, 0, 1):
+                self.panels[Cell(access.storage, offset)] = counter
+                self._conditions.append(has_room)
 
     def _apart(
         self,
@@ -364,17 +392,22 @@ class LanePlan:
             self._move(cell.offset, any(x.is_write for x in uses))
             for cell, uses in self.cells.items()
         )
-        return summed(
-            (costs.trip(self.loop, price), flat(sum(moves) + 4 * INSTRUCTION / self.lanes))
-        )
+        packing = (flat(_GATHER).times(counter.trips) for counter in self.panels.values())
+        own = flat(sum(moves) + 4 * INSTRUCTION / self.lanes)
+        return summed((costs.trip(self.loop, price), own, *packing))
 
     def _price(self, node: Node) -> float:
         op = node.op
         if access := self.accesses.get(node):
-            offsets = (x for x in self.offsets(access) if Cell(access.storage, x) not in self.cells)
-            return sum(self._move(offset, access.is_write) for offset in offsets)
+            cells = [Cell(access.storage, offset) for offset in self.offsets(access)]
+            rest = [x.offset for x in cells if x not in self.cells and x not in self.panels]
+            is_masked = access.place.is_conditional or any(
+                map(self.is_divergent, access.place.loops)
+            )
+            from_panels = sum(cell in self.panels for cell in cells) * 2 * self._in_vectors(8)
+            return from_panels + sum(self._move(x, access.is_write, is_masked) for x in rest)
         if isinstance(op, Check):
-            is_linear = all(map(self.line, self.margins(op)))
+            is_linear = all(map(self.line, self.forms.margins(op)))
             return (node in self.checks) * (
                 4 * INSTRUCTION / self.lanes if is_linear else 2 * self._in_vectors(8)
             )
@@ -391,12 +424,14 @@ class LanePlan:
             return (work + 4) * INSTRUCTION
         return work * self._in_vectors(max(x.dtype.bytes, node.output.dtype.bytes))
 
-    def _move(self, offset: Size, is_write: bool) -> float:
+    def _move(self, offset: Size, is_write: bool, is_masked: bool = False) -> float:
         line = self.line(offset)
         if line and line.slope == 0:
             return INSTRUCTION / self.lanes
         if line and line.slope in (1, -1):
             return 2 * self._in_vectors(8) + len(line.margins) * 2 * INSTRUCTION / self.lanes
+        if line and line.is_near and not (is_write or is_masked):
+            return 3 * cast(int, line.slope) * self._in_vectors(8)
         return _SCATTER if is_write else _GATHER
 
     def _in_vectors(self, bytes: int) -> float:

@@ -29,11 +29,13 @@ class Schedule:
 
     counter: Counter
     independence: Condition
+    pivot: Size | None  # a trip that runs alone, in its turn
     may_overlap: tuple[tuple[int, int], ...]
     reductions: tuple[Reduction, ...]
     sharing: Sharing | None
     lanes: LanePlan | None
     has_inner_loops: bool
+    is_seldom_plain: bool  # whether vectors make all but a few of its trips
 
 
 @dataclass(frozen=True, eq=False)

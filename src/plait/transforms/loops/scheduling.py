@@ -201,16 +201,19 @@ class _Scheduler:
             pairs = tuple(
                 (loop.position(a), loop.position(b)) for a, b in may_overlap(loop.accesses)
             )
+            is_nest, pivot = any(True for _ in _loops_in(op.body)), loop.dependences.pivot
             schedule = Schedule(
                 loop.counter,
                 loop.condition,
+                pivot,
                 pairs,
                 loop.reductions,
                 loop.sharing,
                 loop.lanes,
-                any(True for _ in _loops_in(op.body)),
+                is_nest,
+                self._is_seldom_plain(loop, is_nest),
             )
-            sizes = [loop.counter.stop, *margins_in(loop.condition)]
+            sizes = [loop.counter.stop, 0 if pivot is None else pivot, *margins_in(loop.condition)]
             if loop.sharing:
                 sizes += (loop.sharing.ticks, *margins_in(loop.sharing.cannot_fail))
             if loop.lanes:
@@ -221,6 +224,12 @@ class _Scheduler:
         needed = tuple(map(of_atom, sorted(symbols, key=lambda symbol: symbol.key)))
         notes = self._threads[node], self._vectors[node]
         return ScheduledFor(op.body, op.varying, op.is_prange, schedule, needed, *notes)
+
+    def _is_seldom_plain(self, loop: _Independent, is_nest: bool) -> bool:
+        trips = loop.counter.trips
+        if not loop.lanes or loop.condition is not True or isinstance(trips, int):
+            return loop.condition is True
+        return not is_nest and self._costs.typical_size(trips) >= 2 * loop.lanes.lanes
 
     def _rebuilt(self, graph: Graph, ops: Mapping[Node, ScheduledFor]) -> Graph:
         builder, renamed = Builder(graph.parameters), {x: x for x in graph.parameters}
