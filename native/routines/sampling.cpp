@@ -15,6 +15,7 @@ namespace {
 using Interval = uint64_t (*)(Source*, uint64_t most);
 using Bounded = uint64_t (*)(Source*, uint64_t least, uint64_t span, uint64_t mask, bool is_masked);
 using Binomial = int64_t (*)(Source*, double p, int64_t n, void* setup);
+using Rejection = int64_t (*)(Source*, int64_t n, double p, void* setup);
 using Multinomial = void (*)(Source*, int64_t n, int64_t* out, double* p, int64_t count, void* setup);
 
 constexpr int kSetupBytes = 256;  // for a `binomial_t`, which only saves work
@@ -133,6 +134,26 @@ PLAIT_ROUTINE int64_t plait_legacy_geometric(Source* source, double p) {
   int64_t trials = 1;
   for (double term = p, sum = p; u > sum && term > 0; ++trials) sum += term *= 1 - p;
   return trials;
+}
+
+
+// `reject` is NumPy's `random_binomial_btpe`, for a large mean. A small one is found by inversion.
+PLAIT_ROUTINE int64_t plait_legacy_binomial(Source* source, Rejection reject, int64_t n, double p) {
+  if (p > 0.5) return n - plait_legacy_binomial(source, reject, n, 1 - p);
+  const auto trials = static_cast<double>(n);
+  const double q = 1 - p, mean = trials * p;
+  alignas(8) static thread_local char setup[kSetupBytes];
+  if (mean > 30) return reject(source, n, p, setup);
+  const auto most = static_cast<int64_t>(std::min(trials, mean + 10 * std::sqrt(mean * q + 1)));
+  const double none = std::exp(trials * std::log(q));
+  while (true) {
+    double u = source->uniform(), chance = none;
+    for (int64_t k = 0; k <= most; ++k) {
+      if (u <= chance) return k;
+      u -= chance;
+      chance = static_cast<double>(n - k) * p * chance / (static_cast<double>(k + 1) * q);
+    }
+  }
 }
 
 // Around NumPy's own functions

@@ -9,7 +9,7 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.arrays import Array
-from plait.frontends.python import arithmetic, sequences
+from plait.frontends.python import arithmetic, sequences, sparse
 from plait.frontends.python.arithmetic import COMPARISONS, Operator, as_value
 from plait.frontends.python.attributes import class_attribute
 from plait.frontends.python.branching import Truth, dispatch
@@ -87,6 +87,8 @@ def binary(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract
         return imported(trace, evaluated(op, a, b))
     if is_python_real(a) and is_python_real(b):
         return arithmetic.binary(trace, op, a, b)
+    if sparse.is_product(op, a, b):
+        return sparse.product(context, a, b)
     name = op.__name__.strip("_")
     _require_usual_turns(a, b, name)
     for this, that, method in ((a, b, name), (b, a, _MIRRORED.get(name, f"r{name}"))):

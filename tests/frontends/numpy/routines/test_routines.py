@@ -67,6 +67,7 @@ def test_they_agree_for_complex_numbers_and_symbolic_lengths(lines):
 
 
 @pytest.mark.conformance
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @every_family
 def test_compiled_code_agrees_on_arrays_in_fortran_order(lines, tmp_path):
     lines = [line.removesuffix("# real") for line in lines]

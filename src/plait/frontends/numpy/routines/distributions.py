@@ -226,8 +226,11 @@ def _triangular(stream: Stream, shape: Shape, left: Term, mode: Term, right: Ter
 
 
 def _binomial(stream: Stream, shape: Shape, n: Term, p: Term) -> Term:
-    routine = BoundAddress("random:random_binomial")
-    return stream.each("plait:binomial", shape, DType.INT64, routine, n, p)
+    if stream.is_legacy and np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
+        raise Untranslated("this NumPy, whose exported method need not be the legacy one")
+    own, theirs = ("legacy_", "_btpe") if stream.is_legacy else ("", "")
+    routine = BoundAddress(f"random:random_binomial{theirs}")
+    return stream.each(f"plait:{own}binomial", shape, DType.INT64, routine, n, p)
 
 
 _distribution("normal", "loc:any=0 scale:natural=1", _normal, "")
@@ -257,7 +260,7 @@ _distribution("poisson", "lam:rate=1", "poisson INT64", "")
 _distribution("geometric", "p:(0,1]", "geometric INT64", "geometric")
 _distribution("logseries", "p:[0,1)", "logseries INT64")
 _distribution("zipf", "a:>1", "zipf INT64")
-_distribution("binomial", "n:count p:[0,1]", _binomial)
+_distribution("binomial", "n:count p:[0,1]", _binomial, "")
 
 
 @_method("multinomial", NEW)

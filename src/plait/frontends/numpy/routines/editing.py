@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait.frontends.numpy import tensors
-from plait.frontends.numpy.arrays import Array
+from plait.frontends.numpy.arrays import Array, arrays_in
 from plait.frontends.numpy.conversion import (
     array,
     axes_of,
@@ -20,7 +20,7 @@ from plait.frontends.numpy.conversion import (
 )
 from plait.frontends.numpy.indexing import get_item, set_item
 from plait.frontends.numpy.positions import at_least_zero, holds
-from plait.frontends.numpy.result_orders import rule_for
+from plait.frontends.numpy.result_orders import named_order, rule_for
 from plait.frontends.numpy.routines.calling import require_all
 from plait.frontends.numpy.table import ENTRIES, Family
 from plait.frontends.numpy.tensors import Tensor, Untranslated
@@ -56,7 +56,19 @@ def _position(trace: Trace, given: Abstract, axis: int, length: Size, spare: int
     return where(place < 0, place + length, place)
 
 
-@like_either("delete", "An array of positions, or a mask, only along the first axis.")
+def _order_of_rest(
+    ndim: int, arr: Abstract, obj: Abstract, *rest: Abstract, **named: Abstract
+) -> Any:
+    arrays = arrays_in([arr, obj])
+    given = tensor(arrays[0].trace, obj) if arrays else None
+    if given is None or (given.size == 1 and given.dtype != bool):
+        return named_order("A", arr, ndim)
+    return 0, *(axis for axis in named_order("K", arr, ndim) if axis)
+
+
+@Family(_TITLE, is_routine=True, order=_order_of_rest)(
+    "delete", "An array of positions, or a mask, only along the first axis."
+)
 def delete(trace: Trace, arr: Abstract, obj: Abstract, axis: Abstract = None) -> Tensor:
     x, along = _along(trace, arr, axis)
     length = x.shape[along]
@@ -106,11 +118,13 @@ def _depth(blocks: Abstract) -> int:
     return depths.pop() + 1
 
 
-@family("block")
+@family("block", "For blocks in C order.")
 def block(trace: Trace, arrays: Abstract) -> Array:
     def rank(blocks: Abstract) -> int:
         return max(map(rank, blocks)) if type(blocks) is list else tensor(trace, blocks).ndim
 
+    if not all(x.is_in_c_order for x in arrays_in(arrays)):
+        raise Untranslated("blocks in another order than C's")
     ndim = max(depth := _depth(arrays), rank(arrays))
 
     def assembled(blocks: Abstract, axis: int) -> Tensor:

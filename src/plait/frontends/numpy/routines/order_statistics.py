@@ -1,7 +1,9 @@
 """Quantiles and partitions."""
 
 import math
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -96,8 +98,15 @@ def quantile(
     return Tensor(where(end.is_nan(), end, found).transpose([1, 0]).reshape(shape))
 
 
-for _name in ("percentile", "quantile", "nanpercentile", "nanquantile"):
+def _by_rows(ndim: int, a: Abstract, q: Abstract, *rest: Abstract, **named: Abstract) -> Any:
+    """NumPy takes one row at a time, so the quantiles of each lie together."""
+    is_vector = isinstance(q, tuple | list | range) or getattr(q, "ndim", 0) == 1
+    return (*range(1, ndim), 0) if is_vector else tuple(range(ndim))
+
+
+for _name in ("percentile", "quantile"):
     family(_name, _METHODS)(partial(quantile, _name))
+    replace(family, order=_by_rows)(f"nan{_name}", _METHODS)(partial(quantile, f"nan{_name}"))
 
 
 @family("nanmedian")

@@ -64,7 +64,7 @@ class Compressed(NamedTuple):
             lines, count, run = (0, columns, rows), 1, 1
         cells = *map(InputRows, range(4)), OutputRows(), entries, *lines, width
         symbol = f"plait:sparse_{x.dtype.numpy.char}{self.places.dtype.itemsize}"
-        call = CCall(symbol, (CellTable((*cells, int(self.is_by_rows))),))  # type: ignore[arg-type]
+        call = CCall(symbol, (CellTable((*cells, int(self.is_by_rows))),))
         cycles = (ceil_divide(entries, maximum(count, 1)) + 2) * (ceil_divide(width, 4) + 1)
         op = ExternCall(
             (call,), x.dtype, count, width * (1 if self.is_by_rows else rows), cycles, run

@@ -46,7 +46,7 @@ def _fitted(x: Tensor, length: Size) -> Tensor:
 
 
 def _roots(steps: Term, order: Size) -> Tensor:
-    """exp(-2πi * steps / order). Each angle is first brought within an eighth of a turn, exactly."""
+    """exp(-2πi * steps / order). Each angle is first cut to an eighth of a turn, exactly."""
     quarters = elementwise(ew.FLOOR_DIVIDE, steps * 8 + order, 2 * order)
     angle = (steps * 4 - quarters * order).cast(DType.FLOAT64) / order * (math.pi / 2)
     cosine, sine = angle.apply(ew.COS), angle.apply(ew.SIN)
