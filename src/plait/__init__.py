@@ -22,8 +22,19 @@ if TYPE_CHECKING:
     from plait import distributed
     from plait.api.eager.tensor import Tensor, tensor
     from plait.api.generating import generate
+    from plait.api.jit.custom_rules import checkpoint, custom_jvp, custom_vjp
     from plait.api.jit.function import jit
-    from plait.api.jit.gradients import grad, value_and_grad
+    from plait.api.jit.gradients import (
+        grad,
+        hessian,
+        jacfwd,
+        jacobian,
+        jacrev,
+        jvp,
+        value_and_grad,
+        vjp,
+        vmap,
+    )
     from plait.api.model import Model, load
     from plait.api.stats import stats
     from plait.diagnostics.profile import profile
@@ -45,11 +56,19 @@ __all__ = [
     "RunError",
     "Tensor",
     "TensorSpec",
+    "checkpoint",
+    "custom_jvp",
+    "custom_vjp",
     "distributed",
     "explain",
     "generate",
     "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
     "jit",
+    "jvp",
     "load",
     "prange",
     "profile",
@@ -58,16 +77,26 @@ __all__ = [
     "stats",
     "tensor",
     "value_and_grad",
+    "vjp",
+    "vmap",
 ]
 
 _HOMES = {
     "Model": "plait.api.model",
     "Tensor": "plait.api.eager.tensor",
     "TensorSpec": "plait.frontends.spec",
+    "checkpoint": "plait.api.jit.custom_rules",
+    "custom_jvp": "plait.api.jit.custom_rules",
+    "custom_vjp": "plait.api.jit.custom_rules",
     "explain": "plait.diagnostics.report",
     "generate": "plait.api.generating",
     "grad": "plait.api.jit.gradients",
+    "hessian": "plait.api.jit.gradients",
+    "jacfwd": "plait.api.jit.gradients",
+    "jacobian": "plait.api.jit.gradients",
+    "jacrev": "plait.api.jit.gradients",
     "jit": "plait.api.jit.function",
+    "jvp": "plait.api.jit.gradients",
     "load": "plait.api.model",
     "prange": "plait.frontends.python.parallel",
     "profile": "plait.diagnostics.profile",
@@ -76,6 +105,8 @@ _HOMES = {
     "stats": "plait.api.stats",
     "tensor": "plait.api.eager.tensor",
     "value_and_grad": "plait.api.jit.gradients",
+    "vjp": "plait.api.jit.gradients",
+    "vmap": "plait.api.jit.gradients",
 }
 
 if not TYPE_CHECKING:  # a type checker would otherwise accept any misspelt name

@@ -22,7 +22,7 @@ from plait.kernelbuild.tally import Count, record
 from plait.kernelbuild.transcript import Transcript
 from plait.kernels.kernel import Kernel
 from plait.ops.control import For
-from plait.ops.gradients import Watch
+from plait.ops.gradients import Marker
 from plait.options import Options
 from plait.partition.grain import CostRule, worth_spawning
 from plait.partition.outline import computes, is_straight, map_tensor_work, outline
@@ -131,7 +131,7 @@ class _Compilation:
         return self.device.is_accelerator or not is_straight(module)
 
     def _differentiate(self, module: Module) -> Module:
-        if not any(isinstance(node.op, Watch) for node in module.walk()):
+        if not any(isinstance(node.op, Marker) for node in module.walk()):
             return module
         from plait.transforms.autodiff.expand import differentiate
 

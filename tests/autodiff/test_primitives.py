@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import plait
-from support.differences import assert_close, check_gradient, check_second_order
+from support.differences import assert_close, check_gradient, check_second_order, interpreted
 
 X = np.random.default_rng(0).uniform(0.1, 0.9, (4, 6))
 ROWS = np.array([3, -1, 0, 0, 2])
@@ -161,6 +161,41 @@ def test_a_derivative_that_does_not_exist_is_not_hidden():
         np.array([0, -1, np.nan, -1])
     )
     np.testing.assert_array_equal(gradient, [np.inf, np.nan, np.nan, 0])
+
+
+def test_a_cotangent_that_happens_to_be_zero_hides_nothing():
+    def through_memory(x):
+        roots, total = np.cbrt(x), 0.0
+        for i in range(1, len(x)):
+            total += roots[i] ** 3
+        return total
+
+    def slopes(x):
+        return (
+            plait.grad(lambda x: np.sum(np.cbrt(x) ** 3))(x),
+            plait.grad(lambda x: np.sum(np.log(1 + np.exp(1000 - 1000 * x))))(x),
+            plait.grad(lambda x: np.sum(np.log(1 / (1 + np.exp(1000 - 1000 * x)))))(x),
+            plait.grad(lambda x: np.sum(1 / (1 / x)))(x),
+            plait.grad(through_memory)(x),
+        )
+
+    *others, looped = plait.jit(slopes, strict=True)(np.array([0.0, 0, 1]))
+    assert np.isnan(others).tolist() == [[True, True, False]] * 4
+    np.testing.assert_allclose(looped, [0, np.nan, 1])
+
+
+def test_the_second_derivative_of_a_norm_at_zero_is_right_or_nan():
+    def hessians(w):
+        norm = np.linalg.norm
+        return (
+            plait.hessian(lambda w: norm(w) ** 2)(w),
+            plait.hessian(lambda w: np.sin(norm(w)) ** 2)(w),
+            plait.jacrev(plait.grad(lambda w: np.sin(norm(w)) ** 2))(w),
+        )
+
+    squared, *others = interpreted(hessians, np.zeros(2))
+    assert_close(squared, 2 * np.eye(2))
+    assert np.isnan(others).all()
 
 
 def test_a_zero_cotangent_still_has_a_derivative():

@@ -23,7 +23,8 @@ NAMES = {
     "plait": """
         CompileError DeviceError FallbackWarning InputError Model ModelError PlaitError RunError
         Tensor TensorSpec distributed explain generate grad jit load prange profile release_memory
-        set_threads stats tensor value_and_grad""",
+        set_threads stats tensor value_and_grad
+        checkpoint custom_jvp custom_vjp hessian jacfwd jacobian jacrev jvp vjp vmap""",
     "plait.distributed": "all_gather all_reduce broadcast rank size",
     "plait.compat.onnx_backend": """
         PlaitBackend PlaitRep is_compatible prepare run_model run_node supports_device""",
@@ -48,6 +49,16 @@ SIGNATURES = {
     ),
     "grad": "(fn, argnums=0, has_aux=False)",
     "value_and_grad": "(fn, argnums=0, has_aux=False)",
+    "jacobian": "(fn, argnums=0, has_aux=False)",
+    "jacfwd": "(fn, argnums=0, has_aux=False)",
+    "jacrev": "(fn, argnums=0, has_aux=False)",
+    "hessian": "(fn, argnums=0, has_aux=False)",
+    "jvp": "(fn, primals, tangents, has_aux=False)",
+    "vjp": "(fn, *primals, has_aux=False)",
+    "vmap": "(fn, in_axes=0, out_axes=0)",
+    "checkpoint": "(fn)",
+    "custom_jvp": "(fn, nondiff_argnums=())",
+    "custom_vjp": "(fn, nondiff_argnums=())",
     "tensor": "(array, device='cpu')",
     "Tensor.numpy": "(self)",
     "Tensor.to": "(self, device)",

@@ -5,6 +5,11 @@ import copy
 import numpy as np
 
 import plait
+from plait.api.jit.tracing import trace
+from plait.frontends.calls.history import History
+from plait.ir.verifier import verify
+from plait.ops.interpreter import interpret
+from plait.transforms.autodiff.expand import differentiate
 
 _STEP = 2e-5
 
@@ -29,6 +34,14 @@ def assert_close(actual, expected, tolerance=1e-7):
     scale = max(np.abs(expected).max(initial=0), 1)
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(actual, expected, 0, tolerance * scale, equal_nan=False)
+
+
+def interpreted(function, *args):
+    """The arrays that a function of arrays returns. This is quicker than compiling it."""
+    traced = trace(function, args, {}, History(), True)
+    verify(module := differentiate(traced.module))
+    given = {place.name: value for place, value in traced.boundary.objects.items()}
+    return interpret(module, [np.asarray(given[x.name]) for x in module.main.parameters])
 
 
 def check_gradient(function, *calls, **options):

@@ -17,7 +17,7 @@ from plait.api.request import Request
 from plait.collector import fewer_collections
 from plait.devices.registry import HOST, backend_for
 from plait.errors import CompileError, InputError, RunValueError
-from plait.frontends.calls.gradients import differentiated
+from plait.frontends.calls.gradients import transformed
 from plait.frontends.calls.history import History
 from plait.runtime import Dispatch, Relay
 from plait.runtime.failures import is_from_the_program
@@ -54,7 +54,7 @@ class Jitted(Dispatch, Generic[_P, _R]):
         self._request = request
         self._history = history or History()
         self._has_dropped = False
-        is_gradient = getattr(function, "func", None) is differentiated  # it has no plain form
+        is_gradient = getattr(function, "func", None) is transformed  # it has no plain form
         self._fallback = None if is_gradient else Fallback(function, self.__qualname__, request)
         self._is_exact = not is_gradient and history is None  # as an eager op need not be
         # One for each process: a child of fork must not wait for a thread that it does not have.

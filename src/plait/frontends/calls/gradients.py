@@ -1,20 +1,30 @@
-"""How a gradient is asked for. The interpreter recognises these functions, and never runs them."""
+"""How a derivative or a `vmap` is asked for. The interpreter recognises these functions."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
-TRANSFORMATIONS: dict[Callable[..., Any], bool] = {}
-"""The public functions that make a gradient function, and whether that also gives the value."""
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+TRANSFORMATIONS: list[Callable[..., Any]] = []
+"""The functions that compiled code does not enter. A rule of the same name stands for each."""
 
 
-def differentiated(
-    function: Callable[..., Any],
-    argnums: int | tuple[int, ...],
-    has_aux: bool,
-    with_value: bool,
+def transformation(function: _F) -> _F:
+    TRANSFORMATIONS.append(function)
+    return function
+
+
+@transformation
+def transformed(
+    name: str,
+    function: Callable[..., Any] | None,
+    options: tuple[Any, ...],
     /,
     *args: object,
     **kwargs: object,
 ) -> NoReturn:
-    """A gradient function is a `functools.partial` of this one."""
-    raise TypeError("only compiled code can take a gradient. Call what `plait.grad` returned.")
+    """What `grad`, `vmap` and the like give is a `functools.partial` of this one.
+
+    With no `function`, it stands for a call of `name` itself, such as `jvp`.
+    """
+    raise TypeError(f"only compiled code can run this. Call what `plait.{name}` returned.")

@@ -177,7 +177,7 @@ def _log10(x: Term) -> Term:
 
 def _cube_root(x: Term) -> Term:
     root = copy_sign(abs(x) ** (1 / 3), x)
-    return where(is_finite(x) & truth(x), root - (root - x / (root * root)) / 3, x)
+    return where(is_finite(x) & truth(x), root - (root - x / (root * root)) / 3, root)
 
 
 def _log_add_exp(a: Term, b: Term, *, base: float) -> Term:

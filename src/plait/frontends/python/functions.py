@@ -69,7 +69,9 @@ class Functions:
         inputs = (cells, self._bound(code, function, args, kwargs))
         if code.definition.is_generator:
             return lazy(trace, partial(self._generate, code), inputs)
-        activation = _Activation(code, _callables(inputs), self._structure(inputs))
+        # A derivative rule that calls its own function does so for one order less: that ends.
+        callables = (*_callables(inputs), trace.open_gradients)
+        activation = _Activation(code, callables, self._structure(inputs))
         earlier = next((x for x in reversed(self._stack) if self._is_same(x, activation)), None)
         if earlier and not activation.structure < earlier.structure:
             if not earlier.instance:

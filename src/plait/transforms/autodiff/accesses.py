@@ -12,6 +12,7 @@ from plait.ops.containers import Content
 from plait.ops.effects import Effect, Load, NewRef, Read, ScatterInto, Write
 from plait.ops.updates import Update
 from plait.transforms.autodiff.indexing import scattered_rows
+from plait.transforms.autodiff.masks import unused
 from plait.transforms.autodiff.sweep import Sweep, hand_token_back, pull_back
 
 
@@ -25,8 +26,10 @@ class _Shadow:
 
     def apply(self, op: Effect, *inputs: Term) -> list[Term]:
         sweep = self._sweep
-        token, *outputs = sweep.composer.control(op, sweep.take(self._token), self._ref, *inputs)
-        sweep.add(self._token, token)
+        token, *outputs = sweep.composer.control(
+            op, sweep.take_stored(self._token), self._ref, *inputs
+        )
+        sweep.add_stored(self._token, token)
         return outputs
 
     def add(self, op: Update, patch: Term, offset: Term) -> None:
@@ -38,7 +41,7 @@ class _Shadow:
 def _new(op: NewRef, sweep: Sweep, node: Node) -> None:
     if sweep.wants(x := node.inputs[1]):
         shadow = _Shadow(sweep, node, node.outputs[1])
-        sweep.add(x, *shadow.apply(Read(x.shape, packed_strides(x.shape)), shadow.start))
+        sweep.add_stored(x, *shadow.apply(Read(x.shape, packed_strides(x.shape)), shadow.start))
     hand_token_back(sweep, node)
 
 
@@ -47,7 +50,9 @@ def _load(op: Load, sweep: Sweep, node: Node) -> None:
     if sweep.wants(contents := node.outputs[1]):
         shadow = _Shadow(sweep, node, node.inputs[1])
         if sweep.has(contents):
-            shadow.add(Update(packed_strides(contents.shape)), sweep.take(contents), shadow.start)
+            shadow.add(
+                Update(packed_strides(contents.shape)), sweep.take_stored(contents), shadow.start
+            )
         for how, patch, where in sweep.increments.pop(contents, ()):
             if isinstance(how, Update):
                 shadow.add(how, patch, where)
@@ -60,8 +65,8 @@ def _load(op: Load, sweep: Sweep, node: Node) -> None:
 def _write(op: Write, sweep: Sweep, node: Node) -> None:
     _, ref, patch, offset = sweep.operands(node)
     shadow = _Shadow(sweep, node, ref.value)
-    sweep.add(patch.value, *shadow.apply(Read(patch.shape, op.strides), offset))
-    shadow.apply(op, patch.like(0).broadcast(patch.shape), offset)
+    sweep.add_stored(patch.value, *shadow.apply(Read(patch.shape, op.strides), offset))
+    shadow.apply(op, unused(patch), offset)
     hand_token_back(sweep, node)
 
 
@@ -70,7 +75,7 @@ def _scatter_into(op: ScatterInto, sweep: Sweep, node: Node) -> None:
     _, ref, patch, offsets = sweep.operands(node)
     shadow = _Shadow(sweep, node, ref.value)
     (g,) = shadow.apply(Load())
-    sweep.add(patch.value, scattered_rows(node, op.combiner, g, patch, offsets))
+    sweep.add_stored(patch.value, scattered_rows(node, op.combiner, g, patch, offsets))
     if op.combiner is None:
-        shadow.apply(op, patch.like(0).broadcast(patch.shape), offsets)
+        shadow.apply(op, unused(patch), offsets)
     hand_token_back(sweep, node)

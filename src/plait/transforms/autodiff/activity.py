@@ -1,12 +1,13 @@
-"""Finds the active values: those on a path from a watched value to the loss.
+"""Finds the active values: those on a path from a watched value to a result.
 
-Nothing else gets a cotangent, so a host call or an infinity off those paths does no harm. The
+Nothing else gets a derivative, so a host call or an infinity off those paths does no harm. The
 analysis is one reachability problem over all regions and callees.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
+from typing import TypeVar
 
 from plait.errors import CompileError
 from plait.ir.compound import FunctionType, ListType, OptionalType, RefType, TupleType, Type
@@ -14,8 +15,11 @@ from plait.ir.graph import Graph, Node, Value
 from plait.ir.types import TensorType
 from plait.ops import elementwise as ew
 from plait.ops.control import Call, If, While
-from plait.ops.effects import FlatRef, ScatterInto, Write
+from plait.ops.effects import FlatRef, HostCall, ScatterInto, Write
+from plait.ops.gradients import Watch
+from plait.transforms.autodiff.rules import CustomRule
 
+_T = TypeVar("_T")
 _Edges = dict[Value, list[Value]]
 
 _PIECEWISE_CONSTANT = (ew.SIGN, ew.FLOOR, ew.CEIL, ew.ROUND)
@@ -88,7 +92,10 @@ def fleeting_values(nodes: Sequence[Node], functions: Mapping[str, Graph]) -> se
 
 
 def active_values(
-    nodes: Sequence[Node], watched: Sequence[Value], loss: Value, functions: Mapping[str, Graph]
+    nodes: Sequence[Node],
+    watched: Sequence[Value],
+    results: Sequence[Value],
+    functions: Mapping[str, Graph],
 ) -> set[Value]:
     onward: _Edges = defaultdict(list)
     back: _Edges = defaultdict(list)
@@ -99,7 +106,7 @@ def active_values(
         for source, target in _dependences(node, functions):
             onward[source].append(target)
             back[target].append(source)
-    active = reachable(watched, onward) & reachable([loss], back)
+    active = reachable(watched, onward) & reachable(results, back)
     if through := next((node for node in bitcasts if node.output in active), None):
         raise no_gradient(through, "this works on the bits of a float")
     return active
@@ -107,10 +114,17 @@ def active_values(
 
 def no_gradient(node: Node, reason: str, remedy: str = "") -> CompileError:
     remedy = remedy or "Compute it outside the function, or from values that are not differentiated"
-    return CompileError(f"{node.origin}: cannot take the gradient, because {reason}. {remedy}.")
+    return CompileError(f"{node.origin}: cannot differentiate this, because {reason}. {remedy}.")
 
 
-def reachable(start: Iterable[Value], edges: Mapping[Value, Sequence[Value]]) -> set[Value]:
+def no_rule(node: Node) -> CompileError:
+    if isinstance(node.op, HostCall):
+        remedy = "Give it a derivative with `plait.custom_jvp` or `plait.custom_vjp`"
+        return no_gradient(node, "the call runs in Python", remedy)
+    return no_gradient(node, f"{node.op} has no derivative")
+
+
+def reachable(start: Iterable[_T], edges: Mapping[_T, Sequence[_T]]) -> set[_T]:
     found = set(pending := list(start))
     while pending:
         new = set(edges.get(pending.pop(), ())) - found
@@ -129,6 +143,11 @@ def _dependences(node: Node, functions: Mapping[str, Graph]) -> Iterator[tuple[V
         case If() | While() | Call() | FlatRef():
             pairs = list(handovers(node, functions))
             pairs += [(b, a) for a, b in pairs if isinstance(a.any_type, RefType)]
+        case Watch():
+            pairs = zip(node.inputs, node.outputs, strict=True)
+        case CustomRule() as rule:
+            inputs = rule.split(node.inputs)
+            pairs = product((*inputs.arguments, *inputs.closed_over), node.outputs)
         case Write() | ScatterInto():
             pairs = [(node.inputs[2], node.inputs[1])]
         case op:

@@ -54,8 +54,10 @@ def _call(op: Call, sweep: Sweep, node: Node) -> None:
     composer, task = sweep.composer, sweep.task
     derived = task.derived.get(op.callee.name) or _derive(task, op.callee)
     composer.origin = node.origin
-    given = [sweep.take(node.outputs[n]) for n in derived.results]
-    sums = {derived.parameters.index(n): sweep.take(node.inputs[n]) for n in derived.threaded}
+    given = [sweep.take_stored(node.outputs[n]) for n in derived.results]
+    sums = {
+        derived.parameters.index(n): sweep.take_stored(node.inputs[n]) for n in derived.threaded
+    }
     if task.is_nested:
         arguments = *sweep.operands(node), *given, *sums.values()
         outputs = composer.control(Call(derived.callee), *arguments)
@@ -74,7 +76,7 @@ def _call(op: Call, sweep: Sweep, node: Node) -> None:
         else:
             outputs = call(list(sums.values()))
     for n, output in zip(derived.parameters, outputs, strict=False):
-        sweep.add(node.inputs[n], output)
+        sweep.add_stored(node.inputs[n], output)
 
 
 def _derive(task: Task, callee: Callee) -> Derived:

@@ -16,7 +16,7 @@ from plait.transforms.autodiff.sweep import Sweep, pull_back
 
 @pull_back.register
 def _make_tuple(op: ops.MakeTuple, sweep: Sweep, node: Node) -> None:
-    composer, g = sweep.composer, sweep.take(node.output)
+    composer, g = sweep.composer, sweep.take_stored(node.output)
     items = [x for x in node.inputs if holds_floats(x.any_type)]
     wanted = [x for x in items if sweep.wants(x)]
 
@@ -30,36 +30,38 @@ def _make_tuple(op: ops.MakeTuple, sweep: Sweep, node: Node) -> None:
 
     terms = branch(composer.hold(ops.IsPresent(), g), (zeros, unpacked))
     for x, term in zip(wanted, terms, strict=True):
-        sweep.add(x, term)
+        sweep.add_stored(x, term)
 
 
 @pull_back.register
 def _untuple(op: ops.Untuple, sweep: Sweep, node: Node) -> None:
     (x,) = node.inputs
     assert isinstance(x.any_type, TupleType)
-    items = [sweep.take(item) for item in node.outputs if holds_floats(item.any_type)]
+    items = [sweep.take_stored(item) for item in node.outputs if holds_floats(item.any_type)]
     packed = sweep.composer.hold(ops.MakeTuple(), *items)
-    sweep.add(x, ct.present(packed, ct.cotangent_type(x.any_type)))
+    sweep.add_stored(x, ct.present(packed, ct.cotangent_type(x.any_type)))
 
 
 @pull_back.register
 def _make_optional(op: ops.MakeOptional, sweep: Sweep, node: Node) -> None:
     for x in node.inputs:
-        sweep.add(x, ct.content(sweep.take(node.output), ct.cotangent_type(x.any_type)))
+        sweep.add_stored(
+            x, ct.content(sweep.take_stored(node.output), ct.cotangent_type(x.any_type))
+        )
 
 
 @pull_back.register
 def _content(op: ops.Content, sweep: Sweep, node: Node) -> None:
     (x,) = node.inputs
-    sweep.add(x, ct.present(sweep.take(node.output), ct.cotangent_type(x.any_type)))
+    sweep.add_stored(x, ct.present(sweep.take_stored(node.output), ct.cotangent_type(x.any_type)))
 
 
 @pull_back.register
 def _make_list(op: ops.MakeList, sweep: Sweep, node: Node) -> None:
-    g = sweep.take(node.output)
+    g = sweep.take_stored(node.output)
     for position, x in reversed(list(enumerate(node.inputs))):
         g, item = ct.removed_at(g, sweep.composer.constant(position, DType.INT64))
-        sweep.add(x, ct.content(item, ct.cotangent_type(x.any_type)))
+        sweep.add_stored(x, ct.content(item, ct.cotangent_type(x.any_type)))
 
 
 def _position(sweep: Sweep, node: Node, place: int) -> Term:
@@ -75,23 +77,25 @@ def _position(sweep: Sweep, node: Node, place: int) -> Term:
 @pull_back.register
 def _insert(op: ops.ListInsert, sweep: Sweep, node: Node) -> None:
     items, x = node.inputs[:2]
-    rest, item = ct.removed_at(sweep.take(node.output), _position(sweep, node, 2))
-    sweep.add(x, ct.content(item, ct.cotangent_type(x.any_type)))
-    sweep.add(items, rest)
+    rest, item = ct.removed_at(sweep.take_stored(node.output), _position(sweep, node, 2))
+    sweep.add_stored(x, ct.content(item, ct.cotangent_type(x.any_type)))
+    sweep.add_stored(items, rest)
 
 
 @pull_back.register
 def _erase(op: ops.ListErase, sweep: Sweep, node: Node) -> None:
     position = _position(sweep, node, 1)
-    g = ct.extended(sweep.take(node.output), position)
-    sweep.add(node.inputs[0], sweep.composer.hold(ops.ListInsert(), g, ct.absent_item(g), position))
+    g = ct.extended(sweep.take_stored(node.output), position)
+    sweep.add_stored(
+        node.inputs[0], sweep.composer.hold(ops.ListInsert(), g, ct.absent_item(g), position)
+    )
 
 
 @pull_back.register
 def _item(op: ops.ListItem, sweep: Sweep, node: Node) -> None:
-    before = sweep.take(node.inputs[0])
-    item = _as_item(sweep.take(node.output), before)
-    sweep.add(node.inputs[0], ct.added_at(before, _position(sweep, node, 1), item))
+    before = sweep.take_stored(node.inputs[0])
+    item = _as_item(sweep.take_stored(node.output), before)
+    sweep.add_stored(node.inputs[0], ct.added_at(before, _position(sweep, node, 1), item))
 
 
 def _as_item(g: Term, items: Term) -> Term:
@@ -101,7 +105,11 @@ def _as_item(g: Term, items: Term) -> Term:
 
 @pull_back.register
 def _join(op: ops.ListJoin, sweep: Sweep, node: Node) -> None:
-    composer, g, (items, *default) = sweep.composer, sweep.take(node.output), sweep.operands(node)
+    composer, g, (items, *default) = (
+        sweep.composer,
+        sweep.take_stored(node.output),
+        sweep.operands(node),
+    )
     if any(sweep.wants(x.value) for x in default):
         raise no_gradient(node, "what stands in for an empty list has none")
 
@@ -126,5 +134,5 @@ def _join(op: ops.ListJoin, sweep: Sweep, node: Node) -> None:
             start = start + width
         return Outcome([ct.added_at(before, step.counter, _as_item(part, before)), start])
 
-    initial = [sweep.take(items.value), composer.constant(0, DType.INT64)]
-    sweep.add(items.value, loop(composer, count, initial, cut)[0][0])
+    initial = [sweep.take_stored(items.value), composer.constant(0, DType.INT64)]
+    sweep.add_stored(items.value, loop(composer, count, initial, cut)[0][0])

@@ -7,6 +7,7 @@
 | Optional, tuple | An optional, which is zero if absent. A tuple keeps only items with floats |
 
 So a zero is made from a type alone, and no container has to be saved for the backward pass.
+The tensors here are in the stored form of `masks.py`.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from plait.ops.composites.loops import Iteration, Outcome, loop
 from plait.ops.composites.terms import Composer, Term
 from plait.ops.effects import NewToken
 from plait.transforms.autodiff.activity import holds_floats
+from plait.transforms.autodiff.masks import UNUSED
 
 
 def cotangent_type(type: Type) -> Type:
@@ -41,7 +43,7 @@ def zero(composer: Composer, type: Type) -> Term:
     """`type` is that of a cotangent."""
     match type:
         case TensorType(dtype, shape):
-            return composer.constant(0, dtype).broadcast(shape)
+            return composer.constant(UNUSED, dtype).broadcast(shape)
         case ListType(item):
             return composer.hold(containers.MakeList(item))
         case OptionalType(content):

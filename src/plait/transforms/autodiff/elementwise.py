@@ -1,70 +1,51 @@
-"""The gradients of elementwise ops. Where a function has a kink, they are those of PyTorch.
+"""The derivatives of elementwise ops. Where a function has a kink, they are those of PyTorch.
 
-A zero cotangent adds nothing, even where the derivative is infinite or NaN. So an element that is
-not used, or that `1 / (1 + exp(-z))` has saturated, spoils no gradient, and composites may compute
-both sides of a `Select`. A factor of zero likewise stops an infinite cotangent, such as that of the
-root in the distance from a point to itself.
+The Jacobian of such an op is diagonal, so one table of partials serves both modes.
 """
 
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Collection
 from math import pi, sqrt
-from operator import or_
 
-import numpy as np
-
-from plait.ir.graph import Node
+from plait.ir.graph import Node, Value
 from plait.ops import elementwise as ew
 from plait.ops.composites.terms import Term, elementwise, where
-from plait.ops.sources import constant_of
+from plait.ops.sources import Constant
 from plait.ops.special import ERFC
-from plait.ops.views import Broadcast, Reshape
+from plait.ops.views import View
 from plait.transforms.autodiff.activity import no_gradient
+from plait.transforms.autodiff.masks import Cotangent, both
+from plait.transforms.autodiff.roots import is_sum_of_squares
 from plait.transforms.autodiff.sweep import Sweep, pull_back
+from plait.transforms.constants import uniform
 
 _Partial = Callable[..., Term]
-"""From the output's cotangent `g`, the output `y` and the inputs, to the cotangent of one input."""
-
-
-def _unless_zero(product: Term, *factors: Term) -> Term:
-    """`product`, or 0 where one of its `factors` is 0, even if another is not finite."""
-    is_zero = reduce(or_, (x.equals(0) for x in factors))
-    if product.composer.open_gradients:  # to which a finite product with 0 is not constant
-        is_zero &= product.is_nan()
-    return where(is_zero, 0, product)
-
-
-def times(g: Term, factor: Term) -> Term:
-    """A product in which zero times anything is zero."""
-    if _is_ordinary(g) or _is_ordinary(factor):
-        return g * factor
-    return _unless_zero(g * factor, g, factor)
-
-
-def _is_ordinary(x: Term) -> bool:
-    """Whether it is a constant whose elements are all finite, and none zero."""
-    value = x.value
-    while value.node and isinstance(value.op, Broadcast | Reshape):
-        (value,) = value.node.inputs
-    array = constant_of(value)
-    return array is not None and bool(np.isfinite(array).all() and array.all())
+"""`(g, output, *inputs)` gives `g` times the derivative of the output by one input."""
 
 
 def _root(x: Term) -> Term:
     return x.apply(ew.SQRT)
 
 
+def _of_root(g: Term, y: Term, x: Term) -> Term:
+    return g * (_over_norm(y) * 0.5) if is_sum_of_squares(x.value) else g / (y + y)
+
+
+def _over_norm(y: Term) -> Term:
+    """`1 / y`, but 0 at a norm's kink. There its own slope is NaN, as the next derivative is."""
+    return where(y.equals(0), _root(y), 1 / y)
+
+
 def _share(g: Term, y: Term, own: Term, other: Term) -> Term:
     """Of a maximum or a minimum. Equal inputs get half each."""
-    return where(own.equals(y), where(other.equals(y), g * 0.5, g), 0)
+    return where(other.equals(y), g * 0.5, g)
 
 
 def _of_base(g: Term, y: Term, a: Term, b: Term) -> Term:
-    return times(g, b * a ** where(b.equals(0), 1, b - 1))
+    return g * (b * a ** where(b.equals(0), 1, b - 1))
 
 
 def _of_exponent(g: Term, y: Term, a: Term, b: Term) -> Term:
-    return times(g, y * where(a.equals(0), 1, a).apply(ew.LOG))
+    return g * (y * where(a.equals(0), 1, a).apply(ew.LOG))
 
 
 def _of_divisor(g: Term, y: Term, a: Term, b: Term) -> Term:
@@ -72,20 +53,17 @@ def _of_divisor(g: Term, y: Term, a: Term, b: Term) -> Term:
 
 
 def _of_leg(g: Term, y: Term, leg: Term) -> Term:
-    return g * (leg / where(y.equals(0), 1, y))
+    return g * where(y.equals(0), _root(y), leg / y)
 
 
 def _same(g: Term, *_: Term) -> Term:
     return g
 
 
-_KEEP_ZEROS = (ew.NEGATIVE, ew.ADD, ew.SUBTRACT, ew.MULTIPLY, ew.POWER, ew.MAXIMUM, ew.MINIMUM)
-"""The ops whose partials give 0 for a zero cotangent by themselves."""
-
-_PARTIALS: dict[ew.Elementwise, tuple[_Partial, ...]] = {
+PARTIALS: dict[ew.Elementwise, tuple[_Partial, ...]] = {
     ew.NEGATIVE: (lambda g, y, x: -g,),
     ew.ABS: (lambda g, y, x: g * x.apply(ew.SIGN),),
-    ew.SQRT: (lambda g, y, x: g / (y + y),),
+    ew.SQRT: (_of_root,),
     ew.EXP: (lambda g, y, x: g * y,),
     ew.EXPM1: (lambda g, y, x: g * x.apply(ew.EXP),),
     ew.LOG: (lambda g, y, x: g / x,),
@@ -107,7 +85,7 @@ _PARTIALS: dict[ew.Elementwise, tuple[_Partial, ...]] = {
     ew.ATAN: (lambda g, y, x: g / (1 + x * x),),
     ew.ADD: (_same, _same),
     ew.SUBTRACT: (_same, lambda g, y, a, b: -g),
-    ew.MULTIPLY: (lambda g, y, a, b: times(g, b), lambda g, y, a, b: times(g, a)),
+    ew.MULTIPLY: (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
     ew.DIVIDE: (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y),
     ew.REMAINDER: (_same, _of_divisor),
     ew.MODULO: (_same, _of_divisor),
@@ -125,31 +103,89 @@ _PARTIALS: dict[ew.Elementwise, tuple[_Partial, ...]] = {
     ew.MINIMUM: (_share, lambda g, y, a, b: _share(g, y, b, a)),
 }
 
+_LINEAR = (ew.NEGATIVE, ew.ADD, ew.SUBTRACT)
+_EXPONENTIAL = (ew.EXP, ew.EXPM1, ew.COSH, ew.SINH)
+
 
 def partials_of(op: ew.Elementwise, node: Node) -> tuple[_Partial, ...]:
-    if op not in _PARTIALS:
-        raise no_gradient(node, f"{op} has none")
-    return _PARTIALS[op]
+    if op not in PARTIALS:
+        raise no_gradient(node, f"{op} has no derivative")
+    return PARTIALS[op]
+
+
+def gate(op: ew.Elementwise, place: int, y: Term, *inputs: Term) -> Term | None:
+    """The elements of the output that depend on input number `place`. None stands for all."""
+    own, other = inputs[place], inputs[place - 1]
+    if op in (ew.MAXIMUM, ew.MINIMUM):
+        return own.equals(y)
+    if op == ew.MULTIPLY and _is_weighting(other.value):
+        return ~other.equals(0)
+    return None
+
+
+def saturated(op: ew.Elementwise, place: int, y: Term, *inputs: Term) -> Term | None:
+    """Where a quotient such as `1 / (1 + exp(z))` is flat, though its divisor has overflowed."""
+    if op == ew.DIVIDE and place == 1 and _grows_exponentially(inputs[1].value):
+        return abs(inputs[1]).equals(float("inf")) & y.equals(0)
+    return None
+
+
+def _is_weighting(value: Value) -> bool:
+    """Whether it is an array of flags, or of constants, whose zeros leave elements out."""
+    while value.node and isinstance(value.op, View | ew.Cast):
+        (value,) = value.node.inputs
+    if isinstance(value.op, Constant):
+        return not value.op.array.all()
+    return value.dtype.kind == "b"
+
+
+def _grows_exponentially(value: Value, depth: int = 4) -> bool:
+    if not (value.node and depth):
+        return False
+    op, inputs = value.op, value.node.inputs
+    if op in _EXPONENTIAL or (op == ew.POWER and uniform(inputs[0]) is not None):
+        return True
+    is_monotone = op in (*_LINEAR, ew.MULTIPLY) or isinstance(op, View | ew.Cast)
+    return is_monotone and any(_grows_exponentially(x, depth - 1) for x in inputs)
+
+
+def _is_data(value: Value, active: Collection[Value]) -> bool:
+    """Whether it is an array that is not differentiated, and no mere scalar."""
+    source = value
+    while source.node and isinstance(source.op, View):
+        (source,) = source.node.inputs
+    return value not in active and not isinstance(source.op, Constant) and source.type.elements != 1
 
 
 @pull_back.register
 def _elementwise(op: ew.Elementwise, sweep: Sweep, node: Node) -> None:
-    g, y, inputs = sweep.take(node.output), sweep.term(node.output), sweep.operands(node)
-    is_safe = op in _KEEP_ZEROS or _is_ordinary(g) or (op == ew.DIVIDE and _is_ordinary(inputs[1]))
-    for value, partial in zip(node.inputs, partials_of(op, node), strict=True):
-        if sweep.wants(value):
-            part = partial(g, y, *inputs)
-            sweep.add(value, part if is_safe else _unless_zero(part, g))
+    g, y, inputs = sweep.pop(node.output), sweep.term(node.output), sweep.operands(node)
+    used, task = g.used(), sweep.task
+    for place, partial in enumerate(partials_of(op, node)):
+        if not sweep.wants(value := node.inputs[place]):
+            continue
+        if partial is _same:
+            sweep.push(value, g)
+            continue
+        part, passes = partial(g.term, y, *inputs), gate(op, place, y, *inputs)
+        is_clean = op in _LINEAR and (g.is_clean or g.is_stored)
+        other = inputs[place - 1]
+        if op == ew.MULTIPLY and not task.is_nested and _is_data(other.value, task.active):
+            passes, is_clean = ~other.equals(0), used is None
+        if flat := saturated(op, place, y, *inputs):
+            passes = ~(flat & part.equals(0))  # an infinite cotangent still gives NaN
+        sweep.push(value, Cotangent(part, both(used, passes), is_clean=is_clean))
 
 
 @pull_back.register
 def _select(op: ew.Select, sweep: Sweep, node: Node) -> None:
-    g, condition = sweep.take(node.output), sweep.term(node.inputs[0])
+    g, condition = sweep.pop(node.output), sweep.term(node.inputs[0])
+    used = g.used()
     for value, chosen in zip(node.inputs[1:], (condition, ~condition), strict=True):
-        sweep.add(value, where(chosen, g, 0))
+        sweep.push(value, Cotangent(g.term, both(used, chosen)))
 
 
 @pull_back.register
 def _cast(op: ew.Cast, sweep: Sweep, node: Node) -> None:
-    (x,) = node.inputs
-    sweep.add(x, sweep.take(node.output).cast(x.dtype))
+    g, (x,) = sweep.pop(node.output), node.inputs
+    sweep.push(x, Cotangent(g.term.cast(x.dtype), g.used(), is_clean=g.is_clean or g.is_stored))

@@ -6,7 +6,7 @@ of the cotangent. Neither needs the tensor itself, so a loop over elements stays
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from math import prod
 
@@ -17,12 +17,14 @@ from plait.ir.types import IN_REGISTERS, DType, Shape
 from plait.ops import elementwise as ew
 from plait.ops.assembling import Concat, Gather, GatherElements, Pad
 from plait.ops.composites.reductions import add_up
+from plait.ops.composites.reductions import reduce as reduce_axes
 from plait.ops.composites.shaping import narrow
 from plait.ops.composites.terms import Term, where
 from plait.ops.effects import Load
 from plait.ops.updates import Overwrite, Scatter, Take, Update
 from plait.ops.views import Broadcast, Reshape, Slice, Transpose, View
 from plait.transforms.autodiff.activity import no_gradient
+from plait.transforms.autodiff.masks import UNUSED, Cotangent, is_used, unused
 from plait.transforms.autodiff.sweep import Sweep, pull_back
 
 _MOST_PADDING = 4
@@ -31,35 +33,39 @@ _MOST_PADDING = 4
 
 @pull_back.register
 def _reshape(op: Reshape, sweep: Sweep, node: Node) -> None:
-    sweep.add(node.inputs[0], sweep.take(node.output))
+    sweep.push(node.inputs[0], sweep.pop(node.output))
 
 
 @pull_back.register
 def _transpose(op: Transpose, sweep: Sweep, node: Node) -> None:
-    sweep.add(node.inputs[0], sweep.take(node.output).apply(op.inverse))
+    sweep.push(node.inputs[0], sweep.pop(node.output).moved(lambda g: g.apply(op.inverse)))
 
 
 @pull_back.register
 def _broadcast(op: Broadcast, sweep: Sweep, node: Node) -> None:
     (x,) = node.inputs
     axes = [axis for axis, size in enumerate(x.shape) if size != op.shape[axis]]
-    sweep.add(x, add_up(sweep.take(node.output), axes))
+    g = sweep.pop(node.output)
+    used = (mask := g.used()) and reduce_axes(ew.MAXIMUM, mask, axes)
+    sweep.push(x, Cotangent(add_up(g.plain(), axes), used, is_clean=True))
 
 
 @pull_back.register
 def _view(op: View, sweep: Sweep, node: Node) -> None:
     (x,) = node.inputs
     offsets = sweep.composer.iota(x.type.elements).reshape(x.shape).apply(op)
-    _add_rows(sweep, x, sweep.take(node.output), offsets, 1)
+    _add_rows(sweep, x, sweep.take_stored(node.output), offsets, 1)
 
 
 @pull_back.register
 def _slice(op: Slice, sweep: Sweep, node: Node) -> None:
-    g, (x,) = sweep.take(node.output), node.inputs
+    g, (x,) = sweep.take_stored(node.output), node.inputs
     root, layout = _placed(node.output)
     if set(op.steps) <= {1} and _is_most_of(op.shape, x.shape) and _is_dense(node.output, root):
         axes = zip(op.starts, op.shape, x.shape, strict=True)
-        sweep.add(x, g.apply(Pad(tuple((at, n - at - kept) for at, kept, n in axes)), g.like(0)))
+        sweep.add_stored(
+            x, g.apply(Pad(tuple((at, n - at - kept) for at, kept, n in axes)), g.like(UNUSED))
+        )
         return
     path = None if at_most(g.value.type.elements, IN_REGISTERS) else layout.path
     _increase(sweep, root, Update(layout.strides), g, g.composer.sizes([layout.offset], ()), path)
@@ -72,11 +78,11 @@ def _increase(
     if isinstance(x.op, Load):
         sweep.increments.setdefault(x, []).append((op, g, place))
         return
-    before = sweep.take(x)
+    before = sweep.take_stored(x)
     if isinstance(op, Update):
         window = Take(g.shape, op.strides)
         g = g + (before.apply(window, place) if path is None else reduce(Term.apply, path, before))
-    sweep.add(x, before.apply(op, g, place))
+    sweep.add_stored(x, before.apply(op, g, place))
 
 
 def _is_most_of(part: Shape, whole: Shape) -> bool:
@@ -117,9 +123,9 @@ def _unshaped(value: Value) -> Value:
 
 @pull_back.register
 def _pad(op: Pad, sweep: Sweep, node: Node) -> None:
-    g, (x, fill) = sweep.take(node.output), node.inputs
+    g, (x, fill) = sweep.take_stored(node.output), node.inputs
     starts = tuple(before for before, _ in op.amounts)
-    sweep.add(x, g.apply(Slice(starts, x.shape, (1,) * x.rank)))
+    sweep.add_stored(x, g.apply(Slice(starts, x.shape, (1,) * x.rank)))
     if sweep.wants(fill):
         flag = sweep.composer.constant
         is_border = flag(False).broadcast(x.shape).apply(op, flag(True))
@@ -128,9 +134,9 @@ def _pad(op: Pad, sweep: Sweep, node: Node) -> None:
 
 @pull_back.register
 def _concat(op: Concat, sweep: Sweep, node: Node) -> None:
-    g, lengths = sweep.take(node.output), [x.shape[op.axis] for x in node.inputs]
+    g, lengths = sweep.pop(node.output), [x.shape[op.axis] for x in node.inputs]
     for x, start, count in zip(node.inputs, accumulate(lengths, initial=0), lengths, strict=False):
-        sweep.add(x, narrow(g, op.axis, start, count))
+        sweep.push(x, g.moved(partial(narrow, axis=op.axis, start=start, length=count)))
 
 
 def _from_start(indices: Term, size: Size) -> Term:
@@ -144,7 +150,7 @@ def _gather(op: Gather, sweep: Sweep, node: Node) -> None:
     size, width = x.shape[op.axis], product(x.shape[op.axis + 1 :])
     rows = _from_start(indices, size).reshape((1, product(indices.shape)))
     outer = sweep.composer.iota(product(x.shape[: op.axis])).along(0, 2)
-    _add_rows(sweep, x.value, sweep.take(node.output), (outer * size + rows) * width, width)
+    _add_rows(sweep, x.value, sweep.take_stored(node.output), (outer * size + rows) * width, width)
 
 
 @pull_back.register
@@ -154,7 +160,7 @@ def _gather_elements(op: GatherElements, sweep: Sweep, node: Node) -> None:
     outer, inner = product(x.shape[: op.axis]), product(x.shape[op.axis + 1 :])
     rows = _from_start(indices, size).reshape((outer, indices.shape[op.axis], inner))
     offsets = (iota(outer).along(0, 3) * size + rows) * inner + iota(inner).along(2, 3)
-    _add_rows(sweep, x.value, sweep.take(node.output), offsets, 1)
+    _add_rows(sweep, x.value, sweep.take_stored(node.output), offsets, 1)
 
 
 def _add_rows(sweep: Sweep, x: Value, g: Term, offsets: Term, width: Size) -> None:
@@ -166,7 +172,7 @@ def _add_rows(sweep: Sweep, x: Value, g: Term, offsets: Term, width: Size) -> No
 @pull_back.register
 def _take(op: Take, sweep: Sweep, node: Node) -> None:
     root = _unshaped(node.inputs[0])
-    g, offset = sweep.take(node.output), sweep.term(node.inputs[1])
+    g, offset = sweep.take_stored(node.output), sweep.term(node.inputs[1])
     if _are_distinct(op):
         _increase(sweep, root, Update(op.strides), g, offset)
     else:
@@ -199,44 +205,44 @@ def _offsets_in(window: Take, offset: Term) -> Term:
 
 @pull_back.register
 def _update(op: Update, sweep: Sweep, node: Node) -> None:
-    g, (x, patch, offset) = sweep.take(node.output), sweep.operands(node)
-    sweep.add(patch.value, g.apply(Take(patch.shape, op.strides), offset))
+    g, (x, patch, offset) = sweep.take_stored(node.output), sweep.operands(node)
+    sweep.add_stored(patch.value, g.apply(Take(patch.shape, op.strides), offset))
     if sweep.wants(x.value):
-        sweep.add(x.value, g.apply(op, g.like(0).broadcast(patch.shape), offset))
+        sweep.add_stored(x.value, g.apply(op, unused(patch), offset))
 
 
 @pull_back.register
 def _scatter(op: Scatter, sweep: Sweep, node: Node) -> None:
-    g, (x, patch, offsets) = sweep.take(node.output), sweep.operands(node)
+    g, (x, patch, offsets) = sweep.take_stored(node.output), sweep.operands(node)
     if op.combiner in (ew.MAXIMUM, ew.MINIMUM):  # equal extremes share it
         y = sweep.term(node.output)
-        stayed, won = x.equals(y), patch.equals(_rows_at(y, offsets, patch))
+        stayed, won = x.equals(y), patch.equals(rows_at(y, offsets, patch))
         g = g / stayed.cast(g.dtype).apply(replace(op, combiner=ew.ADD), won.cast(g.dtype), offsets)
-        of_x, of_patch = where(stayed, g, 0), where(won, _rows_at(g, offsets, patch), 0)
+        of_x, of_patch = where(stayed, g, UNUSED), where(won, rows_at(g, offsets, patch), UNUSED)
     else:
         of_patch = scattered_rows(node, op.combiner, g, patch, offsets)
-        of_x = g if op.combiner else g.apply(op, g.like(0).broadcast(patch.shape), offsets)
-    sweep.add(patch.value, of_patch)
-    sweep.add(x.value, of_x)
+        of_x = g if op.combiner else g.apply(op, unused(patch), offsets)
+    sweep.add_stored(patch.value, of_patch)
+    sweep.add_stored(x.value, of_x)
 
 
 def scattered_rows(
     node: Node, combiner: ew.Elementwise | None, g: Term, patch: Term, offsets: Term
 ) -> Term:
     """The cotangent of the patch, for a scatter that is linear."""
-    rows, count = _rows_at(g, offsets, patch), patch.shape[0]
+    rows, count = rows_at(g, offsets, patch), patch.shape[0]
     if combiner in (ew.ADD, ew.SUBTRACT):
-        return rows if combiner == ew.ADD else -rows
+        return rows if combiner == ew.ADD else Cotangent(-rows, is_used(rows)).stored()
     if combiner:
         raise no_gradient(node, f"scattering with {combiner} has none", "Write it as a loop")
     if count != 1:  # of the rows that coincide, only the last was kept
         numbers = g.composer.iota(count).along(0, 2)
         nobody = g.composer.constant(0, DType.INT64).broadcast((product(g.shape) + 1,))
         writers = nobody.apply(Scatter(), numbers, offsets).apply(Gather(0), offsets)
-        rows = where(writers.along(0, 2).equals(numbers), rows, 0)
+        rows = where(writers.along(0, 2).equals(numbers), rows, UNUSED)
     return rows
 
 
-def _rows_at(x: Term, offsets: Term, like: Term) -> Term:
+def rows_at(x: Term, offsets: Term, like: Term) -> Term:
     places = offsets.along(0, 2) + x.composer.iota(like.shape[1]).along(1, 2)
     return x.reshape((product(x.shape),)).apply(Gather(0), places)

@@ -4,10 +4,12 @@ The backward pass of a branch is a branch, and that of a loop is a loop over a l
 take the cotangents that their inputs already have, and add to them in place.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from plait.ir.compound import (
     INTEGER,
+    TOKEN,
     ListType,
     OptionalType,
     Type,
@@ -22,21 +24,33 @@ from plait.ir.types import DType
 from plait.ops.composites.terms import Term
 from plait.ops.containers import Content, ListInsert, ListItem, MakeList, MakeOptional
 from plait.ops.control import If, While
+from plait.ops.effects import NewToken
+from plait.ops.gradients import Checkpoint
 from plait.ops.sizing import Check
+from plait.transforms.autodiff.checkpoints import is_checkpoint
 from plait.transforms.autodiff.cotangents import cotangent_type
+from plait.transforms.autodiff.density import dense_in_every_trip
+from plait.transforms.autodiff.masks import Cotangent
 from plait.transforms.autodiff.residuals import Residuals, closed
 from plait.transforms.autodiff.sweep import Sweep, pull_back
 
 
 def swept(
-    sweep: Sweep, seeds: Sequence[tuple[Value, Term]], wanted: Sequence[Value]
+    sweep: Sweep,
+    seeds: Sequence[tuple[Value, Term]],
+    wanted: Sequence[Value],
+    dense: Collection[Value] = (),
 ) -> tuple[Region, list[Term]]:
-    """The backward pass of a graph, as a region, and the cotangents of `wanted` in it."""
+    """The backward pass of a graph, as a region, and the cotangents of `wanted` in it.
+
+    All are in stored form. Every element is used of the seeds whose values are `dense`.
+    """
     with sweep.composer.inside(region := Region()):
         for value, cotangent in seeds:
-            sweep.seed(value, cotangent)
+            is_dense = cotangent.value in dense
+            sweep.seed(value, Cotangent(cotangent, is_stored=True, is_dense=is_dense))
         sweep.run()
-        return region, list(map(sweep.take, wanted))
+        return region, list(map(sweep.take_stored, wanted))
 
 
 def _inner(outer: Sweep, graph: Graph, passed: dict[Value, Value]) -> Sweep:
@@ -47,15 +61,21 @@ def _inner(outer: Sweep, graph: Graph, passed: dict[Value, Value]) -> Sweep:
 def _branch(op: If, sweep: Sweep, node: Node) -> None:
     composer, (selector, *arguments) = sweep.composer, node.inputs
     places = [n for n, x in enumerate(arguments) if sweep.wants(x)]
-    given = {n: sweep.take(x) for n, x in enumerate(node.outputs) if sweep.has(x)}
-    so_far = {n: sweep.take(arguments[n]) for n in places if sweep.has(arguments[n])}
-    parts = []
+    arriving = {n: sweep.pop(x) for n, x in enumerate(node.outputs) if sweep.has(x)}
+    given = {n: g.stored() for n, g in arriving.items()}
+    dense = [given[n].value for n, g in arriving.items() if g.is_whole]
+    so_far = {n: sweep.take_stored(arguments[n]) for n in places if sweep.has(arguments[n])}
+    is_repeated, parts = is_checkpoint(node, sweep.task.functions), []
     for branch in op.branches:
         passed = dict(zip(branch.parameters, arguments, strict=True))
         seeds = [(branch.results[n], g) for n, g in given.items()]
         seeds += [(branch.parameters[n], g) for n, g in so_far.items()]
         inner = _inner(sweep, branch, passed)
-        backward = swept(inner, seeds, [branch.parameters[n] for n in places])
+        backward = swept(inner, seeds, [branch.parameters[n] for n in places], dense)
+        if is_repeated:
+            for n, g in zip(places, _repeated(inner, branch, arguments, backward), strict=True):
+                sweep.add_stored(arguments[n], g)
+            return
         parts.append(Residuals(inner, branch, backward, passed))
 
     records = {part: Value(OptionalType(part.type)) for part in parts if part}
@@ -79,14 +99,30 @@ def _branch(op: If, sweep: Sweep, node: Node) -> None:
     graphs, captured = close((), backwards)
     outputs = composer.emit_control(If(tuple(graphs)), *(taken or [selector]), *captured)
     for n, output in zip(places, outputs, strict=True):
-        sweep.add(arguments[n], sweep.term(output))
+        sweep.add_stored(arguments[n], sweep.term(output))
+
+
+def _repeated(
+    sweep: Sweep, graph: Graph, arguments: Sequence[Value], backward: tuple[Region, Sequence[Term]]
+) -> list[Term]:
+    """Runs both passes of a checkpointed call, on those of its arguments that they need."""
+    composer, whole = sweep.composer, Region([*sweep.forward, *backward[0].nodes])
+    (both,), captured = close(graph.parameters, [(whole, _values(backward[1]))])
+    given = (composer.hold(NewToken()).value if x.any_type == TOKEN else x for x in arguments)
+    inputs, selector = [*given, *captured], composer.hold(Checkpoint()).value
+    used = {*both.results, *(x for node in both.nodes for x in node.inputs)}
+    kept = {x: y for x, y in zip(both.parameters, inputs, strict=True) if x in used}
+    op = If((replace(both, parameters=tuple(kept)),))
+    return list(map(sweep.term, composer.emit_control(op, selector, *kept.values())))
 
 
 @pull_back.register
 def _loop(op: While, sweep: Sweep, node: Node) -> None:
     composer, body, arguments = sweep.composer, op.body, node.inputs[1:]
     places = [n for n, x in enumerate(body.parameters) if sweep.wants(x)]
-    initial = [sweep.take((node.outputs if n < op.carried else arguments)[n]) for n in places]
+    arriving = {n: sweep.pop((node.outputs if n < op.carried else arguments)[n]) for n in places}
+    initial = [g.stored() for g in arriving.values()]
+    whole = dense_in_every_trip(op, {n for n, g in arriving.items() if g.is_whole})
     varying: list[Symbol] = []
     wanted = [body.parameters[n] for n in places]
     state = [Value(_carried_type(x.any_type, op.varying, varying)) for x in wanted]
@@ -94,7 +130,8 @@ def _loop(op: While, sweep: Sweep, node: Node) -> None:
     seeds = [(ends[n], sweep.term(g)) for n, g in zip(places, state, strict=True)]
     passed = dict(zip(body.parameters[op.carried :], arguments[op.carried :], strict=True))
     inner = _inner(sweep, body, passed)
-    part = Residuals(inner, body, swept(inner, seeds, wanted), passed, op.varying)
+    dense = [g for n, g in zip(places, state, strict=True) if n in whole]
+    part = Residuals(inner, body, swept(inner, seeds, wanted, dense), passed, op.varying)
     trips, *records = _record_trips(op, sweep, node, part)
 
     left = Value(INTEGER)
@@ -106,7 +143,7 @@ def _loop(op: While, sweep: Sweep, node: Node) -> None:
     inputs = _values([trips > 0, trips, *initial])
     _, *outputs = composer.emit_control(While(graph, tuple(varying)), *inputs, *captured)
     for n, output in zip(places, outputs, strict=True):
-        sweep.add(arguments[n], sweep.term(output))
+        sweep.push(arguments[n], Cotangent(sweep.term(output), None, True, is_dense=n in whole))
 
 
 def _record_trips(op: While, sweep: Sweep, node: Node, part: Residuals) -> list[Term]:

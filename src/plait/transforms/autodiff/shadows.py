@@ -17,6 +17,7 @@ from plait.ops.composites.terms import Composer
 from plait.ops.containers import Content, MakeOptional
 from plait.ops.control import Call, Callee, If, While
 from plait.ops.effects import FlatRef, NewRef, NewToken
+from plait.transforms.autodiff.masks import UNUSED
 
 
 def contents_of(ref: Value) -> TensorType:
@@ -52,7 +53,7 @@ class Shadower:
 
     def _create(self, ref: Value) -> None:
         composer, type = self._composer, contents_of(ref)
-        zeros = composer.constant(0, type.dtype).broadcast((type.elements,))
+        zeros = composer.constant(UNUSED, type.dtype).broadcast((type.elements,))
         _, storage = composer.control(NewRef(), composer.hold(NewToken()), zeros)
         self._define(ref, storage.value)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from plait.ir.graph import Node
 from plait.ir.sizes import product
+from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.assembling import Pad
 from plait.ops.composites.loops import Iteration, Outcome, loop
@@ -14,23 +15,33 @@ from plait.ops.composites.windows import Sliding, convolve_transposed
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.reductions import Reduce, Scan
 from plait.ops.views import Transpose, Window
-from plait.transforms.autodiff.elementwise import partials_of, times
+from plait.transforms.autodiff.elementwise import gate, partials_of
+from plait.transforms.autodiff.masks import Cotangent, both, is_used
 from plait.transforms.autodiff.sweep import Sweep, pull_back
+
+_BEFORE, _AFTER = (Pad(((0, 0), amounts, (0, 0))) for amounts in ((1, 0), (0, 1)))
 
 
 @pull_back.register
 def _reduce(op: Reduce, sweep: Sweep, node: Node) -> None:
-    g, (x,) = sweep.take(node.output), sweep.operands(node)
+    g, (x,) = sweep.pop(node.output), sweep.operands(node)
+    spread = g.moved(lambda part: part.broadcast(x.shape))
     if op.combiner == ew.MULTIPLY:
-        g = times(g, _products_of_others(x, op.axes))
-    elif op.combiner != ew.ADD:  # equal extremes share it
-        is_extreme = x.equals(sweep.term(node.output))
-        count = add_up(is_extreme.cast(g.widened().dtype), op.axes)
-        g = where(is_extreme, (g.widened() / count).cast(g.dtype), 0)
-    sweep.add(x.value, g.broadcast(x.shape))
+        spread = Cotangent(g.term * products_of_others(x, op.axes), spread.used())
+    elif op.combiner != ew.ADD:
+        is_extreme, count = extremes(x, sweep.term(node.output), op.axes)
+        share = (g.term.widened() / count).cast(x.dtype).broadcast(x.shape)
+        spread = Cotangent(share, both(spread.used(), is_extreme))
+    sweep.push(x.value, spread)
 
 
-def _products_of_others(x: Term, axes: Sequence[int]) -> Term:
+def extremes(x: Term, y: Term, axes: Sequence[int]) -> tuple[Term, Term]:
+    """The elements that equal their maximum or minimum, and so share it, and how many they are."""
+    is_extreme = x.equals(y)
+    return is_extreme, add_up(is_extreme.cast(y.widened().dtype), axes)
+
+
+def products_of_others(x: Term, axes: Sequence[int]) -> Term:
     """It divides by nothing, so it holds where an element is zero."""
     kept = [axis for axis in range(x.rank) if axis not in axes]
     moved = x.apply(order := Transpose((*kept, *axes)))
@@ -41,32 +52,39 @@ def _products_of_others(x: Term, axes: Sequence[int]) -> Term:
 
 @pull_back.register
 def _scan(op: Scan, sweep: Sweep, node: Node) -> None:
-    g, (x,) = sweep.take(node.output), sweep.operands(node)
+    g, (x,) = sweep.take_stored(node.output), sweep.operands(node)
+    used = scan(ew.MAXIMUM, is_used(g).cast(DType.UINT8), 1, reverse=True).cast(DType.BOOL)
     if op.combiner == ew.ADD:
-        g = scan(ew.ADD, g, 1, reverse=True)
-    else:
-        y, one = sweep.term(node.output), g.like(1)
-        earlier = narrow(y.apply(Pad(((0, 0), (1, 0), (0, 0))), one), 1, 0, x.shape[1])
-        is_first = sweep.composer.iota(x.shape[1]).along(1, 3).equals(0)
-        by_earlier, by_own = (
-            where(is_first, 1, partial(one.broadcast(x.shape), y, earlier, x))
-            for partial in partials_of(op.combiner, node)
-        )
-        g = times(_discounted_sums(g, by_earlier), by_own)
-    sweep.add(x.value, g)
+        sweep.push(x.value, Cotangent(scan(ew.ADD, g, 1, reverse=True), used, is_clean=True))
+        return
+    by_earlier, by_own = scan_slopes(op, node, x, sweep.term(node.output))
+    by_later = narrow(where(used, by_earlier, 0).apply(_AFTER, x.like(0)), 1, 1, x.shape[1])
+    sums = flip(discounted_sums(flip(g, 1), flip(by_later, 1)), 1)
+    sweep.push(x.value, Cotangent(sums * by_own, used))
 
 
-def _discounted_sums(g: Term, x: Term) -> Term:
-    """`s[i] = g[i] + x[i + 1] * s[i + 1]`, along the middle axis."""
+def scan_slopes(op: Scan, node: Node, x: Term, y: Term) -> list[Term]:
+    """The derivatives of each element of a scan by the one before it, and by its own input."""
+    one, slopes = x.like(1), []
+    earlier = narrow(y.apply(_BEFORE, one), 1, 0, x.shape[1])
+    is_first = x.composer.iota(x.shape[1]).along(1, 3).equals(0)
+    for place, partial in enumerate(partials_of(op.combiner, node)):
+        slope = partial(one.broadcast(x.shape), y, earlier, x)
+        passes = gate(op.combiner, place, y, earlier, x)
+        slopes.append(where(is_first, place, where(passes, slope, 0) if passes else slope))
+    return slopes
+
+
+def discounted_sums(x: Term, factors: Term) -> Term:
+    """`s[i] = x[i] + factors[i] * s[i - 1]`, along the middle axis."""
     outer, count, inner = x.shape
 
     def step(done: Iteration) -> Outcome:
-        position = count - 1 - done.position
-        latest = pick(g, 1, position) + done.carried[0]
-        return Outcome([times(latest, pick(x, 1, position))], [latest])
+        latest = pick(x, 1, done.position) + pick(factors, 1, done.position) * done.carried[0]
+        return Outcome([latest], [latest])
 
-    _, (sums,) = loop(x.composer, count, [g.like(0).broadcast((outer, inner))], step)
-    return move_axis(flip(sums.reshape((count, outer, inner)), 0), 0, 1)
+    _, (sums,) = loop(x.composer, count, [x.like(0).broadcast((outer, inner))], step)
+    return move_axis(sums.reshape((count, outer, inner)), 0, 1)
 
 
 def _swapped(x: Term) -> Term:

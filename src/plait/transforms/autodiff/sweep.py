@@ -18,12 +18,12 @@ from plait.ir.graph import Graph, Node, Op, Value
 from plait.ir.nesting import Region
 from plait.ir.rewriting import draft
 from plait.ops.composites.terms import Composer, Term
-from plait.ops.effects import HostCall
 from plait.ops.gradients import Watch
 from plait.ops.updates import Overwrite
-from plait.transforms.autodiff.activity import no_gradient
+from plait.transforms.autodiff.activity import no_rule
 from plait.transforms.autodiff.cotangents import conformed, cotangent_type, total, zero
 from plait.transforms.autodiff.forks import Counted, Siblings
+from plait.transforms.autodiff.masks import Cotangent
 
 if TYPE_CHECKING:
     from plait.transforms.autodiff.calls import Derived
@@ -49,7 +49,7 @@ class Sweep:
         """`stable` has the parameters that no loop around them changes. None stands for all."""
         self.task, self.composer = task, task.composer
         self._nodes, self._stable = nodes, stable
-        self._cotangents: dict[Value, Term] = {}
+        self._cotangents: dict[Value, Cotangent] = {}
         self._replacements: dict[Node, Region] = {}
         self.siblings = Siblings()
         self.increments: dict[Value, list[tuple[Overwrite, Term, Term]]] = {}
@@ -100,26 +100,43 @@ class Sweep:
     def has_data_for(self, node: Node) -> bool:
         return any(self.has(x) and x.any_type != TOKEN for x in node.outputs)
 
-    def take(self, value: Value) -> Term:
+    def pop(self, value: Value) -> Cotangent:
         """Removes what has been added for a value, so that it can be updated in place."""
         if self.has(value):
             return self._cotangents.pop(value)
-        return zero(self.composer, cotangent_type(value.any_type))
+        return Cotangent(zero(self.composer, cotangent_type(value.any_type)), is_stored=True)
 
-    def add(self, value: Value, cotangent: Term) -> None:
+    def push(self, value: Value, cotangent: Cotangent) -> None:
         if self.wants(value):
             self._add(value, cotangent)
 
-    def seed(self, value: Value, cotangent: Term) -> None:
+    def take(self, value: Value) -> Term:
+        """As `pop`, for a rule that does not care which elements are unused."""
+        return self.pop(value).plain()
+
+    def add(self, value: Value, cotangent: Term) -> None:
+        """As `push`, for a rule that uses every element."""
+        self.push(value, Cotangent(cotangent, is_stored=not cotangent.value.is_tensor))
+
+    def take_stored(self, value: Value) -> Term:
+        """As `pop`, in the stored form of `masks.py`: for a rule that only moves and adds."""
+        return self.pop(value).stored()
+
+    def add_stored(self, value: Value, cotangent: Term) -> None:
+        self.push(value, Cotangent(cotangent, is_stored=True))
+
+    def seed(self, value: Value, cotangent: Cotangent) -> None:
         """A parameter keeps what it is given, even if this graph adds nothing to that."""
         if self.wants(value) or value.node is None:
             self._add(value, cotangent)
 
-    def _add(self, value: Value, cotangent: Term) -> None:
-        cotangent = conformed(cotangent, value.any_type)
-        if self.has(value):
-            cotangent = total(self.take(value), cotangent)
-        self._cotangents[value] = cotangent
+    def _add(self, value: Value, new: Cotangent) -> None:
+        new = new.moved(lambda x: conformed(x, value.any_type))
+        if (old := self._cotangents.get(value)) and value.is_tensor:
+            new = old + new
+        elif old:
+            new = Cotangent(total(old.term, new.term), is_stored=True)
+        self._cotangents[value] = new
 
 
 def hand_token_back(sweep: Sweep, node: Node) -> None:
@@ -135,8 +152,7 @@ def hand_token_back(sweep: Sweep, node: Node) -> None:
 def pull_back(op: Op, sweep: Sweep, node: Node) -> None:
     """For an op that has no rule."""
     if sweep.has_data_for(node):
-        what = "this call runs in Python" if isinstance(op, HostCall) else f"{op} has none"
-        raise no_gradient(node, what)
+        raise no_rule(node)
     hand_token_back(sweep, node)
 
 
@@ -144,4 +160,4 @@ def pull_back(op: Op, sweep: Sweep, node: Node) -> None:
 def _watch(op: Watch, sweep: Sweep, node: Node) -> None:
     for value, output in zip(node.inputs, node.outputs, strict=True):
         if sweep.has(output):
-            sweep.add(value, sweep.take(output))
+            sweep.push(value, sweep.pop(output))

@@ -24,8 +24,8 @@ from plait.frontends.traced.values import Abstract
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops import special
-from plait.ops.composites.reductions import add_up, reduce
-from plait.ops.composites.terms import Term, minimum, where
+from plait.ops.composites.reductions import add_up, log_sum_exp, reduce
+from plait.ops.composites.terms import Term, where
 
 scipy = sys.modules["scipy"]  # the program has imported `scipy.special`
 fused = Family("`scipy.special`, fused with the work around them", is_routine=True)
@@ -56,7 +56,15 @@ def _logit(x: Term) -> Term:
 
 
 def _times(logarithm: Callable[[Term], Term], x: Term, y: Term) -> Term:
-    return where(x.equals(0) & ~y.is_nan(), 0, x * logarithm(y))
+    is_zero = x.equals(0) & ~y.is_nan()
+    if x.composer.open_gradients:  # to which a product with 0 is no constant
+        is_zero &= ~reals.is_finite(logarithm(y))
+    return where(is_zero, 0, x * logarithm(y))
+
+
+def _log_expit(x: Term) -> Term:
+    """Each side is the whole smooth function, so its derivatives hold at 0 too."""
+    return where(x < 0, x, 0) - _log1p(_exp(where(x < 0, x, -x)))
 
 
 def _in_double(rule: Callable[[Term], Term], x: Term) -> Term:
@@ -68,7 +76,7 @@ _FUSED: dict[str, Callable[..., Term]] = {
     "erfc": lambda x: x.apply(special.ERFC),
     "expit": lambda x: 1 / (1 + _exp(-x)),
     "gammaln": lambda x: where(reals.is_finite(x), x.apply(special.LOG_GAMMA), x),
-    "log_expit": lambda x: minimum(x, 0) - _log1p(_exp(-abs(x))),
+    "log_expit": _log_expit,
     "logit": _logit,
     "ndtr": partial(_in_double, lambda x: 0.5 * (x * -math.sqrt(0.5)).apply(special.ERFC)),
     "xlog1py": partial(_times, _log1p),
@@ -121,6 +129,8 @@ def logsumexp(
 ) -> Term:
     """The largest terms are left out of the sum, which keeps the digits of a result near 0."""
     x, top, axes = _rows(trace, a, axis)
+    if trace.open_gradients:  # to which the largest terms are not constants
+        return log_sum_exp(x, axes).reshape(reduced_shape(trace, x.shape, axes, keepdims))
     is_top = x.equals(top)
     count = add_up(is_top.cast(x.dtype), axes)
     rest = add_up(where(is_top, 0, _exp(x - where(reals.is_finite(top), top, 0))), axes)

@@ -180,4 +180,4 @@ def _gradient(
     (result,) = call.expand(body, [*watched, *inputs[len(xs) :]])
     require_tensors([result])
     loss = add_up(result, range(result.rank)).reshape(())
-    return call.composer.control(Gradient(is_nested=True), loss, *watched)
+    return call.composer.control(Gradient(1, is_nested=True), loss, loss.like(1), *watched)

@@ -1,0 +1,1 @@
+"""Traces derivatives and `vmap`. The function runs in place, between a pair of markers."""

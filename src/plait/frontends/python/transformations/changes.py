@@ -1,0 +1,30 @@
+"""Notes what a stretch of tracing changes, of the arrays and objects that were there before it."""
+
+from typing import Self
+
+from plait.frontends.numpy.storages import Storage, ledger_of
+from plait.frontends.python.context import Context
+from plait.frontends.python.objects import Box, identity
+
+
+class Changes:
+    def __init__(self, context: Context) -> None:
+        self._context, self._ledger = context, ledger_of(context.trace)
+        self.storages: list[Storage] = []
+        self.objects: list[str] = []  # the names of containers and variables
+
+    def __enter__(self) -> Self:
+        self._state = dict(self._context.trace.state)
+        known = (*self._ledger.given.values(), *(x[1] for x in self._ledger.accesses.values()))
+        self._writes = {storage: storage.writes for storage in known}
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        trace = self._context.trace
+        writes = dict.fromkeys(self._ledger.given.values(), 0) | self._writes
+        self.storages = [storage for storage, count in writes.items() if storage.writes > count]
+        homes = self._context.captures.homes
+        for slot, old in (trace.initial | self._state).items():
+            new = trace.state.get(slot, old)
+            if (isinstance(slot, Box) or slot in homes) and identity(new) != identity(old):
+                self.objects.append(slot.name or f"a {getattr(slot, 'type', object).__name__}")

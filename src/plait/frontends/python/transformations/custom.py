@@ -1,0 +1,152 @@
+"""Calls of functions that have a derivative rule of their own, or that are checkpointed.
+
+Where no derivative is being taken, each is a plain call.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from inspect import Signature
+from types import FunctionType
+
+from plait.errors import CompileError, InputError
+from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.python.attributes import get_attribute
+from plait.frontends.python.branching import branch
+from plait.frontends.python.bridge import entries
+from plait.frontends.python.context import Arguments, Context, Keywords
+from plait.frontends.python.objects import Closure, Outside
+from plait.frontends.python.source import definition_of
+from plait.frontends.python.transformations.derivatives import deeper, from_planes, planes_of
+from plait.frontends.python.transformations.pytrees import Tree, flatten, items_of
+from plait.frontends.traced.values import Abstract
+from plait.ops.composites.terms import Term
+from plait.ops.gradients import Checkpoint, Placeholder, RuleEnd, Watch
+
+
+def call_checkpointed(
+    context: Context, function: Abstract, args: Abstract, kwargs: Abstract
+) -> Abstract:
+    trace = context.trace
+
+    def call() -> Abstract:
+        return context.invoke(function, args, entries(trace, kwargs))
+
+    return branch(trace, trace.hold(Checkpoint()), [call]) if trace.open_gradients else call()
+
+
+def call_with_rule(
+    context: Context, wrapper: Abstract, args: Arguments, kwargs: Keywords, *, is_forward: bool
+) -> Abstract:
+    trace, attribute = context.trace, partial(get_attribute, context, wrapper)
+    if not trace.open_gradients:
+        return context.invoke(attribute("fn"), args, kwargs)
+    if (rule := attribute("rule")) is None:
+        method = "defjvp" if is_forward else "defvjp"
+        raise CompileError(
+            f"this function has no derivative rule yet. Give it one with `{method}`."
+        )
+    args = _positional(context, attribute("fn"), args, kwargs)
+    places = sorted(map(trace.fixed, attribute("nondiff_argnums")))
+    if any(not 0 <= n < len(args) for n in places):
+        raise InputError(f"`nondiff_argnums` is {places}, but there are {len(args)} arguments")
+    varying = {n: x for n, x in enumerate(args) if n not in places}
+    tree = Tree(tuple, {n: flatten(context, x, f"argument {n}") for n, x in varying.items()})
+    if not planes_of(tree.leaves):
+        return context.invoke(attribute("fn"), args, {})
+    watched = trace.control(Watch(), *planes_of(tree.leaves))
+    copies = tree.holding(context, _replaced(tree, watched))
+    call = _RuleCall(context, rule, tree, watched, copies, {n: args[n] for n in places})
+    with deeper(trace, -1):  # so a rule that calls its function ends, after the highest derivative
+        results, terms = call.forward() if is_forward else call.backward()
+    if not (planes := planes_of(results.leaves)):
+        raise CompileError("a function with a derivative rule must return at least one float")
+    op = RuleEnd(len(watched), len(planes), is_forward, not is_forward)
+    return results.holding(context, _replaced(results, trace.effect(op, *watched, *planes, *terms)))
+
+
+@dataclass(frozen=True)
+class _RuleCall:
+    """Each method gives the function's result, and the placeholders with what the rule gave."""
+
+    context: Context
+    rule: Abstract
+    arguments: Tree  # those that are differentiated, by their positions
+    watched: Sequence[Term]
+    copies: Sequence[Abstract]
+    fixed: Mapping[int, Abstract]  # the others
+
+    def forward(self) -> tuple[Tree, list[Term]]:
+        context, tree = self.context, self.arguments
+        blanks = context.trace.control(Placeholder(), *self.watched)
+        tangents = tree.holding(context, from_planes(tree.leaves, blanks))
+        pair = context.call(self.rule, *self.fixed.values(), self.copies, tangents)
+        value, tangent = _pair(context, pair, "a JVP rule must return (result, its tangent)")
+        results = flatten(context, value, "the result")
+        found = _planes(results, results.matching(context, tangent, "the rule's tangent"))
+        return results, [*blanks, *found]
+
+    def backward(self) -> tuple[Tree, list[Term]]:
+        context, (fwd, bwd) = self.context, self.rule
+        args = dict(zip(self.arguments.children, self.copies, strict=True)) | dict(self.fixed)
+        pair = context.call(fwd, *(args[n] for n in sorted(args)))
+        value, residuals = _pair(context, pair, "`fwd` must return (result, residuals)")
+        results = flatten(context, value, "the result")
+        blanks = context.trace.control(Placeholder(), *planes_of(results.leaves))
+        cotangent = results.holding(context, map(_conjugate, from_planes(results.leaves, blanks)))
+        answer, name = context.call(bwd, *self.fixed.values(), residuals, cotangent), "`bwd(...)`"
+        if len(items_of(context, answer, name) or ()) != len(self.copies):
+            raise InputError(f"`bwd` must return a tuple of {len(self.copies)} cotangent(s)")
+        tree = Tree(tuple, dict(enumerate(self.arguments.children.values())))
+        found = _planes(tree, map(_conjugate, tree.matching(context, answer, name)))
+        return results, [*blanks, *found]
+
+
+def _positional(
+    context: Context, function: Abstract, args: Arguments, kwargs: Keywords
+) -> Arguments:
+    """All the arguments by position, with their defaults, as a rule takes them."""
+    is_outside = isinstance(function, Outside)
+    if is_outside and isinstance(plain := context.captures.object(function.given), FunctionType):
+        signature = definition_of(plain).signature
+    elif isinstance(function, Closure):
+        signature = function.head.definition.signature
+    else:
+        signature = Signature()
+    result, named = list(args), dict(kwargs)
+    parameters = [x for x in signature.parameters.values() if x.kind <= x.POSITIONAL_OR_KEYWORD]
+    optional = [x.name for x in parameters if x.default is not x.empty]
+    for name in (x.name for x in parameters[len(args) :]):
+        if name in named:
+            result.append(named.pop(name))
+        elif name not in optional:
+            raise TypeError(f"missing a required argument: {name!r}")
+        elif is_outside:
+            result.append(get_attribute(context, function, "__defaults__")[optional.index(name)])
+        else:
+            result.append(function.items[1].entries[name])
+    if named:
+        raise InputError(f"a derivative rule takes positions, and `{next(iter(named))}` has none")
+    return tuple(result)
+
+
+def _replaced(tree: Tree, planes: Sequence[Term]) -> list[Tensor]:
+    """The tree's tensors, with other planes for those that have derivatives."""
+    pairs = zip(tree.leaves, from_planes(tree.leaves, planes), strict=True)
+    return [new if leaf.is_inexact else leaf.tensor for leaf, new in pairs]
+
+
+def _planes(tree: Tree, tensors: Iterable[Tensor]) -> list[Term]:
+    pairs = zip(tree.leaves, tensors, strict=True)
+    return [plane for leaf, x in pairs if leaf.is_inexact for plane in x.planes]
+
+
+def _conjugate(x: Tensor) -> Tensor:
+    """JAX's cotangent of a complex number is the conjugate of that of its two parts."""
+    return Tensor(x.real, x.imaginary and -x.imaginary)
+
+
+def _pair(context: Context, value: Abstract, problem: str) -> Sequence[Abstract]:
+    if len(pair := items_of(context, value, "the result") or ()) != 2:
+        raise InputError(problem)
+    return pair

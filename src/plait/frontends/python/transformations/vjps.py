@@ -1,0 +1,124 @@
+"""`vjp`, whose backward function is called later, and perhaps many times or from Python.
+
+Its first call uses what the forward pass saved, if it is in the same region. Any other call
+repeats the forward pass on a copy of the arguments, and checks that it still gives the same result.
+"""
+
+from dataclasses import dataclass
+
+from plait.errors import CompileError
+from plait.frontends.calls.gradients import transformed
+from plait.frontends.numpy.reals import anywhere
+from plait.frontends.numpy.storages import ledger_of
+from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.python.context import Context
+from plait.frontends.python.objects import bound
+from plait.frontends.python.transformations.changes import Changes
+from plait.frontends.python.transformations.derivatives import Invocation, Watched, planes_of
+from plait.frontends.python.transformations.pytrees import Tree, flatten
+from plait.frontends.traced.values import Abstract
+from plait.ir.nesting import Region
+from plait.ops.composites.reductions import reduce
+from plait.ops.composites.terms import Term, where
+from plait.ops.elementwise import MAXIMUM
+from plait.ops.gradients import Gradient, Stack, Unstack
+from plait.runtime.plan import FailureKind
+
+_CHANGED = (
+    "the function of this `vjp` no longer gives the result that it did: it draws random numbers, "
+    "or something that it reads has changed. Pass that as an argument."
+)
+_TOLERANCES = {2: 1e-1, 4: 1e-3, 8: 1e-7}  # by the size of a float; two compilations round apart
+
+
+@dataclass(frozen=True, eq=False)
+class _Forward:
+    watched: Watched
+    results: Tree
+    region: Region
+
+
+def vjp(context: Context, function: Abstract, primals: Abstract, has_aux: Abstract) -> Abstract:
+    watched, results = _forward(context, function, primals, has_aux)
+    forward = _Forward(watched, results, context.trace.region)
+    saved = (has_aux, *_copies(watched, results))
+    backward = bound(transformed, "vjp_in_place", None, (), forward, function, saved)
+    return (watched.value, backward, watched.aux)[: 2 + bool(has_aux)]
+
+
+def vjp_forward(
+    context: Context, function: Abstract, primals: Abstract, has_aux: Abstract
+) -> Abstract:
+    """For a call from Python: the value, the aux, and what `vjp_backward` needs."""
+    watched, results = _forward(context, function, primals, has_aux)
+    return watched.value, watched.aux, has_aux, *_copies(watched, results)
+
+
+def vjp_backward(
+    context: Context, function: Abstract, saved: Abstract, cotangent: Abstract
+) -> Abstract:
+    has_aux, primals, earlier = saved
+    ledger = ledger_of(context.trace)
+    had_effects, ledger.has_effects = ledger.has_effects, False
+    with Changes(context) as changes:
+        watched, results = _forward(context, function, primals, has_aux)
+    if changes.storages or changes.objects or ledger.has_effects:
+        raise CompileError(
+            "this call repeats the function of a `vjp`, which has a side effect. Call what `vjp` "
+            "returns once, in the same jitted function and outside any later loop or branch."
+        )
+    ledger.has_effects = had_effects
+    before = (x.tensor for x in flatten(context, earlier, "the result").leaves)
+    for old, new in zip(before, results.leaves, strict=True):
+        for a, b in zip(old.planes, new.tensor.planes, strict=True):
+            context.trace.require(~_differ(a.conform(b.shape), b), FailureKind.VALUE, _CHANGED)
+    return _pulled_back(watched, results, cotangent)
+
+
+def vjp_in_place(
+    context: Context, forward: _Forward, function: Abstract, saved: Abstract, cotangent: Abstract
+) -> Abstract:
+    if _is_open(context, forward):
+        return _pulled_back(forward.watched, forward.results, cotangent)
+    return vjp_backward(context, function, saved, cotangent)
+
+
+def _is_open(context: Context, forward: _Forward) -> bool:
+    """Whether its `Watch` can be closed here: once, and not from within a later `vmap`."""
+    nodes, first = context.trace.region.nodes, forward.watched.terms[0].value
+    if context.trace.region is not forward.region or first.node not in nodes:
+        return False
+    later = nodes[nodes.index(first.node) :]
+    batches = {node for node in later if isinstance(node.op, Unstack)}
+    batches -= {node.inputs[-1].node for node in later if isinstance(node.op, Stack)}
+    return not batches and not any(isinstance(x.op, Gradient) and first in x.inputs for x in later)
+
+
+def _forward(
+    context: Context, function: Abstract, primals: Abstract, has_aux: Abstract
+) -> tuple[Watched, Tree]:
+    call = Invocation(function, primals, {})
+    watched = Watched.call(context, call, range(len(primals)), has_aux)
+    return watched, flatten(context, watched.value, "the result")
+
+
+def _copies(watched: Watched, results: Tree) -> list[Abstract]:
+    trees = watched.arguments, results
+    return [tree.holding(watched.context, (x.tensor for x in tree.leaves)) for tree in trees]
+
+
+def _pulled_back(watched: Watched, results: Tree, cotangent: Abstract) -> Abstract:
+    """As in JAX, a complex cotangent is not conjugated: it gives the real part of its product."""
+    context, seeds = watched.context, []
+    given = results.matching(context, cotangent, "the cotangent")
+    for leaf, x in zip(results.leaves, given, strict=True):
+        seeds += [x.real, *(-part for part in x.planes[1:])] if leaf.is_inexact else []
+    terms = watched.pull_back(planes_of(results.leaves), seeds)
+    return watched.arguments.holding(context, map(Tensor, terms))
+
+
+def _differ(a: Term, b: Term) -> Term:
+    if not a.dtype.is_float:
+        return a.composer.constant(False)
+    scale = reduce(MAXIMUM, where(abs(a) < float("inf"), abs(a), 0), range(a.rank))
+    return anywhere(abs(a - b) > (scale + 1) * _TOLERANCES[a.dtype.bytes])

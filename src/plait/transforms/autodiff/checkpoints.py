@@ -1,0 +1,135 @@
+"""Rematerialisation: a backward pass repeats a checkpointed call, and saves only its arguments.
+
+That alone would still save a state for each trip of a time loop. So the outermost loop that holds a
+checkpoint, or that a checkpoint holds, is cut into chunks, and each chunk is checkpointed too:
+
+    while go: step()    becomes    while go: checkpoint { for at most k trips, while go: step() }
+
+With k near the square root of the trip count, so is the number of states that are alive at once.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from plait.ir.assumptions import Assumptions
+from plait.ir.builder import Builder
+from plait.ir.compound import FLAG, INTEGER, RefType, Type
+from plait.ir.graph import Graph, Node, Value
+from plait.ir.nesting import Region, close
+from plait.ir.rewriting import replay, rewrite
+from plait.ir.scopes import attribute_symbols, bound_in
+from plait.ir.types import DType
+from plait.ops import elementwise as ew
+from plait.ops.composites.terms import Composer, Term, maximum
+from plait.ops.control import If, While
+from plait.ops.gradients import Checkpoint
+from plait.ops.sources import Constant, SizeValues
+from plait.transforms.autodiff.side_effects import with_side_effects
+from plait.transforms.autodiff.spans import Span
+
+_FIRST_CHUNK = 16  # trips, where their number is not known. Each later chunk has two more
+
+
+def is_checkpoint(node: Node, functions: Mapping[str, Graph]) -> bool:
+    """Whether it is a checkpointed call that can be repeated."""
+    is_marked = isinstance(node.op, If) and isinstance(node.inputs[0].op, Checkpoint)
+    return is_marked and _is_repeatable(node, functions)
+
+
+def _is_repeatable(node: Node, functions: Mapping[str, Graph]) -> bool:
+    has_refs = any(isinstance(x.any_type, RefType) for x in (*node.inputs, *node.outputs))
+    return not (has_refs or with_side_effects([node], functions))
+
+
+def chunk_loops(span: Span, functions: Mapping[str, Graph]) -> Span:
+    if not any(isinstance(x.op, Checkpoint) for x in Graph((), tuple(span.nodes), ()).walk()):
+        return span
+    return span.within(_chunked(span.graph, span.nodes, functions, is_held=False))
+
+
+def _chunked(
+    graph: Graph, nodes: Sequence[Node], functions: Mapping[str, Graph], is_held: bool
+) -> Graph:
+    """Changes only `nodes`. They are `is_held` if a checkpoint is around them."""
+    chosen = set(nodes)
+    last = next((x for x in reversed(nodes) if is_checkpoint(x, functions)), None)
+
+    def change(builder: Builder, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
+        if node not in chosen or not isinstance(op := node.op, If | While):
+            return None
+        inner = list(Graph((), (node,), ()).walk())
+        if isinstance(op, While):
+            is_wanted = is_held or any(isinstance(x.op, Checkpoint) for x in inner)
+            if is_wanted and not op.varying and _is_repeatable(node, functions):
+                return _in_chunks(builder, op, inputs)
+            return None
+        is_marked = isinstance(inputs[0].op, Checkpoint)
+        branches = [_chunked(x, x.nodes, functions, is_held or is_marked) for x in op.branches]
+        if node is last and any(isinstance(x.op, While) for x in inner):
+            # Its chunks are the first that the backward pass needs, so they are better kept.
+            inputs = (builder.emit(SizeValues((0,), ())), *inputs[1:])
+        return builder.emit_like(node.outputs, op.with_regions(branches), inputs)
+
+    return rewrite(graph, control=change)
+
+
+def _in_chunks(builder: Builder, op: While, inputs: Sequence[Value]) -> Sequence[Value]:
+    composer = Composer(Assumptions())
+    composer.origin = builder.origin
+    go, *arguments = (Term(composer, x) for x in inputs)
+    state, invariant = arguments[: op.carried], [x.value for x in arguments[op.carried :]]
+    types = [x.any_type for x in op.body.parameters[: op.carried]]
+    if (trips := _estimated_trips(op, arguments)) is None:
+        length, growth = composer.constant(_FIRST_CHUNK, DType.INT64), 2
+    else:
+        root = (maximum(trips.cast(DType.FLOAT64), 1) * 2).apply(ew.SQRT)
+        length, growth = root.cast(DType.INT64), 0
+
+    def trip(left: Term, _: Term, *carried: Term) -> list[Term]:
+        values = replay(op.body, [*(x.value for x in carried), *invariant], composer)
+        onward, *results = (Term(composer, x) for x in values)
+        return [onward & (left > 1), left - 1, onward, *results]
+
+    def chunk(most: Term, *carried: Term) -> list[Term]:
+        with composer.inside(region := Region()):
+            true = composer.constant(True)
+            _, *results = _loop(trip, [INTEGER, FLAG, *types], true, most, true, *carried)
+        (graph,), captured = close((), [(region, [x.value for x in results])])
+        selector = composer.hold(Checkpoint())
+        onward, *results = composer.control(If((graph,)), selector, *_terms(composer, captured))
+        return [onward, most + growth, *results]
+
+    _, *outputs = _loop(chunk, [INTEGER, *types], go, length, *state)
+    for node in composer.region.nodes:
+        builder.keep_all(node)
+    return [x.value for x in outputs]
+
+
+def _loop(body: Callable[..., list[Term]], types: Sequence[Type], *inputs: Term) -> list[Term]:
+    composer, parameters = inputs[0].composer, list(map(Value, types))
+    with composer.inside(region := Region()):
+        results = body(*_terms(composer, parameters))
+    (graph,), captured = close(parameters, [(region, [x.value for x in results])])
+    return composer.control(While(graph), *inputs, *_terms(composer, captured))
+
+
+def _terms(composer: Composer, values: Sequence[Value]) -> list[Term]:
+    return [Term(composer, x) for x in values]
+
+
+def _estimated_trips(op: While, arguments: Sequence[Term]) -> Term | None:
+    """For a loop that ends with `counter + 1 < stop`. Any number would be safe."""
+    test, parameters = op.body.results[0].node, op.body.parameters
+    if not (test and test.op == ew.LESS and test.inputs[0] in op.body.results):
+        return None
+    counter, stop = test.inputs
+    if counter.any_type != INTEGER or not (counter.node and counter.op == ew.ADD):
+        return None
+    start = arguments[op.body.results.index(counter) - 1]
+    if stop in parameters[op.carried :]:
+        return arguments[parameters.index(stop)] - start
+    is_outer = isinstance(stop.op, SizeValues) and bound_in(op.body).isdisjoint(
+        attribute_symbols(stop.op)
+    )
+    if stop.op and (is_outer or isinstance(stop.op, Constant)):
+        return Term(start.composer, start.composer.emit(stop.op)) - start
+    return None

@@ -1,0 +1,176 @@
+"""`custom_jvp`, `custom_vjp` and `checkpoint`."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import plait
+from support.differences import assert_close, differences, interpreted
+
+X = np.array([0.5, 2.0, 1000.0])
+
+
+@plait.custom_jvp
+def softplus(x, scale=1.0):
+    return scale * np.log(1 + np.exp(np.minimum(x, 500))) + scale * np.maximum(x - 500, 0)
+
+
+@softplus.defjvp
+def softplus_jvp(primals, tangents):
+    (x, scale), (dx, dscale) = primals, tangents
+    return softplus(x, scale), 7 * scale * dx / (1 + np.exp(-x)) + dscale * softplus(x)
+
+
+@partial(plait.custom_vjp, nondiff_argnums=(0,))
+def clipped(limit, x):
+    return x
+
+
+clipped.defvjp(lambda limit, x: (x, None), lambda limit, _, g: (np.clip(g, -limit, limit),))
+
+
+@plait.custom_vjp
+def newton_root(a):
+    x = a
+    while np.abs(x * x - a).max() > 1e-12:
+        x = np.round((x + a / x) / 2, 15)  # which has the derivative 0
+    return x
+
+
+newton_root.defvjp(lambda a: (newton_root(a),) * 2, lambda root, g: (g / (2 * root),))
+
+
+def test_a_function_with_a_rule_is_plain_where_nothing_is_differentiated():
+    assert_close(softplus(X, scale=2), 2 * np.logaddexp(0, X))
+    assert_close(interpreted(lambda x: softplus(x, scale=2), X)[0], 2 * np.logaddexp(0, X))
+    assert softplus.__name__ == "softplus"
+
+
+def test_a_jvp_rule_serves_every_mode_and_order():
+    def all_ways(x):
+        slope = plait.grad(softplus)
+        return (
+            plait.jacfwd(softplus)(x).sum(0),
+            plait.jacrev(softplus)(x).sum(0),
+            plait.vmap(slope)(x),
+            plait.grad(lambda x: plait.vmap(softplus)(x).sum())(x),
+            plait.vmap(plait.hessian(softplus))(x),
+            plait.grad(lambda s: softplus(x, scale=s).sum())(3.0),
+        )
+
+    *slopes, curvatures, by_scale = interpreted(all_ways, X)
+    logistic = 1 / (1 + np.exp(-X))
+    assert_close(slopes, [7 * logistic] * 4)
+    assert_close(curvatures, 7 * logistic * (1 - logistic))
+    assert_close(by_scale, softplus(X).sum())
+
+
+def test_a_vjp_rule_serves_every_mode_and_order():
+    def all_ways(a):
+        return (
+            plait.jacobian(newton_root)(a).sum(0),
+            plait.jvp(newton_root, (a,), (np.ones(2),))[1],
+            plait.hessian(lambda a: newton_root(a).sum())(a).sum(0),
+        )
+
+    a = np.array([2.0, 9.0])
+    assert_close(interpreted(all_ways, a), [0.5 * a**-0.5, 0.5 * a**-0.5, -0.25 * a**-1.5])
+
+
+@pytest.mark.parametrize("control", ["actors", "native"])
+def test_a_rule_need_not_be_linear_and_may_stand_in_a_loop(control):
+    def loss(x, count):
+        for _ in range(count):
+            x = 3 * clipped(5.0, x)
+        return x @ np.array([0.1, 1, -1])
+
+    assert_close(plait.jit(plait.grad(loss), control=control)(X, 3), [2.7, 5, -5])
+
+
+def test_a_rule_serves_the_outer_derivative_if_the_inner_one_does_not_need_it():
+    def slope(x):
+        return plait.grad(lambda y: y * softplus(x).sum())(1.0)
+
+    assert_close(interpreted(lambda x: plait.grad(slope)(x), X)[0], 7 / (1 + np.exp(-X)))
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_function_and_its_rules_may_run_in_python():
+    blur = plait.custom_vjp(lambda y: ndimage.gaussian_filter(y**2, 1.0))
+    blur.defvjp(lambda y: (blur(y), y), lambda y, g: (2 * y * ndimage.gaussian_filter(g, 1.0),))
+    expected = differences(blur, x := X % 7).T
+    assert_close(plait.jacobian(blur)(x), expected)
+
+    blur = plait.custom_jvp(blur.fn)
+    blur.defjvps(lambda dy, _, y: ndimage.gaussian_filter(2 * y * dy, 1.0))
+    assert_close(plait.jacfwd(blur)(x), expected)
+    with pytest.raises(plait.CompileError, match=r"test_custom_rules.py:\d+.*runs in Python"):
+        plait.jacrev(blur)(x)
+
+
+def closing_over(x):
+    scaled = plait.custom_jvp(lambda y: y * x)
+    scaled.defjvps(lambda dy, _, y: dy * x)
+    return scaled(x).sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (closing_over, r"test_custom_rules.py:\d+.*reads a value that the rule leaves out"),
+        (plait.custom_vjp(np.sum), "no derivative rule yet"),
+    ],
+)
+def test_what_a_rule_does_not_cover_is_refused(function, message):
+    with pytest.raises(plait.CompileError, match=message):
+        plait.grad(function)(X)
+
+
+def advance(u, rate):
+    return u + rate * np.sin(np.roll(u, 1) - u)
+
+
+def simulate(u, rate, count, step=advance):
+    for _ in range(count):
+        u = step(u, rate)
+    return u @ u
+
+
+def until_level(u, rate, count):
+    while u.std() > 1 / count:
+        u = plait.checkpoint(advance)(u, rate)
+    return u @ u
+
+
+def each_step(u, rate, count):
+    return simulate(u, rate, count, plait.checkpoint(advance))
+
+
+def test_a_checkpoint_changes_no_derivative():
+    def all_ways(u):
+        layered = plait.checkpoint(
+            lambda u, rate: advance(plait.checkpoint(advance)(u, rate), rate)
+        )
+        return (
+            plait.grad(each_step)(u, 0.1, 40),
+            plait.grad(plait.checkpoint(simulate))(u, 0.1, 40),
+            plait.grad(simulate)(u, 0.1, 20, step=layered),
+            plait.jacfwd(each_step)(u, 0.1, 40),
+            plait.grad(until_level)(u, 0.1, 9000),
+            plait.hessian(each_step)(u, 0.1, 40),
+        )
+
+    *slopes, level, hessian = interpreted(all_ways, u := X % 3)
+    assert_close(slopes, [differences(simulate, u, 0.1, 40)] * 4)
+    assert_close(level, differences(until_level, u, 0.1, 9000))
+    assert_close(hessian, interpreted(lambda u: plait.hessian(simulate)(u, 0.1, 40), u)[0])
+
+
+@pytest.mark.parametrize("loss", [each_step, plait.checkpoint(simulate)])
+def test_a_checkpointed_loop_keeps_few_of_its_steps(loss):
+    u = np.linspace(0, 1, 4096)  # all the steps would take 160 MB
+    before = plait.stats().peak_bytes
+    assert np.isfinite(plait.grad(loss, 1)(u, 0.1, 5000))
+    assert plait.stats().peak_bytes <= max(before, plait.stats().live_bytes + 400 * u.nbytes)
