@@ -36,6 +36,7 @@ from plait.scheduling.schedule import schedule
 from plait.transforms.fold_scales import fold_scales
 from plait.transforms.grow import grow_in_place
 from plait.transforms.hoist import hoist
+from plait.transforms.integer_products import use_integer_products
 from plait.transforms.narrow_weights import keep_weights_narrow
 from plait.transforms.overlap import overlap_collectives
 from plait.transforms.rematerialise import rematerialise
@@ -86,8 +87,7 @@ class _Compilation:
         device, cpu = self.device, self.device.cpu
         return [
             Pass("differentiate", self._differentiate),
-            _on_functions("keep_weights_narrow", keep_weights_narrow),  # before they are folded
-            _on_functions("simplify", simplify),
+            *first_passes(device, self.options),
             _on_functions("hoist", hoist),
             _on_functions("grow_in_place", grow_in_place),
             _on_functions("expand_splices", expand_splices),  # those that no loop carries
@@ -96,6 +96,7 @@ class _Compilation:
             Pass("outline", self._outline),
             Pass("place", partial(place_supported, device)),
             *(_on_work(each, "fold_scales", self._fold_scales) for each in self.managers),
+            *(_on_work(each, "compress_weights", self._compress) for each in self.managers),
             Pass("check_support", partial(check_support, cpu)),  # folding may remove what it lacks
             *(  # before fusion, so that conversions fuse too
                 _on_work(each, name, transform)
@@ -153,6 +154,13 @@ class _Compilation:
     def _fold_scales(self, graph: Graph) -> Graph:
         return graph if self.options.exact else fold_scales(graph)
 
+    def _compress(self, graph: Graph) -> Graph:
+        if self.options.weights is None:
+            return graph
+        from plait.transforms.compression import compress_weights
+
+        return compress_weights(graph, self.options.weights)
+
     def _keep_final(self, module: Module) -> Module:
         if self.transcript:
             self.transcript.final = module
@@ -190,6 +198,16 @@ class _Compilation:
         segment = partition(fused)
         self.managers[device].keep_fusion(graph, fused, segment)
         return segment
+
+
+def first_passes(device: Device, options: Options) -> list[Pass]:
+    """Simplification, after the passes that must see weights before they are folded."""
+    integers = _on_functions("use_integer_products", use_integer_products)
+    return [
+        *([] if options.exact or device.is_accelerator else [integers]),
+        _on_functions("keep_weights_narrow", keep_weights_narrow),
+        _on_functions("simplify", simplify),
+    ]
 
 
 def _on_functions(name: str, transform: Callable[[Graph], Graph]) -> Pass:

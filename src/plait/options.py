@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 CONTROLS = ("auto", "actors", "native")
+WEIGHTS = ("float16", "bfloat16", "int8", "int4")
+PRECISIONS = ("bfloat16",)
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Options:
     memory_limit: int | None = None
     timeout: float | None = None
     max_depth: int = 100_000
+    weights: str | None = None
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -33,6 +37,12 @@ class Options:
         if self.control not in CONTROLS:
             choices = ", ".join(map(repr, CONTROLS))
             raise ValueError(f"`control` must be one of {choices}, not {self.control!r}")
+        for name, known in (("weights", WEIGHTS), ("precision", PRECISIONS)):
+            if (value := getattr(self, name)) not in (None, *known):
+                choices = ", ".join(map(repr, known))
+                raise ValueError(f"`{name}` must be {choices} or None, not {value!r}")
+        if self.exact and self.precision:
+            raise ValueError("`exact` forbids the rounding that `precision` allows. Pass only one.")
         if (limit := self.memory_limit) is not None and (type(limit) is not int or limit < 1):
             raise ValueError(f"`memory_limit` must be a positive int or None, not {limit!r}")
         if self.timeout is not None and not _is_positive(self.timeout):

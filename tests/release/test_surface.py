@@ -89,13 +89,15 @@ OPTIONS = {
     "memory_limit": None,
     "timeout": None,
     "max_depth": 100_000,
+    "weights": None,
+    "precision": None,
 }
 
 STATS = """
     graphs_compiled kernels_built cache_hits kernel_launches actor_messages host_calls live_bytes
     peak_bytes"""
 
-ON_A_MODEL = "-i --input --dim --device --trust --json"
+ON_A_MODEL = "-i --input --dim --device --trust --weights --precision --json"
 FLAGS = {
     "": "--version",
     "demo": "--device --json",
@@ -105,7 +107,8 @@ FLAGS = {
     "check": ON_A_MODEL,
     "compile": f"{ON_A_MODEL} -o --output --tune --exact",
     "generate": """
-        -n --max-new-tokens --temperature --top-k --top-p --seed --device --threads --json""",
+        -n --max-new-tokens --temperature --top-k --top-p --seed --device --weights --precision
+        --threads --json""",
     "cache": "",
     "cache info": "--json",
     "cache clear": "--json",

@@ -7,14 +7,13 @@ from typing import Any
 from plait.api.compiling import free_graphs, parse, sizes_of_call
 from plait.api.dispatch import Dispatcher
 from plait.api.steps import Extent, StepCache, StepPlans, Steps
-from plait.compiler import compile_module
+from plait.compiler import compile_module, first_passes
 from plait.devices.registry import backend_for
 from plait.frontends.onnx.translate import translate
 from plait.ir.assumptions import NeedsExample
 from plait.ir.graph import Module
+from plait.kernelbuild.passes import run_passes
 from plait.transforms.last_row import keep_last_row
-from plait.transforms.narrow_weights import keep_weights_narrow
-from plait.transforms.simplify import simplify
 from plait.transforms.stores import grow_in_stores
 
 
@@ -62,7 +61,8 @@ class StepCompiler:
         sizes = {} if arrays is None else sizes_of_call(module, arrays)
         if self._last_row is not None:
             module = keep_last_row(module, self._last_row)
-        found = grow_in_stores(module.map(keep_weights_narrow).map(simplify), self._carry)
+        module = run_passes(module, first_passes(self._device, self._model.request.options))
+        found = grow_in_stores(module, self._carry)
         if found is None:
             return replace(steps, grows=False)
         options = replace(self._model.request.options, tune=False)  # sizes change with each call

@@ -30,11 +30,16 @@ class ModelFile:
     dims: Sequence[str] | None
     device: str | None
     trust: bool
+    weights: str | None = None
+    precision: str | None = None
 
     def keywords(self, **options: bool) -> dict[str, Any]:
         """For `load`. Only what was typed, so that the rest of a saved model's settings apply."""
         typed = {"dims": parse_dims(self.dims or ()), "trust": self.trust, **options}
+        typed |= {"weights": self.weights, "precision": self.precision}
         device = {} if self.device is None else {"device": self.device}
+        if self.precision and options.get("exact"):
+            raise UsageError("--exact forbids the rounding that --precision allows")
         return {name: value for name, value in typed.items() if value} | device
 
     def open(self, **options: bool) -> Model:

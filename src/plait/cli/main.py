@@ -32,6 +32,17 @@ class Peer(StrEnum):
     ONNX_RUNTIME = "onnxruntime"
 
 
+class WeightType(StrEnum):
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    INT8 = "int8"
+    INT4 = "int4"
+
+
+class ProductType(StrEnum):
+    BFLOAT16 = "bfloat16"
+
+
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or a .plait file.")]
 Inputs = Annotated[
     list[str] | None,
@@ -56,7 +67,15 @@ Trust = Annotated[
     bool,
     typer.Option("--trust", help="Run the machine code in a .plait file that you did not save."),
 ]
+Weights = Annotated[WeightType | None, typer.Option(help="Round large float weights to this.")]
+Precision = Annotated[
+    ProductType | None, typer.Option(help="Let products round their operands to this.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+
+
+def _text(choice: StrEnum | None) -> str | None:
+    return None if choice is None else choice.value
 
 
 def _show_version(is_asked: bool) -> None:
@@ -94,6 +113,8 @@ def run(
     dims: Dims = None,
     device: Device = None,
     trust: Trust = False,
+    weights: Weights = None,
+    precision: Precision = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
@@ -101,7 +122,7 @@ def run(
     from plait.cli.arguments import ModelFile
     from plait.cli.run import run_model
 
-    file = ModelFile(model, dims, device, trust)
+    file = ModelFile(model, dims, device, trust, _text(weights), _text(precision))
     run_model(file, [*(inputs or []), *(more or [])], output, threads, as_json)
 
 
@@ -113,6 +134,8 @@ def bench(
     dims: Dims = None,
     device: Device = None,
     trust: Trust = False,
+    weights: Weights = None,
+    precision: Precision = None,
     against: Annotated[Peer | None, typer.Option(help="Measure this system too.")] = None,
     threads: Threads = None,
     seconds: Annotated[
@@ -131,7 +154,7 @@ def bench(
     from plait.cli.bench import run_bench
 
     given = [*(inputs or []), *(more or [])]
-    file = ModelFile(model, dims, device, trust)
+    file = ModelFile(model, dims, device, trust, _text(weights), _text(precision))
     run_bench(file, given, against, threads, seconds, profile, trace, as_json)
 
 
@@ -147,6 +170,8 @@ def explain(
     dims: Dims = None,
     device: Device = None,
     trust: Trust = False,
+    weights: Weights = None,
+    precision: Precision = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
@@ -154,7 +179,7 @@ def explain(
     from plait.cli.arguments import ModelFile
     from plait.cli.explain import explain_model
 
-    file = ModelFile(model, dims, device, trust)
+    file = ModelFile(model, dims, device, trust, _text(weights), _text(precision))
     explain_model(file, [*(inputs or []), *(more or [])], output, threads, as_json)
 
 
@@ -166,13 +191,15 @@ def check(
     dims: Dims = None,
     device: Device = None,
     trust: Trust = False,
+    weights: Weights = None,
+    precision: Precision = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare with the reference. Name the first node that differs, or that makes a NaN."""
     from plait.cli.arguments import ModelFile
     from plait.cli.check import check_model
 
-    file = ModelFile(model, dims, device, trust)
+    file = ModelFile(model, dims, device, trust, _text(weights), _text(precision))
     if not check_model(file, [*(inputs or []), *(more or [])], as_json):
         raise typer.Exit(1)
 
@@ -199,6 +226,8 @@ def generate(
         int | None, typer.Option(min=0, metavar="N", help="Make sampling repeatable.")
     ] = None,
     device: Device = None,
+    weights: Weights = None,
+    precision: Precision = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
@@ -207,7 +236,7 @@ def generate(
     from plait.cli.generate import Continuation, generate_text
 
     how = Continuation(max_new_tokens, temperature, top_k, top_p, seed)
-    options = ModelFile(folder, None, device, False).keywords()
+    options = ModelFile(folder, None, device, False, _text(weights), _text(precision)).keywords()
     generate_text(folder, prompt, how, options, threads, as_json)
 
 
@@ -222,6 +251,8 @@ def compile_(
     dims: Dims = None,
     device: Device = None,
     trust: Trust = False,
+    weights: Weights = None,
+    precision: Precision = None,
     tune: Annotated[
         bool, typer.Option("--tune", help="Time candidate schedules and keep the best.")
     ] = False,
@@ -234,7 +265,7 @@ def compile_(
     from plait.cli.arguments import ModelFile
     from plait.cli.compile import compile_model
 
-    file = ModelFile(model, dims, device, trust)
+    file = ModelFile(model, dims, device, trust, _text(weights), _text(precision))
     compile_model(file, output, [*(inputs or []), *(more or [])], tune, exact, as_json)
 
 

@@ -109,7 +109,7 @@ def _check_contraction(
                 raise Unfusable("a contraction reads each element many times")
             if isinstance(value.op, Unpack) and value.node.inputs[0].node in members:
                 raise Unfusable("a packed operand must be stored")
-            is_reindexed |= value.op.pattern is Pattern.REINDEX
+            is_reindexed |= value.node.op.pattern is Pattern.REINDEX
             if isinstance(value.op, View):
                 index = value.op.source_index(index, value.node.inputs[0].shape)
             value = value.node.inputs[0]

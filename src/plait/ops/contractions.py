@@ -1,6 +1,7 @@
 """Sums of products. These may use fused multiply-adds, and float16 accumulates in float32.
 
-One that `widens` takes integers of 8 or 16 bits, which may differ in sign, and gives int32.
+One that `widens` takes integers of 8 or 16 bits, which may differ in sign, and gives int32. Or it
+takes bfloat16, and gives float32.
 One that has a `half` is in float32, but comes from a model in that dtype, in which a device may
 therefore run it.
 """
@@ -38,7 +39,7 @@ class MatMul(Op):
         return a.with_shape((*a.shape[:-1], b.shape[-1]))
 
     def evaluate(self, inputs: Sequence[Array], resolve: Resolve) -> Array:
-        dtype = np.dtype(np.int32) if self.widens else inputs[0].dtype
+        dtype = _as_summed(TensorType.of(inputs[0]), self.widens).dtype.numpy
         return np.asarray(np.matmul(*(_widened(array, dtype) for array in inputs)), dtype)
 
 
@@ -79,7 +80,7 @@ class Conv(Op):
         return x.with_shape((batch, *space, out) if self.channels_last else (batch, out, *space))
 
     def evaluate(self, inputs: Sequence[Array], resolve: Resolve) -> Array:
-        dtype = np.dtype(np.int32) if self.widens else inputs[0].dtype
+        dtype = _as_summed(TensorType.of(inputs[0]), self.widens).dtype.numpy
         x, w = (_widened(array, dtype) for array in inputs)
         if not self.channels_last:
             x, w = np.moveaxis(x, 1, -1), np.moveaxis(w, (1, 0), (-2, -1))
@@ -93,6 +94,8 @@ class Conv(Op):
 
 
 def _as_summed(type: TensorType, widens: bool) -> TensorType:
+    if widens and type.dtype is DType.BFLOAT16:
+        return TensorType(DType.FLOAT32, type.shape)
     require(not widens or (type.dtype.is_integer and type.dtype.bytes < 4), "it widens no more")
     return TensorType(DType.INT32, type.shape) if widens else type
 

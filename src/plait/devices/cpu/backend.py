@@ -25,7 +25,7 @@ class CpuBackend:
     def device(self, options: Options | None = None) -> "Device":
         from plait.devices.cpu.device import CpuDevice
 
-        return CpuDevice()
+        return CpuDevice(precision=options.precision if options else None)
 
     def load(self, plan: AnyPlan, options: Options, hosts: Hosts | None = None) -> Executable:
         from plait.devices.cpu.loader import load

@@ -41,8 +41,9 @@ class CpuDevice:
         patterns.JoinInPlace(),
     )
 
-    def __init__(self, host: Host | None = None) -> None:
+    def __init__(self, host: Host | None = None, precision: str | None = None) -> None:
         self._host = host or detect_host()
+        self._uses_bfloat16 = precision == "bfloat16" and self._host.has_bfloat16_dot
         self._machine = self._host.machine
         self.cpu = self
         self.vector_bytes = self._machine.vector_bytes
@@ -53,7 +54,7 @@ class CpuDevice:
         return None if has_kernel else "it has no kernel for the CPU"
 
     def format_passes(self, exact: bool) -> Sequence[GraphPass]:
-        return format_passes(self._machine, exact)
+        return format_passes(self._machine, exact, self._uses_bfloat16)
 
     def schedules(self, area: FusedArea) -> Sequence[Hashable]:
         return areas.schedules(area, self._machine)

@@ -1,4 +1,4 @@
-"""Emits dot products of narrow integers: four bytes, or two int16, to a lane."""
+"""Emits dot products of narrow numbers: four bytes, two int16 or two bfloat16 to a lane."""
 
 from plait.devices.cpu.host import Host
 from plait.devices.llvm.text import FunctionWriter, LlvmType, Value, uniform
@@ -13,6 +13,10 @@ _PAIRWISE = {
 def dot(out: FunctionWriter, host: Host, bits: int, a: Value, b: Value, sums: Value) -> Value:
     """The operands are one register each."""
     type, width = sums.type, 8 * host.vector_bytes
+    if type.element == "float":
+        pairs = LlvmType("bfloat", width // 16)
+        a, b = (out.value(pairs, f"bitcast {x} to {pairs}") for x in (a, b))
+        return out.call(f"llvm.x86.avx512bf16.dpbf16ps.{width}", type, sums, a, b)
     if host.has_dot and not host.is_arm:
         name = "vpdpbusd" if bits == 8 else "vpdpwssd"
         return out.call(f"llvm.x86.avx512.{name}.{width}", type, sums, a, b)

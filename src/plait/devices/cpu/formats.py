@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 
+from plait.devices.cpu.bfloat16 import use_bfloat16
 from plait.devices.cpu.narrowing import narrow_contraction
 from plait.devices.cpu.panels import expand_weights, narrow_tables, pack_weights
 from plait.devices.cpu.winograd import use_winograd
@@ -33,7 +34,7 @@ _FEW_CHANNELS = 8
 _MANY_ROWS = 256
 
 
-def format_passes(machine: Machine, exact: bool) -> list[GraphPass]:
+def format_passes(machine: Machine, exact: bool, bfloat16: bool = False) -> list[GraphPass]:
     winograd = partial(rewrite, rule=partial(use_winograd, machine))
     return [
         ("narrow_contractions", partial(rewrite, rule=partial(narrow_contraction, machine))),
@@ -43,6 +44,7 @@ def format_passes(machine: Machine, exact: bool) -> list[GraphPass]:
         ("split_reductions", split_reductions),
         ("simplify", simplify),
         *([] if exact else [("use_winograd", winograd)]),
+        *([("use_bfloat16", use_bfloat16)] if bfloat16 else []),
         ("narrow_tables", narrow_tables),
         ("pack_while_running", partial(rewrite, rule=partial(_pack_while_running, machine))),
         ("pack_weights", partial(pack_weights, machine=machine, exact=exact)),

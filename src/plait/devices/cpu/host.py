@@ -42,6 +42,10 @@ class Host:
         return extension in self.features
 
     @property
+    def has_bfloat16_dot(self) -> bool:
+        return "avx512bf16" in self.features and self.has_avx512
+
+    @property
     def integer_extension(self) -> str | None:
         """The x86 extension, of AVX2 or later, that multiplies bytes in whole registers."""
         extension = "avx512bw" if self.has_avx512 else "avx2"

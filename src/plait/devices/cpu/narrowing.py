@@ -6,18 +6,22 @@ Quantised models are made of these. Sums are exact modulo 2**32 either way, so n
 """
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from plait.ir.builder import Builder
 from plait.ir.graph import Node, Value
+from plait.ir.sizes import Size
 from plait.ir.types import Array, DType
 from plait.kernels.machine import Machine
+from plait.ops.assembling import Pad
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import ADD, MULTIPLY, SUBTRACT, Cast
 from plait.ops.sources import Constant, constant_of
 from plait.ops.views import Broadcast, Reshape, View
 from plait.transforms.constants import uniform
+from plait.transforms.integer_products import spread
 
 _DEEPEST = 6
 
@@ -31,36 +35,73 @@ def narrow_contraction(
     x, weight = inputs[0], constant_of(inputs[1])
     if weight is None or weight.size == 0:
         return None
-    depth = weight.shape[1 if isinstance(op, Conv) and not op.channels_last else -2]
-    is_small = -machine.dot_limit <= weight.min() and weight.max() <= min(machine.dot_limit, 127)
-    dtype = machine.dot_bytes if is_small and depth % 4 == 0 and _is_unpadded(op) else None
-    if dtype and (result := _on_bytes(b, op, x, weight, dtype)):
-        return result
-    if depth % 2 == 0 and all(_fits(value, DType.INT16) for value in inputs):
-        narrow = b.emit(Cast(DType.INT16), x), b.emit(Constant(weight.astype(np.int16)))
-        return b.emit(replace(op, widens=True), *narrow)
+    is_first = isinstance(op, Conv) and not op.channels_last
+    depth, columns = weight.shape[1 if is_first else -2], weight.shape[0 if is_first else -1]
+    groups = op.groups if isinstance(op, Conv) else 1
+    least, most = weight.min(), weight.max()
+    if groups > 1 and (depth, columns) == (1, groups):  # depthwise: lanes are widened, and no dots
+        return _on_bytes(b, op, x, weight, DType.UINT8) if least >= -128 and most < 128 else None
+
+    def in_words(parts: int) -> Array | None:
+        """The weight with a depth of whole words. Groups leave no room for that."""
+        if groups > 1:
+            return None if depth % parts else weight
+        return np.pad(weight, _at(weight.ndim, 1 if is_first else -2, -depth % parts))
+
+    is_small = -machine.dot_limit <= least and most <= min(machine.dot_limit, 127)
+    if machine.dot_bytes and is_small and (padded := in_words(4)) is not None:
+        result = _on_bytes(b, op, x, padded, machine.dot_bytes)
+        if result:
+            return result
+    if all(_fits(value, DType.INT16) for value in inputs) and (padded := in_words(2)) is not None:
+        x, zero = b.emit(Cast(DType.INT16), x), b.emit(Constant(np.zeros((), np.int16)))
+        op, x = _with_room(b, op, x, padded, zero)
+        return b.emit(replace(op, widens=True), x, b.emit(Constant(padded.astype(np.int16))))
     return None
 
 
+def _at(rank: int, axis: int, after: int) -> list[tuple[int, int]]:
+    return [(0, after if n == axis % rank else 0) for n in range(rank)]
+
+
+def _with_room(
+    b: Builder, op: MatMul | Conv, x: Value, weight: Array, fill: Value
+) -> tuple[MatMul | Conv, Value]:
+    """Pads the depth of `x` to that of `weight`. A convolution itself pads only with zeros."""
+    is_first = isinstance(op, Conv) and not op.channels_last
+    axis, groups = 1 if is_first else -1, op.groups if isinstance(op, Conv) else 1
+    excess = weight.shape[1 if is_first else -2] * groups - cast(int, x.shape[axis])
+    amounts: list[tuple[Size, Size]] = [*_at(x.rank, axis, excess)]
+    if isinstance(op, Conv) and (excess or uniform(fill) != 0):
+        amounts[1 + is_first : x.rank - 1 + is_first] = op.padding
+        op = replace(op, padding=((0, 0),) * len(op.padding))
+    is_padded = any(pair != (0, 0) for pair in amounts)
+    return op, b.emit(Pad(tuple(amounts)), x, fill) if is_padded else x
+
+
 def _on_bytes(b: Builder, op: MatMul | Conv, x: Value, weight: Array, dtype: DType) -> Value | None:
-    """`x` must be bytes, less one number for the whole tensor."""
-
-    def spread(scalar: Value, like: Value) -> Value:
-        return b.emit(Broadcast(like.shape), b.emit(Reshape((1,) * like.rank), scalar))
-
+    """`x` must be bytes, less one number for the whole tensor. Padding gets that number."""
     zero = b.emit(Constant(np.zeros((), np.int32)))
     if x.node and x.op == SUBTRACT:
         x, zero = x.node.inputs
         zero = zero.node.inputs[0] if zero.node and isinstance(zero.op, Broadcast) else zero
     low, high = _range(x, _DEEPEST)
+    if not _is_unpadded(op):
+        low, high = min(low, _range(zero, _DEEPEST)[0]), max(high, _range(zero, _DEEPEST)[1])
     if zero.type.elements != 1 or high - low > 255:
         return None
-    shift = b.emit(Constant(np.array(np.iinfo(dtype.numpy).min - low, np.int32)))
-    x = b.emit(Cast(dtype), b.emit(ADD, x, spread(shift, x)))
+    shift = np.array(np.iinfo(dtype.numpy).min - low, np.int32)
+    if (known := uniform(zero)) is None:
+        offset = b.emit(ADD, b.emit(Reshape(()), zero), b.emit(Constant(shift)))
+        fill = b.emit(Cast(dtype), offset)
+    else:
+        offset = b.emit(Constant(total := np.asarray(known + shift)))
+        fill = b.emit(Constant(total.astype(dtype.numpy)))
+    x = b.emit(Cast(dtype), b.emit(ADD, x, spread(b, b.emit(Constant(shift)), x)))
+    op, x = _with_room(b, op, x, weight, fill)
     sums = b.emit(replace(op, widens=True), x, b.emit(Constant(weight.astype(np.int8))))
     totals = b.emit(Constant(_column_sums(op, weight, sums.rank)))
-    offset = b.emit(ADD, b.emit(Reshape(()), zero), shift)
-    excess = b.emit(MULTIPLY, totals, spread(offset, totals))
+    excess = b.emit(MULTIPLY, totals, spread(b, offset, totals))
     return b.emit(SUBTRACT, sums, b.emit(Broadcast(sums.shape), excess))
 
 

@@ -118,7 +118,10 @@ class RoutineBuilder:
         return self.add(self.multiply(x, y), z)
 
     def dot(self, a: Operand, b: Operand, c: Operand, bits: int) -> Operand:
-        """Each int32 of `a` and `b` holds narrow integers. `Machine.dot_bytes` has their signs."""
+        """Each int32 of `a` and `b` holds narrow integers. `Machine.dot_bytes` has their signs.
+
+        Each float32 holds two bfloat16, where the processor multiplies those.
+        """
         operands = self.unify(a, b, c)
         return self._pure(Code.DOT, operands, operands[0].type, bits)
 

@@ -3,7 +3,7 @@
 A tile multiplies a few rows of the left operand by a panel of the right one, which is packed as
 `[taps, depth, width]`. The rows are found through a table of addresses, one for each tap and row,
 so a convolution needs no copy of its patches, and a padded pixel is the address of some zeros.
-Narrow integers go a word at a time: a step of depth is then as many as fill an int32.
+Narrow operands go a word at a time: a step of depth is then as many as fill 32 bits.
 Panels of halves are widened as they are loaded.
 Sizes are arguments, so all the layers of a model share these routines.
 """
@@ -56,8 +56,8 @@ def choose_tile(machine: Machine, operand: DType, columns: Size, widens: bool) -
     """The tile that wastes least on `columns` columns, or None where tiles do not pay."""
     if not (widens or operand in (DType.FLOAT32, DType.FLOAT64)) or columns in (0, 1):
         return None
-    dtype = DType.INT32 if widens else operand
-    is_fused = machine.has_dot if widens else machine.has_fma
+    dtype = (DType.FLOAT32 if operand.is_float else DType.INT32) if widens else operand
+    is_fused = machine.has_fma if dtype.is_float else machine.has_dot
     spare = 1 if is_fused else 2  # for one element of a row, and for a product
     spare += not is_fused and operand.bytes == 1  # for the ones that add pairs of products
     tiles = []

@@ -26,9 +26,10 @@ from plait.kernels.loops.code import INDEX, Code, Operand, Type, Variable
 from plait.kernels.machine import Machine
 from plait.kernels.refinement import collapse, joined, stride
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Choice, Literal, Nest, Read, Reduction, Term, instructions
+from plait.kernels.terms import Apply, Choice, Literal, Nest, Read, Reduction, Term, instructions
 from plait.kernels.writer import KernelWriter
 from plait.ops.contractions import Conv
+from plait.ops.elementwise import Cast
 from plait.ops.reductions import identity
 
 _MOST_TAPS = 256
@@ -100,12 +101,14 @@ def as_sliding(nest: Nest, machine: Machine, group: tuple[int, int] = (1, 1)) ->
     source, *weights = reduction.operands
     inside: tuple[Size, ...] = ()
     fill = 0.0
+    if weights and isinstance(source, Apply) and source.op == Cast(DType.INT32):
+        (source,) = source.operands  # bytes are widened as they are loaded
     if isinstance(source, Choice) and isinstance(padding := source.operands[1], Literal):
         source, inside, fill = source.operands[0], source.sizes, padding.value
     lanes = machine.lanes(reduction.dtype)
     if not (
         isinstance(source, Read)
-        and source.dtype in (DType.FLOAT32, DType.FLOAT64)
+        and source.dtype in (DType.FLOAT32, DType.FLOAT64, DType.INT8, DType.UINT8)
         and isinstance(extent(channel), int)
         and at_most(lanes // 2, extent(channel))
         and not at_most(extent(pixel), 2)
@@ -154,7 +157,7 @@ class SlidingWriter:
         self.entries = ceil(span / _TABLE_LANES) * _TABLE_LANES
         self.padded = ceil_divide(extent(self.channel), self.lanes) * self.lanes
         self.table = writer.allocate(DType.INT64, extent(self.tap) * self.entries)
-        self.fills = writer.filled(self.dtype, self.padded, form.fill)
+        self.fills = writer.filled(form.source.dtype, self.padded, form.fill)
         self.sums = writer.allocate(self.dtype, self.padded * self.pixels)
 
     def write(self) -> Kernel:
@@ -189,7 +192,7 @@ class SlidingWriter:
             for entry in range(0, self.entries, _TABLE_LANES):
                 first = b.multiply_add(start, form.step, entry)
                 lanes = scope.at([(self.tap, tap)]).along(place, first, _TABLE_LANES, None)
-                offsets = lanes.index(located(form.source.sizes[0]) * self.dtype.bytes)
+                offsets = lanes.index(located(form.source.sizes[0]) * form.source.dtype.bytes)
                 addresses = b.select(
                     lanes.holds(margins), b.add(base, offsets), b.bitcast(self.fills, INDEX)
                 )
@@ -226,9 +229,9 @@ class SlidingWriter:
             for pixel in range(self.pixels):
                 uses.setdefault(pixel * form.step + k * form.dilation, []).append((pixel, k))
         for entry in sorted(uses):
-            address = b.bitcast(b.load(b.offset(entries, entry)), self.sums.type)
+            address = b.bitcast(b.load(b.offset(entries, entry)), self.fills.type)
             x = b.load(b.offset(address, first), self.lanes // outputs * inputs, scope.mask)
-            x = b.shuffle(x, x, spread) if outputs > 1 else x
+            x = b.convert(b.shuffle(x, x, spread) if outputs > 1 else x, self.dtype)
             for pixel, k in uses[entry]:
                 old = b.get(sums[pixel])
                 if weights[k]:
