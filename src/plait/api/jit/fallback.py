@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from plait.api.jit.tracing import Attempt
 
 _MAX_REFUSALS = 8
+_NOT_THE_USERS = ("plait.", "contextlib")
 
 
 class _Refusal(NamedTuple):
@@ -104,6 +105,6 @@ def warn(name: str, reason: str) -> None:
 def callers_level() -> int:
     """The `stacklevel` with which a warning names the user's call."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("plait."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
         frame, level = frame.f_back, level + 1
     return level
