@@ -84,6 +84,10 @@ bool Call::perform(Activation& activation, Seat& seat) {
       use_accelerator(activation, seat);
       return true;
     case Role::kSuperKernel:
+      if (!actor.hosts.empty() && seat.number != 0) {
+        run.team()->push_to_caller(activation);
+        return false;
+      }
       run_super_kernel(activation, seat);
       return true;
     case Role::kHost:
@@ -239,6 +243,13 @@ void Call::run_super_kernel(Activation& activation, Seat& seat) {
             attempt(self.run.outcome, kNoSite, [&] { self.offer_all(own); });
             self.run.poll(number);
           },
+      .call_host =
+          [](void* state, const void* site, int64_t function, const HostTable& table,
+             super::Heap& heap) {
+            const Index host = static_cast<const Actor*>(site)->hosts.at(function);
+            static_cast<Call*>(state)->call_host_from_kernel(host, table, heap);
+          },
+      .site = &actor,
       .results = seat.blocks.data(),
       .lengths = lengths,
       .launches = &launches,

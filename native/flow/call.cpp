@@ -95,7 +95,7 @@ void Call::fire(Activation& activation, Seat& seat) noexcept {
 
 [[gnu::cold]] bool Call::perform_and_record(Activation& activation, Seat& seat) {
   const Actor& actor = *activation.actor;  // the activation may be gone afterwards
-  const bool is_host = actor.role == Role::kHost;
+  const bool is_host = actor.role == Role::kHost || !actor.hosts.empty();
   const int64_t begin = profile::now();
   const bool is_done = perform(activation, seat);
   if (is_done || !is_host) {  // or it has only been passed to the caller's thread

@@ -8,6 +8,7 @@
 #include "core/run.h"
 #include "flow/frame.h"
 #include "flow/program.h"
+#include "super/run.h"
 
 namespace plait::flow {
 
@@ -83,6 +84,9 @@ class Call {
   void use_accelerator(Activation& activation, Seat& seat);
   void run_super_kernel(Activation& activation, Seat& seat);
   bool call_host(Activation& activation, Seat& seat);
+
+  // In host_calls.cpp.
+  void call_host_from_kernel(Index function, const HostTable& table, super::Heap& objects);
 
   // In futures.cpp: calls that may run ahead of their turn.
   void spawn(Activation& activation, Held<Bundle> partial, Seat& seat);

@@ -56,6 +56,7 @@ struct Actor {
   std::vector<SizeStep> sizes{};
   std::vector<Formula> scalars{};
   std::vector<Form> results{};
+  std::vector<Index> hosts{};  // the functions that a super-kernel calls, on the caller's thread
 
   // Function::connect fills in the rest.
   Index first_cell = 0;

@@ -148,6 +148,7 @@ class ProgramReader {
       actor.scalars = read_indices(source.attr("scalars"), actor.sizes.size(), "formula");
       for (nb::handle part : source.attr("parts")) tables_.add_site(part);  // they follow its own
       actor.parts = length_of(source, "parts");
+      actor.hosts = read_indices(source.attr("hosts"), length_of(source_, "hosts"), "host");
       actor.is_recursive = nb::cast<bool>(source.attr("is_recursive"));
       for (const Form& result : actor.results) {
         if (result.kind != Form::Kind::kTensor) reject("a super-kernel gives only tensors");

@@ -33,6 +33,8 @@ struct Services {
   void* const* buffers;
   int64_t* lengths;
 
+  void (*call_host)(Services*, int64_t function, int64_t* table, int64_t arguments,
+                    int64_t results, int64_t part);
   Object* (*allocate)(Services*, int64_t bytes, int64_t stride, int64_t references);
   Object* (*resize)(Services*, Object* object, int64_t bytes);
   void (*free)(Services*, Object* object);
@@ -74,6 +76,7 @@ class Run : Services {
                  call.depth_left,
                  call.buffers,
                  call.lengths,
+                 serve<&Run::on_call_host>,
                  serve<&Run::on_allocate>,
                  serve<&Run::on_resize>,
                  serve<&Run::on_free>,
@@ -133,6 +136,22 @@ class Run : Services {
   }
 
   struct Cancelled {};
+
+  void on_call_host(int64_t function, int64_t* cells, int64_t arguments, int64_t results,
+                    int64_t part) {
+    if (is_moot(this, call_.seat)) throw Cancelled{};
+    try {
+      const int64_t begin = sampler_ ? profile::now() : 0;
+      call_.call_host(call_.state, call_.site, function, {cells, arguments, results}, heap_);
+      if (sampler_) sampler_->skip(track().add_step(site_of(part), begin, true));
+      return;
+    } catch (const Failure&) {
+      throw;
+    } catch (...) {
+      call_.outcome->fail(std::current_exception(), launch_);
+    }
+    throw Cancelled{};
+  }
 
   Object* on_allocate(int64_t bytes, int64_t stride, int64_t references) {
     return heap_.allocate(bytes, stride, references);

@@ -12,6 +12,17 @@
 
 namespace plait {
 
+namespace super {
+class Heap;
+}
+
+// The arguments and the results of a call into Python.
+struct HostTable {
+  int64_t* cells;
+  int64_t arguments;
+  int64_t results;
+};
+
 struct SuperCall {
   Kernel kernel;
   void* const* buffers;  // borrowed; only those of refs are written
@@ -29,6 +40,10 @@ struct SuperCall {
   Team* (*team)(void* state);
   // Called every fraction of a millisecond. It may cancel the call through `outcome`.
   void (*poll)(void* state, int seat);
+  // `function` counts those that the kernel calls. It makes the results in `heap`, or throws.
+  void (*call_host)(void* state, const void* site, int64_t function, const HostTable& table,
+                    super::Heap& heap);
+  const void* site;
 
   Block* results;
   int64_t* lengths;    // the shapes of the results, end to end

@@ -106,8 +106,9 @@ def test_a_recursive_function_has_a_time(control):
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
 def test_host_calls_are_listed_apart():
+    (jitted := plait.jit(smoothed))(np.eye(4), np.ones(4))
     with plait.profile() as profile:
-        plait.jit(smoothed)(np.eye(4), np.ones(4))
+        jitted(np.eye(4), np.ones(4))
     (host,) = profile.host_calls
     assert host.launches == 3 and host.origins[0].endswith("numpy.linalg.tensorsolve")
 

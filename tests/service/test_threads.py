@@ -3,11 +3,9 @@
 import threading
 import warnings
 
-import numpy as np
 import pytest
 
-import plait
-from plait.frontends.numpy import probing
+from plait.frontends.quiet import no_warnings
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
@@ -49,23 +47,17 @@ def test_eight_threads_each_make_the_first_use_of_the_package(serve):
     """)
 
 
-def test_tracing_hides_no_other_threads_warnings(monkeypatch):
-    find = probing._find
-
-    def find_noisily(*args):
-        warnings.warn("the probe's", stacklevel=1)
-        thread = threading.Thread(target=warnings.warn, args=["another's"])
-        thread.start()
-        thread.join()
-        return find(*args)
-
-    monkeypatch.setattr(probing, "_find", find_noisily)
+def test_silencing_one_thread_hides_no_other_threads_warnings():
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         filters = list(warnings.filters)
-        plait.jit(lambda x: np.linalg.tensorinv(x, 1))(np.eye(2))
+        with no_warnings():
+            warnings.warn("its own", stacklevel=1)
+            thread = threading.Thread(target=warnings.warn, args=["another's"])
+            thread.start()
+            thread.join()
         assert warnings.filters == filters
-    assert {str(w.message) for w in seen if w.category is UserWarning} == {"another's"}
+    assert {str(w.message) for w in seen} == {"another's"}
 
 
 def test_an_idle_process_wakes_no_thread(serve):

@@ -17,6 +17,7 @@ import numpy as np
 from plait.frontends.calls.given import GivenArray
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.conversion import is_static
+from plait.frontends.numpy.host_runs import Mismatch
 from plait.frontends.numpy.tensors import plane_type
 from plait.frontends.traced.trace import Trace, Unreachable
 from plait.frontends.traced.values import Dynamic, Method, python_type
@@ -99,13 +100,22 @@ def load(text, folder):
     return module
 
 
-def in_plait(line, inputs, is_symbolic=False, strict=True):
+def in_plait(line, inputs, **options):
+    """It runs again each time that a call into Python has shown the type of its result."""
+    outcomes = {}
+    while True:
+        with contextlib.suppress(Mismatch):
+            return _in_plait(line, inputs, outcomes, **options)
+
+
+def _in_plait(line, inputs, outcomes, is_symbolic=False, strict=True):
     assumptions, hints = Assumptions(), dialect.Hints()
     lengths = {length for x in inputs.values() for length in np.shape(x)} if is_symbolic else ()
     symbols = {length: assumptions.new_size(f"n{length}", length) for length in lengths}
     while True:
         trace = Trace(assumptions, strict)
         dialect.begin(trace, hints)
+        dialect.use_outcomes(trace, outcomes)
         sizes = {length: assumptions.current(size) for length, size in symbols.items()}
         names = {name: _parameter(trace, name, x, sizes) for name, x in inputs.items()}
         try:

@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from plait.api.compiling import parse, sizes_of_call
 from plait.api.eager.operands import remote_among
 from plait.api.inputs import merge_inputs, prepare_inputs
@@ -22,7 +20,7 @@ from plait.kernelbuild.transcript import Transcript
 from plait.ops.hosts import host_functions
 from plait.options import Options
 from plait.runtime import Executable
-from plait.runtime.calls import Feed, Piece, Role, Source
+from plait.runtime.calls import Piece, Source
 
 
 @dataclass(frozen=True)
@@ -67,17 +65,16 @@ def of_function(
     jitted: Jitted[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Subject:
     """As at its first call. The call writes to copies, and assigns to no variable or attribute."""
-    from plait.api.jit.tracing import trace
+    from plait.api.jit.rehearsing import on_copies, traced_for_real
+    from plait.api.jit.tracing import Attempt, trace
 
     if remote := remote_among((args, kwargs)):
         subject: Subject = remote.on_host(lambda *a, **k: of_function(jitted, a, k), args, kwargs)
         return subject
     name, options = jitted.__qualname__, jitted._request.options
-    traced = trace(jitted.__wrapped__, args, kwargs, History(), options.strict)
-    feeds = tuple(
-        feed._replace(arrange=partial(_copied, feed)) if feed.role is Role.WRITTEN else feed
-        for feed in traced.convention.feeds
-    )
+    retrace = partial(trace, jitted.__wrapped__, args, kwargs, History(), options.strict)
+    traced, _ = traced_for_real(retrace, retrace(), Attempt(), jitted._request, args, kwargs)
+    feeds = tuple(on_copies(feed, lambda x: x) for feed in traced.convention.feeds)
     convention = traced.convention._replace(feeds=feeds, pieces=(Piece(Source.CONSTANT),))
 
     def call(executable: Executable) -> None:
@@ -87,8 +84,3 @@ def of_function(
     return Subject(
         name, traced.module, options, traced.example_sizes, (), reason, call, traced.lines
     )
-
-
-def _copied(feed: Feed, *objects: Any) -> tuple[Any, ...] | None:
-    inputs = feed.arrange(*objects) if feed.arrange else objects
-    return inputs and (np.array(inputs[0], order="C"), *inputs[1:])

@@ -44,7 +44,7 @@ class SuperKernelMaker:
         self._transcript.super_kernels.append((routine, region))
         self._objects.request(routine, JobKind.COMPILE_AREA)
         op = region.op(routine.name, kernel.failures, kernel.is_recursive)
-        return replace(op, parts=kernel.parts), kernel.weights
+        return replace(op, parts=kernel.parts, hosts=kernel.hosts), kernel.weights
 
     def finish(self) -> tuple[bytes, ...]:
         self._objects.finish()

@@ -54,6 +54,11 @@ class HostCall(Effect):
         return self.results
 
 
+@dataclass(frozen=True, eq=False)
+class PythonCall(HostCall):
+    """A jitted function's host call, which a super-kernel may make. Its dtypes are NumPy's own."""
+
+
 @dataclass(frozen=True)
 class Raise(Effect):
     """Fails the call. `template` is formatted with the inputs: at most two rank-0 int64 tensors.

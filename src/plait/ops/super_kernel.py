@@ -19,6 +19,7 @@ class SuperKernel(Control):
     results: tuple[Type, ...] = field(repr=False)
     parts: tuple[Part, ...] = field(default=(), repr=False)
     overwrites: tuple[int, ...] = ()  # the inputs that it updates in place, if they are its alone
+    hosts: tuple[str, ...] = ()  # the names of the Python functions that it calls
 
     def infer_all(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         return self.results

@@ -2,8 +2,9 @@
 
 A step costs an actor about as much as a few hundred arithmetic instructions, and native code next
 to nothing. But native code runs its steps one after another. So a node stays with the actors if
-its steps are coarse, if it holds coarse calls or loops that could run side by side, if it calls
-the host, or if it holds a tensor of unknown rank.
+its steps are coarse, if it holds coarse calls or loops that could run side by side, if it holds a
+tensor of unknown rank, or if it calls the host. But a jitted function's calls into Python are made
+from native code, unless the program has a recursion, whose own stack is no place to run Python.
 """
 
 from collections.abc import Iterable, Mapping
@@ -12,7 +13,7 @@ from plait.ir.compound import has_unranked
 from plait.ir.graph import Graph, Module, Node
 from plait.ir.scopes import types_of
 from plait.ops.control import Apply, Call, If, While
-from plait.ops.effects import HostCall
+from plait.ops.effects import HostCall, PythonCall
 from plait.ops.futures import Await, Spawn
 from plait.options import Options
 from plait.transforms.loops.schedule import ScheduledFor
@@ -37,7 +38,8 @@ class CostRule(Estimator):
         """`lengths` has typical values of some symbols. If `is_forced`, costs do not count."""
         super().__init__(module, lengths)
         self._is_forced = is_forced
-        self._unfit = {name for name, graph in self._graphs.items() if _needs_actors(graph.walk())}
+        self._may_call_python = len(module.functions) == 1
+        self._unfit = {name for name, x in self._graphs.items() if self._needs_actors(x.walk())}
         self._unfit |= {name for name, graph in self._graphs.items() if self._forks(graph)}
         callers: dict[str, list[str]] = {}
         for name, graph in self._graphs.items():
@@ -52,7 +54,7 @@ class CostRule(Estimator):
     def allows(self, node: Node) -> bool:
         """Whether a super-kernel may hold the node."""
         nodes = [node, *(inner for region in node.op.regions for inner in region.walk())]
-        if _needs_actors(nodes) or not self._unfit.isdisjoint(self.callees(nodes)):
+        if self._needs_actors(nodes) or not self._unfit.isdisjoint(self.callees(nodes)):
             return False
         return _is_shared(node) or not any(map(self._forks, node.op.regions))
 
@@ -79,15 +81,15 @@ class CostRule(Estimator):
         steering = (node for node in graph.nodes if steers(node) and not _is_shared(node))
         return any(self._forks(region) for node in steering for region in node.op.regions)
 
+    def _needs_actors(self, nodes: Iterable[Node]) -> bool:
+        return any(
+            isinstance(node.op, HostCall | Spawn | Await)
+            or any(map(has_unranked, types_of(node.inputs + node.outputs)))
+            for node in nodes
+            if not (self._may_call_python and isinstance(node.op, PythonCall))
+        )
+
 
 def _is_shared(node: Node) -> bool:
     """Whether it is a loop whose trips keep all threads busy in a super-kernel."""
     return isinstance(op := node.op, ScheduledFor) and bool(op.schedule and op.schedule.sharing)
-
-
-def _needs_actors(nodes: Iterable[Node]) -> bool:
-    return any(
-        isinstance(node.op, HostCall | Spawn | Await)
-        or any(map(has_unranked, types_of(node.inputs + node.outputs)))
-        for node in nodes
-    )

@@ -109,7 +109,7 @@ class _Writer:
                 )
             case SuperKernel():
                 traits = op.scalars, op.failures, op.is_recursive, op.parts, op.overwrites
-                return steps.SuperKernelCall(op.name, inputs, outputs, origin, *traits)
+                return steps.SuperKernelCall(op.name, inputs, outputs, origin, *traits, op.hosts)
             case control.If():
                 return self._choose(node, [self._branch(node, branch) for branch in op.branches])
             case control.While():

@@ -113,6 +113,7 @@ class SuperKernelCall:
     is_recursive: bool
     parts: tuple[Part, ...]
     overwrites: tuple[int, ...]  # positions among the arguments
+    hosts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

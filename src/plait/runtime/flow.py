@@ -129,6 +129,7 @@ class SuperKernelActor(_ForeignActor):
     failures: tuple[Failure, ...]
     is_recursive: bool
     parts: tuple[Part, ...] = ()
+    hosts: tuple[int, ...] = ()  # in `FlowPlan.hosts`. With any, it runs on the caller's thread
 
 
 @dataclass(frozen=True)

@@ -179,9 +179,9 @@ class _FunctionScheduler:
             return flow.CollectiveActor(*common, self._tables.host(step.name), step.waits)
         if isinstance(step, steps.HostCall):
             return flow.HostActor(*common, self._tables.host(step.name))
-        kernel = self._tables.kernel(step.name)
+        kernel, hosts = self._tables.kernel(step.name), tuple(map(self._tables.host, step.hosts))
         return flow.SuperKernelActor(
-            *common, kernel, scalars, step.failures, step.is_recursive, step.parts
+            *common, kernel, scalars, step.failures, step.is_recursive, step.parts, hosts
         )
 
     def _check(self, checks: list[steps.CheckSize]) -> None:

@@ -1,11 +1,10 @@
+import functools
 import random
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import plait
-from plait.frontends.numpy import probing
 from support.jitting import assert_alike, check
 from support.numpy_cases import disagreement, inputs_for
 
@@ -79,7 +78,7 @@ def test_generators_that_the_function_makes_are_its_own():
 
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
-@pytest.mark.parametrize("package", ["numpy", pytest.param("scipy", marks=pytest.mark.falls_back)])
+@pytest.mark.parametrize("package", ["numpy", "scipy"])
 def test_compiling_takes_no_draw_from_np_random(package):
     draw = np.random.normal if package == "numpy" else pytest.importorskip("scipy.stats").norm.rvs
 
@@ -92,23 +91,142 @@ def test_compiling_takes_no_draw_from_np_random(package):
     assert_alike(plait.jit(draws)(np.zeros(2)), expected)
 
 
+@pytest.fixture
+def spied(monkeypatch):
+    """`scipy.linalg.sinm`, and the list of its arguments so far."""
+    linalg, seen = pytest.importorskip("scipy.linalg"), []
+
+    @functools.wraps(real := linalg.sinm)
+    def sinm(x):
+        seen.append(x.copy())
+        return real(x)
+
+    return sinm, seen
+
+
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
-@pytest.mark.parametrize("name", ["numpy.linalg.cond", "scipy.linalg.sinm"])
-def test_compiling_undoes_no_draw_of_another_thread(name, monkeypatch):
-    package, _, name = name.rpartition(".")
-    function, drawn = getattr(pytest.importorskip(package), name), []
+def test_a_library_sees_just_the_calls_that_the_plain_function_makes(spied, capsys):
+    sinm, seen = spied
 
-    def beside_a_draw(*args, attempt=probing._try):
-        drawn.append(other.submit(np.random.random).result())
-        return attempt(*args)
+    def evolve(x, rng, n):
+        for step in range(n):
+            print(step)
+            x += rng.normal(size=x.shape) + rng.dirichlet([1, 2])
+            x[...] = sinm(x)
+        return np.percentile(sinm(x.T), 30)
 
-    monkeypatch.setattr(probing, "_try", beside_a_draw)
-    with ThreadPoolExecutor(1) as other:
-        other.submit(np.random.seed, 0).result()
-        jitted = plait.jit(lambda x, runs: function(x) if runs[0] else x)
-        jitted(np.eye(2), np.zeros(1, bool))
-    drawn.append(np.random.random())
-    assert len(drawn) > 1 and drawn == list(np.random.RandomState(0).random(len(drawn)))
+    outcomes = []
+    for function in (evolve, plait.jit(evolve)):
+        x, rng = np.eye(2), np.random.default_rng(0)
+        result = function(x, rng, 3)
+        outcomes.append([result, x, rng.random(), seen[:], capsys.readouterr().out])
+        seen.clear()
+    assert_alike(*outcomes)
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_call_that_is_not_reached_is_not_made_until_it_is(spied):
+    sinm, seen = spied
+    jitted = plait.jit(lambda x, runs: sinm(x) if runs[0] else x * 2)
+    check(jitted, np.eye(2), np.array([False]))
+    assert not seen
+    check(jitted, np.eye(2), np.array([True]))
+    assert all(np.array_equal(x, np.eye(2)) for x in seen)
+
+
+@pytest.mark.falls_back
+def test_python_runs_a_function_whose_effects_may_come_before_an_unforeseen_type():
+    def count_and_solve(counts, x):
+        counts[0] += 1
+        return np.emath.sqrt(x)
+
+    jitted = plait.jit(count_and_solve)
+    with pytest.warns(plait.FallbackWarning, match="depends on the data"):
+        check(jitted, np.zeros(1), np.ones(2))
+    check(jitted, np.zeros(1), -np.ones(2))
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_effects_after_an_unforeseen_type_happen_once(capsys):
+    def solve_and_count(counts, log, x):
+        log.append(1)
+        root = np.abs(np.emath.sqrt(x))
+        counts += root
+        print(counts)
+
+    jitted = plait.jit(solve_and_count)
+    for sign in (1, -1, 1):
+        check(jitted, np.zeros(2), [], sign * np.ones(2))
+        assert capsys.readouterr().out == "[1. 1.]\n" * 2
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_most_of_scipy_is_called_from_compiled_code():
+    scipy = pytest.importorskip("scipy")
+    from scipy import integrate, interpolate, stats
+
+    def summary(x, y):
+        area = integrate.simpson(y, x=x) + interpolate.splev(2.5, interpolate.splrep(x, y))
+        return area, stats.skew(y), stats.describe(y).minmax, scipy.fft.dst(y, 4), stats.zscore(y)
+
+    jitted = plait.jit(summary)
+    for n in (7, 9, 12):
+        check(jitted, np.arange(n, dtype=float), np.arange(n) ** 2.0)
+
+
+def swing(angle, steps, limit):
+    speed = 0.0
+    for i in range(steps):
+        speed -= 0.001 * angle
+        angle += speed
+        if angle > limit:
+            print(i, np.array([angle, speed]).round(2), np.percentile(np.arange(i + 1), 50) > 1)
+    return angle
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize("control", ["auto", "actors"])
+def test_a_loop_that_may_call_python_stays_native(control, capsys):
+    jitted = plait.jit(swing, control=control)
+    check(jitted, -1.0, 120, 0.99)
+    printed = capsys.readouterr().out.splitlines()
+    assert printed and printed[: len(printed) // 2] == printed[len(printed) // 2 :]
+    before = plait.stats().actor_messages
+    check(jitted, -1.0, 10_000, 2.0)
+    assert (plait.stats().actor_messages - before < 100) == (control == "auto")
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_an_error_of_a_call_in_a_native_loop_reaches_the_caller():
+    def invert(out, x):
+        for i in range(len(out)):
+            out[i] = np.linalg.tensorinv(x - i, 1)[0, 0]
+
+    out = np.zeros(4)
+    with pytest.raises(np.linalg.LinAlgError):
+        plait.jit(invert, control="native")(out, np.array([[2.0]]))
+    assert out.tolist() == [0.5, 1, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_python_takes_over_a_loop_that_mostly_calls_it():
+    def medians(x, n):
+        total = 0.0
+        for i in range(n):
+            total += np.ediff1d(x[i : i + 3])[0]
+        return total
+
+    def smooth(x, n):
+        for i in range(n):
+            x = np.tanh(x) + np.ediff1d(x[i : i + 3])[0]
+        return x
+
+    for function, stays in ((medians, False), (smooth, True)):
+        jitted = plait.jit(function)
+        check(jitted, np.linspace(0, 1, 50_000), 120, tolerance=1000)
+        before = plait.stats().host_calls
+        check(jitted, np.linspace(0, 1, 50_000), 120, tolerance=1000)
+        assert plait.stats().host_calls - before == 120 * stays
 
 
 def test_strict_refuses_a_host_call():
@@ -124,7 +242,6 @@ def test_an_error_of_the_host_reaches_the_caller():
     assert_alike(invert(np.eye(2)), np.eye(2))
 
 
-@pytest.mark.falls_back
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
 def test_a_result_whose_dtype_depends_on_the_data_is_right():
     eigenvalues = plait.jit(lambda x: np.linalg.eigvals(x))
@@ -154,7 +271,7 @@ PARTICULAR = {
 
 @pytest.mark.parametrize("need", PARTICULAR)
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
-def test_samples_are_found_for_a_call_with_particular_needs(need):
+def test_a_call_with_particular_needs_serves_any_length(need):
     jitted = plait.jit(PARTICULAR[need])
     for n in (24, 27, 30):
         check(jitted, np.arange(n * n).reshape(n, n))

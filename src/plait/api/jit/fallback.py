@@ -64,6 +64,13 @@ class Fallback:
             self._refusals += (_Refusal(Entry(convention, None), convention, offers_loops),)
         return self._stand_in() if offers_loops else self._function
 
+    def prefer(self, convention: Convention) -> bool:
+        """Has Python run the calls that a variant serves, unless too many kinds are refused."""
+        if has_room := len(self._refusals) < _MAX_REFUSALS - 1:
+            guards = convention._replace(feeds=(), pieces=())
+            self._refusals += (_Refusal(Entry(guards, None), guards, False),)
+        return has_room
+
     def replay(self, error: BaseException, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The outcome in CPython of a call whose compiled form has raised `error`."""
         try:

@@ -24,6 +24,7 @@ from plait.runtime.failures import is_from_the_program
 
 if TYPE_CHECKING:
     from plait.api.jit.variants import Variant
+    from plait.runtime.calls import Convention
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -151,7 +152,8 @@ class Jitted(Dispatch, Generic[_P, _R]):
             raise mirrors.ElementsNeeded
         if callable(made):
             return made
-        return Sole(made, self.__qualname__, self)
+        sole = Sole(made, self.__qualname__, self)
+        return functools.partial(made.rehearsal.really, sole) if made.rehearsal else sole
 
     def _mirrors_among(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         device = backend_for(self._request.options.device).accelerator
@@ -187,6 +189,10 @@ class Jitted(Dispatch, Generic[_P, _R]):
         self, variant: "Variant", error: BaseException, args: Any, kwargs: dict[str, Any]
     ) -> Any:
         """The outcome of a call whose plan has raised."""
+        if variant.rehearsal and (runner := variant.rehearsal.learner()):
+            self._drop(variant.convention)  # the next one is ready for this result too
+            if variant.errors.can_replay or not runner.follows_effects:
+                return self(*args, **kwargs)
         if not (self._fallback and self._is_exact and is_from_the_program(error)):
             raise error
         if not variant.errors.wants_replay(error):
@@ -195,6 +201,10 @@ class Jitted(Dispatch, Generic[_P, _R]):
         if self._mirrors_among(args, kwargs):
             raise mirrors.ReplayNeeded from None
         return self._fallback.replay(error, args, kwargs)
+
+    def _drop(self, convention: "Convention") -> None:
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            self._variants = tuple(x for x in self._variants if x.convention is not convention)
 
     def _keep(self, variant: "Variant") -> None:
         if len(self._variants) == MOST_LIVE_VARIANTS and not self._has_dropped:

@@ -14,6 +14,8 @@ from plait.frontends.calls.boundary import Boundary, Intent, Restart
 from plait.frontends.calls.convention import convention_of, find_spans, pieces_of, roles_of
 from plait.frontends.calls.history import History
 from plait.frontends.calls.results import Packed
+from plait.frontends.numpy import dialect
+from plait.frontends.numpy.host_runs import Runner
 from plait.frontends.python.exits import Exit
 from plait.frontends.python.translate import Translator
 from plait.frontends.traced.faults import LIMITS
@@ -40,6 +42,7 @@ class Traced:
     fallbacks: Sequence[str]
     lines: Mapping[str, str]
     errors: Errors
+    runners: Sequence[Runner]  # of its calls into Python
 
 
 @dataclass
@@ -94,8 +97,10 @@ def _settle(
     translator, assumptions = new_translator(), intent.assumptions
     while True:
         signature, spent = (len(args), tuple(kwargs)), attempt.budget.spent
-        boundary = Boundary(intent, translator.begin(assumptions), signature, attempt.is_exact)
+        composer = translator.begin(assumptions)
+        boundary = Boundary(intent, composer, signature, attempt.is_exact)
         attempt.boundary = boundary
+        dialect.use_outcomes(composer, intent.history.outcomes)
         given = [
             boundary.argument(n, *pair) for n, pair in enumerate(zip(names, args, strict=True))
         ]
@@ -142,7 +147,12 @@ def _settle(
                 frozenset() if can_replay else _early_limits(module),
                 LIMITS,
             )
-            notes = translator.fallbacks, translator.lines, errors
+            notes = (
+                translator.fallbacks,
+                translator.lines,
+                errors,
+                dialect.runners(composer, module),
+            )
             return Traced(module, convention, boundary, intent.examples, *notes)
         # What was assumed of the arrays as they were passed before no longer applies.
         intent = Intent(intent.history, intent.fixed, groups=intent.groups)

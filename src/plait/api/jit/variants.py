@@ -6,6 +6,7 @@ The passes are imported only if a plan has to be compiled.
 import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from plait.api.jit.digest import digest_of
@@ -17,6 +18,7 @@ from plait.api.plan_cache import read_plan, write_plan
 from plait.api.request import Request
 from plait.devices.registry import backend_for
 from plait.errors import FallbackWarning
+from plait.frontends.numpy.host_runs import Rehearsal
 from plait.kernelbuild.tally import Count, total
 from plait.ops.hosts import host_functions
 from plait.runtime import Entry, Executable
@@ -34,6 +36,7 @@ class Variant(NamedTuple):
     summary: Summary
     fallbacks: Sequence[str]
     errors: Errors
+    rehearsal: Rehearsal | None  # of the call that it was made for
 
 
 def make_variant(
@@ -47,6 +50,15 @@ def make_variant(
     name, request = jitted.__qualname__, jitted._request
     options = request.options
     traced = trace(function, args, kwargs, jitted._history, options.strict, attempt)
+    rehearsal = None
+    if traced.runners:
+        from plait.api.jit import rehearsing
+
+        retrace = partial(trace, function, args, kwargs, jitted._history, options.strict, attempt)
+        traced, rehearsal = rehearsing.traced_for_real(
+            retrace, traced, attempt, request, args, kwargs
+        )
+        rehearsing.retire_if_dominated(jitted, traced)
     attempt.is_translated = True
     if _log.isEnabledFor(logging.DEBUG):
         reason = reason_for(traced.boundary, [variant.summary for variant in earlier])
@@ -57,11 +69,15 @@ def make_variant(
         warnings.warn(message, FallbackWarning, stacklevel=callers_level())
     digest = digest_of(traced.module)
     plans = {variant.digest: variant.executable.plan for variant in earlier}
-    plan = plans.get(digest) or read_plan(digest, request) or _compile(traced, digest, request)
+    plan = plans.get(digest) or plan_for(traced, digest, request)
     executable = backend_for(options.device).load(plan, options, host_functions(traced.module))
     entry, summary = executable.entry(traced.convention), summarise(traced.boundary)
-    notes = traced.fallbacks, traced.errors
+    notes = traced.fallbacks, traced.errors, rehearsal
     return Variant(entry, traced.convention, executable, digest, summary, *notes)
+
+
+def plan_for(traced: Traced, digest: str, request: Request) -> AnyPlan:
+    return read_plan(digest, request) or _compile(traced, digest, request)
 
 
 def _compile(traced: Traced, digest: str, request: Request) -> AnyPlan:

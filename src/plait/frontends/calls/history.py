@@ -1,6 +1,7 @@
 """What the earlier calls of a function were like, which decides how general the next variant is."""
 
 from collections.abc import Hashable
+from typing import Any
 
 
 class History:
@@ -12,6 +13,7 @@ class History:
     def __init__(self) -> None:
         self._first: dict[Hashable, object] = {}
         self._varying: set[Hashable] = set()
+        self.outcomes: dict[Hashable, Any] = {}  # what its calls into Python have returned
         self._seen: dict[Hashable, set[Hashable]] = {}
 
     def count(self, subject: Hashable, value: Hashable) -> int:

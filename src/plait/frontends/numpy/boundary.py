@@ -26,7 +26,7 @@ from plait.frontends.calls.sharing import shared
 from plait.frontends.numpy import generators
 from plait.frontends.numpy.arrays import Array, Plane
 from plait.frontends.numpy.layouts import Layout
-from plait.frontends.numpy.locations import COPIES, Ancestry, is_located, location_of
+from plait.frontends.numpy.locations import COPIES, VIEWED, is_located, location_of
 from plait.frontends.numpy.merging import Merge, argument_tag
 from plait.frontends.numpy.storages import Storage, ledger_of
 from plait.frontends.numpy.tensors import Tensor
@@ -131,18 +131,18 @@ def _located_items(order: Order, arrays: list[Any], *location: Any) -> tuple[Any
 def _shared(trace: Trace, result: Result | tuple[Result, ...], output: AddOutput) -> Result:
     """The list of arrays that `sharing.shared` makes of one more result."""
     ledger = ledger_of(trace)
-    if not ledger.sharing:
+    if output not in ledger.sharing:
         kind = Built if COPIES in ledger.hints else Selected
-        ledger.sharing = kind(shared, [Container(_by_number, [])])
-    parts = cast(list[Any], ledger.sharing.parts)
+        ledger.sharing[output] = kind(shared, [Container(_by_number, [])])
+    parts = cast(list[Any], ledger.sharing[output].parts)
     parts.append(Packed(result) if isinstance(result, tuple) else result)
     for number, storage in enumerate(ledger.given.values(), 1):
-        if (given := storage.given) and storage in Ancestry.of(ledger.returned[-1]).roots:
+        if (given := storage.given) and (VIEWED, given.place) in ledger.hints:
             size = product(storage.shape) // (1 + (given.dtype.kind == "c"))
             length = size if isinstance(size, int) else output(trace.integer(size), int)
             memory = Packed((Passed(given), View(given, 0, (length,), (1,))))
             parts[0].parts.append(Packed((Same(-number), memory)))
-    return Selected(itemgetter(len(parts) - 2), (ledger.sharing,))
+    return Selected(itemgetter(len(parts) - 2), (ledger.sharing[output],))
 
 
 def _by_number(*pairs: tuple[int, Any]) -> dict[int, Any]:

@@ -15,10 +15,12 @@ from plait.frontends.numpy.boundary import as_items, as_result, from_given, give
 from plait.frontends.numpy.bounds import without_repeated_checks
 from plait.frontends.numpy.conversion import abstract, is_static, tensor
 from plait.frontends.numpy.functions import elementwise, inspecting, products, reducing, viewing
+from plait.frontends.numpy.host_runs import Runner
 from plait.frontends.numpy.hosts import call_host
 from plait.frontends.numpy.libraries import package_of
 from plait.frontends.numpy.locations import locate_results
 from plait.frontends.numpy.merging import Hints, Kind, Merge, Retrace, settle
+from plait.frontends.numpy.outcomes import Outcomes
 from plait.frontends.numpy.purify import purify
 from plait.frontends.numpy.result_orders import laid_out, of_map, of_matmul, rule_for
 from plait.frontends.numpy.storages import Ledger, ledger_of
@@ -31,6 +33,7 @@ from plait.frontends.traced.values import Abstract, Method, python_type
 from plait.ir.graph import Module
 from plait.ir.sizes import Size
 from plait.ops.composites.terms import Term
+from plait.ops.effects import PythonCall
 from plait.runtime.plan import FailureKind
 
 __all__ = ["Hints", "Merge", "Retrace", "as_items", "as_result", "from_given", "given_as"]
@@ -278,6 +281,16 @@ def _call(
 def fallbacks(trace: Trace) -> list[str]:
     """A line for each call that runs on the host."""
     return list(dict.fromkeys(ledger_of(trace).fallbacks))
+
+
+def use_outcomes(trace: Trace, outcomes: Outcomes) -> None:
+    ledger_of(trace).outcomes = outcomes
+
+
+def runners(trace: Trace, module: Module) -> list[Runner]:
+    """Of the module's calls into Python."""
+    known, ops = ledger_of(trace).runners, (node.op for node in module.walk())
+    return [known[op.name] for op in ops if isinstance(op, PythonCall)] if known else []
 
 
 def has_effects(trace: Trace) -> bool:

@@ -5,7 +5,6 @@ The bytes start with what native routines draw from: `Own`, in native/routines/e
 Python made the generator, a pickle follows with all else that it knows, such as its seed sequence.
 """
 
-import copy
 import pickle
 import random
 import struct
@@ -46,10 +45,6 @@ _SEED = struct.Struct("48x16s")
 _SPARE = struct.Struct("64xid")
 _PCG = struct.Struct("80x16s16sII")
 _TWISTER = struct.Struct("120x625I")
-
-
-def sample(kind: type) -> Any:
-    return _SAMPLES[kind](0)
 
 
 def packed(generator: Any) -> Array:
@@ -110,18 +105,6 @@ def is_random(function: object) -> bool:
         is_stock = (function.__module__ or "random").partition(".")[0] in ("numpy", "random")
         return is_stock and type(function.__self__) in GENERATORS
     return any(function is maker for maker in MAKERS) or global_method(function) is not None
-
-
-def stand_in(value: Any) -> Any:
-    """A copy of a generator, or the same method of a copy. Anything else as it is.
-
-    Drawing from the real one and putting its state back would undo other threads' draws too.
-    """
-    for function, method in _GLOBAL_METHODS:
-        value = method if value is function else value
-    if has_state(owner := getattr(value, "__self__", None)):
-        return getattr(copy.deepcopy(owner), value.__name__)
-    return copy.deepcopy(value) if has_state(value) else value
 
 
 def has_state(value: Any) -> bool:

@@ -1,40 +1,42 @@
-"""Calls that have no translation. They run in Python as the program runs, in its order."""
+"""Calls that have no translation. They run in Python as the program runs, in its order.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+A result's type comes from a rule, or from what such a call has really returned. Until one has, the
+path ends at the call, which then learns the type for the next trace (`api/jit/rehearsing.py`).
+"""
+
+import operator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import compress
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.errors import CompileError, RunError
-from plait.frontends.numpy import conversion, generators, libraries, probing
+from plait.errors import CompileError
+from plait.frontends.calls.memory_order import Order, inverse
+from plait.frontends.numpy import conversion, generators, libraries
 from plait.frontends.numpy.arrays import Array, arrays_in
+from plait.frontends.numpy.host_runs import Form, Hole, Runner, rebuilt
 from plait.frontends.numpy.libraries import Behaviour
 from plait.frontends.numpy.merging import snapshot
-from plait.frontends.numpy.probing import Argument, Finding, leaves
-from plait.frontends.numpy.storages import ledger_of
+from plait.frontends.numpy.outcomes import ARGUMENT, Outcome, Outline, described, leaves_of
+from plait.frontends.numpy.result_orders import of_map
+from plait.frontends.numpy.storages import Access, ledger_of
 from plait.frontends.numpy.tensors import NumpyType, Tensor, plane_type
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract, Dynamic, Rolled, python_type
+from plait.frontends.traced.values import Abstract, Dynamic, Rolled, Scalar, python_type
+from plait.ir.compound import ANY, INTEGER
 from plait.ir.graph import Origin
 from plait.ir.sizes import Expr
 from plait.ir.types import Shape, TensorType
-from plait.ops.effects import HostCall
+from plait.ops.composites.broadcasting import broadcast_shapes
+from plait.ops.composites.terms import Term
+from plait.ops.effects import PythonCall
+from plait.runtime.plan import FailureKind
 
 _CONSTANTS = (type(None), type(...), bool, int, float, complex, str, bytes, range)
-
-
-class Mismatch(RunError):
-    """A call in Python did not do what the code around it was compiled for."""
-
-
-@dataclass(frozen=True)
-class _Hole:
-    """Stands, in the arguments, for a value that comes at run time."""
-
-    number: int
+_MAX_FORMS = 3
+_OUTSIDE = "Make the call outside the compiled function."
 
 
 def name_of(function: Any) -> str:
@@ -54,79 +56,76 @@ def call_host(
     kwargs: Mapping[str, Abstract],
     reason: str = "",
 ) -> Abstract:
-    name = name_of(function)
+    name, ledger = name_of(function), ledger_of(trace)
+    behaviour = _behaviour(trace, function, args, kwargs, reason)
+    values: list[Abstract] = []
+    hole = partial(_hole, trace, values, behaviour is Behaviour.OUTPUT)
+    template = rebuilt((tuple(args), dict(kwargs)), hole)
+    if libraries.makes_generator(function) and any(
+        python_type(x) in generators.GENERATORS for x in values
+    ):
+        raise CompileError(f"`{name}` would share a generator's state. Use that generator itself.")
+    holes = [x for x in _flat(template) if type(x) is Hole]
+    inputs = [_tensor(trace, x).transpose(at.order) for x, at in zip(values, holes, strict=True)]
+    owner = getattr(function, "__self__", None)
+    callee: Any = (type(owner), name) if generators.has_state(owner) else function
+    is_output = behaviour is Behaviour.OUTPUT  # whose arguments' reprs may run the user's code
+    signature: Hashable = None if is_output else (callee, repr(rebuilt(template, _type_of)))
+    runner = Runner(
+        f"{trace.origin}: {name}",
+        function,
+        behaviour,
+        template,
+        holes,
+        signature,
+        repr(template) if signature else "",
+        ledger.outcomes.setdefault(signature, []),
+        follows_effects=behaviour is not Behaviour.PURE or _may_follow_effects(trace),
+    )
+    ledger.fallbacks.append(runner.origin)
+    ledger.has_effects |= behaviour is not Behaviour.PURE
+    known = _by_rule(trace, runner, args, kwargs) or _by_outcomes(runner, values)
+    if not known:
+        _learn(trace, runner, inputs)
+    forms, written = [form for form, _ in known], _written(runner)
+    runner = replace(
+        runner, forms=forms, written=written, is_guess=runner.is_guess or bool(forms[1:])
+    )
+    return _call(trace, runner, [shapes for _, shapes in known], values, inputs)
+
+
+def _behaviour(
+    trace: Trace, function: Any, args: Sequence[Abstract], kwargs: Mapping[str, Abstract], why: str
+) -> Behaviour:
+    name, behaviour = name_of(function), libraries.behaviour_of(function)
     if any(function is refused for refused in libraries.ABOUT_MEMORY):
         raise CompileError(
             f"`{name}` cannot be compiled: compiled code chooses its own layouts. Use slices, "
             "`reshape` or `sliding_window_view`, or make the call outside the compiled function."
         )
-    behaviour = libraries.behaviour_of(function)
     overwrites = any(key.startswith("overwrite") and x is not False for key, x in kwargs.items())
-    if not behaviour or overwrites or (trace.budget and libraries.has_varying_dtype(function)):
+    if not behaviour or overwrites:
         raise CompileError(
-            f"compiled code does not know what this call of `{name}` returns or changes. "
-            "Make the call outside the compiled function."
+            f"compiled code does not know what this call of `{name}` returns or changes. {_OUTSIDE}"
         )
+    if name.endswith("shuffle") and list in map(python_type, (*args, *kwargs.values())):
+        raise CompileError(f"`{name}` would change only a copy of the list. Use an array.")
     if trace.strict:
         raise CompileError(
-            f"`{name}` has no native translation{reason and ' for ' + reason}, and strict=True "
-            "refuses to call it in Python. Make the call outside the compiled function."
+            f"`{name}` has no native translation{why and ' for ' + why}, and strict=True "
+            f"refuses to call it in Python. {_OUTSIDE}"
         )
-    values: list[Abstract] = []
-    hole = partial(_hole, values, behaviour is Behaviour.OUTPUT)
-    template = _rebuilt((tuple(args), dict(kwargs)), hole)
-    if libraries.makes_generator(function) and any(
-        python_type(x) in generators.GENERATORS for x in values
-    ):
-        raise CompileError(f"`{name}` would share a generator's state. Use that generator itself.")
-    ledger_of(trace).has_effects |= behaviour is not Behaviour.PURE
-    inputs = [x.read() if isinstance(x, Array) else conversion.tensor(trace, x) for x in values]
-    arguments = [
-        Argument(python_type(value), x.dtype, x.shape, value if isinstance(value, Expr) else None)
-        for value, x in zip(values, inputs, strict=True)
-    ]
-    trial = partial(_invoke, name, *_rebuilt((function, template), generators.stand_in))
-    finding = Finding(None, [])
-    if behaviour is not Behaviour.OUTPUT:
-        finding = probing.probe(function, trial, arguments, [*args, *kwargs.values()])
-    changed = list(compress(values, finding.changes(arguments)))
-    samples = [*leaves(finding.result), *(np.empty(0, x.dtype) for x in changed)]
-    dtypes = [np.asarray(sample).dtype for sample in samples]
-    types = tuple(map(_stored, dtypes, [*finding.shapes, *(x.shape for x in changed)]))
-
-    origin, fallbacks = trace.origin, ledger_of(trace).fallbacks
-    trace.origin = Origin(f"{origin}: {name}")
-    fallbacks.append(trace.origin.text)
-    run = _Runner(trace.origin.text, partial(_invoke, name, function, template), arguments, finding)
-    op = HostCall(f"{len(fallbacks)} {trace.origin}", run.__call__, types)
-    outputs = trace.effect(op, *(x.interleaved() for x in inputs))
-    trace.origin = origin
-
-    results = list(map(Tensor.from_interleaved, outputs, dtypes))
-    for array, contents in zip(changed[::-1], results[::-1], strict=False):
-        array.write(contents)
-    sources = [x for x in values if isinstance(x, Array) and finding.gives_views]
-    result = _typed(finding.result, iter(results), sources, name)
-    is_random = behaviour is Behaviour.DRAW or "random" in libraries.package_of(function)
-    ledger_of(trace).orders.note_results(
-        arrays_in(result), arrays_in(values) if is_random else None
-    )
-    return result
+    return behaviour
 
 
-def _invoke(name: str, function: Any, template: Any, given: Sequence[Any]) -> Any:
-    positional, named = _rebuilt(template, lambda x: given[x.number] if isinstance(x, _Hole) else x)
-    lists = [(x, list(map(id, x))) for x in (*positional, *named.values()) if type(x) is list]
-    result = function(*positional, **named)
-    if any(list(map(id, x)) != before for x, before in lists):
-        raise Mismatch(f"`{name}` changed a list, of which it has only a copy. Use an array.")
-    return result
-
-
-def _hole(values: list[Abstract], takes_objects: bool, value: Abstract) -> Any:
+def _hole(trace: Trace, values: list[Abstract], takes_objects: bool, value: Abstract) -> Any:
     if isinstance(value, Dynamic | Expr | Rolled):
+        if isinstance(value, Rolled) and isinstance(value.item, Array):
+            raise CompileError(f"a list of arrays of run-time length cannot be passed. {_OUTSIDE}")
         values.append(value)
-        return _Hole(len(values) - 1)
+        like = value if isinstance(value, Array) else conversion.tensor(trace, value)
+        order = like.order if isinstance(like, Array) else tuple(range(like.ndim))
+        return Hole(len(values) - 1, python_type(value), like.dtype, order)
     is_numpys = isinstance(value, np.generic | np.ndarray | np.dtype)
     is_type = isinstance(value, type) and (value in _CONSTANTS or issubclass(value, np.generic))
     is_ufunc = isinstance(value, np.ufunc) and libraries.behaviour_of(value)
@@ -136,81 +135,191 @@ def _hole(values: list[Abstract], takes_objects: bool, value: Abstract) -> Any:
         return value
     raise CompileError(
         "a call that runs in Python can take arrays, numbers and constants, but no function or "
-        "other object. Make the call outside the compiled function."
+        f"other object. {_OUTSIDE}"
     )
 
 
-def _rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
-    """The same containers, with each other thing in them changed."""
-    if isinstance(value, dict):
-        return {key: _rebuilt(item, change) for key, item in value.items()}
-    if isinstance(value, slice):
-        return slice(*_rebuilt((value.start, value.stop, value.step), change))
-    if isinstance(value, tuple | list):
-        items = [_rebuilt(item, change) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return change(value)
+def _flat(template: Any) -> list[Any]:
+    found: list[Any] = []
+    rebuilt(template, found.append)
+    return found
 
 
-def _stored(dtype: NumpyType, shape: Shape) -> TensorType:
-    return TensorType(plane_type(dtype), (*shape, 2) if dtype.kind == "c" else shape)
+def _tensor(trace: Trace, value: Abstract) -> Tensor:
+    return value.read() if isinstance(value, Array) else conversion.tensor(trace, value)
 
 
-def _typed(result: Any, tensors: Iterator[Tensor], sources: Sequence[Array], name: str) -> Abstract:
-    def typed(leaf: Any) -> Abstract:
-        if leaf is None:
+def _type_of(part: Any) -> Any:
+    """All of an argument that may decide the type of a result."""
+    return type(part) if isinstance(part, float | complex | np.inexact) else part
+
+
+def _may_follow_effects(trace: Trace) -> bool:
+    ledger = ledger_of(trace)
+    written = (x for _, x, access in ledger.accesses.values() if access is Access.WRITE)
+    is_nested = len(trace.regions) > 1  # so a later effect may come first
+    return is_nested or ledger.has_effects or any(x.given or x.is_shared for x in written)
+
+
+def _written(runner: Runner) -> frozenset[int]:
+    """The run-time arguments that the call may change."""
+    if runner.behaviour is Behaviour.OUTPUT:
+        return frozenset()
+    targets = _flat(libraries.written_by(runner.function, *runner.template))
+    return frozenset(
+        {x.number for x in targets if type(x) is Hole and x.type is np.ndarray}
+        | {x.number for x in runner.holes if x.type in generators.GENERATORS}
+        | {n for outcome in runner.outcomes for n in outcome.written}
+    )
+
+
+def _by_rule(
+    trace: Trace, runner: Runner, args: Sequence[Abstract], kwargs: Mapping[str, Abstract]
+) -> list[tuple[Form, list[Shape]]]:
+    """The form of the result, and its leaves' shapes."""
+    function = runner.function
+    if runner.behaviour is Behaviour.OUTPUT:
+        return [(Form((type(None),), (), (), ()), [])]
+    if libraries.is_clock(function):
+        return [(Form((float, np.dtype(float), 0), [()], [()], ()), [()])]
+    if not isinstance(function, np.ufunc) or function.signature or kwargs or runner.outcomes:
+        return []
+    operands = [conversion.operand(trace, x) for x in args]
+    try:
+        kinds = (*map(conversion.promotable, operands), *[None] * function.nout)
+        dtypes = function.resolve_dtypes(kinds)[function.nin :]
+    except (TypeError, ValueError):
+        return []
+    shape = broadcast_shapes(trace.assumptions, *(getattr(x, "shape", ()) for x in operands))
+    leaves = tuple((np.ndarray if shape else x.type, x, len(shape)) for x in dtypes)
+    outline = leaves[0] if len(leaves) == 1 else (tuple, leaves)
+    orders = [of_map(len(shape), *args)] * len(leaves)
+    return [(Form(outline, [(-1,) * len(shape)] * len(leaves), orders, ()), [shape] * len(leaves))]
+
+
+def _by_outcomes(runner: Runner, values: Sequence[Abstract]) -> list[tuple[Form, list[Shape]]]:
+    """Lengths are taken as fixed only if the arguments' are, and no number could decide them."""
+    function, named = runner.function, runner.template[1]
+    shapes = tuple(x.shape for x in values if isinstance(x, Array) and x.kind is np.ndarray)
+    has_counts = any(
+        x.dtype.kind in "biu" and (x.type is not np.ndarray or not x.order) for x in runner.holes
+    )
+    is_steady = libraries.has_steady_lengths(function, named) and not has_counts
+    is_steady &= list not in (x.type for x in runner.holes)
+    detail: Hashable = (shapes, runner.constants) if is_steady else None
+    groups: dict[Outline, list[Outcome]] = {}
+    for outcome in runner.outcomes:
+        groups.setdefault(outcome.outline, []).append(outcome)
+    if len(groups) > _MAX_FORMS:
+        raise CompileError(f"what `{name_of(function)}` returns keeps changing. {_OUTSIDE}")
+    runner.is_guess = (
+        not libraries.has_steady_type(function, shapes)
+        or any(x.dtype.kind == "b" and x.type is not np.ndarray for x in runner.holes)
+        or any(outline[0] is list for outline in groups)
+    )
+    return [_form(outcomes, detail) for outcomes in groups.values()]
+
+
+def _form(outcomes: Sequence[Outcome], detail: Hashable) -> tuple[Form, list[Shape]]:
+    last, leaves = outcomes[-1], leaves_of(outcomes[-1].outline)
+    seen = {outcome.shapes for outcome in outcomes if outcome.detail == detail}
+    fixed = seen.pop() if len(seen) == 1 else None
+    shapes = [
+        shape if kind in generators.GENERATORS else fixed[n] if fixed else (-1,) * ndim
+        for n, ((kind, _, ndim), shape) in enumerate(zip(leaves, last.shapes, strict=True))
+    ]
+    sizes: list[Shape] = [tuple(ANY if n < 0 else n for n in shape) for shape in shapes]
+    return Form(last.outline, shapes, last.orders, ()), sizes
+
+
+def _learn(trace: Trace, runner: Runner, inputs: Sequence[Tensor]) -> NoReturn:
+    runner.is_guess = True
+    _emit(trace, runner, inputs, ())
+    trace.refuse(FailureKind.VALUE, "the type of this call's result is not known")
+
+
+def _emit(
+    trace: Trace, runner: Runner, inputs: Sequence[Tensor], types: Sequence[TensorType]
+) -> list[Term]:
+    ledger, origin = ledger_of(trace), trace.origin
+    trace.origin = Origin(runner.origin)
+    op = PythonCall(f"{len(ledger.fallbacks)} {trace.origin}", runner.__call__, tuple(types))
+    ledger.runners[op.name] = runner
+    try:
+        return trace.effect(op, *(x.interleaved() for x in inputs))
+    finally:
+        trace.origin = origin
+
+
+def _call(
+    trace: Trace,
+    runner: Runner,
+    shapes: Sequence[Sequence[Shape]],
+    values: Sequence[Abstract],
+    inputs: Sequence[Tensor],
+) -> Abstract:
+    name, forms, changed = name_of(runner.function), list(runner.forms), sorted(runner.written)
+    parts: list[tuple[NumpyType, Shape, Order]] = []
+    for n, (form, its_shapes) in enumerate(zip(forms, shapes, strict=True)):
+        dtypes = (dtype for _, dtype, _ in leaves_of(form.outline))
+        leaves = list(zip(dtypes, its_shapes, form.orders, strict=True))
+        parts += leaves
+        if len(forms) > 1:
+            forms[n] = form._replace(blanks=[_blank(_stored(*leaf)) for leaf in leaves])
+    runner.forms = forms
+    parts += ((values[n].dtype, values[n].shape, values[n].order) for n in changed)
+    types = [*(_stored(*part) for part in parts), *[INTEGER] * (len(forms) > 1)]
+    outputs = _emit(trace, runner, inputs, types)
+    tensors = (
+        (Tensor.from_interleaved(x, dtype).transpose(inverse(order)), order)
+        for x, (dtype, _, order) in zip(outputs, parts, strict=False)
+    )
+    gives_views = any(outcome.gives_views for outcome in runner.outcomes)
+    sources = [x for x in values if isinstance(x, Array) and gives_views]
+    results = [_typed(form.outline, tensors, values, sources, name) for form in forms]
+    for number, (contents, _) in zip(changed, tensors, strict=True):
+        values[number].write(contents)
+    is_random = runner.behaviour is Behaviour.DRAW or "random" in name
+    new = [x for x in arrays_in(results) if not any(x is value for value in values)]
+    ledger_of(trace).orders.note_results(new, arrays_in(values) if is_random else None)
+    if len(results) == 1:
+        return results[0]
+    return trace.call(operator.getitem, [tuple(results), Scalar(np.int64, outputs[-1])])
+
+
+def _stored(dtype: NumpyType, shape: Shape, order: Order) -> TensorType:
+    if not dtype.isnative:
+        raise CompileError(f"a call in Python returns the dtype {dtype}. {_OUTSIDE}")
+    stored = tuple(shape[axis] for axis in order)
+    return TensorType(plane_type(dtype), (*stored, 2) if dtype.kind == "c" else stored)
+
+
+def _blank(type: TensorType) -> Any:
+    return np.zeros([n if isinstance(n, int) else 0 for n in type.shape], type.dtype.numpy)
+
+
+def _typed(
+    outline: Outline,
+    tensors: Iterator[tuple[Tensor, Order]],
+    values: Sequence[Abstract],
+    sources: Sequence[Array],
+    name: str,
+) -> Abstract:
+    kind, *rest = outline
+    if kind is ARGUMENT:
+        return values[rest[0]]
+    if len(rest) == 1:
+        items = [_typed(item, tensors, values, sources, name) for item in rest[0]]
+        return items if kind is list else tuple.__new__(kind, items)
+    if not rest:
+        if kind is type(None):
             return None
-        if isinstance(leaf, generators.GENERATORS):
-            return replace(Array.holding(next(tensors)), kind=type(leaf))
-        is_subclass = isinstance(leaf, np.ndarray) and type(leaf) is not np.ndarray
-        if is_subclass or isinstance(leaf, dict) or not leaves(leaf):
-            raise CompileError(
-                f"`{name}` returns a {type(leaf).__name__}, which compiled code cannot hold. "
-                "Make the call outside the compiled function."
-            )
-        if not isinstance(leaf, np.ndarray):
-            return conversion.scalar(next(tensors), type(leaf))
-        return snapshot(sources, next(tensors)) if sources else Array.holding(next(tensors))
-
-    return typed(result) if isinstance(result, dict) else _rebuilt(result, typed)
-
-
-@dataclass(frozen=True, eq=False)
-class _Runner:
-    """What the host actor calls. Its arrays are valid only during the call."""
-
-    origin: str
-    invoke: probing.Invoke
-    arguments: Sequence[Argument]
-    finding: Finding
-
-    def __call__(self, *tensors: Any) -> list[Any]:
-        changes = self.finding.changes(self.arguments)
-        given = list(map(self._argument, self.arguments, tensors, changes))
-        result, expected = self.invoke(given), self.finding.result
-        if _outline(result) != _outline(expected):
-            raise Mismatch(
-                f"{self.origin}: it returned {_outline(result)}, but the code was compiled for "
-                f"{_outline(expected)}. Make the call outside the compiled function."
-            )
-        changed = list(compress(given, changes))
-        arrays = (np.asarray(x, order="C") for x in leaves([result, changed]))
-        return [x[..., None].view(x.real.dtype) if x.dtype.kind == "c" else x for x in arrays]
-
-    def _argument(self, argument: Argument, tensor: Any, is_changed: bool) -> Any:
-        if argument.type in generators.GENERATORS:
-            return generators.unpacked(tensor)
-        array = np.array(tensor, order="C")
-        array = array.view(argument.dtype)[..., 0] if argument.dtype.kind == "c" else array
-        if argument.type is not np.ndarray:
-            return array[()] if issubclass(argument.type, np.generic) else array.tolist()
-        array.flags.writeable = is_changed  # so that no change is lost
-        return array
-
-
-def _outline(result: Any) -> Any:
-    def described(leaf: Any) -> str:
-        is_array = type(leaf) is np.ndarray
-        return f"{leaf.dtype} with {leaf.ndim} axes" if is_array else type(leaf).__name__
-
-    return _rebuilt(result, described)
+        what = "an int beyond 64 bits" if kind is int else f"a {described(outline)}"
+        raise CompileError(f"`{name}` returns {what}, which compiled code cannot hold. {_OUTSIDE}")
+    tensor, order = next(tensors)
+    if kind in generators.GENERATORS:
+        return replace(Array.holding(tensor), kind=kind)
+    if kind is not np.ndarray:
+        return conversion.scalar(tensor, kind)
+    order = order if tensor.trace.budget else ()
+    return snapshot(sources, tensor, order) if sources else Array.holding(tensor, order)

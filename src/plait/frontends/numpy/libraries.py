@@ -1,12 +1,14 @@
 """The allow-list of library calls that compiled code may make in Python, and what each does.
 
-A function that is not listed is opaque, and compiling never calls it.
+A function that is not listed is opaque, and compiled code never calls it.
 """
 
+import inspect
 import logging
 import sys
 import time
 import warnings
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -15,6 +17,7 @@ import numpy as np
 
 from plait.frontends.numpy import generators
 from plait.frontends.numpy.table import entry_for
+from plait.ir.types import Shape
 
 
 class Behaviour(Enum):
@@ -29,26 +32,52 @@ _OUTPUT = (
     *(np.save, np.savetxt, np.savez, np.savez_compressed, np.ndarray.tofile),
     *(getattr(logging, level) for level in _LEVELS),
 )
+_CLOCKS = (time.time, time.monotonic, time.perf_counter, time.process_time)
 _PURE = (
-    *(time.time, time.monotonic, time.perf_counter, time.process_time),
+    *_CLOCKS,
     *(np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser),
     *(np.fft.fftfreq, np.fft.rfftfreq, np.r_.__getitem__, np.c_.__getitem__),
     *(np.mgrid.__getitem__, np.ogrid.__getitem__),
 )
 _MAKERS = (np.random.default_rng, *generators.GENERATORS[1:])
-_PURE_PACKAGES = (
+_OF_STEADY_TYPES = (
     "numpy.polynomial",
+    "scipy.fft",
+    "scipy.integrate",
     "scipy.linalg",
     "scipy.ndimage",
     "scipy.signal",
     "scipy.spatial.distance",
     "scipy.special",
 )
+_OF_ANY_TYPES = (
+    "scipy.cluster",
+    "scipy.constants",
+    "scipy.interpolate",
+    "scipy.optimize",
+    "scipy.spatial",
+    "scipy.stats",
+)
+"""Their functions are pure too, but the data may decide what kind of thing one returns."""
+_OF_RANDOMNESS = {"rng", "seed", "random_state"}
+_OF_STEADY_LENGTHS = ("numpy.linalg", "numpy.fft", "scipy.linalg", "scipy.fft", "scipy.ndimage")
+_WITH_STEADY_LENGTHS = """
+    bartlett blackman block corrcoef cov gradient hamming hanning kaiser nanmedian nanpercentile
+    nanquantile nanstd nanvar percentile polyfit quantile partition argpartition sort argsort
+    lexsort unwrap vander geomspace
+""".split()  # noqa: SIM905
+_WITH_VARYING_LENGTHS = ("lstsq", "orth", "null_space", "find_objects", "zoom", "subspace_angles")
+_WRITERS = """
+    at copyto fill fill_diagonal place put put_along_axis putmask shuffle
+""".split()  # noqa: SIM905
+"""They change their first array."""
 ABOUT_MEMORY = (np.lib.stride_tricks.as_strided, np.may_share_memory, np.shares_memory)
 """The host gets copies, for which these would give other answers."""
 _IMPURE_METHODS = ("dump", "resize", "setfield", "setflags", "getfield", "byteswap")
 _OF_DISTRIBUTIONS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
-_OF_VARYING_DTYPE = ("eig", "eigvals", "roots", "poly", "real_if_close", "sqrtm", "logm")
+_OF_VARYING_DTYPE = """
+    eig eigvals fractional_matrix_power funm logm poly real_if_close residue sqrtm tf2zpk zpk2tf
+""".split()  # noqa: SIM905
 
 INDEX_TRICKS = (np.mgrid, np.ogrid, np.r_, np.c_, np.s_)
 
@@ -67,7 +96,7 @@ def behaviour_of(function: Any) -> Behaviour | None:
         return Behaviour.OUTPUT
     if _is_among(getattr(function, "__wrapped__", None), (print,)):  # with formatted arguments
         return Behaviour.OUTPUT if function.__globals__["__name__"].startswith("plait.") else None
-    if generators.draws(function):
+    if generators.draws(function) or is_sampler(function):
         return Behaviour.DRAW
     return Behaviour.PURE if _is_pure(function, owner, name) else None
 
@@ -76,10 +105,51 @@ def makes_generator(function: Any) -> bool:
     return _is_among(function, _MAKERS)
 
 
-def has_varying_dtype(function: Any) -> bool:
-    """Whether the values of its arguments decide if its result is real or complex."""
-    is_emath = package_of(function).endswith(("scimath", "scimath_impl"))
-    return is_emath or getattr(function, "__name__", "") in _OF_VARYING_DTYPE
+def is_clock(function: Any) -> bool:
+    return _is_among(function, _CLOCKS)
+
+
+def is_sampler(function: Any) -> bool:
+    return getattr(function, "__name__", "") == "rvs" and _is_of_distribution(function)
+
+
+def has_steady_type(function: Any, shapes: Sequence[Shape]) -> bool:
+    """Whether the types and ranks of its arguments, which have `shapes`, decide its result's."""
+    package, name = package_of(function), getattr(function, "__name__", "")
+    if name in ("cov", "corrcoef", "squeeze"):  # they drop the axes of length 1
+        return all(isinstance(n, int) for shape in shapes if shape[1:] for n in shape)
+    if package.startswith(_OF_ANY_TYPES) and not package.startswith(_OF_STEADY_TYPES):
+        return _is_of_distribution(function)
+    is_emath = package.endswith(("scimath", "scimath_impl"))
+    return not (is_emath or name in _OF_VARYING_DTYPE or name.endswith("roots"))
+
+
+def has_steady_lengths(function: Any, options: Mapping[str, object]) -> bool:
+    """Whether the lengths of its results follow from those of its arguments, and its integers."""
+    package, name = package_of(function), getattr(function, "__name__", "")
+    if name in _WITH_VARYING_LENGTHS or any("select" in x or "subset" in x for x in options):
+        return False
+    is_listed = package == "numpy" and name in _WITH_STEADY_LENGTHS
+    is_random = generators.draws(function) or _class_of_method(function) is not None
+    return is_listed or is_random or package.startswith(_OF_STEADY_LENGTHS)
+
+
+def written_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments that it is known to write to."""
+    name, written = getattr(function, "__name__", ""), [kwargs.get("out"), kwargs.get("output")]
+    is_method = getattr(function, "__objclass__", None) is np.ndarray
+    if name in _WRITERS or (is_method and name in ("sort", "partition")):
+        is_unbound = (
+            _class_of_method(function) or getattr(function, "__objclass__", None) is np.ufunc
+        )
+        written += [*args[bool(is_unbound) :], *kwargs.values()][:1]
+    return [*written, *(args[function.nin :] if isinstance(function, np.ufunc) else ())]
+
+
+def _is_of_distribution(function: Any) -> bool:
+    owner, stats = getattr(function, "__self__", None), sys.modules.get("scipy.stats")
+    is_of_stats = owner is not None and package_of(function).startswith("scipy.stats")
+    return is_of_stats and owner is getattr(stats, getattr(owner, "name", ""), None)
 
 
 def _is_pure(function: Any, owner: object, name: str) -> bool:
@@ -94,10 +164,15 @@ def _is_pure(function: Any, owner: object, name: str) -> bool:
     if kind and owner is None:
         is_numpys = issubclass(kind, np.ndarray | np.generic | np.ufunc)
         return (is_numpys and name not in _IMPURE_METHODS) or kind in generators.WITH_METHODS
-    if name in _OF_DISTRIBUTIONS and package_of(function).startswith("scipy.stats"):
-        return owner is getattr(sys.modules["scipy.stats"], getattr(owner, "name", ""), None)
-    is_function = isinstance(function, FunctionType)
-    return is_function and package_of(function).startswith(_PURE_PACKAGES) and "lapack" not in name
+    if owner is not None and not isinstance(owner, ModuleType):
+        return name in _OF_DISTRIBUTIONS and _is_of_distribution(function)
+    if not (package := package_of(function)).startswith((*_OF_STEADY_TYPES, *_OF_ANY_TYPES)):
+        return False
+    if "lapack" in name or name.startswith(("set_", "register_", "seterr", "show_")):
+        return False
+    if not isinstance(function, FunctionType):  # `scipy.fft` has callable objects that dispatch
+        return package.startswith("scipy.fft.") and hasattr(function, "__wrapped__")
+    return _OF_RANDOMNESS.isdisjoint(inspect.signature(function).parameters)
 
 
 def _class_of_method(function: Any) -> type | None:

@@ -28,6 +28,11 @@ from plait.ops.views import Broadcast, Reshape, Slice, Transpose, View
 if TYPE_CHECKING:
     from plait.frontends.numpy.merging import Merge
 
+COPIES = "copies"
+"""A hint that results may be overlapping parts of a storage, which must then be put together."""
+VIEWED = "viewed"
+"""With a place, a hint that a location may be in that argument."""
+
 _LOST = (
     "a result may share memory with an argument or another result, in a way that compiled code "
     "cannot follow. Return a `.copy()`."
@@ -94,14 +99,9 @@ def _locate(ledger: Ledger, ancestry: Ancestry) -> None:
     for merge in ancestry.merges:
         merge.add_location(has_strides=bool(loose and loose & Ancestry.of(merge).merges))
     for root in ancestry.roots:
-        if not root.given:
-            ledger.hints[NUMBERED, root.origin] = True
+        ledger.hints[(VIEWED, root.given.place) if root.given else (NUMBERED, root.origin)] = True
     if any(not root.given for root in ancestry.roots) and not all(map(_is_all, ancestry.arrays)):
         ledger.hints[COPIES] = True
-
-
-COPIES = "copies"
-"""A hint that results may be overlapping parts of a storage, which must then be put together."""
 
 
 def _is_all(array: Array) -> bool:

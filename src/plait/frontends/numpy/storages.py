@@ -27,7 +27,9 @@ from plait.ops.effects import Load, NewRef
 
 if TYPE_CHECKING:
     from plait.frontends.numpy.arrays import Array
+    from plait.frontends.numpy.host_runs import Runner
     from plait.frontends.numpy.merging import Hints, Merge
+    from plait.frontends.numpy.outcomes import Outcomes
 
 
 NUMBERED = "numbered"
@@ -120,12 +122,15 @@ class Ledger:
     returned: list[Array | Merge] = field(default_factory=list)
     """The results that are no argument. A merge stands for the items of a list."""
     count: Slot = field(default_factory=lambda: Slot("__storages"))  # of those that have numbers
-    sharing: Built | None = None  # gives the results that have locations
+    sharing: dict[Hashable, Built] = field(default_factory=dict)
+    """For each way out of the function, what gives the results that have locations."""
     versions: dict[Value, Hashable] = field(default_factory=dict)
     """For what a load gave: the value that it equals, or else a key that equal ones share."""
     epoch: int = 0  # counts the writes that may have reached any storage
     fallbacks: list[str] = field(default_factory=list)
     draws: int = 0  # the native ones
+    runners: dict[str, Runner] = field(default_factory=dict)  # of those, by their ops' names
+    outcomes: Outcomes = field(default_factory=dict)
     has_effects: bool = False  # whether one of those changes something outside the program
     gathers: dict[int, tuple[Op, Op | None]] = field(default_factory=dict)
     """By the identity of the `Raise` that checks an array of indices: it, and the gather."""

@@ -22,7 +22,6 @@ import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.calls.results import Built, Output, Passed, Result, Same
-from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.python.context import Context
 from plait.frontends.python.messages import from_words
 from plait.frontends.python.objects import Raised
@@ -127,7 +126,6 @@ class Exits:
 
     def _raise(self, fault: Fault, returner: Returner, exception: Result) -> NoReturn:
         trace, result = self._trace, returner.with_changes(exception)
-        ledger_of(trace).sharing = None  # the next result has outputs of its own
         template = self._add(fault, Exit(result, values := list(returner.outputs)))
         trace.in_order(RaiseWith(fault.kind, template), *(Term(trace, x) for x in values))
         raise Unreachable

@@ -17,6 +17,7 @@ from plait.kernels.regions.containers import checked_position, write_container
 from plait.kernels.regions.frame import Cell, Frame
 from plait.kernels.regions.functions import FunctionValue, Target
 from plait.kernels.regions.holdings import Holdings, Passed
+from plait.kernels.regions.python_calls import write_python_call
 from plait.kernels.regions.repetition import Trip, write_loop
 from plait.kernels.regions.spilling import write_raise_with
 from plait.kernels.regions.straight import write_compute
@@ -37,7 +38,7 @@ from plait.kernels.regions.values import (
 )
 from plait.ops.compute import Compute
 from plait.ops.control import Apply, Bind, Call, If, Partial, Switch, While
-from plait.ops.effects import FlatRef, NewRef, NewToken, Raise, RaiseWith
+from plait.ops.effects import FlatRef, NewRef, NewToken, PythonCall, Raise, RaiseWith
 from plait.ops.sizing import BindSize, Check
 from plait.ops.sources import Constant
 from plait.partition.super_kernels import overwritten_in
@@ -98,6 +99,8 @@ def _write_node(h: Holdings, node: Node) -> list[Held]:
             return [functions.partial_of(frame, target, list(map(h.take, inputs[1:])))]
         case Switch():
             return [_switch(h, node)]
+        case PythonCall() as op:
+            return write_python_call(h, node, op)
         case NewToken():
             return [()]
         case NewRef():

@@ -36,6 +36,7 @@ class RegionKernel:
     weights: tuple[Constant, ...]
     failures: tuple[Failure, ...]
     parts: tuple[Part, ...]
+    hosts: tuple[str, ...]
 
     @property
     def is_recursive(self) -> bool:
@@ -74,7 +75,11 @@ def lower_region(region: Region, machine: Machine, compilers: Compilers) -> Regi
     entry, callees = Entry(len(buffers), len(scalars)), tuple(unit.callees.values())
     routine = Routine("super", parameters, body, callees, entry, functions, is_composed=True)
     return RegionKernel(
-        named(routine), tuple(unit.weights), tuple(unit.failures), tuple(unit.parts)
+        named(routine),
+        tuple(unit.weights),
+        tuple(unit.failures),
+        tuple(unit.parts),
+        tuple(unit.hosts),
     )
 
 

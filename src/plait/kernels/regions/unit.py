@@ -36,6 +36,7 @@ class Unit:
     failures: list[Failure] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     weights: dict[Constant, int] = field(default_factory=dict)
+    hosts: dict[str, int] = field(default_factory=dict)  # numbers the calls into Python
     callees: dict[str, Routine] = field(default_factory=dict)
     _numbers: dict[Hashable, int] = field(default_factory=dict)
     _unwritten: deque[Writer] = field(default_factory=deque)
