@@ -87,6 +87,7 @@ test-sanitizers: sanitize-thread sanitize-address
 SANITIZED_TESTS := tests/runtime tests/scheduling/test_program.py tests/api/test_repeat.py \
     tests/api/jit/test_repeat.py tests/api/jit/test_siblings.py \
     tests/kernels/regions/test_calls_and_lists.py tests/kernels/regions/test_loops.py \
+    tests/api/jit/test_independent_loops.py \
     tests/devices/cuda/test_driver.py tests/devices/cuda/test_cublas.py \
     tests/devices/cuda/test_cudnn.py \
     tests/test_random_programs.py

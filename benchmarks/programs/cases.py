@@ -13,7 +13,9 @@ class Case:
     calls: int = 1  # in one timed run, where one alone is shorter than reading the clock
     overwrites: bool = False  # whether its first argument must be put back before each run
     is_straight: bool = False  # whether it has no loop, so that Inductor makes one graph of it
-    is_scalar: bool = False  # whether it is loops over elements, which only a compiler runs in time
+    is_scalar: bool = False  # whether it is one of `kernels`, which only a compiler runs in time
+    without: tuple[str, ...] = ()  # the packages that cannot express it
+    calls_python: bool = False
 
 
 def _floats(rng, *shapes):
@@ -52,7 +54,7 @@ CASES = {
         "Conjugate gradients, n = 64", lambda r: (_definite(r, 64), r.random(64))
     ),
     "runge_kutta": Case("RK4, Lorenz, 10,000 steps", lambda r: (r.random(3), 0.001, 10_000)),
-    "fibonacci": Case("Recursive `fib(27)`", lambda r: (27,)),
+    "fibonacci": Case("Recursive `fib(27)`", lambda r: (27,), without=("jax",)),
     "jacobi": Case(
         "Jacobi in place, 512², 50 sweeps", lambda r: (r.random((512, 512)), 50), overwrites=True
     ),
@@ -68,7 +70,7 @@ CASES = {
         "Saxpy as a loop, 1,000,000", lambda r: (np.float32(2.5), *_floats(r, *[10**6] * 3))
     ),
     "scalar_stencil": Case("Stencil as loops, 512²", lambda r: tuple(r.random((2, 512, 512)))),
-    "quadrature": Case("Adaptive quadrature", lambda r: (0.01, 1.0, 1e-11)),
+    "quadrature": Case("Adaptive quadrature", lambda r: (0.01, 1.0, 1e-11), without=("jax",)),
 }
 
 
@@ -90,7 +92,7 @@ def _systems(rng, n=200, systems=2000):
 
 
 def _kernel(title, make):
-    return Case(title, make, is_scalar=True)
+    return Case(title, make, is_scalar=True, without=("numpy", "jax"))
 
 
 CASES |= {
@@ -135,4 +137,35 @@ CASES |= {
     "page_rank": _kernel("PageRank, 50,000 nodes, 10 rounds", _weighted_graph),
     "shortest_paths": _kernel("Floyd-Warshall, n = 250", lambda r: (r.random((250, 250)),)),
     "triangles": _kernel("Triangles, 5,000 nodes", lambda r: _graph(r, 5000, 12)),
+}
+
+
+def _ocean(rng, shape=(200, 200, 25)):
+    field, mask = rng.random((*shape, 3)), rng.random(shape).round()
+    return field, mask, 1 + rng.random(shape[-1]), np.zeros((*shape, 2, 2))
+
+
+CASES |= {
+    "pendulum_with_warning": Case(
+        "Pendulum with a `print`, 500,000 steps",
+        lambda r: (0.1, 500_000),
+        without=("jax",),
+        calls_python=True,
+    ),
+    "lasso_on_fortran_columns": Case(
+        "Lasso on Fortran columns, 1,000x200",
+        lambda r: (np.asfortranarray(r.normal(size=(1000, 200))), r.normal(size=1000), 100),
+    ),
+    "ranks": Case("Ranks, 500,000", lambda r: (r.random(500_000),)),
+    "even_histogram": Case("Histogram, 8,000,000", lambda r: (r.normal(size=8_000_000),)),
+    "life": Case(
+        "Life by `np.roll`, 512², 40 steps", lambda r: (r.integers(0, 2, (512, 512), np.uint8), 40)
+    ),
+    "long_formula": Case(
+        "A formula of 450 ops, 1,000,000", lambda r: tuple(r.random((2, 10**6))), without=("numba",)
+    ),
+    "fluxes": Case("Fluxes of a 4-D field, 200x200x25", _ocean, without=("numba",)),
+    "few_rows": Case(
+        "8x30,000 times 30,000x2,000", lambda r: _floats(r, (8, 30_000), (30_000, 2000))
+    ),
 }

@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 
-from benchmarks.programs import for_numba, plain
+from benchmarks.programs import for_numba, kernels, plain
 from benchmarks.programs.cases import CASES
 from benchmarks.systems import Run
 
@@ -28,9 +28,10 @@ class Compiler(Enum):
         return self.title
 
     def can_run(self, name: str) -> bool:
-        if self is Compiler.JAX:
-            return name not in ("fibonacci", "quadrature")
-        return self is not Compiler.INDUCTOR or CASES[name].is_straight
+        case = CASES[name]
+        return self.package not in case.without and (
+            self is not Compiler.INDUCTOR or case.is_straight
+        )
 
     def module(self) -> ModuleType:
         return importlib.import_module(self.package)
@@ -47,17 +48,19 @@ class Compiler(Enum):
                 np.copyto(arguments[0], inputs["0"])
             for _ in range(case.calls):
                 result = function(*arguments)
+            if isinstance(result, tuple):
+                result, _ = self.module().block_until_ready(result)
             return {"result": np.asarray(result)}  # which waits for JAX
 
         return run
 
     def _compile(self, name: str, threads: int) -> tuple[Callable, Callable]:
         """The function, and what puts an argument where the function wants it."""
-        module, function = self.module(), getattr(plain, name)
+        module, function = self.module(), getattr(_home(name), name)
         match self:
             case Compiler.PLAIT:
                 module.set_threads(threads)
-                function = module.jit(function, strict=True)
+                function = module.jit(function, strict=not CASES[name].calls_python)
             case Compiler.JAX:
                 module.config.update("jax_enable_x64", True)
                 rewritten = importlib.import_module("benchmarks.programs.for_jax")
@@ -72,16 +75,21 @@ class Compiler(Enum):
         return function, _copied
 
 
+def _home(name: str) -> ModuleType:
+    return kernels if CASES[name].is_scalar else plain
+
+
 def _copied(argument):
-    return argument.copy() if isinstance(argument, np.ndarray) else argument
+    return argument.copy("K") if isinstance(argument, np.ndarray) else argument
 
 
 def _with_numba(numba: ModuleType, name: str, is_parallel: bool) -> Callable:
     """Numba calls only what is decorated. This process runs nothing else, so it rebinds all."""
-    entry = getattr(for_numba, name, None) or getattr(plain, name)
+    entry = getattr(for_numba, name, None) or getattr(_home(name), name)
+    kernels.prange = for_numba.prange = numba.prange
     for other, function in list(vars(plain).items()):
         if isinstance(function, FunctionType):
             setattr(plain, other, numba.njit(function))
     compiled = numba.njit(entry, parallel=is_parallel)
-    setattr(plain, name, compiled)
+    setattr(_home(name), name, compiled)
     return compiled

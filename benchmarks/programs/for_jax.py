@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from benchmarks.programs.plain import formula_of
+
 
 def gelu(x, bias):
     y = x + bias
@@ -126,3 +128,53 @@ def saxpy(a, x, y, out):
 def scalar_stencil(u, out):
     mean = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
     return out.at[1:-1, 1:-1].set(mean)
+
+
+def lasso_on_fortran_columns(x, y, sweeps):
+    columns = x.T
+
+    def update(trip, state):
+        (w, residual), j = state, trip % len(columns)
+        z = w[j] + columns[j] @ residual / (columns[j] @ columns[j])
+        new = jnp.sign(z) * jnp.maximum(abs(z) - 0.01, 0.0)
+        return w.at[j].set(new), residual - (new - w[j]) * columns[j]
+
+    return lax.fori_loop(0, sweeps * len(columns), update, (jnp.zeros(len(columns)), y))[0]
+
+
+def ranks(x):
+    return jnp.empty(len(x)).at[jnp.argsort(x)].set(jnp.arange(len(x), dtype=float))
+
+
+def even_histogram(x):
+    return jnp.histogram(x, bins=200, range=(-4.0, 4.0))[0].astype(int)
+
+
+def life(grid, steps):
+    def step(_, grid):
+        near = sum(jnp.roll(grid, (i, j), (0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1)) - grid
+        return ((near == 3) | ((grid == 1) & (near == 2))).astype(jnp.uint8)
+
+    return lax.fori_loop(0, steps, step, grid)
+
+
+def long_formula(a, b):
+    return formula_of(a, b, jnp.sqrt(a), jnp.log(1 + b))
+
+
+def fluxes(field, mask, dz, out):
+    """It returns what the plain program leaves in `out` too, or it would skip that work."""
+    steps = mask[:, :, :-1] * (field[:, :, 1:, 0] - field[:, :, :-1, 0]) / dz[:-1]
+    slope, total = jnp.zeros(mask.shape).at[:, :, :-1].set(steps), jnp.zeros(mask.shape)[1:-2, 2:-2]
+    for side in range(2):
+        for up in range(2):
+            below = jnp.minimum(slope[1 + side : -2 + side, 2:-2, : -up or None], 0) - 1
+            ratio = (field[2:-1, 2:-2, up:, 0] - field[1:-2, 2:-2, up:, 0]) / below
+            taper = 0.5 * (1 + jnp.tanh(1 - abs(ratio))) * mask[1:-2, 2:-2, up:]
+            total = total.at[:, :, up:].add(dz[: -up or None] * jnp.maximum(0.1, taper))
+            out = out.at[1:-2, 2:-2, up:, side, up].set(taper * ratio)
+    return total, out
+
+
+def few_rows(x, w):
+    return jnp.maximum(x @ w, 0)

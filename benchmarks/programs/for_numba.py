@@ -2,6 +2,8 @@
 
 import numpy as np
 
+prange = range  # parallel Numba gets its own
+
 
 def gelu(x, bias):
     """With Python's floats it would compute in float64."""
@@ -35,3 +37,19 @@ def mandelbrot(plane, limit):
         z[inside] = z[inside] ** 2 + c[inside]
         counts[inside] += 1
     return counts.reshape(plane.shape)
+
+
+def life(grid, steps):
+    """Its `np.roll` takes no axis."""
+    n, m = grid.shape
+    for _ in range(steps):
+        following = np.empty_like(grid)
+        for i in prange(n):
+            above, row, below = grid[i - 1], grid[i], grid[(i + 1) % n]
+            for j in range(m):
+                left, right = j - 1, j + 1 if j + 1 < m else 0
+                near = above[left] + above[j] + above[right] + row[left] + row[right]
+                near += below[left] + below[j] + below[right]
+                following[i, j] = near == 3 or (row[j] == 1 and near == 2)
+        grid = following
+    return grid

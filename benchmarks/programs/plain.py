@@ -154,3 +154,84 @@ def simpson(f, a, b, fa, fm, fb, tolerance):
 
 def quadrature(a, b, tolerance):
     return simpson(wiggle, a, b, wiggle(a), wiggle((a + b) / 2), wiggle(b), tolerance)
+
+
+def pendulum_with_warning(angle, steps):
+    speed = 0.0
+    for i in range(steps):
+        speed -= 0.001 * math.sin(angle)
+        angle += 0.001 * speed
+        if abs(angle) > 100:
+            print("diverged at step", i)  # never reached
+    return angle
+
+
+def lasso_on_fortran_columns(x, y, sweeps):
+    w, residual = np.zeros(x.shape[1]), y.copy()
+    for _ in range(sweeps):
+        for j in range(x.shape[1]):
+            column = x[:, j]
+            z = w[j] + column @ residual / (column @ column)
+            new = np.sign(z) * max(abs(z) - 0.01, 0.0)
+            residual -= (new - w[j]) * column
+            w[j] = new
+    return w
+
+
+def ranks(x):
+    out = np.empty(len(x))
+    out[np.argsort(x)] = np.arange(len(x))
+    return out
+
+
+def even_histogram(x):
+    return np.histogram(x, bins=200, range=(-4.0, 4.0))[0]
+
+
+def life(grid, steps):
+    for _ in range(steps):
+        rolled = (np.roll(np.roll(grid, i, 0), j, 1) for i in (-1, 0, 1) for j in (-1, 0, 1))
+        near = sum(rolled) - grid
+        grid = ((near == 3) | ((grid == 1) & (near == 2))).astype(np.uint8)
+    return grid
+
+
+def long_formula(a, b):
+    return formula_of(a, b, np.sqrt(a), np.log(1 + b))
+
+
+def formula_of(a, b, root, logarithm):
+    """About 450 ops in a straight line that reuse their intermediates, as computer algebra does."""
+
+    def step(values, k):
+        p, q, r, s = values[-1], values[len(values) // 2], values[len(values) // 3], values[-2]
+        return (
+            *values,
+            (0.1 * k + p * (0.3 + q * (0.2 - 0.1 * r)) - 0.2 * s * a) * (0.4 + 0.1 * b),
+        )
+
+    def ten(v):
+        v = step(step(step(step(step(v, 1), 2), 3), 4), 5)
+        return step(step(step(step(step(v, 4), 3), 2), 1), 0)
+
+    v = ten(ten(ten((a, b, root, logarithm))))
+    return v[-1] * v[5] + v[9] * v[-3] - v[14] * v[20] + v[25] * v[7] + v[17] / (1 + v[11] * v[11])
+
+
+def fluxes(field, mask, dz, out):
+    """Slices of a 4-D field, written in place into a 5-D array whose last axes are short."""
+    slope = np.zeros(mask.shape)
+    slope[:, :, :-1] = mask[:, :, :-1] * (field[:, :, 1:, 0] - field[:, :, :-1, 0]) / dz[:-1]
+    total = np.zeros(mask.shape)[1:-2, 2:-2]
+    for side in range(2):
+        for up in range(2):
+            below = np.minimum(slope[1 + side : -2 + side, 2:-2, : -up or None], 0) - 1
+            ratio = (field[2:-1, 2:-2, up:, 0] - field[1:-2, 2:-2, up:, 0]) / below
+            taper = 0.5 * (1 + np.tanh(1 - np.abs(ratio))) * mask[1:-2, 2:-2, up:]
+            total[:, :, up:] += dz[: -up or None] * np.maximum(0.1, taper)
+            out[1:-2, 2:-2, up:, side, up] = taper * ratio
+    return total
+
+
+def few_rows(x, w):
+    return np.maximum(x @ w, 0)

@@ -27,6 +27,7 @@ class _Workload:
 
     @cached_property
     def expected(self) -> Arrays:
+        """Python itself, once: that takes some seconds where it loops over elements."""
         return Compiler.NUMPY.open(self.path, THREADS)(self.inputs)
 
 
@@ -53,10 +54,13 @@ def programs(bench: Bench) -> Iterator[Table]:
         plait = timings.pop(Compiler.PLAIT)
         gains.append(min(timing / plait for timing in timings.values()))
         speeds.append({"Program": case.title, **times, "Gain on the fastest": f"{gains[-1]:.2f}"})
-        cold_gains.append(cold[Compiler.NUMBA] / cold[Compiler.PLAIT])
+        cold_gain = _ABSENT
+        if Compiler.NUMBA in cold:
+            cold_gains.append(cold[Compiler.NUMBA] / cold[Compiler.PLAIT])
+            cold_gain = f"{cold_gains[-1]:.2f}"
         compared = (Compiler.PLAIT, Compiler.JAX, Compiler.NUMBA)
         firsts = {f"{c}, s": figure(cold[c]) if c in cold else _ABSENT for c in compared}
-        colds.append({"Program": case.title, **firsts, "Gain on Numba": f"{cold_gains[-1]:.2f}"})
+        colds.append({"Program": case.title, **firsts, "Gain on Numba": cold_gain})
     yield Table("programs", _with_mean(speeds, gains))
     yield Table("first-calls", _with_mean(colds, cold_gains))
 
@@ -64,4 +68,4 @@ def programs(bench: Bench) -> Iterator[Table]:
 def _with_mean(rows: list[dict[str, str]], gains: list[float]) -> list[dict[str, str]]:
     first, *others, last = rows[0]
     mean = {first: "Geometric mean", **dict.fromkeys(others, "")}
-    return [*rows, {**mean, last: f"{geometric_mean(gains):.2f}"}]
+    return [*rows, {**mean, last: f"{geometric_mean(gains):.2f}" if gains else _ABSENT}]

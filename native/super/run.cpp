@@ -263,6 +263,7 @@ class Run : Services {
     helpers_.resize(team->width());
     const Checkpoint checkpoint(trips.extents(), *team, seat_);
     if (!checkpoint) return false;
+    shared_since_ = sampler_ ? profile::now() : 0;
     const auto wait = [](void* state) noexcept { is_moot(state, static_cast<Run*>(state)->seat_); };
     const std::optional<Failure> failure =
         SharedTrips(trips, done, help, wait, this)
@@ -271,6 +272,7 @@ class Run : Services {
       if (helper) launches_ += std::exchange(helper->launches_, 0);
       if (failure) helper.reset();
     }
+    if (sampler_) ++track().totals[site_of(trips.part)].count;
     if (is_unwanted()) throw Cancelled{};
     if (failure && trips.extents().empty()) throw *failure;
     if (failure) checkpoint.restore();
@@ -292,7 +294,11 @@ class Run : Services {
     helper->loop_ = &loop;
     helper->first_block_ = first;
     helper->last_block_ = last;
+    const int64_t begin = owner.sampler_ ? profile::now() : 0;
     helper->stack_ ? helper->stack_->run(enter, helper.get()) : enter(helper.get());
+    if (owner.sampler_ && seat != owner.seat_) {
+      helper->track().add_help(owner.site_of(loop.trips.part), begin, owner.shared_since_);
+    }
     return std::exchange(helper->failure_, {});
   }
 
@@ -386,6 +392,7 @@ class Run : Services {
   std::string spilled_;
   int64_t issued_ = kCyclesToFirstPoll;  // all the fuel so far
   uint64_t launches_ = 0;
+  int64_t shared_since_ = 0;
   std::vector<std::unique_ptr<Run>> helpers_;  // by seat
   SharedTrips* loop_ = nullptr;                // of a helper, with the blocks that it is at
   int64_t first_block_ = 0;

@@ -179,7 +179,7 @@ def test_results_keep_their_attributes():
         (profile.kernels[0], site),
         (profile.host_calls[0], site),
         (profile.flow[0], "kind name origin count seconds"),
-        (report, "kernels fallbacks peak_bytes save"),
+        (report, "kernels fallbacks loops peak_bytes save"),
         (report.kernels[0], site),
         (report.fallbacks[0], "op origin reason"),
     ]:

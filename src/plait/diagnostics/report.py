@@ -10,6 +10,7 @@ from plait.api.jit.function import Jitted
 from plait.api.model import Model
 from plait.api.names import plain
 from plait.diagnostics.facts import Facts, gather
+from plait.diagnostics.loops import loop_lines, loop_reports
 from plait.diagnostics.profile import flow_table, kernel_table
 from plait.diagnostics.sources import op_of
 from plait.diagnostics.subject import arrays_for, of_function, of_model
@@ -38,6 +39,7 @@ class Report:
         origins = dict.fromkeys(time.origins[0] for time in times if time.pattern == HOST)
         reason = facts.subject.fallback_reason
         self.fallbacks = [Fallback(op_of(origin), origin, reason) for origin in origins]
+        self.loops = loop_reports(facts)
         self.peak_bytes = facts.record.most_held
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -76,6 +78,8 @@ class Report:
             yield kernel_table(times, facts.seconds, _MOST_KERNELS)
         if facts.flow:
             yield flow_table(facts.flow, facts.seconds)
+        if self.loops:
+            yield loop_lines(self.loops)
         if reasons := Counter(border.reason for border in facts.borders).most_common(_MOST_REASONS):
             counts = ((str(count), reason) for reason, count in reasons)
             yield table([("Pairs", "Why neighbours were not fused"), *counts], words=(1,))

@@ -30,7 +30,7 @@ def trace_of(records: Sequence[Record], thread_names: Mapping[int, str]) -> dict
 def _events(record: Record, start: int) -> Iterator[dict[str, Any]]:
     labels = {site: _label(time) for site, time in kernel_times(record).items()}
     for site, is_help, thread, begin, end, _ in record.slices:
-        label = labels.get(site, {"name": "call", "cat": "call"})
+        label = labels.get(site, {"name": "loop" if is_help else "call", "cat": "call"})
         times = {"ts": (begin - start) / 1e3, "dur": (end - begin) / 1e3}
         yield {"ph": "X", "tid": thread, **times, **label, **({"cat": "share"} if is_help else {})}
 

@@ -37,6 +37,11 @@ class Schedule:
     has_inner_loops: bool
     is_seldom_plain: bool  # whether vectors make all but a few of its trips
 
+    @property
+    def is_tested(self) -> bool:
+        """Whether only the running program knows if the trips are independent."""
+        return self.independence is not True or bool(self.may_overlap)
+
 
 @dataclass(frozen=True, eq=False)
 class ScheduledFor(For):

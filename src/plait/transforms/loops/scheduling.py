@@ -110,8 +110,8 @@ class _Scheduler:
                 self._loops[node] = loop = _Independent(self._forms, node, self._functions)
                 self._plan_lanes(node, loop, is_outermost)
             except Obstacle as obstacle:
-                self._vectors[node] = f"no: it {obstacle}"
-                self._threads[node] = f"no: it {obstacle}"
+                self._vectors[node] = f"no, it {obstacle}"
+                self._threads[node] = f"no, it {obstacle}"
 
     def _plan_lanes(self, node: Node, loop: _Independent, is_outermost: bool) -> None:
         costs, counter = self._costs, loop.counter
@@ -134,7 +134,10 @@ class _Scheduler:
             is_nest = any(True for _ in _loops_in(loop.body))
             raise Obstacle("would gain little" + " beside the loops within" * is_nest)
         loop.lanes, costs.trips[node] = plan, cost
-        self._vectors[node] = f"yes, {plan.lanes} trips at a time"
+        is_tested = loop.condition is not True
+        self._vectors[node] = (
+            f"yes, {plan.lanes} trips at a time" + ", unless its accesses overlap" * is_tested
+        )
 
     # From the outside in: what each does
 
@@ -146,9 +149,9 @@ class _Scheduler:
             if loop and not is_shared:
                 self._threads[node] = self._share(node, loop)
             if isinstance(node.op, For) and is_shared:
-                self._threads[node] = "within a loop that is shared"
+                self._threads[node] = "as part of an outer loop"
             if isinstance(node.op, For) and is_in_lanes:
-                self._vectors[node] = "within a loop that is"
+                self._vectors[node] = "as part of an outer loop"
             inner = (
                 is_shared or bool(loop and loop.sharing),
                 is_in_lanes or bool(loop and loop.lanes),
@@ -162,18 +165,18 @@ class _Scheduler:
         is_slight = isinstance(ticks, int) and ticks < SHARED_CYCLES * TICKS_PER_CYCLE
         is_ragged = not inner and any(map(self._forms.is_loaded, symbols_of(trips)))
         if (is_slight and not cost.is_open) or is_ragged or trips == 1:
-            return "no: it has little work"
+            return "no, it has little work"
         if (
             loop.ordered
             and not cost.is_open
             and costs.typical(cost) < _TERMS_PER_TRIP * _ORDERED_TERM * loop.ordered
         ):
-            return "no: most of its work is a float sum, which keeps its order"
+            return "no, most of its work is a float sum, which keeps its order"
         is_few = isinstance(trips, int) and trips < _FEW_TRIPS and not loop.lanes
         if is_few and any(
             self._has_more(x, nominal(trips)) for x in loop.body.nodes if x in self._loops
         ):
-            return "no: a loop within has more trips"
+            return "no, a loop within has more trips"
         accesses, written = loop.accesses, loop.accesses.written
         read = {access.storage for access in accesses.all if not access.is_write}
         saved: Sequence[Value] = ()
@@ -182,10 +185,7 @@ class _Scheduler:
         cannot_fail = not saved or all_of(map(loop.dependences.never_fails, accesses.failures))
         positions = tuple(map(loop.position, saved))
         loop.sharing = Sharing(cost.ticks, cost.is_open, cost.is_uneven, cannot_fail, positions)
-        is_certain = isinstance(ticks, int) and not is_slight
-        tests = ["its trips do not overlap"] if loop.condition is not True else []
-        tests += ["it has enough work"] if not is_certain or cannot_fail is not True else []
-        return f"yes, if {' and '.join(tests)}" if tests else "yes"
+        return "yes"
 
     def _has_more(self, inner: Node, trips: int) -> bool:
         count = self._costs.typical_size(self._loops[inner].counter.trips)
