@@ -24,6 +24,7 @@ from plait.ir.sizes import (
     split_multiples,
     symbols_of,
     terms_of,
+    total,
 )
 
 _MAX_STEPS = 400
@@ -135,11 +136,13 @@ class Prover:
         yield self.nonnegative(-size - 1)
         # An offset is a number in mixed radix, so it is enough that one digit is not 0.
         for radix in self._radices(size) if self._steps > 0 else ():
-            high, low = split_multiples(size, radix)
-            if isinstance(radix, int) and 2 * dict(terms_of(low)).get((), 0) > radix:
-                high, low = high + 1, low - radix
+            if isinstance(radix, int):  # each coefficient goes to the nearest multiple
+                terms = terms_of(size)
+                high = total(from_term(m, (2 * c + radix - 1) // (2 * radix)) for m, c in terms)
+            else:
+                high, _ = split_multiples(size, radix)
             if high != 0:
-                yield all_of(self._digits_differ(radix, high, low))
+                yield all_of(self._digits_differ(radix, high, size - radix * high))
 
     def _digits_differ(self, radix: Size, high: Size, low: Size) -> Iterator[Condition]:
         yield self.nonnegative(radix - 1 - low)
@@ -152,7 +155,7 @@ class Prover:
             slope, _ = split_by(size, variable) or (0, 0)
             if slope not in (-1, 0, 1) and not self._variables(slope):
                 found[slope if _looks_positive(slope) else -slope] = None
-        return list(found)
+        return sorted(found, key=lambda radix: -radix if isinstance(radix, int) else 0)
 
     def _variables(self, size: Size) -> list[Symbol]:
         found = (symbol for symbol in symbols_of(size) if symbol in self._ranges)
