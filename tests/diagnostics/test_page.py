@@ -7,7 +7,16 @@ import pytest
 
 import plait
 from support.onnx_models import make_model, node
-from support.reported import HOSTILE, area_under, classifier, features, hostile, looping, smoothed
+from support.reported import (
+    HOSTILE,
+    area_under,
+    classifier,
+    features,
+    hostile,
+    jacobi,
+    looping,
+    smoothed,
+)
 
 pytestmark = pytest.mark.browser
 
@@ -101,6 +110,41 @@ def test_escape_clears_the_search_and_then_returns_to_the_overview(opened):
     assert page.input_value("#search") == "" and "squash" in page.inner_text("#details")
     page.keyboard.press("Escape")
     assert page.inner_text("#details h2") == "Overview"
+
+
+def test_the_memory_of_a_super_kernel_lists_its_arrays(opened):
+    page = opened(plait.jit(jacobi, control="native"), np.ones((200, 200)), 3)
+    press(page, "Memory")
+    page.locator("#memory .peak .jump", has_text="float64[198, 198]").click()
+    assert "sums =" in page.inner_text("#details") and page.locator(".block.selected").count() == 1
+
+
+def test_the_arrow_keys_scroll_a_listing_that_has_the_focus(opened):
+    page = opened(plait.load(classifier()), features())
+    page.locator("#graph .card", has_text="Tanh").click()
+    page.locator("#details pre").click()
+    for _ in range(3):
+        page.keyboard.press("ArrowDown")
+    page.locator("#details pre").evaluate(
+        "pre => pre.scrollTop || new Promise((done) => pre.addEventListener('scroll', done))"
+    )
+    assert "squash" in page.inner_text("#details")
+
+
+def test_a_long_name_is_whole_and_the_selection_outlives_a_reload_in_a_narrow_window(opened):
+    name, x = "/start" + "/layer" * 20 + "/end", np.ones(9, np.float32)
+    model = make_model([node("Tanh", "x", "y", name=name)], {"x": x}, ["y"])
+    page = opened(plait.load(model), {"x": x})
+    page.locator("#graph .card").click()
+    press(page, "Actors")
+    page.set_viewport_size({"width": 768, "height": 900})
+    page.reload()
+    shown = page.locator("#details .scroll dd")
+    assert shown.inner_text() == name and shown.evaluate("x => x.scrollWidth <= x.clientWidth")
+    assert page.is_visible("#actors")
+    press(page, "Graph")
+    stage, card = (page.locator(f"#graph .{x}").bounding_box() for x in ("stage", "selected"))
+    assert stage["width"] > 1.5 * card["width"] and stage["height"] > 300
 
 
 def test_fallbacks_are_on_the_first_screen(opened):

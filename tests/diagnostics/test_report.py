@@ -6,7 +6,16 @@ import pytest
 
 import plait
 from support.onnx_models import make_model, node
-from support.reported import HOSTILE, area_under, classifier, features, hostile, looping, smoothed
+from support.reported import (
+    HOSTILE,
+    area_under,
+    classifier,
+    features,
+    hostile,
+    jacobi,
+    looping,
+    smoothed,
+)
 
 
 def data_of(report, tmp_path):
@@ -46,6 +55,57 @@ def test_the_peak_follows_the_sizes_of_the_call():
     model = plait.load(classifier(), threads=1)
     small, large = (plait.explain(model, features(rows)).peak_bytes for rows in (1000, 2000))
     assert large - small == pytest.approx(1000 * 4 * (128 + 32 + 32), rel=0.05)
+
+
+@pytest.mark.parametrize("control", ["actors", "native"])
+def test_a_stencil_is_told_truly(control, tmp_path):
+    report = plait.explain(plait.jit(jacobi, control=control), np.ones((200, 200)), 3)
+    data = data_of(report, tmp_path)
+    (number, stencil), *_ = ((n, x) for n, x in enumerate(data["units"]) if len(x["lines"]) == 2)
+    assert [line.split()[0] for line in stencil["lines"]] == ["sums", "u[1:-1,"]
+    assert stencil["time"]["bytes"] == 3 * 8 * (200**2 + 198**2)
+    ((way, update, reason),) = stencil["neighbours"]
+    assert (way, data["units"][update]["title"]) == ("to", "Update") and "first be read" in reason
+    assert data["memory"]["peak"] == [[number, "float64[198, 198]", 8 * 198**2, False]]
+    boxes, units = data["graph"]["boxes"], data["units"]
+    (end,) = (n for n, box in enumerate(boxes) if box["title"] == "next trip")
+    readers = (boxes[link["to"]]["unit"] for link in data["graph"]["links"] if link["from"] == end)
+    assert any("linalg.det" in units[n]["lines"][0] for n in readers if n is not None)
+
+
+def test_the_peak_of_a_loop_holds_the_trip_before(tmp_path):
+    def spread(x, steps):
+        for _ in range(steps):
+            x = np.roll(x, 1) + x
+        return x
+
+    report = plait.explain(plait.jit(spread, control="native"), np.ones(50_000), 4)
+    peak = data_of(report, tmp_path)["memory"]["peak"]
+    assert sum(bytes for _, _, bytes, _ in peak) == pytest.approx(report.peak_bytes, rel=0.01)
+
+
+def test_padding_is_not_work():
+    step = node("MaxPool", "x", "y", kernel_shape=[41], pads=[20, 20])
+    x = np.ones((1, 8, 3), np.float32)
+    report = plait.explain(plait.load(make_model([step], {"x": x}, ["y"])), x=x)
+    assert sum(kernel.flops for kernel in report.kernels) == 3 * x.size
+
+
+def test_the_obstacle_to_fusion_is_that_of_the_input_in_question(tmp_path):
+    nodes = [
+        node("Conv", "x w", "first"),
+        node("Conv", "first w", "second"),
+        node("Conv", "second w", "third"),
+        node("Add", "third first", "y"),
+    ]
+    x, w = np.ones((1, 8, 4, 4), np.float32), np.ones((8, 8, 1, 1), np.float32)
+    report = plait.explain(plait.load(make_model(nodes, {"x": x}, ["y"], {"w": w})), x=x)
+    units = data_of(report, tmp_path)["units"]
+    (last,) = (x for x in units if x["kind"] == "contraction" and x["note"] == "third")
+    assert {units[n]["note"]: why for way, n, why in last["neighbours"] if way == "from"} == {
+        "second": "a contraction reads each element many times",
+        "first": "a third kernel needs the one, and the other needs that",
+    }
 
 
 def test_the_page_has_each_kernel_with_its_decisions_and_code(tmp_path):

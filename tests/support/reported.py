@@ -66,6 +66,13 @@ def area_under(low, high, tolerance):
     return area_under(low, middle, tolerance) + area_under(middle, high, tolerance)
 
 
+def jacobi(u, steps):
+    for _ in range(steps):
+        sums = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+        u[1:-1, 1:-1] = 0.25 * sums
+    return np.linalg.det(u[1:5, 1:5])
+
+
 def smoothed(matrix, x):
     for _ in range(3):
         x = np.tanh(np.linalg.tensorsolve(matrix, x))

@@ -32,12 +32,6 @@ CAUSES = {
         "dft_inverse",
         "dft_inverse_opset19",
     ],
-    "it expects separate ReduceSum and Log nodes to keep what the sum has rounded away": [
-        f"logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}"
-        for bits in (32, 64)
-        for axis in (0, 1, -1)
-        for version in ("", "_ver18")
-    ],
     "it counts what a window reaches beyond the padding, unlike ONNX's other cases": [
         "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     ],
@@ -94,6 +88,13 @@ def test_the_cases_of_one_node_on_the_interpreter(shard):
     assert_just_known_ones_fail(
         {name: error_of(check_interpreted, cases[name]) for name in shard_of(names, shard)}
     )
+
+
+def test_a_log_softmax_that_is_spelled_out_keeps_small_log_probabilities():
+    cases = [case for name, case in node_cases().items() if "logsoftmax_small_log" in name]
+    assert len(cases) > 12
+    for case in cases:
+        check_interpreted(case)
 
 
 def check_compiled(case, strict, device):

@@ -33,7 +33,7 @@ class Box:
     unit: int | None = None  # the kernel or the host call that it stands for
     chips: Sequence[str] = ()
     foot: str | None = None
-    line: str = ""  # of Python source
+    lines: Sequence[str] = ()  # of Python source
     facts: Sequence[tuple[str, str]] = ()
     members: Sequence[int] = ()  # the units that an actor launches
 
@@ -149,7 +149,7 @@ def _shaped(box: Box) -> dict[str, Any]:
         letters = min(len(box.title) + len(box.note) + bool(box.note), _MOST_LETTERS + 8)
         return {**vars(box), "w": round(letters * _LETTER) + 28, "h": _PILL_HEIGHT}
     rows = _in_rows(box.chips)
-    height = _CARD_HEIGHT + (len(rows) + bool(box.line)) * _CHIP_ROW
+    height = _CARD_HEIGHT + (len(rows) + len(box.lines)) * _CHIP_ROW
     return {**vars(box), "chips": rows, "w": _CARD_WIDTH, "h": height}
 
 

@@ -4,6 +4,7 @@ from itertools import accumulate
 from typing import Any
 
 from plait.diagnostics.facts import Facts
+from plait.diagnostics.page.lifetimes import Lifetimes
 from plait.diagnostics.page.units import Units
 from plait.runtime.plan import Home, SegmentPlan, launches_of
 
@@ -25,7 +26,25 @@ def memory_of(facts: Facts, units: Units) -> dict[str, Any]:
         ((end - start) / 1e9, held, max(held - idle.get(site, 0), 0), units.numbers.get(site))
         for site, _, _, _, end, held in peaks
     ]
-    return {"timeline": timeline, "maps": maps[:_MOST_MAPS]}
+    lifetimes = Lifetimes(facts, units)
+    if facts.transcript.super_kernels and lifetimes.arrays:
+        maps.insert(0, _heap_map(lifetimes))
+    peak = [(x.unit, x.type, x.bytes, x.is_earlier) for x in lifetimes.at_peak()]
+    return {"timeline": timeline, "maps": maps[:_MOST_MAPS], "peak": peak}
+
+
+def _heap_map(lifetimes: Lifetimes) -> dict[str, Any]:
+    """A heap has no slots, so each array is drawn in the lowest gap that holds it."""
+    blocks: list[tuple[int, int, int, int, int, bool]] = []
+    live: list[tuple[int, int, int]] = []
+    for array in sorted(lifetimes.arrays, key=lambda array: array.first):
+        live, offset = sorted(each for each in live if each[2] >= array.first), 0
+        for start, end, _ in live:
+            offset = offset if offset + array.bytes <= start else end
+        live.append((offset, offset + array.bytes, array.last))
+        blocks.append((offset, array.bytes, array.first, array.last, array.unit, False))
+    end = max(block[0] + block[1] for block in blocks)
+    return {"bytes": end, "slots": None, "units": lifetimes.steps, "blocks": blocks}
 
 
 def _map(

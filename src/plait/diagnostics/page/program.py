@@ -9,7 +9,7 @@ from plait.diagnostics.page.diagram import Box, Diagram
 from plait.diagnostics.page.units import Units
 from plait.diagnostics.sources import name_of
 from plait.diagnostics.text import duration
-from plait.ir.compound import TOKEN
+from plait.ir.compound import TOKEN, RefType
 from plait.ir.graph import Graph, Node, Op, Value
 from plait.ops import control
 from plait.ops.compute import Compute
@@ -111,6 +111,8 @@ class _Drawer:
             sources |= dict.fromkeys(node.outputs, rest) | dict(
                 zip(node.outputs, results, strict=False)
             )
+            if writer := _NOWHERE.union(*results):  # whoever reads such an array now reads this
+                sources |= dict.fromkeys(_written_refs(node), writer)
 
     def _node(self, node: Node, given: Sequence[_Source], sources: _Sources) -> list[_Source]:
         op, note = node.op, name_of(node.origin.text)
@@ -177,6 +179,20 @@ class _Drawer:
             for source in sources.get(value, ()):
                 self._diagram.link(source, number, "control" if value.any_type == TOKEN else "data")
         return frozenset([number])
+
+
+def _written_refs(node: Node) -> list[Value]:
+    """The refs among its inputs that it may write."""
+    op, refs = node.op, {x for x in node.inputs if isinstance(x.any_type, RefType)}
+    if isinstance(op, Compute):
+        return [x for x in node.inputs[: op.overwrites] if x in refs]
+    if refs and isinstance(op, control.If | control.While):
+        written = {x for body in op.regions for inner in body.nodes for x in _written_refs(inner)}
+        pairs = (
+            pair for x in op.regions for pair in zip(x.parameters, node.inputs[1:], strict=True)
+        )
+        return [outer for inner, outer in pairs if inner in written]
+    return list(refs) if op.calls or isinstance(op, control.Apply) else []
 
 
 def _is_check(op: Op) -> bool:

@@ -24,12 +24,13 @@ from plait.kernels.loops.printer import format_routine
 from plait.ops.collectives import HalfCollective
 from plait.ops.contractions import Conv
 from plait.ops.elementwise import Elementwise
-from plait.ops.views import Unpack
+from plait.ops.views import Unpack, View
 from plait.ops.winograd import FromTiles, TiledConv, ToTiles
 from plait.partition.super_kernels import Region
 from plait.runtime.plan import Launch, launches_of
 
 _MOST_LINES = 3000
+_MAX_SOURCE_LINES = 4  # on a card
 _DIRECTIVE = re.compile(r"\s+\.(?!long|quad|short|byte|zero|word|xword)")
 
 
@@ -62,11 +63,19 @@ class Units:
             return type(held).__name__.removesuffix("Type").lower()
         return f"{held.dtype}[{', '.join(map(self._length, held.shape))}]"
 
+    def bytes_of(self, value: Value) -> int:
+        """In the trial run. It is 0 if the data decided a length, and no buffer showed it."""
+        lengths = list(map(self._length, value.shape))
+        return 0 if "?" in lengths else prod(map(int, lengths)) * value.dtype.bytes
+
+    def may_have_run(self, number: int) -> bool:
+        return number not in self._times or self._times[number].launches > 0
+
     def kernel(self, area: FusedArea) -> Box:
         kernel = self._transcript.kernels.get(area)
         routine, origin = kernel.routine if kernel else None, area.dominant.origin.text
         time = self._claim(area, (routine and routine.name, area.origins))
-        title = op_of(origin) if is_node(origin) else _op_name(area.dominant)
+        title = op_of(origin) if is_node(origin) else _op_name(_headline(area))
         title = "Attention" if area.stages else title + f" \xd7{len(area.parts)}" * bool(area.parts)
         mode = area.mode.value if time else f"{area.mode.value}, inlined in a super-kernel"
         rows = [
@@ -121,7 +130,7 @@ class Units:
 
     def add_neighbours(self) -> None:
         for border in self._facts.borders:
-            if border.producer in self.numbers:
+            if border.producer in self.numbers and border.consumer in self.numbers:
                 producer, consumer = self.numbers[border.producer], self.numbers[border.consumer]
                 self.entries[consumer]["neighbours"].append(("from", producer, border.reason))
                 self.entries[producer]["neighbours"].append(("to", consumer, border.reason))
@@ -151,12 +160,14 @@ class Units:
         origins = list(filter(None, dict.fromkeys([*(n.origin.text for n in nodes), origin])))
         routines = {each.name: each for each in _with_callees([routine] if routine else [])}
         self.routines |= routines
+        texts = [self._line(x) for x in (origins if kind != SUPER else [origin])]
+        lines = _few_lines(list(dict.fromkeys(filter(None, texts))))
         self.entries.append(
             {
                 "kind": kind,
                 "title": title,
                 "note": name_of(origin),
-                "line": (line := self._line(origin)),
+                "lines": lines,
                 "sources": list(map(self._source, origins)),
                 "rows": [row for row in rows if row[1]],
                 "ops": _shortened(format_graph(graph, "area").splitlines()) if graph.nodes else [],
@@ -170,7 +181,7 @@ class Units:
         chips = list(map(op_of, origins) if is_node(origin) else computing)
         types = Counter(self.type_of(value) for value in graph.results if value.is_tensor)
         foot = ", ".join(type + f" \xd7{count}" * (count > 1) for type, count in types.items())
-        return Box(kind, title, name_of(origin), len(self.entries) - 1, chips, foot, line)
+        return Box(kind, title, name_of(origin), len(self.entries) - 1, chips, foot, lines)
 
     def _line(self, origin: str) -> str:
         """That of a host call ends in the callee's name."""
@@ -247,6 +258,18 @@ def _formats(area: FusedArea) -> Iterator[str]:
                 yield f"weights packed in panels of {width} columns"
             case ToTiles() | FromTiles() | TiledConv():
                 yield "Winograd tiles"
+
+
+def _headline(area: FusedArea) -> Node:
+    """The dominant op, unless that only picks the elements that others compute with."""
+    computing = [node for node in area.nodes if isinstance(node.op, Elementwise)]
+    return computing[-1] if computing and isinstance(area.dominant.op, View) else area.dominant
+
+
+def _few_lines(lines: list[str]) -> list[str]:
+    if len(lines) <= _MAX_SOURCE_LINES:
+        return lines
+    return [*lines[: _MAX_SOURCE_LINES - 1], f"and {len(lines) - _MAX_SOURCE_LINES + 1} more lines"]
 
 
 def _op_name(node: Node) -> str:

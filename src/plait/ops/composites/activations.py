@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Concatenate, ParamSpec
 
+from plait.ir.graph import Value
 from plait.ops import elementwise as ew
 from plait.ops.composites.reductions import add_up, reduce
 from plait.ops.composites.terms import Operand, Term, clip, maximum, where
+from plait.ops.reductions import Reduce
+from plait.ops.views import Broadcast
 
 _Rest = ParamSpec("_Rest")
 
@@ -96,6 +99,25 @@ def log_softmax(x: Term, axes: Iterable[int]) -> Term:
     axes = tuple(axes)
     shifted = x - reduce(ew.MAXIMUM, x, axes)
     return shifted - _log_sum_shifted(shifted, axes)
+
+
+def log(x: Term) -> Term:
+    """Where `x` is `sum(exp(y - max(y)))`, it is as exact as in `log_softmax`."""
+    total = x.value.node
+    if total and isinstance(total.op, Reduce) and total.op.combiner == ew.ADD:
+        power = total.inputs[0].node
+        if power and power.op == ew.EXP and _is_shifted(power.inputs[0], total.op.axes):
+            return _log_sum_shifted(Term(x.composer, power.inputs[0]), total.op.axes)
+    return x.apply(ew.LOG)
+
+
+def _is_shifted(x: Value, axes: tuple[int, ...]) -> bool:
+    """Whether it is some tensor less its maximum along `axes`."""
+    if not (x.node and x.op == ew.SUBTRACT):
+        return False
+    values, spread = x.node.inputs
+    top = spread.node.inputs[0].node if spread.node and isinstance(spread.op, Broadcast) else None
+    return top is not None and top.op == Reduce(ew.MAXIMUM, axes) and top.inputs == (values,)
 
 
 @widening

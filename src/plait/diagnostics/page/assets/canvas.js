@@ -35,7 +35,7 @@ class Canvas {
   drawBox(box, onPick) {
     const unit = report.units[box.unit];
     const title = element('span', 'title', box.title);
-    let made = element('div', `box pill ${box.kind}`, title, box.note && note(box.note, 40 - box.title.length));
+    let made = element('div', `box pill ${box.kind}`, title, box.note && note(box.note));
     if (box.foot !== null) {
       const heat = element('div', 'heat');
       heat.style.width = `${unit && slowest ? 100 * secondsOf(unit) / slowest : 0}%`;
@@ -43,7 +43,7 @@ class Canvas {
       if (unit) head.firstChild.textContent = box.title;
       const rows = box.chips.map((row) =>
         element('div', 'chips', row.map((chip) => element('span', 'chip', chip))));
-      made = element('div', `box card ${box.kind}`, head, note(box.note), sourceLine(box.line), rows,
+      made = element('div', `box card ${box.kind}`, head, note(box.note), box.lines.map(sourceLine), rows,
         element('div', 'foot', box.foot), heat);
     }
     made.addEventListener('click', () => this.hasMoved || onPick(box));

@@ -1,6 +1,7 @@
 // The two charts of memory: bytes over the trial run, and the map of a segment's slots.
 
 const MARGIN = 70;
+const MAX_ARRAYS = 12;
 
 // Returns an empty chart with its axes, and the functions that give a point's place in it.
 function chart(holder, height, xEnd, xLabel, most) {
@@ -58,18 +59,31 @@ function drawMap(holder, { bytes, units, blocks }) {
   return svg;
 }
 
+function listPeak(peak) {
+  const rest = report.peakBytes - peak.reduce((sum, [, , bytes]) => sum + bytes, 0);
+  const others = rest > report.peakBytes / 20 && element('p', '', `The other ${byteSize(rest)} are ` +
+    'idle slots, lists, the arrays of recursive calls, or arrays whose size the data decides.');
+  const arrays = peak.slice(0, MAX_ARRAYS).map(([number, type, bytes, isEarlier]) =>
+    jump(number, `${byteSize(bytes)}: ${type}${isEarlier ? ', from the trip before' : ''}, ` +
+      `written at ${report.units[number].note}`));
+  const more = peak.length > MAX_ARRAYS && element('p', '', `And ${peak.length - MAX_ARRAYS} smaller.`);
+  return [element('h2', '', 'The arrays at the peak'), element('div', 'peak', arrays, more, others)];
+}
+
 function drawMemory(holder) {
-  const { timeline, maps } = report.memory;
+  const { timeline, maps, peak } = report.memory;
   holder.append(element('h2', '', 'Memory over time'), element('p', '',
     `The line is what the call holds, ${byteSize(report.peakBytes)} at most. The area is the part ` +
     'that a later kernel still needs. Weights and inputs are not counted.'));
   if (timeline.length) holder.append(drawTimeline(holder));
+  if (peak.length) holder.append(...listPeak(peak));
   if (!maps.length) return;
   const shown = element('div', '', drawMap(holder, maps[0]));
   const choices = dropDown(maps.map(({ bytes, units, blocks, slots }) =>
     `${counted(units.length, 'kernel')}: ${counted(blocks.length, 'buffer')}, ` +
-    `${counted(slots, 'slot')}, ${byteSize(bytes)}`), (n) => shown.replaceChildren(drawMap(holder, maps[n])));
+    `${slots === null ? 'the whole program' : counted(slots, 'slot')}, ${byteSize(bytes)}`),
+  (n) => shown.replaceChildren(drawMap(holder, maps[n])));
   holder.append(element('h2', '', 'The memory plan', choices), element('p', '',
     'Each block is a buffer, from the kernel that writes it to its last reader. Blocks at one ' +
-    'height share a slot.'), shown);
+    'height share a slot. A super-kernel has no slots: it takes each array from a heap.'), shown);
 }

@@ -18,6 +18,12 @@ function section(title, ...children) {
   return content.length ? element('section', '', element('h3', '', title), content) : '';
 }
 
+// It takes the focus when it is clicked, and then the arrow keys scroll it.
+function scrolling(made) {
+  made.tabIndex = 0;
+  return made;
+}
+
 function jump(number, why) {
   return button(`jump ${report.units[number].kind}`, () => selectUnit(number, true),
     headOf(number, true), element('span', 'why', why));
@@ -67,8 +73,7 @@ function showUnit(number) {
       time.bytes && ['GB/s', rate(time.bytes)],
       time.limit && [`Of ${time.limit[1]} limit`, percent(time.limit[0])],
     ])),
-    section(`Source (${unit.sources.length})`, facts(unit.sources.map(([first, rest]) =>
-      [first, report.isModel ? note(rest, 47) : rest]), 'scroll')),
+    section(`Source (${unit.sources.length})`, scrolling(facts(unit.sources, 'scroll'))),
     section('Decisions', facts(unit.rows)),
     section('Not fused with', unit.neighbours.map(([way, other, reason]) =>
       jump(other, `${way === 'from' ? 'Its input' : 'Its reader'}: ${reason}`))),
@@ -90,7 +95,7 @@ function show(kind, title, number, ...children) {
 }
 
 function code(unit) {
-  const text = element('pre', 'code');
+  const text = scrolling(element('pre', 'code'));
   let [routine] = unit.routines;
   const routines = dropDown(unit.routines, (n) => {
     routine = unit.routines[n];

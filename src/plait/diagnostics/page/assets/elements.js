@@ -61,9 +61,9 @@ function meter(share) {
   return element('div', 'meter', fill);
 }
 
-// The end of a path tells more than its start.
-function note(text, letters = 36) {
-  const made = element('div', 'note', text.length > letters ? `…${text.slice(1 - letters)}` : text);
+// The end of a path tells more than its start, so the style cuts the start of one that is too long.
+function note(text) {
+  const made = element('div', 'note', element('bdi', '', text));
   made.title = text;
   return made;
 }

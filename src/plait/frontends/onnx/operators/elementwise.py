@@ -10,6 +10,7 @@ from plait.frontends.onnx.registry import Call, Operators, choose, dtype_of, sca
 from plait.ir.graph import require
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
+from plait.ops.composites.activations import log
 from plait.ops.composites.encodings import Rounding, convert, decoded, limits
 from plait.ops.composites.terms import Term, elementwise, maximum, minimum, where
 
@@ -44,7 +45,7 @@ _unary("Erf", 9, ew.ERF)
 _unary("Exp", 6, ew.EXP)
 _unary("Expm1", 29, ew.EXPM1)
 _unary("Floor", 6, ew.FLOOR)
-_unary("Log", 6, ew.LOG)
+operators.add("Log", 6)(log)
 _unary("Log1p", 29, ew.LOG1P)
 _unary("Neg", 6, ew.NEGATIVE)
 _unary("Not", 1, ew.NOT)
