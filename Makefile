@@ -14,7 +14,7 @@ CLIENTS := import tomllib; \
     print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["clients"])
 SHARING := import sysconfig; print("import site; site.addsitedir(%r)" % sysconfig.get_path("purelib"))
 
-.PHONY: demo test test-browser test-conformance test-gpu test-models test-sanitizers test-wheels \
+.PHONY: demo test test-browser test-conformance test-gpu test-models test-packages test-sanitizers test-wheels \
     fuzz lint bench
 .NOTPARALLEL:
 
@@ -39,6 +39,9 @@ test-gpu: .venv/plait-test-gpu.stamp
 
 fuzz: .venv/plait-test.stamp
 	$(BIN)/pytest $(PARALLEL) -m fuzz
+
+test-packages: .venv/plait-models.stamp
+	cd tests && $(abspath $(BIN))/python -m support.package_suites
 
 # One at a time, since they share downloads and exports, and some start Ray.
 test-models: .venv/plait-models.stamp .venv-clients/stamp

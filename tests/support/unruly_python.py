@@ -14,6 +14,7 @@ import re
 import numpy as np
 
 PRELUDE = """\
+import contextlib
 import itertools
 import numpy as np
 
@@ -21,6 +22,17 @@ class Stop(Exception):
     def __init__(self, step):
         super().__init__(f"stopped at {step}")
         self.step = step
+
+class Noting:
+    def __init__(self, items, forgives):
+        self.items, self.forgives = items, forgives
+
+    def __enter__(self):
+        self.items.append(1)
+
+    def __exit__(self, kind, error, traceback):
+        self.items.append(0 if kind is None else 2)
+        return self.forgives and kind is ValueError
 
 def ticks(v):
     k = 0
@@ -36,6 +48,7 @@ _PARTS = {
         *("n", "k", "k", "1", "2", "-1", "len(v)", "len(items)", "box.count", "table['a']"),
         *("(I + I)", "(I - 1)", "(I % 3)", "(7 // I)", "min(I, I)", "items[I]", "int(X)"),
         *("(1 if queue else 0)", "(7 % I)", "(1, 2)[I]", "items.index(I)", "min(items[I:])"),
+        *("next(numbers)", "next(numbers, 1)", "next((j for j in items if j > I), 0)"),
     ],
     "X": [
         *("x", "x", "2.0", "float(I)", "V[I]", "V.sum()", "M[I, I]", "M.sum()", "(X - X)"),
@@ -85,8 +98,14 @@ _RAISES = [
 _TESTS = ["I > I", "X > 1", "I in items", "len(V)", "V.any()"]
 _LOOPS = [
     *("for i in range(I):", "for i in range(len(v)):", "for i in range(len(w) + 1):"),
-    "for i, y in zip(itertools.count(), v):",
+    *("for i, y in zip(itertools.count(), v):", "for i in numbers:"),
 ]
+_CLAUSES = [
+    *(["except IndexError:"], ["except (ValueError, ArithmeticError):", "else:"], ["finally:"]),
+    *(["except LookupError as e:", "except ZeroDivisionError:", "finally:"], ["except Exception:"]),
+]
+_MANAGERS = ["with contextlib.suppress(IndexError):", "with Noting(items, I > 0):"]
+_CASES = ["case 0, k:", "case (1 | 2, _):", "case a, b if a < b:", "case [int(), *_] if k:"]
 _BODIES = ["x += v[i] % 3", "x += w[i + 1] % 3", "k = (k + i) % 5"]
 
 
@@ -114,8 +133,17 @@ class _Writer:
                 lines += [f"if {self.line(_TESTS)}:", *self.block(depth + 1, 1), *jump]
             elif draw < 0.3:
                 lines += [self.line(_LOOPS), f"    {self.line(_BODIES)}", *self.block(depth + 1, 1)]
-            elif draw < 0.31:
-                lines += ["try:", *self.block(depth + 1, 1), "except IndexError:", "    k = 0"]
+            elif draw < 0.38:
+                lines += ["try:", *self.block(depth + 1, 2)]
+                for clause in self.random.choice(_CLAUSES):
+                    lines += [clause, *self.block(depth + 1, 1)]
+                    lines += ["    raise"] if "Exception" in clause else []
+            elif draw < 0.4:
+                lines += [self.line(_MANAGERS), *self.block(depth + 1, 2)]
+            elif draw < 0.42:
+                lines += [self.line(["match I, I:"])]
+                for case in self.random.sample(_CASES, 2):
+                    lines += [f"    {line}" for line in (case, *self.block(depth + 1, 1))]
             else:
                 lines.append(
                     self.line(_ASSIGNMENTS * 2 + _CHANGES + _EFFECTS * 2 * self.has_effects)
@@ -129,6 +157,7 @@ def random_program(seed):
     lines = [
         "def program(n, v, m, items, table, box, queue, rng):",
         "    k, x, w, t, log = 0, 1.0, v, m, box.log",
+        "    numbers = iter((2, 0, 1))",
         *writer.block(0, writer.random.randint(2, 5)),
         "    return k, x, w, t",
     ]

@@ -1,7 +1,9 @@
 """Corners of Python that compiled code models by itself, with no help from CPython."""
 
+import cmath
 import itertools
 import operator
+import random
 import types
 from unittest import mock
 
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 
 import plait
-from support.jitting import check, check_outcome
+from support.jitting import check, check_outcome, without_replay
 
 X = np.arange(4.0)
 
@@ -144,3 +146,42 @@ def test_a_number_that_is_still_pythons_cannot_be_divided_by_zero():
 
 def test_bins_must_be_monotonic():
     check_outcome(plait.jit(lambda x, bins: np.digitize(x, bins)), X, np.array([0.0, 9, 3]))
+
+
+def test_ints_are_divided_before_they_are_rounded():
+    jitted, pick = plait.jit(lambda a, b: a / b), random.Random(0)
+    for _ in range(2000):
+        a, b = (pick.choice((1, -1)) * (pick.getrandbits(pick.randint(50, 63)) + 1) for _ in "ab")
+        assert jitted(a, b) == a / b
+    assert str(jitted(0, -(2**60))) == "-0.0"
+
+
+def test_a_power_that_is_not_real_is_complex_after_an_effect():
+    def roots(out, x, scale):
+        out[0] = scale**0.5 + (x * x) ** 1.5
+        return (x - float(out[1])) ** 0.5
+
+    jitted = plait.jit(roots)
+    for x in (4.0, -4.0):
+        check(jitted, np.zeros(2), x, 9.0, tolerance=4)
+    with pytest.raises(TypeError):
+        jitted(np.zeros(2), 1.0, -9.0)
+
+
+def test_a_power_raises_on_the_path_where_the_float_is_pythons():
+    jitted = plait.jit(lambda x, y: (x[0] if x[1] else y) ** -3)
+    for x, y in (([0.0, 1], 1.0), ([1.0, 0], 0.0), ([1.0, 0], 1e-200), ([1.0, 0], 2.0)):
+        check_outcome(jitted, np.array(x), y)
+
+
+@pytest.mark.parametrize("function", [cmath.exp, cmath.sin, cmath.tanh])
+def test_cmath_raises(function):
+    jitted = plait.jit(lambda z: function(z))
+    for parts in itertools.product((1.0, 1000.0, np.inf, -np.inf, np.nan), repeat=2):
+        try:
+            function(complex(*parts))
+        except (ValueError, OverflowError):
+            check_outcome(jitted, complex(*parts))
+        else:
+            with without_replay():
+                jitted(complex(*parts))

@@ -51,6 +51,7 @@ def test_changes_before_an_error_are_in_place(control):
     check_all(simulate, simulations(), control=control)
 
 
+@pytest.mark.conformance
 def test_they_are_in_place_on_a_device(simulated_gpu):
     check_all(simulate, simulations(), device="cuda")
 
@@ -130,6 +131,7 @@ def stumble(out, case, n, x):
     return None
 
 
+@pytest.mark.conformance
 def test_the_exception_is_pythons_own():
     numbers = [(0, 0.0), (1, -1.0), (2, 2.0), (5, 4.0), (-1, 0.0), (1, 1.0)]
     calls = [(np.arange(4.0), case, *pair) for case in range(11) for pair in numbers]
@@ -144,3 +146,17 @@ def test_a_wide_int_ahead_of_all_effects_is_pythons():
 
     with pytest.warns(plait.FallbackWarning, match="64 bits"):
         check_all(store, [(np.zeros(1), 2**40)])
+
+
+def test_a_loop_that_threads_share_keeps_the_changes_before_it(four_threads):
+    def spread(state, out, x, places):
+        state.calls += 1
+        for i in range(len(places)):
+            out[i] = math.exp(x[places[i]])
+
+    places = np.zeros(200_000, int)
+    places[[150_000, 190_000]] = 7, 8
+    state = SimpleNamespace(calls=0)
+    with pytest.raises(IndexError, match=r"^index 7 is out of bounds for axis 0 with size 2$"):
+        plait.jit(spread)(state, np.zeros(len(places)), np.ones(2), places)
+    assert state.calls == 1

@@ -27,10 +27,10 @@ X = np.arange(4.0)
 
 
 def ratio(a, b):
-    try:
-        return a / b
-    except ZeroDivisionError:
-        return 0.0
+    class Zero:
+        value = 0.0
+
+    return a / b if b else Zero.value
 
 
 def launches(call):
@@ -44,10 +44,12 @@ def launches(call):
 
 def test_one_warning_gives_the_line_and_the_reason_and_names_the_caller():
     jitted = plait.jit(ratio)
-    with pytest.warns(plait.FallbackWarning, match=r"test_fallback.py:\d+: .*`try`") as caught:
+    with pytest.warns(
+        plait.FallbackWarning, match=r"test_fallback.py:\d+: .*class statement"
+    ) as caught:
         assert [jitted(1.0, 0.0), jitted(1.0, 2.0), jitted(1, 4)] == [0.0, 0.5, 0.25]
     assert [warning.filename for warning in caught] == [__file__]
-    with pytest.raises(plait.CompileError, match="`try`"):
+    with pytest.raises(plait.CompileError, match="class statement"):
         plait.jit(ratio, strict=True)(1.0, 2.0)
 
 
@@ -95,9 +97,9 @@ def test_a_scripts_function_pickles_by_name_and_by_value(tmp_path):
         "def double(x):\n"
         "    return x * 2\n"
         "assert pickle.loads(pickle.dumps(double)) is double\n"
-        "rebuild, (function, options) = double.__reduce__()\n"
+        "rebuild, parts = double.__reduce__()\n"
         "del double  # as in a worker, to which cloudpickle sends the function's code\n"
-        "assert rebuild(function, options).__qualname__ == 'double'\n"
+        "assert rebuild(*parts).__qualname__ == 'double'\n"
     )
     subprocess.run([sys.executable, path], check=True)
 
@@ -544,3 +546,17 @@ def test_a_refused_function_follows_its_defaults():
     check(jitted := plait.jit(total), X)
     total.__defaults__ = (2,)
     check(jitted, X)
+
+
+def _callers_variable(name):
+    return sys._getframe(1).f_locals[name]
+
+
+def test_a_callee_finds_the_variables_that_a_loop_has_set():
+    def last_square(x):
+        for i in range(len(x)):
+            square = x[i] ** 2  # noqa: F841
+        return _callers_variable("square"), _callers_variable("i")
+
+    with pytest.warns(plait.FallbackWarning):
+        assert plait.jit(last_square)(np.arange(4.0)) == (9.0, 3)

@@ -4,6 +4,8 @@ import bisect
 import inspect
 import pickle
 import runpy
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,8 +25,8 @@ def rank_grows(x, n):
 def catches(x, n):
     try:  # here
         return 1 / n
-    except ZeroDivisionError:
-        return 0.0
+    finally:
+        return 0.0  # noqa: B012, SIM107
 
 
 def counts_in_a_dict(x, n):
@@ -66,7 +68,7 @@ def changes_its_own_list_recursively(x, n, items=None):
     ("function", "words"),
     [
         (rank_grows, "`x` has another type on every pass.*an array of rank"),
-        (catches, "cannot compile `try`"),
+        (catches, "a jump out of `finally`"),
         (counts_in_a_dict, "keys of a compiled dict"),
         (tuple_of_unknown_length, "known only as the program runs"),
         (changes_a_row_of_a_long_list, "Keep the numbers in an array"),
@@ -198,7 +200,6 @@ def test_recursion_that_never_ends_raises():
     [
         "def f(x):\n    for i in range(3):\n        x += i\n    return x * 3\n",
         "def f(x):\n    for i in range(3):\n        x += i\n        return x * 2\n",
-        "\ndef f(x):\n    for i in range(3):\n        x += i\n    return x * 2\n",
         "def f(x:\n",
     ],
 )
@@ -209,6 +210,32 @@ def test_a_file_that_changed_after_import_is_refused(tmp_path, edited):
     path.write_text(edited)
     with pytest.raises(plait.CompileError, match="import it again"):
         plait.jit(f, strict=True)(1)
+
+
+def test_an_edit_hides_no_function_that_can_be_had(tmp_path):
+    path, text = tmp_path / "module.py", "def f(x):\n    return (lambda y: y * 2)(x)\n"
+    path.write_text(text)
+    moved = runpy.run_path(str(path))["f"]
+    path.write_text(f"import os\n\n{text}")
+    assert plait.jit(moved, strict=True)(4) == 8
+    path.write_text(text.replace("2", "30"))
+    jitted = plait.jit(runpy.run_path(str(path))["f"], strict=True)
+    path.write_text("def f(x:")
+    assert jitted(4) == 120
+
+
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_a_function_compiles_from_a_command_or_the_prompt(is_typed, monkeypatch):
+    lines = ["x = 1", "def typed(x):", f"    return x + {is_typed}", "y = 2"]
+    history = SimpleNamespace(
+        get_current_history_length=lambda: 4, get_history_item=lambda n: ["", *lines][n]
+    )
+    monkeypatch.setitem(sys.modules, "readline", history)
+    monkeypatch.setattr(sys, "argv", ["-c", "argument"])
+    monkeypatch.setattr(sys, "orig_argv", ["python", "-c", "\n".join(lines), "argument"])
+    text = "\n".join(lines[1:3] if is_typed else lines)
+    exec(compile(text, "<stdin>" if is_typed else "<string>", "exec"), names := {})
+    assert plait.jit(names["typed"], strict=True)(1) == 1 + is_typed
 
 
 def test_a_function_without_source_is_refused():

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from plait.api.dispatch import MOST_LIVE_VARIANTS
@@ -19,6 +19,7 @@ from plait.devices.registry import HOST, backend_for
 from plait.errors import CompileError, InputError, RunValueError
 from plait.frontends.calls.gradients import transformed
 from plait.frontends.calls.history import History
+from plait.frontends.python import texts
 from plait.runtime import Dispatch, Relay
 from plait.runtime.failures import is_from_the_program
 
@@ -98,7 +99,8 @@ class Jitted(Dispatch, Generic[_P, _R]):
         if _named(self.__module__, self.__qualname__) is not self:
             return functools.partial(jit, **options), (self.__wrapped__,)
         if self.__module__ == "__main__" and isinstance(self.__wrapped__, types.FunctionType):
-            return _unpickled, (self._pickled, options)
+            lines = next(filter(None, texts.texts_of(self.__wrapped__)), ())
+            return _unpickled, (self._pickled, options, lines)
         return self.__qualname__
 
     @functools.cached_property
@@ -229,12 +231,13 @@ def _named(module: str, qualified_name: str) -> object:
     return found
 
 
-def _unpickled(function: Any, options: dict[str, Any]) -> Any:
+def _unpickled(function: Any, options: dict[str, Any], lines: Sequence[str]) -> Any:
     name = function.__qualname__.removesuffix(_PICKLED)
     found = _named(function.__module__, name)
     if isinstance(found, Jitted) and found._pickled is function:
         return found
     function.__qualname__ = name
+    texts.remember(function, lines)  # another machine does not have the script
     return jit(function, **options)
 
 
@@ -279,4 +282,6 @@ def jit(function: Any = ..., /, **options: Any) -> Any:
         return type(function)(jit(function.__func__, **options))
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"`jit` takes a function, and options by name; got {function!r}")
+    if isinstance(function, types.FunctionType):
+        texts.remember(function)
     return Jitted(function.__wrapped__ if isinstance(function, Jitted) else function, request)

@@ -18,7 +18,7 @@ from plait.frontends.numpy import dialect
 from plait.frontends.numpy.host_runs import Runner
 from plait.frontends.python.exits import Exit
 from plait.frontends.python.translate import Translator
-from plait.frontends.traced.faults import LIMITS
+from plait.frontends.traced.faults import LIMITS, NOT_REAL
 from plait.frontends.traced.trace import Budget
 from plait.ir.assumptions import Undecidable
 from plait.ir.compound import INTEGER, ListType, Type
@@ -127,8 +127,14 @@ def _settle(
                 translator.has_effects or any(type(node.op) is Collective for node in module.walk())
             )
             can_replay = only_writes and Role.WRITTEN not in roles.values()
-            if translator.needs_spills and not (can_replay or translator.spills):
+            if translator.needs_replay and budget and not can_replay:
+                raise CompileError(translator.needs_replay)
+            early, late = (set(), set()) if can_replay or not budget else _limits(module)
+            powers = {origin for origin, template in late if template.startswith(NOT_REAL)}
+            lacks_spills = translator.needs_spills and not (can_replay or translator.spills)
+            if lacks_spills or not powers <= translator.after_effects:
                 translator.spills, attempt.budget.spent = True, spent
+                translator.after_effects |= powers
                 continue
             convention = convention_of(boundary, roles, intent, module, result)
             module = replace(module, guards=assumptions.guards)
@@ -144,7 +150,7 @@ def _settle(
                     if exit.is_statement or not can_replay
                 },
                 {(origin, OUT_OF_RANGE): text for origin, text in translator.gathers.items()},
-                frozenset() if can_replay else _early_limits(module),
+                frozenset(early - late),
                 LIMITS,
             )
             notes = (
@@ -171,8 +177,8 @@ def _ending(boundary: Boundary, intent: Intent, exit: Exit) -> Ending:
     return Ending(pieces_of(boundary, intent, values, exit.result), types, exit.is_statement)
 
 
-def _early_limits(module: Module) -> frozenset[tuple[str, str]]:
-    """The failures at which Python would go on, and that no effect can precede."""
+def _limits(module: Module) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
+    """The failures at which Python would go on: those ahead of all effects, and the others."""
     early: set[tuple[str, str]] = set()
     late: set[tuple[str, str]] = set()
     found = early
@@ -183,7 +189,7 @@ def _early_limits(module: Module) -> frozenset[tuple[str, str]]:
             found = late
         raises = ((x.origin.text, x.op.template) for x in inner if isinstance(x.op, Raise))
         found.update(pair for pair in raises if pair[1].startswith(LIMITS))
-    return frozenset(early - late)
+    return early, late
 
 
 def _names_of_positionals(

@@ -7,12 +7,13 @@ It is checked for overflow only where its bounds do not rule that out.
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from plait.frontends.numpy import dialect
-from plait.frontends.python.branching import Truth
+from plait.frontends.python.branching import Truth, choose
 from plait.frontends.python.objects import flag, identity
 from plait.frontends.python.prelude import numbers
 from plait.frontends.python.promotion import term_of
@@ -286,14 +287,27 @@ def _float_operation(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> Ab
         return flag(_compared(trace, op, a, b, x, y))
     evaluated(op, 1.0, 1.0)  # raises if it is not for floats
     if op is operator.pow:
-        return Scalar(float, float_power(trace, x, y, operator.pow))
+        return _real_or_complex_power(trace, x, y)
     if op in (operator.truediv, operator.floordiv, operator.mod):
         _require_divisor(trace, op, a, b)
     if op is operator.floordiv:
         return Scalar(
             float, dialect.operate(trace, op, *(Scalar(np.float64, t) for t in (x, y))).term
         )
+    if op is operator.truediv and _may_round(a, b):
+        is_small = (abs(x) < 2.0**53) & (abs(y) < 2.0**53)
+        exactly = partial(trace.call, numbers.quotient, [a, b])
+        return choose(trace, is_small, lambda: Scalar(float, x / y), exactly)
     return Scalar(float, op(x, y))
+
+
+def _may_round(a: Abstract, b: Abstract) -> bool:
+    """Whether to make floats of two ints may change their quotient."""
+    if not (python_type(a) is python_type(b) is int) or (
+        isinstance(b, int) and abs(b).bit_count() == 1
+    ):
+        return False
+    return fits(a) and fits(b) and max(abs(end) for n in (a, b) for end in bounds(n)) > 2**53
 
 
 def _compared(trace: Trace, op: Operator, a: Abstract, b: Abstract, x: Term, y: Term) -> Term:
@@ -315,7 +329,34 @@ def _compared(trace: Trace, op: Operator, a: Abstract, b: Abstract, x: Term, y: 
     return where(x.equals(y), where(x < 2.0**63, test(*integers), at_top), test(x, y))
 
 
-def float_power(trace: Trace, x: Term, y: Term, op: Operator) -> Term:
+def _real_or_complex_power(trace: Trace, x: Term, y: Term) -> Abstract:
+    """A result that is not real fails the call, wherever Python can then replay it."""
+
+    def real() -> Scalar:
+        return Scalar(float, float_power(trace, x, y, operator.pow))
+
+    if trace.origin.text not in trace.after_effects or not _may_be_complex(x, y):
+        return real()
+    if trace.assume_not_negative(x):
+        return Scalar(float, float_power(trace, x, y, operator.pow, may_be_negative=False))
+    arms = (
+        partial(trace.call, numbers.complex_power, [Scalar(float, x), Scalar(float, y)]),
+        lambda: Scalar(float, float_power(trace, x, y, operator.pow, may_be_negative=False)),
+    )
+    return choose(trace, _is_complex(x, y), *arms)
+
+
+def _may_be_complex(x: Term, y: Term) -> bool:
+    base, exponent = constant_of(x.value), constant_of(y.value)
+    may_be_negative = base is None or bool(base < 0)
+    return may_be_negative and (exponent is None or not float(exponent).is_integer())
+
+
+def _is_complex(x: Term, y: Term) -> Term:
+    return (x < 0) & is_finite(x) & (y.apply(ew.FLOOR) < y)
+
+
+def float_power(trace: Trace, x: Term, y: Term, op: Operator, may_be_negative: bool = True) -> Term:
     """`op` is `operator.pow` or `math.pow`, which differ in their errors."""
     base, exponent = constant_of(x.value), constant_of(y.value)
     power = x * x if exponent == 2 else x**y
@@ -323,10 +364,9 @@ def float_power(trace: Trace, x: Term, y: Term, op: Operator) -> Term:
     if not is_positive and (exponent is None or exponent < 0):
         is_pole = x.equals(0) & (y < 0) & is_finite(y)
         trace.fail_unless(~is_pole, Fault.like(op, 0.0, -1.0))
-    if not is_positive and (exponent is None or not float(exponent).is_integer()):
-        is_complex = (x < 0) & is_finite(x) & (y.apply(ew.FLOOR) < y)
+    if may_be_negative and _may_be_complex(x, y):
         fault = Fault.like(op, -1.0, 0.5) if op is math.pow else Fault(FailureKind.VALUE, NOT_REAL)
-        trace.fail_unless(~is_complex, fault)
+        trace.fail_unless(~_is_complex(x, y), fault)
     if exponent is None or not 0 <= exponent <= 1:
         is_overflow = ~is_finite(power) & is_finite(x) & is_finite(y)
         trace.fail_unless(~is_overflow, Fault.like(op, 1e300, 2.0))

@@ -16,6 +16,7 @@ from plait.frontends.python.branching import dispatch
 from plait.frontends.python.bridge import entries, imported, through
 from plait.frontends.python.context import Arguments, Context, Keywords
 from plait.frontends.python.libraries import is_library
+from plait.frontends.python.messages import arguments_of
 from plait.frontends.python.objects import (
     Box,
     Compound,
@@ -24,6 +25,7 @@ from plait.frontends.python.objects import (
     Fields,
     Marker,
     Outside,
+    Raised,
     Range,
     Text,
     bound,
@@ -68,6 +70,8 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
         return x[kind._fields.index(name)]  # type: ignore[attr-defined]
     if isinstance(x, Range | slice) and name in (ends := ("start", "stop", "step")):
         return x.items[ends.index(name)] if isinstance(x, Range) else getattr(x, name)
+    if isinstance(x, Raised) and name == "args" and x.head.__module__ == "builtins":
+        return arguments_of(x)
     if isinstance(x, Outside):
         return _of_outside(context, x, name)
     if isinstance(x, Box) and kind not in (list, dict):

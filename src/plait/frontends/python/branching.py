@@ -1,15 +1,15 @@
 """Follows each arm of a branch that only the running program decides, and joins their states."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeAlias, cast
+from typing import NoReturn, TypeAlias, cast
 
 from plait.errors import CompileError
 from plait.frontends.python.carrying import Carriage, Parts, Scope
 from plait.frontends.python.layouts import Side
 from plait.frontends.python.meeting import Meeting, Place, StateLayout, flattened, restore
-from plait.frontends.python.objects import Box, Either, Marker
+from plait.frontends.python.objects import Box, Caught, Either, Marker, walk
 from plait.frontends.traced.errors import BUILT_IN, is_program_error
 from plait.frontends.traced.faults import LIMITS, Cause, Fault
 from plait.frontends.traced.trace import Slot, Trace, Unreachable
@@ -33,26 +33,98 @@ DISPATCHES = "dispatches"
 """In a loop's memo, the values whose type the body had to ask for."""
 
 _MOST_SPECULATED_NODES = 14
+_RAISES = object()
+
+
+class Thrown(Unreachable):
+    """The path skips to a handler. Its state is still wanted."""
 
 
 def attempt(trace: Trace, work: Arm) -> Abstract:
-    """Does the work of a region. An error of the program's is compiled in."""
-    region, operation = trace.own_region, trace.operation
+    """Does the work of a region. An error of the program's is compiled in.
+
+    Afterwards `Trace.thrown` may hold an error, and the result is `ABSENT` if it always does.
+    """
+    own, operation = trace.own_region, trace.operation
+    regions, depth = trace.regions, len(trace.guards)
     trace.own_region = trace.region
     try:
-        return work()
-    except (*BUILT_IN, Misfit) as error:
-        if not is_program_error(error):
-            raise
-        is_certain = trace.budget and len(trace.regions) == 1
-        if is_certain and isinstance(error, TypeError | AttributeError) and not trace.strict:
-            # More often than the program's mistake, it is a use that no rule has foreseen.
-            raise CompileError(f"every such call would raise {error!r}") from error
-        plain = ValueError(str(error)) if isinstance(error, Misfit) else error
-        fault = Fault.of(plain, Cause.WORDED if str(error) in LIMITS else Cause.SIZES)
-        return trace.fail(fault)
+        result = _outcome(trace, work)
+        while len(trace.guards) > depth:
+            result = trace.guards.pop()(result)
     finally:
-        trace.own_region, trace.operation = region, operation
+        trace.own_region, trace.operation = own, operation
+        trace.reopen(regions)
+        del trace.guards[depth:]
+    if result is _RAISES:
+        raise Unreachable
+    return result
+
+
+def _outcome(trace: Trace, work: Arm) -> Abstract:
+    try:
+        try:
+            return work()
+        except (*BUILT_IN, Misfit) as error:
+            if not is_program_error(error):
+                raise
+            plain = ValueError(str(error)) if isinstance(error, Misfit) else error
+            is_certain = trace.budget and len(trace.regions) == 1
+            if is_certain and isinstance(error, TypeError | AttributeError) and not trace.strict:
+                # More often than the program's mistake, it is a use that no rule has foreseen.
+                raise CompileError(f"every such call would raise {error!r}") from error
+            trace.fail(Fault.of(plain, Cause.WORDED if str(error) in LIMITS else Cause.SIZES))
+    except Thrown:
+        _drop_frames(trace)
+        return Marker.ABSENT
+    except Unreachable:
+        return _RAISES
+
+
+def _drop_frames(trace: Trace) -> None:
+    """Forgets the calls and the loops that an error leaves, so that no join carries them."""
+    errors = (x for x in walk(trace.state[trace.thrown]) if isinstance(x, Caught))
+    kept = set(trace.initial).union(*(error.head[0].kept for error in errors))
+    trace.state = {k: x for k, x in trace.state.items() if isinstance(k, Box) or k in kept}
+
+
+def guard(trace: Trace, holds: Term, fail: Callable[[], NoReturn]) -> None:
+    """Branches to `fail` unless a flag is true. The rest of the `attempt` is the other arm."""
+    if trace.region is not trace.own_region:
+        raise CompileError("cannot compile the handling of an error that arises here")
+    before, token, origin, regions = trace.state, trace.token, trace.origin, trace.regions
+    result = Slot()
+    failing = _follow(trace, fail, result)
+    trace.state, trace.token, trace.origin = before, token, origin
+    if failing.side is None:  # it is only a check
+        _emit(trace, holds, [failing, _Way(trace.new_region(), token, None)], [[], []])
+        return
+    trace.reopen([*regions, region := trace.new_region()])
+    trace.state, trace.own_region = dict(before), region
+
+    def close_arm(value: Abstract) -> Abstract:
+        side = None if value is _RAISES else Side(trace, {**trace.state, result: value})
+        ways = [failing, _Way(region, trace.token, side)]
+        trace.reopen(regions)
+        trace.origin, trace.own_region = origin, trace.region
+        return _join(trace, holds, ways, before, token, result)
+
+    trace.guards.append(close_arm)
+
+
+def resume(trace: Trace) -> None:
+    """After paths have met, leaves out those on which an error is on its way."""
+    if (thrown := trace.state.get(trace.thrown)) is None:
+        return
+    if not isinstance(thrown, Either) or None not in thrown.options:
+        raise Thrown
+
+    def skip() -> NoReturn:
+        trace.store(trace.thrown, narrowed(trace, thrown, lambda x: x or Marker.ABSENT))
+        raise Thrown
+
+    guard(trace, cast(Term, thrown.is_among(lambda option: option is None)), skip)
+    trace.store(trace.thrown, None)
 
 
 def choose(trace: Trace, truth: Truth, then: Arm, otherwise: Arm) -> Abstract:
@@ -144,14 +216,32 @@ def branch(trace: Trace, selector: Term, arms: Sequence[Arm]) -> Abstract:
     before, token, origin, result = trace.state, trace.token, trace.origin, Slot()
     ways = []
     for arm in arms:
-        trace.state, trace.token, trace.origin = dict(before), token, origin
-        with trace.inside(region := trace.new_region()):
-            try:
-                trace.store(result, attempt(trace, arm))
-                ways.append(_Way(region, trace.token, Side(trace, trace.state)))
-            except Unreachable:
-                ways.append(_Way(region, trace.token, None))
-    trace.origin = origin
+        ways.append(_follow(trace, arm, result))
+        trace.state, trace.token, trace.origin = before, token, origin
+    value = _join(trace, selector, ways, before, token, result)
+    resume(trace)
+    return value
+
+
+def _follow(trace: Trace, arm: Arm, result: Slot) -> _Way:
+    trace.state = dict(trace.state)
+    with trace.inside(region := trace.new_region()):
+        try:
+            value = attempt(trace, arm)
+        except Unreachable:
+            return _Way(region, trace.token, None)
+        trace.store(result, value)
+        return _Way(region, trace.token, Side(trace, trace.state))
+
+
+def _join(
+    trace: Trace,
+    selector: Term,
+    ways: Sequence[_Way],
+    before: Mapping[Slot, Abstract],
+    token: Term,
+    result: Slot,
+) -> Abstract:
     sides = [way.side for way in ways if way.side]
     meeting = Meeting(trace, Place.BRANCH, before)
     layouts = meeting.state(sides, meeting.changed(sides))
@@ -169,7 +259,7 @@ def branch(trace: Trace, selector: Term, arms: Sequence[Arm]) -> Abstract:
         if isinstance(slot, Box) or any(slot in side.state for side in sides)
     }
     restore(trace, layouts, carriage.parts(outputs))
-    return trace.state.pop(result)
+    return trace.state.pop(result, Marker.ABSENT)
 
 
 def _results(

@@ -25,7 +25,7 @@ from plait.frontends.python.context import Code, Context
 from plait.frontends.python.expressions import OPERATORS
 from plait.frontends.python.iteration import POSITIONAL, known_items, lazy
 from plait.frontends.python.maths import Rule
-from plait.frontends.python.messages import rendered, unknowns
+from plait.frontends.python.messages import as_text, rendered, unknowns
 from plait.frontends.python.objects import (
     BINARY,
     Bound,
@@ -38,7 +38,6 @@ from plait.frontends.python.objects import (
     Range,
     Text,
     is_array,
-    is_list,
     is_number,
     is_python_real,
     is_static,
@@ -47,6 +46,7 @@ from plait.frontends.python.objects import (
 )
 from plait.frontends.python.prelude import arrays, containers, iterables, numbers
 from plait.frontends.python.promotion import blended, converted, is_lossless, may_be_python_int
+from plait.frontends.python.stepping import can_step, following, iterator_of, step
 from plait.frontends.traced.errors import evaluated, is_program_error
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ir import sizes
@@ -54,6 +54,7 @@ from plait.ir.assumptions import Undecidable
 from plait.ops import elementwise as ew
 from plait.runtime.plan import FailureKind
 
+_OF_COPIES = ("_nested", "_subsets")
 _VIEWS = [KeysView, ValuesView, ItemsView]
 
 
@@ -151,55 +152,62 @@ def _is_generator(x: Abstract) -> bool:
 
 
 def _can_run_ahead(x: Abstract) -> bool:
-    """Whether an iterator ends if its sources do, and runs no generator function of the user's."""
-    for part in walk(x):
-        code = part.head.args[0] if _is_generator(part) else None
-        if isinstance(code, Code) and (code.owner or code.definition.name == "counted"):
-            return False
-    return True
+    """Whether a generator is one of `itertools` that copies its sources when it is made."""
+    code = getattr(x.head, "args", [None])[0]
+    return isinstance(code, Code) and not code.owner and code.definition.name in _OF_COPIES
 
 
-def _iterators(context: Context, given: Sequence[Abstract]) -> list[Abstract]:
-    """Generators cannot take turns, so those that must are run beforehand."""
-    if not all(map(_can_run_ahead, given)):
-        raise CompileError(
-            "a generator can be zipped only with arrays, lists, tuples and ranges. Make lists."
-        )
-    return [context.call(iterables.to_list, x) if _is_generator(x) else x for x in given]
+def _is_computed(x: Abstract) -> bool:
+    """Whether taking an item of it may run the program's code."""
+    return any(
+        isinstance(part, Lazy) and (_is_generator(part) or part.head is map) for part in walk(x)
+    )
 
 
-def _driven(context: Context, given: Sequence[Abstract]) -> Abstract:
-    """The rows of one generator that must keep its turn and of some sequences, if they are that."""
-    others = [
-        n
-        for n, x in enumerate(given)
-        if not (is_array(x) or is_list(x) or type(x) in (tuple, Range, range))
+def _in_turns(
+    context: Context, head: Abstract, first: Sequence[Abstract], given: Sequence[Abstract]
+) -> Abstract:
+    """`zip` or `map`, whose sources are each asked for an item in turn until one has none."""
+    trace = context.trace
+    if not any(map(_is_computed, given)) or (len(given) == 1 and not _is_generator(given[0])):
+        return lazy(trace, head, *first, *given)
+    given = [
+        context.call(iter, x) if not (isinstance(x, Lazy) or can_step(x)) else x for x in given
     ]
-    if len(others) != 1 or _can_run_ahead(given[n := others[0]]):
-        return None
-    return context.call(iterables.zipped, tuple(given[:n]), given[n], tuple(given[n + 1 :]))
+    drivers = [n for n, x in enumerate(given) if not can_step(x)]
+    for n in drivers[:] if len(drivers) > 1 else ():
+        if _can_run_ahead(given[n]):
+            given[n] = context.call(iterables.to_list, given[n])
+            drivers.remove(n)
+    if len(drivers) > 1:
+        raise CompileError("two generator functions cannot take turns. Make a list of one.")
+    if not drivers:
+        return lazy(trace, head, *first, *(context.call(iter, x) for x in given))
+    before, after = (
+        tuple(context.call(iter, x) for x in xs)
+        for xs in (given[: drivers[0]], given[drivers[0] + 1 :])
+    )
+    rows = context.call(iterables.zipped, before, given[drivers[0]], after)
+    return context.call(iterables.applied_to_rows, *first, rows) if first else rows
 
 
 def _map(context: Context, function: Abstract, *given: Abstract) -> Abstract:
     if len(given) == 1 and _is_generator(given[0]):
         return context.call(iterables.applied, function, *given)
-    if rows := _driven(context, given):
-        return context.call(iterables.applied_to_rows, function, rows)
-    return lazy(context.trace, map, function, *_iterators(context, given))
+    return _in_turns(context, map, [function], given)
 
 
 def _zip(context: Context, *given: Abstract, strict: Abstract = False) -> Abstract:
-    if strict is False and (rows := _driven(context, given)):
-        return rows
-    trace, sources = context.trace, _iterators(context, given)
     if strict is not False:
-        sources = [
-            context.call(iterables.to_list, x) if isinstance(x, Lazy) else x for x in sources
-        ]
-        first, *lengths = (operators.length(context, x) for x in sources)
-        if any(arithmetic.compare(trace, operator.eq, first, n) is not True for n in lengths):
-            return context.call(iterables.zipped_strictly, tuple(sources))
-    return lazy(trace, zip, *sources)
+        if any(isinstance(x, Lazy) for x in given):
+            iterators = tuple(context.call(iter, x) for x in given)
+            return context.call(iterables.stepped_strictly, iterators)
+        first, *lengths = (operators.length(context, x) for x in given)
+        if any(
+            arithmetic.compare(context.trace, operator.eq, first, n) is not True for n in lengths
+        ):
+            return context.call(iterables.zipped_strictly, given)
+    return _in_turns(context, zip, [], given)
 
 
 def _enumerate(context: Context, iterable: Abstract, start: Abstract = 0) -> Abstract:
@@ -260,6 +268,8 @@ def _vectorize(context: Context, *args: Abstract, **options: Abstract) -> Abstra
 
 
 def _print(context: Context, *args: Abstract, **options: Abstract) -> Abstract:
+    args = tuple(map(as_text, args))
+
     @functools.wraps(print)
     def show(*values: object, **plain_options: Abstract) -> None:
         remaining = iter(values)
@@ -323,7 +333,6 @@ def _in_place(op: Abstract) -> Rule:
 
 
 _REFUSED: dict[Abstract, str] = {
-    **dict.fromkeys((iter, next), "Use a `for` loop."),
     set: "Use a list or an array.",
     **dict.fromkeys(
         (eval, exec, globals, locals, vars, id, super), "Do that outside the function."
@@ -332,7 +341,18 @@ _REFUSED: dict[Abstract, str] = {
 
 _LAZY = (filter, np.ndindex, np.ndenumerate, *(f for f in vars(itertools).values() if callable(f)))
 _MAKERS = (functools.partial, copy.copy, copy.deepcopy, np.fromiter, np.piecewise, np.vectorize)
-NEVER_FOLDED = (*_LAZY, *POSITIONAL, *_MAKERS, print, getattr, hasattr, setattr, *_REFUSED)
+NEVER_FOLDED = (
+    *_LAZY,
+    *POSITIONAL,
+    *_MAKERS,
+    iter,
+    next,
+    print,
+    getattr,
+    hasattr,
+    setattr,
+    *_REFUSED,
+)
 """Even with known arguments, these are not simply called."""
 
 RULES: dict[object, Rule] = {
@@ -348,7 +368,7 @@ RULES: dict[object, Rule] = {
     int: _by_type(_int),
     float: _float,
     complex: _by_type(_complex),
-    str: lambda context, x: Text((str.format, "{}"), (x,)),
+    str: lambda context, x: Text((str.format, "{}"), (as_text(x),)),
     bin: lambda context, x: Text(BINARY, (_index(context, x),)),
     **{f: _by_type(_of_known(f)) for f in (ord, chr)},
     round: _round,
@@ -359,6 +379,9 @@ RULES: dict[object, Rule] = {
     range: _by_type(_range),
     slice: lambda context, *ends: slice(*ends),
     tuple: _by_type(lambda context, items: tuple(known_items(context, items))),
+    iter: iterator_of,
+    next: following,
+    iterables.step: step,
     zip: _zip,
     map: _map,
     enumerate: _enumerate,

@@ -87,6 +87,17 @@ class Caller:
             self._context.captures.object(function.given) if is_outside else function
         )
 
+    def call_jitted(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
+        """Whoever gives `jit` a library's function wants its source compiled, if it has no rule."""
+        context = self._context
+        if isinstance(function, Outside) and function.type is FunctionType and context.trace.budget:
+            plain = context.captures.object(function.given)
+            has_rule = plain in builtin.RULES | builtin.WRITTEN_IN_PYTHON or dialect.entry_of(plain)
+            if not (has_rule or str(plain.__module__).startswith("plait.")):
+                code = Code(definition_of(plain), function.given)
+                return self.functions.call(code, function, args, kwargs)
+        return self.call(function, args, kwargs)
+
     def _call_known(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
         operation = Operation(function, args, kwargs) if is_library(function) else None
         return during(self._context.trace, operation, self._call_fixed, function, args, kwargs)
@@ -147,7 +158,7 @@ class Caller:
             if isinstance(function.type.__call__, FunctionType) and not isinstance(plain, Dispatch):
                 return self.call(class_attribute(context, function, "__call__"), args, kwargs)
             if isinstance(plain, Dispatch):
-                return self.call(attribute("__wrapped__"), args, kwargs)
+                return self.call_jitted(attribute("__wrapped__"), args, kwargs)
         return self._call_known(boundary.fix(function.given), args, kwargs)
 
     def _call_cached(

@@ -4,6 +4,7 @@ Each is read once, through the boundary, which guards it. What the program store
 back after the call.
 """
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
@@ -30,7 +31,14 @@ from plait.frontends.python.parallel import numpy_type_of
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.nesting import Region
+from plait.ops import elementwise as ew
 from plait.ops.composites.shaping import pick
+from plait.ops.composites.terms import Term
+from plait.ops.sources import SizeValues, constant_of
+from plait.runtime.calls import Test
+
+_NEVER_NEGATIVE = (ew.ABS, ew.EXP, ew.SQRT)
+_KEEP_SIGNS = (ew.ADD, ew.MULTIPLY, ew.DIVIDE, ew.POWER)
 
 
 @dataclass(frozen=True)
@@ -106,6 +114,36 @@ class Captures:
         """What the call found in a list or a dict. A recursive function is passed it."""
         return self._trace.load(self._originals[box])
 
+    def assume_not_negative(self, term: Term) -> bool:
+        """Whether that follows from its formula, and the signs of the numbers in the call."""
+        numbers = (x for x in self.boundary.given.values() if isinstance(x, Number))
+        passed = {x.term.value: x for x in numbers if x.type is not complex}
+        pending, seen, needed = [term.value], set(), []
+        while pending:
+            if (value := pending.pop()) in seen:
+                continue
+            seen.add(value)
+            op, inputs = value.op, value.node.inputs if value.node else ()
+            if value in passed and _is_not_negative(self.object(passed[value])):
+                needed.append(passed[value])
+            elif isinstance(op, SizeValues) and self._trace.assumptions.is_known(op.values[0]):
+                pass
+            elif (known := constant_of(value)) is not None:
+                if not (known > 0).all():
+                    return False
+            elif op in _NEVER_NEGATIVE or (op == ew.MULTIPLY and inputs[0] is inputs[1]):
+                if not value.dtype.is_float:
+                    return False
+            elif value.dtype.is_float and (op in _KEEP_SIGNS or isinstance(op, ew.Cast)):
+                pending += inputs[:1] if op == ew.POWER else inputs
+            else:
+                return False
+        for given in needed:
+            probe = self.boundary.probes[given.place]
+            guard = probe._replace(test=Test.PREDICATE, expected=_is_not_negative)
+            self.boundary.probes[given.place] = guard
+        return True
+
     def _slot(self, key: Hashable, name: str, home: Home, find: Callable[[], Given | None]) -> Slot:
         if key not in self._slots:
             slot = self._slots[key] = Slot(name)
@@ -173,6 +211,10 @@ def _set_global(name: str, function: FunctionType, value: object) -> None:
 def _set_attribute(name: str, owner: object, value: object) -> None:
     if value is not Marker.UNBOUND:
         setattr(owner, name, value)
+
+
+def _is_not_negative(number: float) -> bool:
+    return math.copysign(1.0, number) > 0
 
 
 def _is_setting(value: Abstract) -> bool:

@@ -12,6 +12,7 @@ from typing import cast
 
 import numpy as np
 
+from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.python.carrying import PYTHON_INT, Carriage, Parts, Path, under
 from plait.frontends.python.layouts import Arrayed, Layout, Number, Side, Union
@@ -150,6 +151,8 @@ class Columns(Rolled):
     def as_array(self, axis: int, stacks: bool) -> Abstract:
         trace, layout = self.trace, self.layout.item
         if isinstance(layout, Arrayed):
+            if trace.is_catching:  # the join fails by itself, and not by a check
+                raise CompileError("cannot compile joining a list of arrays within a `try`")
             return layout.merge.joined(list(map(self.filled, self.columns)), axis, stacks)
         if isinstance(layout, Number) or (isinstance(layout, Union) and layout.blend):
             type = layout.type if isinstance(layout, Number) else layout.blend

@@ -24,6 +24,7 @@ class Context:
     invoke: Callable[[Abstract, Arguments, Keywords], Abstract] = field(init=False)
     lines: dict[Origin, str] = field(default_factory=dict)  # the source at each origin
     is_in_program: bool = False  # whether the statement under way is the user's, not the prelude's
+    chained_raise: Origin | None = None  # a `raise ... from`, which needs a replay
     shows_objects: bool = False  # whether Python prints an outside object as the program runs
 
     def call(self, function: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Abstract:

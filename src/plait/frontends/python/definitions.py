@@ -12,7 +12,7 @@ from typing import TypeAlias
 Function: TypeAlias = ast.FunctionDef | ast.Lambda
 Names: TypeAlias = frozenset[str]
 
-_LAZY = ("enumerate", "filter", "map")
+_LAZY = ("enumerate", "filter", "iter", "map", "zip")
 
 
 class Definition:
@@ -38,6 +38,8 @@ class Definition:
         self.is_generator = any(isinstance(x, ast.Yield | ast.YieldFrom) for x in own)
         self.live_after: dict[ast.stmt, Names] = {}
         self.live_at_top: dict[ast.stmt, Names] = {}  # of each loop
+        self.live_after_clauses: dict[ast.stmt, Names] = {}  # of a `try`, ahead of its `finally`
+        self.pinned: dict[ast.stmt, Names] = {}  # what is live if a `try` or a `with` catches
         self.live_at_start = self._live(self.body, frozenset(), frozenset(), frozenset())
         self._inner: dict[Function, Definition] = {}
 
@@ -84,9 +86,16 @@ class Definition:
                     live = self._live_in_loop(statement, live, broken, top)
                 case ast.With(items, body) if all(map(is_errstate, items)):
                     live = _read(items) | self._live(body, live, broken, top)
-                case (
-                    ast.With() | ast.Try() | ast.TryStar() | ast.Match()
-                ):  # any part may be skipped
+                case ast.With(items, body):
+                    self.pinned[statement] = live
+                    live |= _read(items) | self._live(body, live, broken, top)
+                case ast.Try():
+                    live = self._live_in_try(statement, live, broken, top)
+                case ast.Match(subject, cases):
+                    tests = [x for case in cases for x in (case.pattern, case.guard) if x]
+                    arms = (self._live(case.body, live, broken, top) for case in cases)
+                    live = live.union(_read([subject, *tests]), *arms)
+                case ast.TryStar():  # any part may be skipped
                     live = live | broken | top | _read([statement])
                 case ast.Break():
                     live = broken
@@ -97,6 +106,18 @@ class Definition:
                 case _:
                     live = (live - _overwritten([statement])) | _read([statement])
         return live
+
+    def _live_in_try(self, node: ast.Try, after: Names, broken: Names, top: Names) -> Names:
+        final = _read(node.finalbody)
+        if node.finalbody:  # a jump goes through it
+            after |= broken | top | final
+            self._live(node.finalbody, after, broken, top)
+        self.live_after_clauses[node] = after
+        clauses = (self._live(x.body, after, broken, top) for x in node.handlers)
+        self.pinned[node] = pinned = final.union(*clauses)
+        rest = self._live(node.orelse, after, broken, top)
+        classes = _read(x.type for x in node.handlers if x.type)
+        return pinned | classes | self._live(node.body, rest, broken, top)
 
     def _live_in_loop(
         self, loop: ast.While | ast.For, after: Names, broken: Names, outer_top: Names
@@ -130,6 +151,8 @@ def assigned(nodes: Iterable[ast.AST]) -> list[str]:
         match node:
             case ast.Name(name, ast.Store() | ast.Del()) | ast.FunctionDef(name):
                 names.append(name)
+            case ast.ExceptHandler(name=bound) | ast.MatchAs(name=bound) | ast.MatchStar(bound):
+                names += [bound] if bound else []
             case ast.alias(name, asname):
                 names.append(asname or name.partition(".")[0])
     return list(dict.fromkeys(names))

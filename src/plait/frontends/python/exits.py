@@ -20,8 +20,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.errors import CompileError
 from plait.frontends.calls.results import Built, Output, Passed, Result, Same
+from plait.frontends.python.branching import guard
 from plait.frontends.python.context import Context
 from plait.frontends.python.messages import from_words
 from plait.frontends.python.objects import Raised
@@ -31,11 +31,9 @@ from plait.frontends.traced.faults import Cause, Fault
 from plait.frontends.traced.trace import Trace, Unreachable
 from plait.ir.compound import ANY, FLAG
 from plait.ir.graph import Value
-from plait.ir.nesting import close
 from plait.ir.sizes import Size, evaluate, symbols_of
 from plait.ir.types import TensorType
 from plait.ops.composites.terms import Term
-from plait.ops.control import If
 from plait.ops.effects import HostCall, RaiseWith
 from plait.runtime.failures import SITE, described, unlocated
 from plait.runtime.plan import Failure, FailureKind
@@ -59,6 +57,8 @@ class _NeedsValues(Exception):
 
 class Exits:
     """If it `spills`, failures carry what they need. If not, it finds out whether any would."""
+
+    catches = False
 
     def __init__(self, context: Context, spills: bool) -> None:
         self.by_template: dict[str, Exit] = {}
@@ -92,7 +92,7 @@ class Exits:
         self._raise(fault, returner, self._exception(fault, returner))
 
     def divert_unless(self, holds: Term, fault: Fault) -> None:
-        self._unless(holds, partial(self.divert, fault))
+        guard(self._trace, holds, partial(self.divert, fault))
 
     def call_host(self, op: HostCall, inputs: Sequence[Term]) -> list[Term]:
         """A call that follows a change gives a flag in place of raising."""
@@ -106,23 +106,8 @@ class Exits:
         *outputs, returned = trace.in_order(op, trace.sizes(lengths, (len(lengths),)), *inputs)
         fault = Fault(FailureKind.VALUE, "a call into Python has raised")
         error = Built(_caught, ())
-        self._unless(returned, lambda: self._raise(fault, Returner(self._context), error))
+        guard(trace, returned, lambda: self._raise(fault, Returner(self._context), error))
         return outputs
-
-    def _unless(self, holds: Term, fail: Callable[[], NoReturn]) -> None:
-        trace = self._trace
-        if trace.region is not trace.own_region:
-            raise CompileError("an error here would lose earlier changes to an object")
-        state, token, failing = trace.state, trace.token, trace.new_region()
-        with trace.inside(failing):
-            trace.state = dict(state)
-            try:
-                fail()
-            except Unreachable:
-                arms = (failing, [trace.token.value]), (trace.new_region(), [token.value])
-        trace.state = state
-        graphs, captured = close((), arms)
-        trace.token = trace.hold(If(tuple(graphs)), holds, *(Term(trace, x) for x in captured))
 
     def _raise(self, fault: Fault, returner: Returner, exception: Result) -> NoReturn:
         trace, result = self._trace, returner.with_changes(exception)

@@ -21,11 +21,13 @@ from plait.frontends.python.context import Consumer, Context, Frame
 from plait.frontends.python.definitions import Function, assigned
 from plait.frontends.python.iteration import endless, for_each, known_items, lazy
 from plait.frontends.python.looping import FEW
+from plait.frontends.python.messages import as_text
 from plait.frontends.python.objects import (
     Box,
     Closure,
     Either,
     Fields,
+    Generating,
     Marker,
     Members,
     Text,
@@ -71,6 +73,8 @@ OPERATORS: dict[type[ast.AST], Operator] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
+
+_STOPS = "cannot compile `next` with no default within a generator"
 
 
 class Expressions:
@@ -193,6 +197,8 @@ class Expressions:
         return Closure(replace(code, definition=definition), (cells, defaults))
 
     def _call(self, node: ast.Call) -> Abstract:
+        if self.frame.consumer and _may_stop(node):
+            raise CompileError(_STOPS)
         function, args = self.evaluate(node.func), self._spread(node.args)
         kwargs: dict[str, Abstract] = {}
         for keyword in node.keywords:
@@ -272,6 +278,7 @@ class Expressions:
                 template += self.evaluate(piece).replace("{", "{{").replace("}", "}}")
                 continue
             value = self.evaluate(piece.value)
+            value = as_text(value) if piece.conversion in (-1, ord("s")) else value
             values.append(blended(self.trace, value) if getattr(value, "blend", None) else value)
             template += "{" + (f"!{chr(piece.conversion)}" if piece.conversion >= 0 else "")
             template += ":{}}" if piece.format_spec else "}"
@@ -304,6 +311,8 @@ class Expressions:
                         found[name] = self.evaluate(value)
                 return new_box(trace, dict, Fields.of(found))
             case ast.GeneratorExp(element, clauses):
+                if any(map(_may_stop, ast.walk(node))):
+                    raise CompileError(_STOPS)
                 return self._generator(element, clauses)
             case ast.ListComp(element, clauses):
                 box = new_list(trace, [])
@@ -323,7 +332,8 @@ class Expressions:
 
     def _generator(self, element: ast.expr, clauses: Sequence[ast.comprehension]) -> Abstract:
         first = self.evaluate(clauses[0].iter)
-        return lazy(self.trace, partial(self._generate, element, clauses), first)
+        feed = partial(self._generate, element, clauses)
+        return lazy(self.trace, Generating(feed, has_one_loop=len(clauses) == 1), first)
 
     def _generate(
         self,
@@ -353,6 +363,14 @@ class Expressions:
                     del trace.state[slot]
 
         for_each(self.context, iterable, replace(consumer, body=body, most_unrolled=FEW))
+
+
+def _may_stop(node: ast.AST) -> bool:
+    """A generator would turn its `StopIteration` into another error."""
+    match node:
+        case ast.Call(ast.Name("next"), [_]):
+            return True
+    return False
 
 
 def _bound_value(error: Exception, value: Abstract) -> Abstract:

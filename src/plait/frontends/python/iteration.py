@@ -34,7 +34,7 @@ from plait.frontends.python.parallel import prange
 from plait.frontends.python.prelude import iterables
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Slot, Trace
-from plait.frontends.traced.values import Abstract
+from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr, Size, bounds, minimum
 from plait.ops.control import For
@@ -60,10 +60,15 @@ def lazy(trace: Trace, maker: object, *sources: Abstract) -> Lazy:
 
 def for_each(context: Context, iterable: Abstract, consumer: Consumer) -> None:
     trace = context.trace
+    if is_stepped(trace, iterable):
+        iterable = context.call(iterables.stepped, iterable)
     if isinstance(iterable, Either):
         dispatch(trace, iterable, partial(for_each, context, consumer=consumer))
     elif isinstance(iterable, Lazy) and iterable.head not in POSITIONAL:
-        iterable.head(consumer, *_spent(trace, iterable))
+        if isinstance(trace.load(iterable.items[0]), bool | Scalar):
+            iterable.head(consumer, *_spent(trace, iterable))
+        else:  # `next` has had its first items
+            iterable.head(consumer, Lazy(iter, iterable.items))
     elif isinstance(iterable, Range):
         start, stop, step = iterable.items
         source = _Source(lambda: stop, lambda k: k, start=start)
@@ -84,6 +89,14 @@ def known_items(context: Context, iterable: Abstract) -> list[Abstract]:
     return [source.item(n) for n in range(context.trace.fixed(count))]
 
 
+def is_stepped(trace: Trace, x: Abstract) -> bool:
+    """Whether an iterator keeps a position, or has sources that do. See `stepping.py`."""
+    if not isinstance(x, Lazy) or x.head not in (iter, *POSITIONAL):
+        return False
+    has_position = x.head is iter or not isinstance(trace.load(x.items[0]), bool | Scalar)
+    return has_position or any(is_stepped(trace, source) for source in x.items[1:])
+
+
 def _spent(trace: Trace, iterator: Lazy) -> Sequence[Abstract]:
     box, *sources = iterator.items
     if trace.load(box) is not False:
@@ -96,7 +109,11 @@ def _spent(trace: Trace, iterator: Lazy) -> Sequence[Abstract]:
 
 def _source(context: Context, iterable: Abstract) -> _Source:
     trace = context.trace
-    if isinstance(iterable, Lazy) and iterable.head in POSITIONAL:
+    if (
+        isinstance(iterable, Lazy)
+        and iterable.head in POSITIONAL
+        and not is_stepped(trace, iterable)
+    ):
         return _combined(context, iterable.head, _spent(trace, iterable))
     if isinstance(iterable, Lazy | Either):
         iterable = context.call(iterables.to_list, iterable)

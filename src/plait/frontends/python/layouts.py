@@ -184,7 +184,7 @@ class Union(Layout):
         # An option of the blend's type is the blend when it is chosen, so a sum is carried once.
         options = (
             blend
-            if blend and layout == Number(blend.type)
+            if blend and blend.type is not int and layout == Number(blend.type)  # an int is a size
             else layout.build(trace, (*path, n), parts)
             for n, layout in enumerate(self.options)
         )

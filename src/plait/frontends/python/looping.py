@@ -7,10 +7,11 @@ An iteration is peeled off where that leaves simpler types for the rest. A short
 length is unrolled if its body must know something that changes, such as an axis.
 """
 
+import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 from plait.errors import CompileError
 from plait.frontends.python.branching import (
@@ -21,6 +22,7 @@ from plait.frontends.python.branching import (
     goes_on,
     narrowed,
     proceed,
+    resume,
     without,
 )
 from plait.frontends.python.carrying import Carriage, LoopCarriage, Parts, Scope
@@ -34,9 +36,9 @@ from plait.frontends.python.meeting import (
     kind_of,
     restore,
 )
-from plait.frontends.python.objects import Either, Marker, is_array, is_number, type_of
+from plait.frontends.python.objects import Either, Marker, flag, is_array, is_number, type_of
 from plait.frontends.traced.trace import Slot, Trace, Unreachable
-from plait.frontends.traced.values import Abstract, Dynamic
+from plait.frontends.traced.values import Abstract, Dynamic, Scalar
 from plait.ir.assumptions import Undecidable
 from plait.ir.compound import TOKEN
 from plait.ir.graph import Control, Graph, Value
@@ -101,12 +103,15 @@ def run_loop(trace: Trace, loop: Loop, go: Truth, peeled: int = 0) -> None:
 def undone_on_error(trace: Trace, kind: type[Exception]) -> Iterator[None]:
     """Forgets what was traced, so that the same code can be traced in another way."""
     region, state, token = trace.region, dict(trace.state), trace.token
+    regions, own, guards = trace.regions, trace.own_region, len(trace.guards)
     nodes, facts, memo = len(region.nodes), len(region.facts), dict(region.memo)
     try:
         yield
     except kind:
         del region.nodes[nodes:], region.facts[facts:]
-        region.memo, trace.state, trace.token = memo, state, token
+        region.memo, trace.state, trace.token, trace.own_region = memo, state, token, own
+        trace.reopen(regions)
+        del trace.guards[guards:]
         raise
 
 
@@ -207,14 +212,16 @@ class _Rolling:
         with self._within(region, token, self._before):
             restore(trace, layouts, carriage.parts(parameters))
             trace.store(status, Marker.NEXT)
+            trace.state.pop(trace.thrown, None)
             earlier, trace.touched = trace.touched, {}
             try:
-                go = attempt(trace, self._loop.step)
+                go = attempt(trace, lambda: _as_value(self._loop.step()))
             except Unreachable:
                 return None
             finally:
                 touched, trace.touched = trace.touched, earlier | trace.touched
-            if go is False or goes_on(trace, status) is False:
+            go = go.term if isinstance(go, Scalar) else go
+            if go is False or go is Marker.ABSENT or goes_on(trace, status) is False:
                 return None
             side = Side(trace, trace.state)
             notes = bool(dispatches), not trace.settings.isdisjoint(touched)
@@ -243,8 +250,10 @@ class _Rolling:
     ) -> None:
         trace, status = self._trace, self._loop.status
         with self._within(last.region, last.token, last.side):
-            flags = [x for x in (last.go, goes_on(trace, status)) if isinstance(x, Term)]
-            go = flags[0] & flags[1] if len(flags) == 2 else self._term(flags[0] if flags else True)
+            thrown = trace.state.get(trace.thrown)
+            is_calm = thrown is None or thrown.is_among(lambda option: option is None)
+            flags = [x for x in (last.go, goes_on(trace, status), is_calm) if isinstance(x, Term)]
+            go = reduce(operator.and_, flags) if flags else self._term(True)
             if is_endless := not flags and self._go is True:
                 trace.effect(Draw())  # any effect: passes drop a loop with none if nothing reads it
             results = [go, *carriage.terms(final), trace.token]
@@ -265,8 +274,9 @@ class _Rolling:
         restore(trace, layouts, carriage.parts(outputs))
         if self._go is True:
             self._forget_start(last, layouts)
+        resume(trace)
         if self._go is True and last.go is True:  # only a jump ends it
-            if is_endless:
+            if is_endless or trace.load(status) is Marker.NEXT:
                 trace.refuse(FailureKind.VALUE, "an endless loop has ended")
             trace.store(status, narrowed(trace, trace.load(status), without(Marker.NEXT)))
 
@@ -292,6 +302,10 @@ class _Rolling:
                     "length. Collect the values in a list, and join them after the loop."
                 )
         return "the types in this loop change on every pass. Collect growing values in a list."
+
+
+def _as_value(truth: Truth) -> Abstract:
+    return flag(truth) if isinstance(truth, Term) else truth
 
 
 def _varies(value: Value, body: _Attempt) -> bool:

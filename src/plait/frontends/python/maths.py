@@ -15,7 +15,7 @@ from plait.frontends.python.arithmetic import is_finite
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import flag
 from plait.frontends.python.prelude import iterables, numbers
-from plait.frontends.python.promotion import term_of
+from plait.frontends.python.promotion import converted, term_of
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
@@ -80,10 +80,21 @@ def _ldexp(context: Context, x: Abstract, exponent: Abstract) -> Abstract:
     return Scalar(float, result)
 
 
-def _of_complex(
-    function: Callable[..., object], kind: type, context: Context, z: Abstract
-) -> Abstract:
-    return context.call(kind, context.call(function, context.call(complex, z)))
+def _of_complex(name: str, context: Context, z: Abstract) -> Abstract:
+    trace, z = context.trace, converted(context.trace, context.call(complex, z), complex)
+    if name == "phase":
+        return context.call(float, context.call(np.angle, z))
+    result = converted(trace, context.call(getattr(np, name), z), complex)
+    if name != "sqrt":
+        # All are made of `exp(x)` and of the sine and the cosine of `y`.
+        x, y = z.parts[:: -1 if name in ("sin", "cos", "tan") else 1]
+        has_limit = ~is_finite(x) if name in ("tan", "tanh") else x.is_nan()
+        has_limit = has_limit | x.equals(-math.inf) if name == "exp" else has_limit
+        trace.require(~_is_infinite(y) | has_limit, FailureKind.VALUE, "math domain error")
+        overflows = _is_infinite(result.parts[0]) | _is_infinite(result.parts[1])
+        is_small = ~(overflows & is_finite(x) & is_finite(y))
+        trace.require(is_small, FailureKind.OVERFLOW, "math range error")
+    return result
 
 
 def _not_positive(x: Term) -> Term:
@@ -141,10 +152,9 @@ RULES: dict[object, Rule] = {
     math.isinf: _function(np.isinf),
     math.isfinite: _function(np.isfinite),
     **{
-        getattr(cmath, name): partial(_of_complex, getattr(np, name), complex)
-        for name in ("exp", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+        getattr(cmath, name): partial(_of_complex, name)
+        for name in ("exp", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "phase")
     },
-    cmath.phase: partial(_of_complex, np.angle, float),
     math.floor: partial(_to_integer, ew.FLOOR),
     math.ceil: partial(_to_integer, ew.CEIL),
     math.trunc: partial(_to_integer, None),

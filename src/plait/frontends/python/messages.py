@@ -3,20 +3,29 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from plait.errors import CompileError
-from plait.frontends.python.objects import Compound, Either, Raised, Text, is_static, type_of
+from plait.frontends.python.objects import (
+    Compound,
+    Either,
+    Raised,
+    Text,
+    Untold,
+    is_static,
+    type_of,
+)
 from plait.frontends.python.promotion import blended
-from plait.frontends.traced.faults import Fault
+from plait.frontends.traced.faults import Cause, Fault
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.sizes import Expr
 from plait.ir.types import DType
 from plait.ops.composites.terms import Term
-from plait.runtime.failures import raising
+from plait.runtime.failures import plain_parts, raising
 
 _MOST_NUMBERS = 2
 _NUMBER = Compound("a number", ())
@@ -64,6 +73,7 @@ def raise_error(trace: Trace, error: Abstract) -> NoReturn:
         error = Raised(error, ())
     if not isinstance(error, Raised):
         raise CompileError(f"cannot raise a {type_of(error).__name__} that was not made here")
+    arguments_of(error)
     numbers: list[Term] = []
 
     def hole(value: Abstract) -> _Hole:
@@ -89,6 +99,37 @@ def raise_error(trace: Trace, error: Abstract) -> NoReturn:
         for n, piece in enumerate(pieces)
     )
     trace.fail(Fault(*raising(error.head, template), tuple(numbers), exception=error))
+
+
+def exception_of(trace: Trace | None, fault: Fault) -> Raised:
+    """What a handler sees of an error."""
+    kind, error = fault.type, fault.exception
+    makers = (getattr(kind, name) for name in ("__new__", "__init__"))
+    if isinstance(error, Raised) and any(isinstance(x, FunctionType) for x in makers):
+        raise CompileError(f"cannot compile catching a {kind.__name__}, which has a constructor")
+    if isinstance(error, Raised):
+        return error
+    if trace is None or fault.cause is not Cause.WORDED or callable(error):
+        return Untold(kind, ())
+    if error is not None:
+        return Raised(kind, error.args)
+    numbers = tuple(trace.size(x) if isinstance(x, Term) else x for x in fault.numbers)
+    _, template = plain_parts(fault.kind, fault.template)
+    return Raised(kind, (Text((str.format, template), numbers) if numbers else template.format(),))
+
+
+def arguments_of(error: Raised) -> tuple[Abstract, ...]:
+    if isinstance(error, Untold):
+        raise CompileError(f"cannot compile the message of this {error.head.__name__}")
+    return error.items
+
+
+def as_text(value: Abstract) -> Abstract:
+    """An exception as `str` shows it. Anything else as it is."""
+    if not isinstance(value, Raised) or value.head.__str__ is not BaseException.__str__:
+        return value
+    items = arguments_of(value)
+    return Text((str.format, "{}"), (items[0] if len(items) == 1 else items or "",))
 
 
 def from_words(error: Raised, count: int) -> Callable[..., BaseException] | None:

@@ -139,6 +139,25 @@ class Raised(Compound):
     """An exception. The head is its class."""
 
 
+class Caught(Compound):
+    """An error on its way. The head is the catcher, and the clause that takes the items."""
+
+
+class Untold(Raised):
+    """A caught exception whose message only Python can word. It has no items."""
+
+
+@dataclass(frozen=True, eq=False)
+class Generating:
+    """The head of a generator expression. It feeds a consumer, from its first iterable."""
+
+    feed: Callable[[Any, Abstract], None]
+    has_one_loop: bool
+
+    def __call__(self, consumer: Any, iterable: Abstract) -> None:
+        self.feed(consumer, iterable)
+
+
 def new_box(trace: Trace, type: type, content: Abstract) -> Box:
     trace.store(box := Box(type), content)
     return box

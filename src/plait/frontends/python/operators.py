@@ -1,5 +1,6 @@
 """Python's operators: finds what the types of the operands make of each."""
 
+import dataclasses
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -301,6 +302,8 @@ def _with_unions(context: Context, op: Operator, a: Abstract, b: Abstract) -> Ab
     are_alike = all(
         is_python_real(x) or (isinstance(x, Either) and has_one_dtype(x)) for x in (a, b)
     )
+    if are_alike and op is operator.pow:  # only Python's may raise
+        return _by_type(context, op, a, b)
     if are_alike and not (are_ints and (op in _UNLIKE_FOR_INTS or _is_huge(a) or _is_huge(b))):
         x, y = (blended(trace, z) if isinstance(z, Either) else z for z in (a, b))
         if op in _DIVISIONS:
@@ -311,11 +314,15 @@ def _with_unions(context: Context, op: Operator, a: Abstract, b: Abstract) -> Ab
     x, y = _blended_beside(context, a, b), _blended_beside(context, b, a)
     if are_ints:  # as NumPy's integers, two of Python's would wrap around
         x, y = (old if _is_numpy_integer(new) else new for old, new in ((a, x), (b, y)))
-    if either := next((z for z in (x, y) if isinstance(z, Either)), None):
-        return dispatch(
-            trace, either, lambda z: binary(context, op, *(z if w is either else w for w in (x, y)))
-        )
-    return binary(context, op, x, y)
+    return _by_type(context, op, x, y)
+
+
+def _by_type(context: Context, op: Operator, *operands: Abstract) -> Abstract:
+    def given(option: Abstract) -> Abstract:
+        return binary(context, op, *(option if x is either else x for x in operands))
+
+    either = next((x for x in operands if isinstance(x, Either)), None)
+    return dispatch(context.trace, either, given) if either else binary(context, op, *operands)
 
 
 def _is_huge(x: Abstract) -> bool:
@@ -383,11 +390,21 @@ def _special(context: Context, x: Abstract, name: str) -> Abstract:
         if name == "ne" and on_class(type_of(x), "__eq__") is not on_class(base, "__eq__"):
             return bound(containers.differ, x)
         return None
+    if name == "eq" and _has_generated_equality(type_of(x)):
+        fields = dataclasses.fields(type_of(x))
+        return bound(containers.equal_records, tuple(f.name for f in fields if f.compare), x)
     if not hasattr(method, "__code__") or is_library(method):
         raise CompileError(
             f"cannot compile `__{name}__` of a {type_of(x).__name__}. Pass an array or a list."
         )
     return class_attribute(context, x, f"__{name}__")
+
+
+def _has_generated_equality(kind: type) -> bool:
+    """That of a dataclass has no source."""
+    code = getattr(on_class(kind, "__eq__"), "__code__", None)
+    is_own = "__eq__" in vars(kind) and "__dataclass_fields__" in vars(kind)
+    return is_own and code is not None and code.co_filename.startswith("<string")
 
 
 def _defines(kind: type, name: str) -> bool:

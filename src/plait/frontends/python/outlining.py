@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 
 from plait.errors import CompileError
 from plait.frontends.python.definitions import Definition, assigned, in_scope, is_errstate
+from plait.frontends.python.frames import may_read_frames
 from plait.frontends.python.libraries import is_installed, is_library
 from plait.frontends.python.source import FUTURE_FLAGS, define, definition_of
 from plait.frontends.quiet import no_warnings
@@ -93,6 +94,7 @@ class _Outliner:
         self._declarations = [x for x in in_scope(definition.body) if isinstance(x, outer)]
         self._own = _own_arrays(definition) & self._locals
         self._read_later = definition.shared | _read_lazily(nodes)
+        self._may_be_watched = may_read_frames(function, definition)
         self._set_by_closures = {n for x in nodes if isinstance(x, ast.Nonlocal) for n in x.names}
 
     def run(self) -> FunctionType:
@@ -133,7 +135,8 @@ class _Outliner:
         return not (jumps_out or shares or any(isinstance(x, refused) for x in ast.walk(loop)))
 
     def _offered(self, loop: ast.For | ast.While, plain: ast.stmt, is_nested: bool) -> ast.stmt:
-        live = self._definition.live_after[loop] & self._locals
+        live = self._locals if self._may_be_watched else self._definition.live_after[loop]
+        live = live & self._locals
         outputs = [name for name in assigned([loop]) if name in live]
         alone = Definition(self._around(loop, (), ()), self._definition.path, ())
         needed = sorted(alone.live_at_start & self._locals)

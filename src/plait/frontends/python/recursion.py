@@ -97,6 +97,7 @@ class Instance:
 
     def call(self, inputs: Abstract) -> Abstract:
         trace = self._trace
+        self._require_no_handler()
         trace.store(self._inputs, inputs)
         self._entry.add_point()
         self._entry.widen()
@@ -115,6 +116,7 @@ class Instance:
 
     def call_again(self, inputs: Abstract) -> Abstract:
         trace = self._trace
+        self._require_no_handler()
         trace.store(self._inputs, inputs)
         self._entry.add_point()
         origin, trace.origin = trace.origin, self._origin
@@ -122,6 +124,11 @@ class Instance:
             raise _Misfit(self)
         trace.origin = origin
         return self._emit_call()
+
+    def _require_no_handler(self) -> None:
+        """An error could not find its way to one from the function of the module."""
+        if self._trace.is_catching:
+            raise CompileError(f"cannot compile the recursion of `{self._label}` within a `try`")
 
     def _emit_call(self) -> Abstract:
         trace = self._trace

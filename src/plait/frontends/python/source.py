@@ -4,13 +4,13 @@ import __future__
 
 import ast
 import dis
-import linecache
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
 
 from plait.errors import CompileError
 from plait.frontends.python.definitions import Definition, Function
+from plait.frontends.python.texts import texts_of
 from plait.frontends.quiet import no_warnings
 
 FUTURE_FLAGS = __future__.annotations.compiler_flag
@@ -33,12 +33,13 @@ def define(function: FunctionType, definition: Definition) -> None:
 
 def _find(function: FunctionType) -> Definition:
     code, name = function.__code__, function.__qualname__
-    for _ in range(2):
-        lines = linecache.getlines(code.co_filename, function.__globals__)
-        if node := _matching(code, "".join(lines)):
-            return Definition(node, code.co_filename, lines)
-        linecache.checkcache(code.co_filename)  # the module may have been loaded again
-    if not lines:
+    texts = []
+    for lines in texts_of(function):
+        if lines and lines not in texts:
+            texts.append(lines)
+            if node := _matching(code, "".join(lines)):
+                return Definition(node, code.co_filename, lines)
+    if not texts:
         raise CompileError(
             f"the source of `{name}` cannot be found, since it comes from {code.co_filename}. "
             "Define it in a file or in a notebook."
@@ -54,6 +55,24 @@ def _matching(code: CodeType, text: str) -> Function | None:
         tree, module = _parsed(text, code.co_flags & FUTURE_FLAGS)
     except (SyntaxError, ValueError):
         return None
+    named = (x for x in _functions(tree) if getattr(x, "name", "<lambda>") == code.co_name)
+    # An edit elsewhere in the file may have moved it.
+    for line in sorted(set(map(_first_line, named)), key=lambda n: abs(n - code.co_firstlineno)):
+        if node := _matching_at(_moved(code, line - code.co_firstlineno), tree, module):
+            return node
+    return None
+
+
+def _moved(code: CodeType, lines: int) -> CodeType:
+    constants = tuple(_moved(x, lines) if isinstance(x, CodeType) else x for x in code.co_consts)
+    return code.replace(co_firstlineno=code.co_firstlineno + lines, co_consts=constants)
+
+
+def _first_line(node: Function) -> int:
+    return min([node.lineno, *(part.lineno for part in getattr(node, "decorator_list", ()))])
+
+
+def _matching_at(code: CodeType, tree: ast.Module, module: CodeType) -> Function | None:
     nodes = [node for node in _functions(tree) if _is_at(node, code)]
     if not nodes:
         return None
@@ -81,8 +100,7 @@ def _functions(tree: ast.Module) -> list[Function]:
 
 def _is_at(node: Function, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
-        first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
-        return (node.name, first) == (code.co_name, code.co_firstlineno)
+        return (node.name, _first_line(node)) == (code.co_name, code.co_firstlineno)
     if (code.co_name, code.co_firstlineno) != ("<lambda>", node.lineno):
         return False
     body = node.body

@@ -7,12 +7,11 @@ still `NEXT`. A variable leaves the state once it is dead, so that no join has t
 import ast
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
-from typing import NoReturn
-
-import numpy as np
+from typing import NoReturn, TypeAlias
 
 from plait.errors import CompileError
 from plait.frontends.python import operators
@@ -20,23 +19,25 @@ from plait.frontends.python.arithmetic import as_value
 from plait.frontends.python.attributes import get_attribute, set_attribute
 from plait.frontends.python.branching import Truth, choose, goes_on, narrowed, proceed
 from plait.frontends.python.context import Consumer, Context, Frame
-from plait.frontends.python.definitions import Names, always_jumps, assigned, is_errstate
+from plait.frontends.python.definitions import Names, always_jumps, assigned
 from plait.frontends.python.expressions import OPERATORS, Expressions
+from plait.frontends.python.guarded import Guarded
 from plait.frontends.python.iteration import for_each
 from plait.frontends.python.libraries import is_library_module
 from plait.frontends.python.looping import Loop, run_loop
 from plait.frontends.python.messages import raise_error
 from plait.frontends.python.objects import Box, Either, Marker, Raised
+from plait.frontends.python.patterns import matches
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract
 from plait.ir.graph import Origin
 
+_Handling: TypeAlias = tuple[Abstract, Callable[[], NoReturn]]
+"""The exception that is being handled, and what raises it again."""
+
 _NOTHING: Names = frozenset()
-_REMEDIES = {
-    ast.Try: "`try`. Test the condition first, or catch the error around the compiled call.",
+_REMEDIES: dict[type, str] = {
     ast.ClassDef: "a class statement. Define the class outside the function.",
-    ast.Match: "`match`. Use `if` and `elif`.",
-    ast.With: "this `with`. Put it around the compiled call.",
 }
 
 
@@ -44,7 +45,9 @@ class Statements(Expressions):
     def __init__(self, context: Context, frame: Frame) -> None:
         super().__init__(context, frame)
         self._definition = frame.code.definition
-        self._loops: list[ast.stmt] = []
+        self.loops: list[ast.stmt] = []
+        self.pinned = _NOTHING  # the variables that a handler may read
+        self._handling: _Handling | None = None
         own = (frame.scope[name] for name in self._definition.variables)
         self._mortal = [slot for slot in own if not isinstance(slot, Box)]
 
@@ -53,7 +56,7 @@ class Statements(Expressions):
         trace, frame = self.trace, self.frame
         trace.store(frame.status, Marker.NEXT)
         self.locate(self._definition.node)
-        self._block([*self._definition.body, ast.Return(None)], _NOTHING)
+        self.block([*self._definition.body, ast.Return(None)], _NOTHING)
         self._keep(_NOTHING)
         del trace.state[frame.status]
         return trace.state.pop(frame.result)
@@ -63,13 +66,25 @@ class Statements(Expressions):
             self.trace.origin = origin = Origin(f"{self._definition.file}:{node.lineno}")
             self.context.lines[origin] = self._definition.lines[node.lineno - 1]
 
-    def _block(self, block: Sequence[ast.stmt], live: Names) -> None:
+    @contextmanager
+    def within(
+        self, loops: list[ast.stmt], pinned: Names, handling: _Handling | None = None
+    ) -> Iterator[None]:
+        """A handler may be traced where its error arises, but belongs to the place of its `try`."""
+        outer = self.loops, self.pinned, self._handling
+        self.loops, self.pinned, self._handling = loops, pinned, handling or self._handling
+        try:
+            yield
+        finally:
+            self.loops, self.pinned, self._handling = outer
+
+    def block(self, block: Sequence[ast.stmt], live: Names) -> None:
         """`live` is what may be read after it."""
         trace, status = self.trace, self.frame.status
         for n, statement in enumerate(block):
             if (going := goes_on(trace, status)) is not True:
                 if going is not False:
-                    proceed(trace, status, partial(self._block, block[n:], live), self._leave)
+                    proceed(trace, status, partial(self.block, block[n:], live), self._leave)
                 return
             self.locate(statement)
             trace.operation = None
@@ -90,7 +105,7 @@ class Statements(Expressions):
     def _branch(self, test: ast.expr, *arms: Sequence[ast.stmt], live: Names) -> None:
         def run(arm: Sequence[ast.stmt], holds: bool) -> None:
             self._learn(test, holds)
-            self._block(arm, live)
+            self.block(arm, live)
 
         choose(
             self.trace, self.test(test), partial(run, arms[0], True), partial(run, arms[1], False)
@@ -134,9 +149,11 @@ class Statements(Expressions):
                 self._jump(Marker.CONTINUE)
             case ast.For() | ast.While():
                 self._loop(node)
-            case ast.Raise(error, None | ast.Constant(None)) if error:
+            case ast.Raise(error, cause) if error:
                 exception = self.evaluate(error)
-                self._raise(exception)
+                if cause and self.evaluate(cause) is not None:
+                    self.context.chained_raise = self.trace.origin
+                self._raise(exception, is_whole=not cause)
             case ast.Assert(test, message) if __debug__:
                 choose(self.trace, self.test(test), lambda: None, partial(self._fail, message))
             case ast.FunctionDef(name=name, decorator_list=decorators):
@@ -147,8 +164,12 @@ class Statements(Expressions):
             case ast.Delete(targets):
                 for target in targets:
                     self._delete(target)
-            case ast.With(items, body) if all(map(self._only_silences, items)):
-                self._block(body, self._definition.live_after[node])
+            case ast.Raise(None) if self._handling:
+                self._handling[1]()
+            case ast.Try() | ast.With():
+                Guarded(self, node).run()
+            case ast.Match(subject, cases):
+                self._match(self.evaluate(subject), cases, self._definition.live_after[node])
             case ast.Import() | ast.ImportFrom(level=0):
                 self._import(node)
             case ast.Pass() | ast.Global() | ast.Nonlocal() | ast.AnnAssign() | ast.Assert():
@@ -180,8 +201,11 @@ class Statements(Expressions):
         args = (self.evaluate(message),) if message else ()
         self._raise(Raised(AssertionError, args))
 
-    def _raise(self, exception: Abstract) -> NoReturn:
-        self.context.is_in_program = bool(self.frame.code.owner)
+    def _raise(self, exception: Abstract, is_whole: bool = True) -> NoReturn:
+        if is_whole and self._handling and exception is self._handling[0]:
+            self._handling[1]()
+        # Only a replay gives an exception its cause, or the one before it as its context.
+        self.context.is_in_program = bool(self.frame.code.owner) and is_whole and not self._handling
         raise_error(self.trace, exception)
 
     def _delete(self, target: ast.expr) -> None:
@@ -196,16 +220,16 @@ class Statements(Expressions):
                     "cannot compile this `del`. Delete names or items, one at a time."
                 )
 
-    def _only_silences(self, item: ast.withitem) -> bool:
-        """Compiled arithmetic never warns, so it has no use for `np.errstate`."""
-        call = item.context_expr
-        return (
-            isinstance(call, ast.Call)
-            and is_errstate(item)
-            and not item.optional_vars
-            and self.evaluate(call.func) is np.errstate
-            and all(self.evaluate(x.value) in ("ignore", "warn") for x in call.keywords)
-        )
+    def _match(self, subject: Abstract, cases: Sequence[ast.match_case], live: Names) -> None:
+        if not cases:
+            return
+        trace, (case, *rest) = self.trace, cases
+        holds = matches(self, case.pattern, subject)
+        if guard := case.guard:
+            found = choose(trace, holds, lambda: as_value(self.test(guard)), lambda: False)
+            holds = operators.truth(self.context, found)
+        arms = partial(self.block, case.body, live), partial(self._match, subject, rest, live)
+        choose(trace, holds, *arms)
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
@@ -242,14 +266,14 @@ class Statements(Expressions):
         markers = status.options if isinstance(status, Either) else (status,)
         live = _NOTHING
         if Marker.BREAK in markers:
-            live |= self._definition.live_after[self._loops[-1]]
+            live |= self._definition.live_after[self.loops[-1]]
         if Marker.CONTINUE in markers:
-            live |= self._definition.live_at_top[self._loops[-1]]
+            live |= self._definition.live_at_top[self.loops[-1]]
         self._keep(live)
 
     def _keep(self, live: Names) -> None:
         for slot in self._mortal:
-            if slot.name not in live:
+            if slot.name not in live and slot.name not in self.pinned:
                 self.trace.state.pop(slot, None)
 
     def _land(self, marker: Marker) -> None:
@@ -264,11 +288,11 @@ class Statements(Expressions):
         variables = self._changing(node, top)
 
         def body() -> None:
-            self._loops.append(node)
+            self.loops.append(node)
             try:
-                self._block(node.body, top)
+                self.block(node.body, top)
             finally:
-                self._loops.pop()
+                self.loops.pop()
             self._land(Marker.CONTINUE)
             self.locate(node)
 
@@ -296,7 +320,7 @@ class Statements(Expressions):
             go = self.test(node.test)
             run_loop(trace, Loop(step, status, variables, 0, is_while=True), go)
         if node.orelse:
-            otherwise = partial(self._block, node.orelse, self._definition.live_after[node])
+            otherwise = partial(self.block, node.orelse, self._definition.live_after[node])
             proceed(trace, status, otherwise, partial(self._land, Marker.BREAK))
         else:
             self._land(Marker.BREAK)

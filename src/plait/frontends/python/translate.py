@@ -22,6 +22,8 @@ from plait.ir.graph import IllTyped, Module, Origin
 from plait.ops.effects import Raise
 from plait.ops.sizing import Check
 
+_CHAINED = "cannot compile `raise ... from` in a function that has effects"
+
 
 class Translator:
     """Serves all passes over one call."""
@@ -33,6 +35,8 @@ class Translator:
         self.may_lose_aliases = False  # whether a result may be a copy of what it should be
         self.checks_late = False  # whether a `raise` may overtake an earlier bad index
         self.spills = False  # whether failures carry the state, since Python cannot replay
+        self.after_effects: set[str] = set()  # origins of powers that may be complex too late
+        self.needs_replay = ""  # says why, if only a replay can give one of its exceptions
         self.needs_spills = False  # whether any would
         self.exits: Mapping[str, Exit] = {}
         self.gathers: Mapping[str, str] = {}
@@ -54,6 +58,10 @@ class Translator:
         trace = self._trace
         context = Context(trace, captures := Captures(trace, boundary))
         caller, returner = Caller(context), Returner(context)
+        trace.assume_not_negative, trace.after_effects = (
+            captures.assume_not_negative,
+            self.after_effects,
+        )
         context.invoke, exits = caller.call, Exits(context, self.spills)
         trace.unwinder = exits if self._budget else None
         trace.call = lambda f, given: caller.call(f, [imported(trace, x) for x in given], {})
@@ -66,7 +74,7 @@ class Translator:
             with trace.assumptions.guarding_refusals():
                 callee = captures.value(function)
                 result = returner.finish(
-                    attempt(trace, lambda: caller.call(callee, positional, named))
+                    attempt(trace, lambda: caller.call_jitted(callee, positional, named))
                 )
         except Unreachable:
             pass
@@ -84,6 +92,9 @@ class Translator:
             raise CompileError(_located(context, message)) from error
         dialect.guard_memory(trace, boundary, self._keeps_orders)
         self.may_lose_aliases, self.has_effects = returner.copies_items, dialect.has_effects(trace)
+        if context.chained_raise:
+            trace.origin = context.chained_raise
+            self.needs_replay = _located(context, _CHAINED)
         self.gathers = ledger_of(trace).gather_templates
         trace.region.nodes[:0] = captures.prologue.nodes
         functions = {"main": trace.finish(list(returner.outputs)), **caller.functions.graphs}

@@ -71,6 +71,8 @@ class Fault:
 class Unwinder(Protocol):
     """Decides where a path goes that raises. The interpreter provides it."""
 
+    catches: bool
+
     def diverts(self, fault: Fault) -> bool:
         """Whether raising it here takes more than to fail the call with two numbers."""
 

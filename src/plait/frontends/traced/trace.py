@@ -1,6 +1,6 @@
 """The program that is being traced, and the state of the path that the tracing follows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn, cast
@@ -60,6 +60,8 @@ class Unreachable(Exception):
 class Trace(Composer):
     call: Callable[[Abstract, Sequence[Abstract]], Abstract]
     """Calls a function of the user's. The interpreter provides it."""
+    assume_not_negative: Callable[[Term], bool]
+    """Whether a float is never negative, if need be by a guard. The interpreter provides it."""
 
     def __init__(
         self, assumptions: Assumptions, strict: bool = False, budget: Budget | None = None
@@ -70,24 +72,37 @@ class Trace(Composer):
         self.unwinder: Unwinder | None = None
         self.operation: Operation | None = None  # the innermost one that is under way
         self.own_region = self.region  # the innermost that the interpreter opened, not a composite
+        self.after_effects: Collection[str] = ()  # origins from which no call can be replayed
+        self.thrown = Slot()  # None, or the error that is on its way to a handler
+        self.guards: list[Any] = []  # the branches whose passing arm is still being traced
         self.written: dict[Slot, None] = {}  # the caller's slots that some path assigns to
         self.settings: set[Slot] = set()  # of the caller's, and fit to tell a loop to stop
         self.dialect: Any = None  # what the NumPy front end keeps
         self.regions = [self.region]  # those that are open, from the outermost
         self.state: dict[Slot, Abstract] = {}
         self.initial: dict[Slot, Abstract] = {}  # what the call brings, as far as it has been read
+        self.initial[self.thrown] = None
         self.touched: dict[Slot, None] = {}
         self.requirements: dict[Node, Fault] = {}  # those with no numbers
         self.token = self.hold(NewToken())
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[None]:
-        self.regions.append(region)
+        outer = self.regions
+        self.reopen([*outer, region])
         try:
-            with super().inside(region):
-                yield
+            yield
         finally:
-            self.regions.pop()
+            self.reopen(outer)
+
+    def reopen(self, regions: list[Region]) -> None:
+        """Makes these the regions that are open."""
+        self.regions, self.region, self._nodes = regions, regions[-1], regions[-1].nodes
+
+    @property
+    def is_catching(self) -> bool:
+        """Whether this is within a `try` or a `with`."""
+        return self.unwinder is not None and self.unwinder.catches
 
     def load(self, slot: Slot) -> Abstract:
         self.touched[slot] = None

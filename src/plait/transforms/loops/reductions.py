@@ -17,7 +17,7 @@ from plait.ir.graph import Control, Graph, Node, Value
 from plait.ir.sizes import Opaque, Operator, Symbol, as_atom, symbols_of
 from plait.ops import elementwise as ops
 from plait.ops.control import For, If, While
-from plait.ops.effects import Load
+from plait.ops.effects import Load, RaiseWith
 from plait.ops.sizing import BindSize
 from plait.ops.sources import Constant, SizeValues, constant_of
 from plait.ops.updates import Take, Update
@@ -218,6 +218,8 @@ class _Recogniser:
                 used = [
                     owners.get(self._forms.source(x)) for x in test.inputs if x in self._reached
                 ]
+                if any(isinstance(x.op, RaiseWith) for x in _raises_in(node)):
+                    continue  # it could not be raised after the loop, without its values
                 if len(used) == 1 and used[0] and set(used[0].steps.values()) == {ops.ADD}:
                     checks[used[0].position] = next(_raises_in(node))
                     harmless.update(path)

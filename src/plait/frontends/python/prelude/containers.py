@@ -31,6 +31,12 @@ def differ(a: Any, b: Any) -> Any:
     return not a == b  # noqa: SIM201
 
 
+def equal_records(names: Any, a: Any, b: Any) -> Any:
+    if type(a) is not type(b):
+        return False if isinstance(b, (int, float, str, tuple, list, type(None))) else b.__eq__(a)
+    return tuple(getattr(a, name) for name in names) == tuple(getattr(b, name) for name in names)
+
+
 def concatenated(a: Any, b: Any) -> Any:
     return [*a, *b]
 

@@ -68,33 +68,86 @@ def numbered(items: Any, start: Any) -> Any:
     return (((number := number + 1), item) for item in items)
 
 
+def step(iterator: Any) -> Any:
+    """The interpreter does this itself."""
+    return first_row(iterator)
+
+
+def first_row(items: Any) -> Any:
+    for item in items:
+        return (item,)
+    return None
+
+
+def stepped(iterator: Any) -> Any:
+    while True:
+        row = step(iterator)
+        if row is None:
+            return
+        yield row[0]
+
+
+def rows_of(iterators: Any) -> Any:
+    """An item of each, or None."""
+    if not iterators:
+        return ()
+    row = step(iterators[0])
+    if row is None:
+        return None
+    rest = rows_of(iterators[1:])
+    if rest is None:
+        return None
+    return (*row, *rest)
+
+
 def zipped(before: Any, items: Any, after: Any) -> Any:
-    """`zip`, for items that have no positions, between sequences that have."""
-    position = 0
-    if not have_more(before, position):
+    """`zip`, for items that cannot be stepped, between iterators that can."""
+    first = rows_of(before)
+    if first is None:
         return
     for item in items:
-        if not have_more(after, position):
+        last = rows_of(after)
+        if last is None:
             return
-        yield (*[x[position] for x in before], item, *[x[position] for x in after])
-        position += 1
-        if not have_more(before, position):
+        yield (*first, item, *last)
+        following = rows_of(before)
+        if following is None:
             return
+        first = following
+
+
+def stepped_strictly(iterators: Any) -> Any:
+    while True:
+        row = step(iterators[0])
+        if row is None:
+            break
+        yield _completed(row, iterators[1:])
+    for n, iterator in enumerate(iterators[1:], 1):
+        if step(iterator) is not None:
+            raise ValueError(_unequal(n, "longer"))
+
+
+def _completed(row: Any, rest: Any) -> Any:
+    if not rest:
+        return row
+    more = step(rest[0])
+    if more is None:
+        raise ValueError(_unequal(len(row), "shorter"))
+    return _completed((*row, *more), rest[1:])
+
+
+def _unequal(n: Any, how: Any) -> Any:
+    return f"zip() argument {n + 1} is {how} than argument" + (" 1" if n == 1 else f"s 1-{n}")
 
 
 def zipped_strictly(sources: Any) -> Any:
     yield from zip(*sources)  # noqa: B905
     for n, source in enumerate(sources):
         if len(source) != len(sources[0]):
-            others = "argument 1" if n == 1 else f"arguments 1-{n}"
             if len(source) < len(sources[0]):
-                raise ValueError(f"zip() argument {n + 1} is shorter than {others}")
+                raise ValueError(_unequal(n, "shorter"))
             if all_true(len(other) >= len(sources[0]) for other in sources):
-                raise ValueError(f"zip() argument {n + 1} is longer than {others}")
-
-
-def have_more(sequences: Any, position: Any) -> Any:
-    return all_true(position < len(x) for x in sequences)
+                raise ValueError(_unequal(n, "longer"))
 
 
 def applied_to_rows(function: Any, rows: Any) -> Any:

@@ -172,6 +172,30 @@ def rounded_integer(x: Any, digits: Any) -> Any:
     return (whole + (2 * rest > unit or (2 * rest == unit and whole % 2 == 1))) * unit
 
 
+def quotient(a: Any, b: Any) -> Any:
+    """Of two ints that floats do not hold: an estimate, and the share of what that leaves."""
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
+    estimate = a_high / b_high
+    product = estimate * b_high
+    rest = (a_high - product) - product_error(estimate, b_high, product)
+    return math.copysign(estimate + (rest + a_low - estimate * b_low) / b_high, estimate)
+
+
+def _halves(n: Any) -> Any:
+    """The nearest float, and what that lacks."""
+    high, low = float(n >> 32) * 4294967296.0, float(n & 0xFFFFFFFF)
+    return high + low, low - ((high + low) - high)
+
+
+def complex_power(x: Any, y: Any) -> Any:
+    """Of a negative float."""
+    length = float(np.power(-x, y))
+    if length == np.inf:
+        raise OverflowError("complex exponentiation")
+    return complex(length * math.cos(math.pi * y), length * math.sin(math.pi * y))
+
+
 def product_error(a: Any, b: Any, estimate: Any) -> Any:
     """`a * b - estimate`, exactly, from halves whose products do not round."""
     a_high = 134217729.0 * a - (134217729.0 * a - a)
