@@ -4,7 +4,6 @@
 // every step works on whole vectors, and a last step of radix 4 runs across the lanes. The caller
 // brings the roots of unity (frontends/numpy/routines/transforms.py), so there is no state here.
 // n is a multiple of 16, with no prime factor above 7.
-#include <cstring>
 #include <utility>
 
 #include "routines/routine.h"
@@ -17,6 +16,7 @@ namespace {
 template <typename T>
 struct Fourier {
   typedef T Lanes [[gnu::vector_size(4 * sizeof(T))]];
+  typedef T Unaligned [[gnu::vector_size(4 * sizeof(T)), gnu::aligned(sizeof(T)), gnu::may_alias]];
 
   struct Complex {
     Complex operator+(const Complex& z) const { return {re + z.re, im + z.im}; }
@@ -41,12 +41,8 @@ struct Fourier {
     T *re, *im;
   };
 
-  static Lanes load(const T* from) {
-    Lanes lanes;
-    std::memcpy(&lanes, from, sizeof lanes);
-    return lanes;
-  }
-  static void store(T* to, const Lanes& lanes) { std::memcpy(to, &lanes, sizeof lanes); }
+  static Lanes load(const T* from) { return *reinterpret_cast<const Unaligned*>(from); }
+  static void store(T* to, const Lanes& lanes) { *reinterpret_cast<Unaligned*>(to) = lanes; }
   template <int... kLanes>
   static Lanes pick(const Lanes& a, const Lanes& b) {
     return Lanes{(kLanes < 4 ? a[kLanes % 4] : b[kLanes % 4])...};

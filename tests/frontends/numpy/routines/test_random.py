@@ -16,7 +16,7 @@ def lines(text):
 
 
 SHARED = lines("""
-random() | random(3) | standard_normal((2, k)) | standard_normal() | standard_exponential(2)
+random() | random(3) | standard_normal((2, k)) | standard_normal() | standard_normal(20000) | standard_exponential(2)
 normal() | normal(v, 2, (2, 3)) | normal(scale=v) | normal(size=()) | exponential(2)
 uniform(-1, v) | gamma(v, 2) | triangular(0, 1, 3) | standard_gamma(0.3, 40) | beta(v, 0.7, (9, 3))
 chisquare(3) | f(3, 5) | standard_t(4, k) | standard_cauchy() | lognormal(1, v) | pareto(2)

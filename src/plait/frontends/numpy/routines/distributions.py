@@ -153,6 +153,11 @@ def _distribution(
 def _standard(stream: Stream, name: str, shape: Shape, dtype: DType = DType.FLOAT64) -> Term:
     if stream.is_legacy and name != "uniform":
         return stream.each(f"plait:legacy_{name}", shape, dtype)
+    if name == "normal" and dtype is DType.FLOAT64:
+        routine = BoundAddress("random:random_standard_normal")
+        if product(shape) == 1:
+            return stream.each("plait:normal", shape, dtype, routine)
+        return stream.fill("plait:normals", shape, dtype, routine, product(shape))
     suffix = "_f" * (dtype is DType.FLOAT32)
     if product(shape) == 1 and name != "exponential_inv":
         return stream.each(f"random:random_standard_{name}{suffix}", shape, dtype)
