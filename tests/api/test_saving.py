@@ -128,9 +128,16 @@ def test_a_file_of_format_1_still_opens():
     assert {k: v.tolist() for k, v in model(x=x).items()} == {"y": (x * [1, 10, 100]).tolist()}
 
 
+def test_a_file_of_format_2_still_opens():
+    model = plait.load(Path(__file__).with_name("format_2.plait"))
+    x = np.arange(-3, 6, dtype=np.float32).reshape(3, 3)
+    assert model.inputs == [plait.TensorSpec("x", x.dtype, ("x.0", 3))]
+    assert model(x=x)["output"].tolist() == np.maximum(x * [1, 10, 100], 0).tolist()
+
+
 def test_a_newer_format_says_so(saved):
-    rewrite(saved, "plait.json", lambda data: json.dumps({"format": 2}))
-    with pytest.raises(plait.ModelError, match=r"format version 2.*Upgrade"):
+    rewrite(saved, "plait.json", lambda data: json.dumps({"format": 3}))
+    with pytest.raises(plait.ModelError, match=r"format version 3.*Upgrade"):
         plait.load(saved)
 
 

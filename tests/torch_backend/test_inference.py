@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import re
 import weakref
 
 import numpy as np
@@ -226,3 +227,22 @@ def test_bfloat16_modules_and_autocast_work():
     model, x = model.bfloat16(), x.bfloat16()
     with torch.inference_mode():
         assert_close(compiled(model)(x), model(x), atol=0.01, rtol=0.02)
+
+
+def test_reports_and_profiles_name_modules_and_lines():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = perceptron()
+
+        def forward(self, x):
+            return twice(self.layers(x))
+
+    fast, x = compiled(Block()), torch.randn(5, 40)
+    with pytest.warns(plait.FallbackWarning):
+        report = plait.explain(fast, x)
+    with plait.profile() as profile:
+        fast(x)
+    for text in (str(report), str(profile)):
+        assert re.search(r"test_inference\.py:\d+ in layers\.3: addmm", text), text
+    assert [fallback.op for fallback in report.fallbacks] == ["plait_tests.twice"]

@@ -27,7 +27,8 @@ from plait.frontends import signatures
 from plait.options import Options
 from plait.runtime import aligned_empty
 
-FORMAT = 1
+FORMAT = 2
+"""The newest. Version 2 may hold a PyTorch program, so an ONNX model is still written as 1."""
 
 _MANIFEST = "plait.json"
 _CODE = "code.bin"
@@ -150,8 +151,10 @@ def write_archive(
     file: BinaryIO, source: Source, request: Request, compiled: Compiled | None
 ) -> None:
     with zipfile.ZipFile(file, "w") as zipped:
-        manifest: dict[str, Any] = {"format": FORMAT, "release": __version__, **request.arguments()}
-        manifest["model"] = _write_member(zipped, "model.onnx", source.model.chunks())
+        version, name = (2, "model.aten") if source.is_from_torch else (1, "model.onnx")
+        manifest: dict[str, Any] = {"format": version, "release": __version__}
+        manifest |= request.arguments()
+        manifest["model"] = _write_member(zipped, name, source.model.chunks())
         # Members are numbered, because a location is text from the model.
         manifest["external"] = [
             {"location": location, **_write_member(zipped, f"external/{number}", blob.chunks())}

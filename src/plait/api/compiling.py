@@ -7,7 +7,7 @@ import gc
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from plait.api.request import Request
 from plait.api.source import Source
 from plait.compiler import compile_module
 from plait.devices.registry import backend_for
-from plait.errors import ModelError
+from plait.errors import CompileError, ModelError
 from plait.frontends.onnx.model import OnnxModel
 from plait.frontends.onnx.reader import read_model
-from plait.frontends.onnx.translate import translate
+from plait.frontends.onnx.translate import Translation, translate
 from plait.frontends.spec import TensorSpec
 from plait.ir.assumptions import NeedsExample
 from plait.ir.compound import ListType, OptionalType, Unranked, carried_shape, carried_symbols
@@ -29,6 +29,9 @@ from plait.ir.sizes import Symbol, as_atom
 from plait.ir.types import Array, TensorType
 from plait.kernelbuild.tally import Count, total
 
+if TYPE_CHECKING:
+    from plait.frontends.torch.model import AtenModel
+
 _Place: TypeAlias = tuple[int, np.dtype[Any], tuple[int, ...]]
 
 _WORTH_COLLECTING_BYTES = 16 << 20
@@ -36,14 +39,14 @@ _WORTH_COLLECTING_BYTES = 16 << 20
 
 def compile_at_load(source: Source, request: Request) -> Compiled:
     """The signature, and the most general variant if that can be compiled without a call."""
-    compiled = _general(parse(source), request)
+    compiled = _general(read_program(source), request)
     free_graphs(source)
     return compiled
 
 
 def compile_for_call(source: Source, request: Request, arrays: Sequence[Array]) -> Variant:
     """The most general variant that accepts `arrays`. Raises InputError if none can."""
-    variant = _specialised(parse(source), request, arrays)
+    variant = _specialised(read_program(source), request, arrays)
     free_graphs(source)
     return variant
 
@@ -55,9 +58,33 @@ def free_graphs(source: Source) -> None:
         gc.collect()
 
 
+def read_program(source: Source) -> "OnnxModel | AtenModel":
+    if not source.is_from_torch:
+        return parse(source)
+    from plait.frontends.torch.model import decode
+
+    span = source.model.span
+    try:
+        return decode(lambda offset, length: span.part(offset, length).load())
+    except ModelError as error:
+        raise ModelError(f"cannot load {span.label}: {error}") from None
+    finally:
+        source.model.verify()
+
+
+def translate_program(
+    model: "OnnxModel | AtenModel", request: Request, arrays: Sequence[Array] | None
+) -> Translation:
+    if isinstance(model, OnnxModel):
+        return translate(model, request.dims, request.outputs, arrays, request.options.strict)
+    return Translation(model.translate(request.dims, request.outputs, arrays), {})
+
+
 def parse(source: Source) -> OnnxModel:
     """Each weight is read by itself, so that a plan can use a large one without a copy."""
     span = source.model.span
+    if source.is_from_torch:
+        raise CompileError(f"only an ONNX model can do this, and {span.label} is from PyTorch")
     try:
         model, places = _outline(source)
         weights = dict(model.graph.weights)
@@ -90,12 +117,10 @@ def _outline(source: Source) -> tuple[OnnxModel, dict[str, _Place]]:
     return replace(model, graph=replace(model.graph, weights=others)), places
 
 
-def _general(model: OnnxModel, request: Request) -> Compiled:
+def _general(model: "OnnxModel | AtenModel", request: Request) -> Compiled:
     inputs = tuple(_with_dims(spec, request.dims) for spec in model.inputs)
     try:
-        module = translate(
-            model, request.dims, request.outputs, None, request.options.strict
-        ).module
+        module = translate_program(model, request, None).module
     except NeedsExample:
         return Compiled(inputs, _declared_outputs(model, request), ())
     outputs = tuple(map(_completed, _declared_outputs(model, request), module.main.results))
@@ -105,8 +130,10 @@ def _general(model: OnnxModel, request: Request) -> Compiled:
     return Compiled(inputs, outputs, (_compile(module, request, {}),))
 
 
-def _specialised(model: OnnxModel, request: Request, arrays: Sequence[Array]) -> Variant:
-    translation = translate(model, request.dims, request.outputs, arrays, request.options.strict)
+def _specialised(
+    model: "OnnxModel | AtenModel", request: Request, arrays: Sequence[Array]
+) -> Variant:
+    translation = translate_program(model, request, arrays)
     pins = tuple(
         Pin(position, array.shape, array.tobytes())
         for position, array in enumerate(arrays)
@@ -149,7 +176,7 @@ def _detached(weight: Array) -> Array:
     return aligned_copy(weight) if is_slice else weight
 
 
-def _declared_outputs(model: OnnxModel, request: Request) -> tuple[TensorSpec, ...]:
+def _declared_outputs(model: "OnnxModel | AtenModel", request: Request) -> tuple[TensorSpec, ...]:
     by_name = {spec.name: spec for spec in model.outputs}
     chosen = model.outputs if request.outputs is None else map(by_name.__getitem__, request.outputs)
     return tuple(_with_dims(spec, request.dims) for spec in chosen)

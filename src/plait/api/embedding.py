@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from weakref import WeakKeyDictionary
 
-from plait.api.compiling import parse
+from plait.api.compiling import read_program
 from plait.api.dispatch import Dispatcher
 from plait.api.inputs import check_names, describe_type
 from plait.errors import CompileError, InputError
@@ -12,12 +12,15 @@ from plait.frontends.onnx.model import OnnxModel
 from plait.frontends.onnx.support import require_supported
 from plait.frontends.onnx.translate import Expander
 from plait.frontends.spec import TensorSpec
+from plait.frontends.torch.model import AtenModel
 from plait.ir.assumptions import Assumptions, Misfit
 from plait.ops.composites.terms import Composer, Term
 
 # The passes of one translation share their assumptions. So they parse a model once, all its calls
 # share the weights, and those are freed afterwards.
-_parsed: WeakKeyDictionary[Assumptions, dict[Dispatcher, OnnxModel]] = WeakKeyDictionary()
+_parsed: WeakKeyDictionary[Assumptions, dict[Dispatcher, OnnxModel | AtenModel]] = (
+    WeakKeyDictionary()
+)
 
 
 def embed(
@@ -36,8 +39,10 @@ def embed(
     terms = {spec.name: _conformed(inputs[spec.name], spec) for spec in specs}
     models = _parsed.setdefault(composer.assumptions, {})
     if dispatcher not in models:
-        models[dispatcher] = parse(dispatcher.source)
+        models[dispatcher] = read_program(dispatcher.source)
     model, names = models[dispatcher], [spec.name for spec in outputs]
+    if isinstance(model, AtenModel):
+        return model.embed(composer, list(terms.values()), names)
     strict = strict or dispatcher.request.options.strict
     require_supported(model, names, strict)
     caller = composer.origin

@@ -29,6 +29,7 @@ from plait.runtime import Eager
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
 
     from plait.api.stateful import Stateful
     from plait.ops.composites.terms import Composer, Term
@@ -193,14 +194,14 @@ def compiled_afresh(model: Model, inputs: Mapping[str, ArrayLike]) -> Model:
 
 
 def load(
-    source: "str | os.PathLike[str] | bytes | ModelProto",
+    source: "str | os.PathLike[str] | bytes | ModelProto | ExportedProgram",
     dims: Mapping[str, int] | None = None,
     outputs: Iterable[str] | None = None,
     *,
     trust: bool = False,
     **options: Any,
 ) -> Model:
-    """Compile an ONNX model, or open a .plait file.
+    """Compile an ONNX model, an `ExportedProgram` or a .pt2 file, or open a .plait file.
 
     `dims` pins named sizes, and `outputs` names the only outputs to compute. The options are
     `device`, `threads`, `fuse`, `control`, `tune`, `exact`, `tf32`, `strict`, `cache`,

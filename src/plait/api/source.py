@@ -1,4 +1,4 @@
-"""The ONNX model that a `Model` was made from, with its files of external weights."""
+"""What a `Model` was made from: an ONNX model with its files of weights, or a PyTorch program."""
 
 import os
 import sys
@@ -20,6 +20,10 @@ class Source:
     model: Blob
     path: Path | None = None  # external files are looked for beside it
     external: dict[str, Blob] = field(default_factory=dict)
+
+    @property
+    def is_from_torch(self) -> bool:
+        return self.model.span.part(0, len(signatures.ATEN)).read() == signatures.ATEN
 
     def external_file(self, location: str) -> Blob:
         if location not in self.external:
@@ -66,9 +70,14 @@ def open_given(given: object) -> tuple[Span, Path | None]:
     """The content of the first argument of `load`, and its path if it has one."""
     if isinstance(given, str | os.PathLike):
         path = Path(os.fsdecode(given))
-        return Span.of_file(path), path.absolute()
+        return _converted_if_pt2(Span.of_file(path)), path.absolute()
     if isinstance(given, bytes | bytearray | memoryview):
-        return Span.of_bytes(bytes(given), "the given bytes"), None
+        return _converted_if_pt2(Span.of_bytes(bytes(given), "the given bytes")), None
+    export = sys.modules.get("torch.export")
+    if export and isinstance(given, export.ExportedProgram):
+        from plait.api.torch.loading import convert_program
+
+        return convert_program(given), None
     onnx = sys.modules.get("onnx")  # whoever holds a ModelProto has imported it
     if onnx and isinstance(given, onnx.ModelProto):
         if given.ByteSize() >= 2**31:
@@ -78,5 +87,28 @@ def open_given(given: object) -> tuple[Span, Path | None]:
             )
         return Span.of_bytes(given.SerializeToString(), "the given ModelProto"), None
     raise TypeError(
-        f"a model is loaded from a path, bytes or an onnx.ModelProto, not {type(given).__name__}"
+        "a model is loaded from a path, bytes, an onnx.ModelProto or an ExportedProgram, "
+        f"not {type(given).__name__}"
     )
+
+
+def _converted_if_pt2(span: Span) -> Span:
+    if not span.is_zip():
+        return span
+    import importlib.util
+    import zipfile
+
+    try:
+        with span.open_whole() as file, zipfile.ZipFile(file) as zipped:
+            if not any(name.endswith("/archive_format") for name in zipped.namelist()):
+                return span
+    except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError):
+        return span  # the reader of .plait files describes the damage
+    if importlib.util.find_spec("torch") is None:
+        raise ModelError(
+            f"{span.label} is a .pt2 file, and reading one needs PyTorch. Install it, or load the "
+            "file where it is installed and save the model as a .plait file."
+        )
+    from plait.api.torch.loading import convert_pt2
+
+    return convert_pt2(span)

@@ -1,8 +1,9 @@
 """`explain`, and the report that it returns."""
 
 import os
+import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +39,9 @@ class Report:
         self.kernels: list[KernelTime] = [time for time in times if time.pattern != HOST]
         origins = dict.fromkeys(time.origins[0] for time in times if time.pattern == HOST)
         reason = facts.subject.fallback_reason
-        self.fallbacks = [Fallback(op_of(origin), origin, reason) for origin in origins]
+        self.fallbacks = [
+            Fallback(op_of(origin), origin, reason) for origin in (*origins, *facts.subject.outside)
+        ]
         self.loops = loop_reports(facts)
         self.peak_bytes = facts.record.most_held
 
@@ -85,11 +88,11 @@ class Report:
             yield table([("Pairs", "Why neighbours were not fused"), *counts], words=(1,))
 
 
-def explain(program: Model | Jitted[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Report on the call `program(*args, **kwargs)`, where it is a model or a jitted function.
+def explain(program: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """Report on the call `program(*args, **kwargs)`, of a model or of a compiled function.
 
     This compiles the program again, and runs it. No array that it writes to is changed, but calls
-    that fall back to Python are made.
+    that fall back to Python are made. What `torch.compile` gave is called once, with its effects.
     """
     if isinstance(program, Model):
         return Report(gather(of_model(program, arrays_for(program, *args, **kwargs))))
@@ -97,4 +100,13 @@ def explain(program: Model | Jitted[..., Any], /, *args: Any, **kwargs: Any) -> 
         program, args = jitted, (getattr(program, "__self__"), *args)  # noqa: B009
     if isinstance(program, Jitted):
         return Report(gather(of_function(program, args, kwargs)))
+    if "torch._dynamo" in sys.modules and _is_for_torch(program):
+        from plait.diagnostics.torch_subject import of_torch
+
+        return Report(gather(of_torch(program, args, kwargs)))
     raise TypeError(f"`explain` takes what `plait.load` or `plait.jit` returns; got {program!r}")
+
+
+def _is_for_torch(program: object) -> bool:
+    is_module = isinstance(program, sys.modules["torch"].nn.Module)
+    return is_module or hasattr(program, "_torchdynamo_orig_callable")

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from plait.api.compiling import parse, sizes_of_call
+from plait.api.compiling import read_program, sizes_of_call, translate_program
 from plait.api.eager.operands import remote_among
 from plait.api.inputs import merge_inputs, prepare_inputs
 from plait.api.jit.function import Jitted, Sole
@@ -14,7 +14,6 @@ from plait.api.model import Model
 from plait.compiler import compile_module
 from plait.devices.registry import backend_for
 from plait.frontends.calls.history import History
-from plait.frontends.onnx.translate import translate
 from plait.ir.graph import Module
 from plait.kernelbuild.transcript import Transcript
 from plait.ops.hosts import host_functions
@@ -33,6 +32,7 @@ class Subject:
     fallback_reason: str
     call: Callable[[Executable], Any]  # which leaves the user's arrays as they are
     lines: Mapping[str, str] = field(default_factory=dict)  # of Python source, by origin
+    outside: Sequence[str] = ()  # the origins of fallbacks that run around the plan, not within it
 
     def compile(self) -> tuple[Executable, Transcript]:
         backend, transcript = backend_for(self.options.device), Transcript()
@@ -53,7 +53,7 @@ def arrays_for(model: Model, *args: Any, **kwargs: Any) -> list[Any]:
 def of_model(model: Model, arrays: Sequence[Any]) -> Subject:
     source, request = model._dispatcher.source, model._dispatcher.request
     options = request.options
-    module = translate(parse(source), request.dims, request.outputs, arrays, options.strict).module
+    module = translate_program(read_program(source), request, arrays).module
     name = Path(source.path or "model").name
     reason = "the operator has no native kernel, so it runs in Python"
     sizes = sizes_of_call(module, arrays)

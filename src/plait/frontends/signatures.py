@@ -5,6 +5,9 @@ import re
 LENGTH = 64
 """How many bytes decide."""
 
+ATEN = b"\x89PLAIT-ATEN\n"
+"""Starts an exported PyTorch program, in the form that Plait keeps it in."""
+
 LFS_POINTER = "a Git LFS pointer, not the file itself; run `git lfs pull`"
 
 _EXPORT = "export the model to ONNX first"

@@ -86,6 +86,8 @@ class GraphCompiler:
                 reasons |= dict.fromkeys(_refused_with(refusal.node), str(refusal))
             else:
                 self.report([reasons.get(node) or origin_of(node) for node in split.fallbacks])
+                for segment in segments.values():
+                    segment.fallbacks = list(map(origin_of, split.fallbacks))
                 return split.assemble({stage: x.run for stage, x in segments.items()})
 
     def report(self, fallbacks: Sequence[str]) -> None:

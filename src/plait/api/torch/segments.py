@@ -2,7 +2,10 @@
 
 import time
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,6 +20,32 @@ from plait.errors import CompileError, FallbackWarning, RunIndexError, RunValueE
 from plait.frontends.torch.capture import Capture, example_shape, type_of, value_of
 from plait.frontends.torch.splitting import Part, as_module
 from plait.frontends.torch.translate import UntranslatableNode
+from plait.ir.graph import Module
+from plait.ir.types import Array
+from plait.options import Options
+
+
+@dataclass(frozen=True)
+class ObservedRun:
+    """What it takes to compile and run a segment again, after its call has returned."""
+
+    module: Module
+    sizes: Mapping[str, int]
+    options: Options
+    arrays: Sequence[Array]
+
+
+_observed: ContextVar["dict[Segment, ObservedRun] | None"] = ContextVar("observed", default=None)
+
+
+@contextmanager
+def observing() -> Iterator["dict[Segment, ObservedRun]"]:
+    """Collects the segments that this thread runs meanwhile."""
+    token = _observed.set(runs := dict[Segment, ObservedRun]())
+    try:
+        yield runs
+    finally:
+        _observed.reset(token)
 
 
 class RefusedNode(Exception):
@@ -40,18 +69,25 @@ class Segment:
         make = partial(Variants, _translate(part), request)
         self._freezer = Freezer(candidates, self._readers, make)
         self._is_refused = False
+        self.fallbacks: Sequence[str] = ()  # of the whole graph, for reports
 
     def run(self, *arguments: Any) -> Sequence[torch.Tensor]:
         if self._is_refused:
             return self._in_torch(*arguments)  # type: ignore[no-any-return]
         start, readers, freezer = time.perf_counter(), self._readers, self._freezer
         choice = freezer.choose(arguments)
+        inputs = [readers[n](arguments[n]) for n in choice.passed]
         try:
-            arrays = choice.variants.run([readers[n](arguments[n]) for n in choice.passed])
+            arrays = choice.variants.run(inputs)
         except (RunIndexError, RunValueError):  # it has no effects, so PyTorch can raise its own
             return self._in_torch(*arguments)  # type: ignore[no-any-return]
         except CompileError as error:
             return self._fall_back(arguments, error)
+        if (runs := _observed.get()) is not None:
+            module, sizes = choice.variants.module_for(inputs, copies=True)
+            runs[self] = ObservedRun(
+                module, sizes, self.request.options, [x.copy() for x in inputs]
+            )
         if freezer.restless:
             freezer.note_call(arguments, start)
         return [write(array) for write, array in zip(self._writers, arrays, strict=True)]

@@ -59,12 +59,18 @@ class Variants:
                 return self._extend(arrays)
         return self.run(arrays)
 
-    def module_for(self, arrays: Sequence[Array]) -> tuple[Module, dict[str, int]]:
-        """With the value of each of its symbols in this call."""
+    def module_for(
+        self, arrays: Sequence[Array], copies: bool = False
+    ) -> tuple[Module, dict[str, int]]:
+        """With the value of each symbol in this call. Unless it `copies` its constants, they
+        are the parameters' own memory.
+        """
         given, count = iter(arrays), len(self._source.graph.inputs)
         inputs = [self._constants[n] if n in self._constants else next(given) for n in range(count)]
         module = self._source.module_for([array.shape for array in inputs])
-        module = _with_constants(module, self._constants)
+        module = _with_constants(
+            module, {n: x.copy() if copies else x for n, x in self._constants.items()}
+        )
         sizes = {
             atom.name: length
             for parameter, array in zip(module.main.parameters, arrays, strict=True)

@@ -147,12 +147,12 @@ def attribute_of(node: fx.Node) -> Any:
 
 
 class Capture:
-    """Builds an `AtenGraph`. All inputs are added first. `sources` has the FX node of each node."""
+    """Builds an `AtenGraph`. All inputs are added first. `sources` has FX nodes by position."""
 
     def __init__(self) -> None:
         self._inputs: list[tuple[str, AtenType | None]] = []
         self._nodes: list[AtenNode] = []
-        self.sources: list[fx.Node] = []
+        self.sources: dict[int, fx.Node] = {}
         self.values: dict[fx.Node, Any] = {}
 
     def add_input(self, name: str, type: AtenType | None) -> Use:
@@ -189,11 +189,16 @@ class Capture:
     def finish(self, results: Sequence[Any]) -> AtenGraph:
         return AtenGraph(tuple(self._inputs), tuple(self._nodes), self._argument(results))
 
+    def emit(self, target: str, arguments: tuple[Any, ...]) -> Use:
+        """A node that checks the inputs, and stands for none of the FX graph's."""
+        self._nodes.append(AtenNode(target, arguments, (), "the exported program"))
+        return Use(len(self._inputs) + len(self._nodes) - 1)
+
     def _emit(
         self, node: fx.Node, target: str, arguments: Any, types: tuple[AtenType | None, ...] = ()
     ) -> Use:
+        self.sources[len(self._nodes)] = node
         self._nodes.append(AtenNode(target, arguments, types, origin_of(node)))
-        self.sources.append(node)
         return Use(len(self._inputs) + len(self._nodes) - 1)
 
     def _permuted(self, node: fx.Node, use: Use, order: Sequence[int]) -> Use:

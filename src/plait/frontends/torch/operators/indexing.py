@@ -13,6 +13,7 @@ from plait.frontends.torch.registry import (
     axis_of,
     refuse_unless,
 )
+from plait.ir.assumptions import Misfit
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
@@ -180,6 +181,8 @@ def _scattered(
     if product(indices.shape) == 0:
         return x
     for n in range(source.rank):
+        if not x.assumptions.assume(source.shape[n] - indices.shape[n]):
+            raise Misfit(f"{source} is too small for the indices {indices}")
         source = narrow(source, n, 0, indices.shape[n])
     return scatter_along(x, _unwrapped(indices, x.shape[axis]), source, axis, combiner)
 

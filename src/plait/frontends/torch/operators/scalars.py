@@ -7,6 +7,7 @@ from typing import Any
 
 from plait.frontends.torch.registry import Call, Operators, Scalar, refuse_unless
 from plait.ir import sizes
+from plait.ir.assumptions import Misfit, distance
 from plait.ir.sizes import Expr, Size, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
@@ -110,6 +111,21 @@ def _signed_length(call: Call, carrier: Term) -> Size:
     if carrier.assumptions.assume_equal(negative, 0):
         return positive
     return positive - negative
+
+
+@operators.add("plait.require")
+def _require(call: Call, left: Size, relation: str, right: Size, reason: str) -> None:
+    """A condition on the sizes of inputs, which becomes a guard."""
+    assumptions, excess = call.composer.assumptions, left - right
+    margins = {">=": excess, ">": excess - 1, "<=": -excess, "<": -excess - 1}
+    margins["!="] = distance(left, right) - 1
+    holds = (
+        assumptions.assume_equal(left, right)
+        if relation == "=="
+        else assumptions.assume(margins[relation])
+    )
+    if not holds:
+        raise Misfit(reason)
 
 
 @operators.add("sym_size.int")
