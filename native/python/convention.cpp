@@ -219,6 +219,10 @@ nb::object Convention::find(const Probe& probe, const Attempt& attempt) {
       return nb::borrow(PySequence_Fast_GET_ITEM(parent, probe.index));
     case Step::kEntry:
       return entry(parent);
+    case Step::kConversion: {
+      const nb::object converted = invoke_python(probe.key, nb::handle(parent));
+      return converted.is_none() ? nb::object() : converted;
+    }
     case Step::kCell:
       return nb::borrow(PyCell_GET(PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(parent), probe.index)));
     default:

@@ -58,7 +58,9 @@ class Convention {
   nb::object finish(Attempt& attempt, nb::handle outputs) const;
 
  private:
-  enum class Step { kPositional, kKeyword, kHolder, kItem, kEntry, kAttribute, kCell, kContext };
+  enum class Step {
+    kPositional, kKeyword, kHolder, kItem, kEntry, kAttribute, kCell, kContext, kConversion
+  };
   enum class Test {
     kAbsent, kSame, kType, kEqual, kBits, kLength, kKeys, kCode, kArray, kPredicate
   };

@@ -26,7 +26,7 @@ def page():
         for entry in entries:
             differences[entry.difference].append(entry.name)
         rows = [f"| {listed(names)} | {text} |" for text, names in differences.items() if text]
-        lines += ["", "| Function | Difference from NumPy |", "|---|---|", *rows] if rows else []
+        lines += ["", "| Function | What is compiled |", "|---|---|", *rows] if rows else []
     return PAGE.read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 
 

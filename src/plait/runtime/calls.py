@@ -20,6 +20,7 @@ class Step(IntEnum):
     ATTRIBUTE = 5  # the parent's attribute `key`
     CELL = 6  # what is in cell number `key` of the parent, a function
     CONTEXT = 7  # the value of the context variable `key`
+    CONVERSION = 8  # `key(parent)`, unless that is None
 
 
 class Test(IntEnum):

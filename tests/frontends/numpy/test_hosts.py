@@ -113,7 +113,7 @@ def test_a_library_sees_just_the_calls_that_the_plain_function_makes(spied, caps
             print(step)
             x += rng.normal(size=x.shape) + rng.dirichlet([1, 2])
             x[...] = sinm(x)
-        return np.percentile(sinm(x.T), 30)
+        return np.unwrap(sinm(x.T))
 
     outcomes = []
     for function in (evolve, plait.jit(evolve)):
@@ -180,7 +180,7 @@ def swing(angle, steps, limit):
         speed -= 0.001 * angle
         angle += speed
         if angle > limit:
-            print(i, np.array([angle, speed]).round(2), np.percentile(np.arange(i + 1), 50) > 1)
+            print(i, np.array([angle, speed]).round(2), np.i0(np.arange(i % 3)))
     return angle
 
 
@@ -210,18 +210,18 @@ def test_an_error_of_a_call_in_a_native_loop_reaches_the_caller():
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
 def test_python_takes_over_a_loop_that_mostly_calls_it():
-    def medians(x, n):
+    def unwrapped(x, n):
         total = 0.0
         for i in range(n):
-            total += np.ediff1d(x[i : i + 3])[0]
+            total += np.unwrap(x[i : i + 3])[0]
         return total
 
     def smooth(x, n):
         for i in range(n):
-            x = np.tanh(x) + np.ediff1d(x[i : i + 3])[0]
+            x = np.tanh(x) + np.unwrap(x[i : i + 3])[0]
         return x
 
-    for function, stays in ((medians, False), (smooth, True)):
+    for function, stays in ((unwrapped, False), (smooth, True)):
         jitted = plait.jit(function)
         check(jitted, np.linspace(0, 1, 50_000), 120, tolerance=1000)
         before = plait.stats().host_calls

@@ -92,6 +92,8 @@ def _object(probes: Sequence[Probe], position: int, args: Any, kwargs: Mapping[s
         case Step.HOLDER:
             return key
     owner = _object(probes, parent, args, kwargs)
+    if step is Step.CONVERSION:
+        return key(owner)
     if step is Step.CELL:
         return owner.__closure__[key].cell_contents
     return getattr(owner, key) if step is Step.ATTRIBUTE else owner[key]

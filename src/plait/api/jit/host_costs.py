@@ -59,6 +59,7 @@ def _saving(node: Node, inputs: set[str]) -> float:
         for x in (*node.inputs[isinstance(node.op, Overwrite) :], *node.outputs)
         if x.is_tensor
     ]
+    types = types[: -1 if isinstance(node.op, Overwrite) else None]  # only its patch counts
     if not any(type.rank for type in types):
         return _PER_SCALAR_OP
     return _PER_ARRAY_OP + _PER_ELEMENT * max(_elements(type, inputs) for type in types)

@@ -148,6 +148,14 @@ class Boundary:
             return self.given[place]
         return self._look(place, name, getattr(owner, name, _ABSENT))
 
+    def converted(self, given: Given, convert: Callable[[Any], Any]) -> Given | None:
+        """What a function with no effects makes of the object, anew in each call."""
+        place = self._child(given.place, Step.CONVERSION, convert, given.place.name)
+        if place in self.given:
+            return self.given[place]
+        value = convert(self.objects[given.place])
+        return self._look(place, convert, _ABSENT if value is None else value)
+
     def own(self, given: Given, name: str) -> Given | None:
         """An entry of an instance's `__dict__`. Reading it runs no descriptor and no hook."""
         if (names := getattr(self.objects[given.place], "__dict__", None)) is None:

@@ -8,6 +8,7 @@ from functools import reduce
 
 import numpy as np
 
+from plait.errors import CompileError
 from plait.frontends.calls.memory_order import Order
 from plait.frontends.numpy.layouts import Layout, packed_strides
 from plait.frontends.numpy.storages import Access, Storage, ledger_of
@@ -162,6 +163,8 @@ class Array(Dynamic):
             plane.write(term)
 
     def require_writeable(self) -> None:
+        if self.leaves_writeable and not self.is_writeable:
+            raise CompileError("compiled code cannot write to this array. Write to a `.copy()`.")
         if not self.is_writeable:
             raise ValueError("assignment destination is read-only")
 

@@ -1,7 +1,11 @@
-"""NumPy's ufuncs on complex numbers, over their two parts. The operands have one shape."""
+"""NumPy's ufuncs on complex numbers, over their two parts. The operands have one shape.
+
+Infinities and NaN give what Annex G of the C standard says, since NumPy calls the C library.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -22,6 +26,10 @@ def multiply(z: Tensor, w: Tensor) -> Tensor:
 
 
 def divide(z: Tensor, w: Tensor) -> Tensor:
+    return choose(is_nonzero(w), _quotient(z, w), z.map(lambda x: x / abs(w.real)))
+
+
+def _quotient(z: Tensor, w: Tensor) -> Tensor:
     """Smith's method, which overflows only if the result does."""
     (a, b), (c, d) = z.planes, w.planes
     is_wide = abs(c) >= abs(d)
@@ -29,8 +37,7 @@ def divide(z: Tensor, w: Tensor) -> Tensor:
     ratio = small / large
     scale = 1 / (large + small * ratio)
     real = where(is_wide, a + b * ratio, a * ratio + b) * scale
-    imaginary = where(is_wide, b - a * ratio, b * ratio - a) * scale
-    return choose(is_nonzero(w), Tensor(real, imaginary), z.map(lambda x: x / abs(c)))
+    return Tensor(real, where(is_wide, b - a * ratio, b * ratio - a) * scale)
 
 
 def conjugate(z: Tensor) -> Tensor:
@@ -49,12 +56,32 @@ def whole_power(z: Tensor, exponent: Any) -> Tensor | None:
     """None unless the exponent is a small whole number."""
     if exponent not in range(1 - _MOST_MULTIPLIED, _MOST_MULTIPLIED):
         return None
-    count = abs(int(exponent.real))
-    result = z if count else _one(z)
-    for bit in f"{count:b}"[1:]:
-        result = multiply(result, result)
-        result = multiply(result, z) if bit == "1" else result
-    return result if exponent.real >= 0 else divide(_one(z), result)
+    if 1 <= (count := int(exponent.real)) <= 3:
+        return reduce(lambda product, _: multiply(z, product), range(count - 1), z)
+    result = _one(z)
+    for bit, square in zip(f"{abs(count):b}"[::-1], _squares(z), strict=False):
+        result = multiply(result, square) if bit == "1" else result
+    if count >= 0:
+        return result
+    return choose(is_nonzero(z), divide(_one(z), result), z.map(lambda x: filled(x, math.nan)))
+
+
+def _squares(z: Tensor) -> Iterator[Tensor]:
+    while True:
+        yield z
+        z = multiply(z, z)
+
+
+def _multiplied_power(z: Tensor, exponent: Term) -> Tensor:
+    """As `whole_power`, for an exponent that is known only at run time."""
+    count, result, square = abs(exponent), _one(z), multiply(z, z)
+    for _, factor in zip(range(_MOST_MULTIPLIED.bit_length()), _squares(z), strict=False):
+        half = (count / 2).apply(ew.FLOOR)
+        result, count = choose(count > 2 * half, multiply(result, factor), result), half
+    result = choose(exponent < 0, divide(_one(z), result), result)
+    for n, power in enumerate((z, square, multiply(z, square)), 1):
+        result = choose(exponent.equals(n), power, result)
+    return result
 
 
 def _one(z: Tensor) -> Tensor:
@@ -76,14 +103,17 @@ def _polar(first: Term, second: Term, angle: Term) -> Tensor:
 
 
 def _exp(z: Tensor) -> Tensor:
-    radius = z.real.apply(ew.EXP)
-    return _polar(radius, radius, z.planes[1])
+    (a, b), radius = z.planes, z.real.apply(ew.EXP)
+    limit = Tensor(radius, where(a < 0, copy_sign(0, b), math.nan))
+    return choose(is_infinite(a) & ~is_finite(b), limit, _polar(radius, radius, b))
 
 
 def _expm1(z: Tensor) -> Tensor:
     a, b = z.planes
     half = (b / 2).apply(ew.SIN)
-    return Tensor(a.apply(ew.EXPM1) * b.apply(ew.COS) - 2 * half * half, _exp(z).imaginary)
+    return Tensor(
+        a.apply(ew.EXPM1) * b.apply(ew.COS) - 2 * half * half, a.apply(ew.EXP) * b.apply(ew.SIN)
+    )
 
 
 def _log(z: Tensor) -> Tensor:
@@ -103,23 +133,60 @@ def _sqrt(z: Tensor) -> Tensor:
 
 
 def _power(z: Tensor, w: Tensor) -> Tensor:
-    at_zero = where(w.real > 0, 0, filled(z.real, math.nan))
-    general = choose(is_nonzero(z), _exp(multiply(w, _log(z))), Tensor(at_zero, at_zero))
+    general, (c, d) = _exp(_product_with_infinities(w, _log(z))), w.planes
+    is_whole = ~truth(d) & c.equals(c.apply(ew.FLOOR)) & (abs(c) < _MOST_MULTIPLIED)
+    general = choose(is_whole, _multiplied_power(z, c), general)
+    at_zero = where(c > 0, 0, filled(z.real, math.nan))
+    general = choose(is_nonzero(z), general, Tensor(at_zero, at_zero))
     return choose(is_nonzero(w), general, _one(z))
 
 
+def _product_with_infinities(z: Tensor, w: Tensor) -> Tensor:
+    """C's product, which is infinite if a factor is, where the formula gives NaN for both parts."""
+
+    def direction(x: Tensor) -> Tensor:
+        units = x.map(lambda part: copy_sign(is_infinite(part).cast(part.dtype), part))
+        zeroed = x.map(lambda part: where(part.is_nan(), copy_sign(0, part), part))
+        return choose(_is_infinite(x), units, zeroed)
+
+    plain = multiply(z, w)
+    is_lost = plain.real.is_nan() & plain.planes[1].is_nan() & (_is_infinite(z) | _is_infinite(w))
+    return choose(is_lost, multiply(direction(z), direction(w)).map(lambda x: x * math.inf), plain)
+
+
+def _sign(z: Tensor) -> Tensor:
+    (a, b), radius = z.planes, magnitude(z)
+    units = z.map(lambda x: where(is_infinite(x), copy_sign(1, x), 0))
+    limit = units.map(lambda x: where(is_infinite(a) & is_infinite(b), math.nan, x))
+    return choose(_is_infinite(z), limit, z.map(lambda x: where(is_nonzero(z), x / radius, 0)))
+
+
 def _sinh(z: Tensor) -> Tensor:
-    return _polar(z.real.apply(ew.SINH), z.real.apply(ew.COSH), z.planes[1])
+    a, b = z.planes
+    real, imaginary = _polar(a.apply(ew.SINH), a.apply(ew.COSH), b).planes
+    is_kept = ~is_finite(b) & (is_infinite(a) | ~truth(a))
+    return Tensor(where(is_kept, where(truth(a), math.inf, a), real), imaginary)
+
+
+def _sin(z: Tensor) -> Tensor:
+    (a, b), (real, imaginary) = z.planes, _over_i(_sinh(_times_i(z))).planes
+    return Tensor(real, where(~is_finite(a) & is_infinite(b), math.inf, imaginary))
 
 
 def _cosh(z: Tensor) -> Tensor:
-    return _polar(z.real.apply(ew.COSH), z.real.apply(ew.SINH), z.planes[1])
+    a, b = z.planes
+    real, imaginary = _polar(a.apply(ew.COSH), a.apply(ew.SINH), b).planes
+    real = where(~is_finite(b) & is_infinite(a), math.inf, real)
+    return Tensor(real, where(~is_finite(b) & ~truth(a), 0, imaginary))
 
 
 def _tanh(z: Tensor) -> Tensor:
-    t, u, c = z.real.apply(ew.TANH), z.planes[1].apply(ew.TAN), z.real.apply(ew.COSH)
+    a, b = z.planes
+    t, u, c = a.apply(ew.TANH), b.apply(ew.TAN), a.apply(ew.COSH)
     scale = 1 + t * t * u * u
-    return Tensor(t * (1 + u * u) / scale, u / c / c / scale)
+    real = where(is_infinite(a) | ~truth(a), t, t * (1 + u * u) / scale)
+    is_zero = ~truth(b) | (is_infinite(a) & ~is_finite(b))
+    return Tensor(real, where(is_zero, copy_sign(0, b), u / c / c / scale))
 
 
 def _asinh(z: Tensor) -> Tensor:
@@ -134,24 +201,39 @@ def _roots_beside(z: Tensor, sign: int) -> tuple[Tensor, Tensor]:
 
 def _asin(z: Tensor) -> Tensor:
     (a, b), (c, d) = (root.planes for root in _roots_beside(z, -1))
-    return Tensor(z.real.apply(ew.ATAN2, a * c - b * d), (a * d - b * c).apply(ew.ASINH))
+    x, y = z.planes
+    real = where(truth(x), x.apply(ew.ATAN2, a * c - b * d), x)
+    limit = Tensor(x.apply(ew.ATAN2, abs(y)), copy_sign(math.inf, y))
+    return choose(_is_infinite(z), limit, Tensor(real, (a * d - b * c).apply(ew.ASINH)))
 
 
 def _acos(z: Tensor) -> Tensor:
     (a, b), (c, d) = (root.planes for root in _roots_beside(z, -1))
-    return Tensor(2 * a.apply(ew.ATAN2, c), (c * b - d * a).apply(ew.ASINH))
+    x, y = z.planes
+    real = where(truth(x), 2 * a.apply(ew.ATAN2, c), math.pi / 2)
+    limit = Tensor(abs(y).apply(ew.ATAN2, x), -copy_sign(math.inf, y))
+    return choose(_is_infinite(z), limit, Tensor(real, (c * b - d * a).apply(ew.ASINH)))
 
 
 def _acosh(z: Tensor) -> Tensor:
     (a, b), (c, d) = (root.planes for root in _roots_beside(z, 1))
-    return Tensor((a * c + b * d).apply(ew.ASINH), 2 * b.apply(ew.ATAN2, c))
+    x, y = z.planes
+    imaginary = where(~truth(x) & y.is_nan(), math.pi / 2, 2 * b.apply(ew.ATAN2, c))
+    limit = Tensor(filled(x, math.inf), y.apply(ew.ATAN2, x))
+    return choose(_is_infinite(z), limit, Tensor((a * c + b * d).apply(ew.ASINH), imaginary))
 
 
 def _atanh(z: Tensor) -> Tensor:
     a, b = z.planes
     gap = 1 - abs(a)
     real = (4 * abs(a) / (gap * gap + b * b)).apply(ew.LOG1P) / 4
-    return Tensor(copy_sign(real, a), (2 * b).apply(ew.ATAN2, (1 - a) * (1 + a) - b * b) / 2)
+    imaginary = (2 * b).apply(ew.ATAN2, (1 - a) * (1 + a) - b * b) / 2
+    imaginary = where(_is_infinite(z) & ~b.is_nan(), copy_sign(math.pi / 2, b), imaginary)
+    return Tensor(copy_sign(where(_is_infinite(z) | ~truth(a), 0, real), a), imaginary)
+
+
+def _is_infinite(z: Tensor) -> Term:
+    return is_infinite(z.real) | is_infinite(z.planes[1])
 
 
 def _equal(z: Tensor, w: Tensor) -> Term:
@@ -183,9 +265,9 @@ RULES: dict[Any, Callable[..., Tensor | Term]] = {
     np.positive: lambda z: z,
     np.conjugate: conjugate,
     np.absolute: magnitude,
-    np.sign: lambda z: z.map(lambda x: where(is_nonzero(z), x / magnitude(z), 0)),
+    np.sign: _sign,
     np.square: lambda z: multiply(z, z),
-    np.reciprocal: lambda z: divide(_one(z), z),
+    np.reciprocal: lambda z: _quotient(_one(z), z),
     np.rint: lambda z: z.map(lambda x: x.apply(ew.ROUND)),
     np.sqrt: _sqrt,
     np.exp: _exp,
@@ -198,7 +280,7 @@ RULES: dict[Any, Callable[..., Tensor | Term]] = {
     np.sinh: _sinh,
     np.cosh: _cosh,
     np.tanh: _tanh,
-    np.sin: lambda z: _over_i(_sinh(_times_i(z))),
+    np.sin: _sin,
     np.cos: lambda z: _cosh(_times_i(z)),
     np.tan: lambda z: _over_i(_tanh(_times_i(z))),
     np.arcsin: _asin,
@@ -218,6 +300,6 @@ RULES: dict[Any, Callable[..., Tensor | Term]] = {
     np.fmax: lambda z, w: choose(_is_nan(w) | _less_equal(w, z), z, w),
     np.fmin: lambda z, w: choose(_is_nan(w) | _less_equal(z, w), z, w),
     np.isnan: _is_nan,
-    np.isinf: lambda z: is_infinite(z.real) | is_infinite(z.planes[1]),
+    np.isinf: _is_infinite,
     np.isfinite: lambda z: is_finite(z.real) & is_finite(z.planes[1]),
 }

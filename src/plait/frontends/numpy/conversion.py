@@ -1,6 +1,7 @@
 """Turns the values of a traced program into tensors, dtypes, sizes and axes, and back."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -10,12 +11,15 @@ from plait.errors import CompileError
 from plait.frontends.numpy import tensors
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.tensors import NumpyType, Tensor, plane_type
+from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.faults import Cause, Fault
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Dynamic, Rolled, Scalar, python_type
 from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr, Size, minimum
-from plait.ir.types import Shape
+from plait.ir.types import DType, Shape
+from plait.ops.composites import shaping
+from plait.ops.composites.indexing import take, true_positions
 from plait.ops.composites.terms import Term
 from plait.ops.sources import constant_of
 from plait.runtime.plan import FailureKind
@@ -77,7 +81,11 @@ def tensor(trace: Trace, value: Abstract, dtype: Any = None) -> Tensor:
             found = Tensor(trace.integer(value))
         case Rolled():
             found = joined(value, 0, stacks=True)
+            if dtype is not None and found.ndim == 1 and not isinstance(value.item, Array):
+                _require_all_storable(trace, found, python_type(value.item), dtype)
         case tuple() | list():
+            for item in value if dtype is not None else ():
+                require_storable(trace, item, cast(NumpyType, dtype))
             items = [tensor(trace, item, dtype) for item in value]
             common = np.result_type(*(item.dtype for item in items))
             found = tensors.stack([item.astype(common) for item in items], 0)
@@ -187,6 +195,60 @@ def check(trace: Trace, margin: Size, kind: FailureKind, text: str, a: Size, b: 
     if not trace.assumptions.is_known(margin):
         trace.fail_if_negative(margin, fault)
         trace.region.facts.append(margin)
+
+
+def require_storable(trace: Trace, number: Abstract, dtype: NumpyType) -> None:
+    """For a number that NumPy stores in an array of integers by way of a Python int."""
+    if isinstance(number, np.number) and _is_checked(type(number), dtype):
+        evaluated(np.array, [number], dtype)
+    elif isinstance(number, Scalar) and _is_checked(number.type, dtype):
+        _require_in_range(trace, number.term, dtype)
+
+
+def _is_checked(kind: type, dtype: NumpyType) -> bool:
+    """NumPy casts its own numbers to an unsigned dtype, and so they wrap."""
+    is_converted = dtype.kind == "i" or (dtype.kind == "u" and kind in (int, float))
+    return is_converted and np.dtype(kind).kind in "iuf" and not np.can_cast(kind, dtype)
+
+
+def _require_all_storable(trace: Trace, x: Tensor, kind: type, dtype: NumpyType) -> None:
+    if _is_checked(kind, dtype):
+        misfits = true_positions(~_is_in_range(x.real, dtype))
+        suspects = shaping.concatenate([take(x.real, misfits, 0), x.real.like(0).reshape([1])], 0)
+        _require_in_range(trace, shaping.pick(suspects, 0, 0), dtype)
+
+
+def _is_in_range(x: Term, dtype: NumpyType) -> Term:
+    limits = np.iinfo(dtype)
+    if x.dtype.is_float:
+        x = x.cast(DType.FLOAT64)
+        above = x >= float(limits.min) if dtype == np.int64 else x > float(limits.min - 1)
+        return above & (x < float(limits.max + 1))
+    own = np.iinfo(x.dtype.numpy)
+    return (x >= max(limits.min, own.min)) & (x <= min(limits.max, own.max))
+
+
+def _require_in_range(trace: Trace, x: Term, dtype: NumpyType) -> None:
+    if x.dtype.is_float:
+        trace.require(x.equals(x), FailureKind.VALUE, "cannot convert float NaN to integer")
+    elif x.dtype is not DType.UINT64 and isinstance(size := trace.size(x), Expr):
+        return _require_fit(trace, size, dtype)  # its bounds may spare the check
+    wide = x.cast(
+        DType.FLOAT64 if x.dtype.is_float else x.dtype if x.dtype.bytes == 8 else DType.INT64
+    )
+    template, bits = f"the number is out of bounds for {dtype}", wide.bitcast(DType.INT64)
+    make = partial(_overflow, wide.dtype.numpy, dtype)
+    fault = Fault(FailureKind.OVERFLOW, template, (bits,), exception=make)
+    trace.fail_unless(_is_in_range(x, dtype), fault)
+    return None
+
+
+def _overflow(source: NumpyType, dtype: NumpyType, bits: int, *_: int) -> Exception:
+    try:
+        np.empty(1, dtype)[0] = np.int64(bits).view(source).item()
+    except OverflowError as error:
+        return error.with_traceback(None)
+    return OverflowError(f"the number is out of bounds for {dtype}")
 
 
 def _require_fit(trace: Trace, number: Expr, dtype: NumpyType) -> None:

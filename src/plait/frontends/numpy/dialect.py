@@ -71,6 +71,12 @@ _OPERATORS: dict[Any, np.ufunc] = {
     pow: np.power,
     divmod: np.divmod,
 }
+_POWERS: dict[Any, np.ufunc] = {
+    (int, 2): np.square,
+    (int, -1): np.reciprocal,
+    (float, 0.5): np.sqrt,
+}
+"""What `**` calls in place of `np.power`."""
 _PYTHON_NUMBERS = {"b": bool, "f": float, "c": complex}
 
 
@@ -144,13 +150,10 @@ def operate(trace: Trace, op: Any, *operands: Abstract) -> Abstract:
     if all(python_type(x) in (bool, int, float, complex) for x in operands):
         return _on_python_numbers(trace, _OPERATORS[op], operands)
     ufunc = _OPERATORS[op]
-    if (
-        ufunc is np.power
-        and isinstance(first, Array)
-        and type(operands[1]) is int
-        and operands[1] == 2
-    ):
-        ufunc, operands = np.square, operands[:1]
+    if ufunc is np.power and isinstance(first, Array):
+        shortcut = _POWERS.get((kind := type(operands[1]), kind in (int, float) and operands[1]))
+        if shortcut is np.square or (shortcut and first.dtype.kind == "c"):
+            ufunc, operands = shortcut, operands[:1]
     if ufunc is np.matmul:
         results = [products.matmul(trace, *operands)]
     else:

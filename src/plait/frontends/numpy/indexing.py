@@ -6,7 +6,7 @@ The integers and slices of an index make a view. Its arrays then pick from that 
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import combinations
 from typing import cast
 
 import numpy as np
@@ -18,12 +18,12 @@ from plait.frontends.numpy.bounds import checked_in_order, take_in_order
 from plait.frontends.numpy.positions import Run, position, run
 from plait.frontends.numpy.result_orders import laid_out, of_gather
 from plait.frontends.numpy.storages import ledger_of
-from plait.frontends.numpy.tensors import NumpyType, Tensor
-from plait.frontends.traced.faults import Fault, Operation
+from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.traced.faults import Operation
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract, Rolled, Scalar, python_type
-from plait.ir.assumptions import Misfit
-from plait.ir.sizes import Size, product
+from plait.frontends.traced.values import Abstract, Rolled, python_type
+from plait.ir.assumptions import Misfit, distance
+from plait.ir.sizes import Size, minimum, product
 from plait.ir.types import DType, Shape
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import take, true_positions
@@ -37,6 +37,7 @@ PICKED = "picked"
 """With a mask, a key of a region's memo: how many of its elements are true."""
 
 _WRONG_MASK = "a boolean index of length {} does not match an axis of length {}"
+_WRONG_LENGTHS = "the indexing arrays do not match: they have the lengths {} and {}"
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "
     "arrays are valid indices"
@@ -80,8 +81,14 @@ class _Selection:
         return product(self.view.shape[axis] for axis in picker.axes)
 
     def shape(self, positions: Sequence[Term]) -> Shape:
+        trace = self.view.trace
+        for first, second in combinations(positions, 2):
+            for a, b in zip(first.shape[::-1], second.shape[::-1], strict=False):
+                if 1 not in (a, b) and a != b and trace.assumptions.is_run_time(a, b):
+                    misfit = minimum(distance(a, b), minimum(distance(a, 1), distance(b, 1)))
+                    conversion.check(trace, -misfit, FailureKind.INDEX, _WRONG_LENGTHS, a, b)
         try:
-            return broadcast_shapes(self.view.trace.assumptions, *(x.shape for x in positions))
+            return broadcast_shapes(trace.assumptions, *(x.shape for x in positions))
         except Misfit as error:
             raise IndexError(f"the indexing arrays do not match: {error}") from None
 
@@ -104,8 +111,8 @@ def set_item(trace: Trace, x: Array, key: Abstract, value: Abstract) -> None:
         return  # the second half of `x[key] += y`
     if python_type(value) is complex and x.dtype.kind in "iuf":
         raise TypeError(f"a complex number cannot be converted to {x.dtype}")
-    if isinstance(value, Scalar) and x.dtype.kind in "iu" and not selection.pickers:
-        _require_fit(trace, value, x.dtype)
+    if not selection.pickers or python_type(value) is float:
+        conversion.require_storable(trace, value, x.dtype)
     if not (selection.pickers or selection.is_element):  # the sizes of a slice are now known
         trace.operation = Operation(operator.setitem, (view, ..., value), {})
     patch = conversion.tensor(trace, value, x.dtype)
@@ -120,27 +127,6 @@ def set_item(trace: Trace, x: Array, key: Abstract, value: Abstract) -> None:
             view.write(_with_masked(view.read(), picker.positions(), patch))
         case _:
             _scatter(selection, patch, None)
-
-
-def _require_fit(trace: Trace, number: Scalar, dtype: NumpyType) -> None:
-    """NumPy stores a float by way of a Python int, but casts its own to an unsigned dtype."""
-    if not number.term.dtype.is_float or (dtype.kind == "u" and number.type is not float):
-        return
-    x, limits = number.term.cast(DType.FLOAT64), np.iinfo(dtype)
-    trace.require(x.equals(x), FailureKind.VALUE, "cannot convert float NaN to integer")
-    above = x >= float(limits.min) if dtype == np.int64 else x > float(limits.min - 1)
-    fits = above & (x < float(limits.max + 1))
-    template, bits = f"the number is out of bounds for {dtype}", x.bitcast(DType.INT64)
-    make = partial(_overflow, dtype)
-    trace.fail_unless(fits, Fault(FailureKind.OVERFLOW, template, (bits,), exception=make))
-
-
-def _overflow(dtype: NumpyType, bits: int, *_: int) -> Exception:
-    try:
-        np.empty(1, dtype)[0] = float(np.int64(bits).view(np.float64))
-    except OverflowError as error:
-        return error.with_traceback(None)
-    return OverflowError(f"the number is out of bounds for {dtype}")
 
 
 def combine_at(trace: Trace, x: Array, key: Abstract, patch: Tensor, op: Elementwise) -> None:

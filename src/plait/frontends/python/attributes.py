@@ -11,7 +11,7 @@ import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
-from plait.frontends.python import arithmetic, protocols, sparse
+from plait.frontends.python import arithmetic, array_likes, protocols, sparse
 from plait.frontends.python.branching import dispatch
 from plait.frontends.python.bridge import entries, imported, through
 from plait.frontends.python.context import Arguments, Context, Keywords
@@ -96,6 +96,9 @@ def _of_outside(context: Context, x: Outside, name: str) -> Abstract:
     kind, captures = x.type, context.captures
     if sparse.is_sparse(x) and name in ("dot", *sparse.PURE_PROPERTIES):
         return bound(operator.matmul, x) if name == "dot" else _read(context, x.given, name, kind)
+    if array_likes.gives_array(x, name):
+        is_method = name != "values"
+        return bound(array_likes.to_numpy, x) if is_method else array_likes.as_array(context, x)
     protocols.require_plain_reads(kind)
     raw = protocols.on_class(kind, name)
     if not is_library(kind):

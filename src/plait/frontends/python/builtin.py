@@ -16,7 +16,7 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.libraries import Behaviour, behaviour_of
-from plait.frontends.python import arithmetic, maths, operators, sequences
+from plait.frontends.python import arithmetic, array_likes, maths, operators, sequences
 from plait.frontends.python.arithmetic import Operator, as_size, as_value
 from plait.frontends.python.attributes import get_attribute, set_attribute
 from plait.frontends.python.branching import choose, dispatch
@@ -289,6 +289,7 @@ def call_library(
 
     if isinstance(function, Outside):
         function = context.captures.boundary.fix(function.given)
+    args = array_likes.converted(context, function, args)
     if behaviour_of(function) is Behaviour.OUTPUT:
         args, kwargs = (
             _shown(context, tuple(args)),
@@ -357,6 +358,7 @@ NEVER_FOLDED = (
 
 RULES: dict[object, Rule] = {
     **maths.RULES,
+    array_likes.to_numpy: array_likes.to_numpy,
     **{op: _operation(op) for op in (*OPERATORS.values(), operator.abs, divmod)},
     **{
         getattr(operator, name): _in_place(op)

@@ -10,7 +10,7 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.arrays import Array
-from plait.frontends.python import arithmetic, sequences, sparse
+from plait.frontends.python import arithmetic, array_likes, sequences, sparse
 from plait.frontends.python.arithmetic import COMPARISONS, Operator, as_value
 from plait.frontends.python.attributes import class_attribute
 from plait.frontends.python.branching import Truth, dispatch
@@ -170,6 +170,7 @@ def length(context: Context, x: Abstract) -> Abstract:
         return len(entries(context.trace, x))
     if is_list(x) or isinstance(x, Range):
         return sequences.length_of(context.trace, x)
+    x = array_likes.as_array(context, x) if array_likes.is_array_like(x) else x
     if is_array(x):
         return dialect.length(context.trace, x)
     if isinstance(x, tuple) or is_static(x):

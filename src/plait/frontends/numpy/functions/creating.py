@@ -20,6 +20,7 @@ from plait.frontends.numpy.conversion import (
     length,
     lengths,
     operand,
+    require_storable,
     result_type,
     tensor,
 )
@@ -67,6 +68,8 @@ def array(
             raise CompileError("`copy=False` may fail here. Use `copy=None`.")
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     else:
+        if dtype is not None and python_type(object) is float:
+            require_storable(trace, object, dtype_of(dtype))
         elements = tensor(trace, object, None if dtype is None else dtype_of(dtype))
         is_any = letter == "A" and not copy
         found = new_array(
@@ -119,7 +122,7 @@ def copy_method(trace: Trace, a: Abstract, order: Abstract = "C") -> Abstract:
     return array(trace, a, order=order_letter(order, "C")) if isinstance(a, Array) else a
 
 
-@family("astype .astype", "A float that the integer type cannot hold gives some other integer.")
+@family("astype .astype")
 def astype(
     trace: Trace, x: Abstract, dtype: Any, order: Abstract = "K", *, copy: Abstract = True
 ) -> Abstract:
@@ -132,6 +135,8 @@ def astype(
 
 
 def _as_scalar(kind: type, trace: Trace, value: Abstract = 0) -> Abstract:
+    if python_type(value) is float:
+        require_storable(trace, value, np.dtype(kind))
     return tensor(trace, value, kind)
 
 
@@ -188,10 +193,10 @@ def _constant_like(
 
 family("zeros")(partial(_constant, 0))
 family("ones")(partial(_constant, 1))
-family("empty ndarray", "The elements are zeros.")(partial(_constant, 0))
+family("empty ndarray")(partial(_constant, 0))
 family("zeros_like")(partial(_constant_like, 0))
 family("ones_like")(partial(_constant_like, 1))
-family("empty_like", "The elements are zeros.")(partial(_constant_like, 0))
+family("empty_like")(partial(_constant_like, 0))
 
 
 @family("arange")

@@ -8,7 +8,15 @@ import numpy as np
 from plait.frontends.numpy import reals, tensors
 from plait.frontends.numpy.arrays import Array, assigned
 from plait.frontends.numpy.bounds import take_in_order
-from plait.frontends.numpy.conversion import array, axis_of, index, lengths, result_type, tensor
+from plait.frontends.numpy.conversion import (
+    array,
+    axis_of,
+    index,
+    lengths,
+    require_storable,
+    result_type,
+    tensor,
+)
 from plait.frontends.numpy.functions.creating import full, tri
 from plait.frontends.numpy.functions.searching import nonzero
 from plait.frontends.numpy.functions.viewing import diagonal, diagonal_view, ravel
@@ -72,6 +80,7 @@ def put_along_axis(
 
 @family(".fill")
 def fill(trace: Trace, a: Array, value: Abstract) -> None:
+    require_storable(trace, value, a.dtype)
     a.write(tensor(trace, value, a.dtype).map(lambda part: part.conform(())))
 
 

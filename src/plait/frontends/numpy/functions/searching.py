@@ -38,7 +38,7 @@ def _along(trace: Trace, a: Abstract, axis: Abstract) -> tuple[Term, int]:
     return (x.ravel().term, 0) if axis is None else (x.term, axis_of(trace, axis, x.ndim))
 
 
-@family("sort", "-0.0 comes before 0.0.")
+@family("sort")
 def sort(
     trace: Trace,
     a: Abstract,
@@ -55,7 +55,7 @@ def sort_in_place(trace: Trace, a: Array, axis: Abstract = -1, kind: Abstract = 
     a.write(Tensor(sort(trace, a, axis)))
 
 
-@family("argsort .argsort", "It is always stable.")
+@family("argsort .argsort")
 def argsort(
     trace: Trace,
     a: Abstract,

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from plait.frontends.numpy import tensors
 from plait.frontends.numpy.conversion import axes_of, dtype_of, fixed, promoted, tensor
 from plait.frontends.numpy.functions.reducing import (
     as_last_axis,
     largest,
     nansum,
     reduced_shape,
-    require_elements,
     smallest,
     total,
 )
+from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
@@ -124,7 +125,7 @@ def average(
     return apply(trace, np.divide, sums, scale)
 
 
-@family("median", "An empty axis raises ValueError.")
+@family("median")
 def median(
     trace: Trace, a: Abstract, axis: Abstract = None, *, keepdims: Abstract = False
 ) -> Tensor:
@@ -132,8 +133,10 @@ def median(
     axes = axes_of(trace, axis, x.ndim)
     rows = as_last_axis(x, axes)
     last, count = rows.ndim - 1, rows.shape[-1]
-    require_elements(trace, count, "there is no median of no elements")
     ordered = _inexact(Tensor(ordering.sort(rows.term, last)))
+    if not holds(trace, count - 1):  # the median of no elements is NaN
+        nothing = tensor(trace, math.nan, ordered.dtype).broadcast((*rows.shape[:-1], 1))
+        ordered = tensors.concatenate([ordered, nothing], last)
     places = ((count - 1) // 2, count // 2, count - 1)
     low, high, end = (ordered.narrow(last, maximum(n, 0), 1).real.widened() for n in places)
     middle = terms.where(end.is_nan(), end, terms.where(low.equals(high), low, (low + high) / 2))

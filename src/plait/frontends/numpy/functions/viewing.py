@@ -227,7 +227,7 @@ def _restrided(trace: Trace, x: Array, padded: Shape, sizes: Shape) -> Array:
     return x.reshaped(padded).view(spread)
 
 
-@family("broadcast_arrays", "The results cannot be written to.")
+@family("broadcast_arrays")
 def broadcast_arrays(trace: Trace, *args: Abstract) -> tuple[Array, ...]:
     arrays = [array(trace, a) for a in args]
     shape = broadcast_shapes(trace.assumptions, *(x.shape for x in arrays))
