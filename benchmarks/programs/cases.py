@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from benchmarks.library.inputs import PROGRAMS
+
 
 @dataclass(frozen=True)
 class Case:
@@ -16,6 +18,7 @@ class Case:
     is_scalar: bool = False  # whether it is one of `kernels`, which only a compiler runs in time
     without: tuple[str, ...] = ()  # the packages that cannot express it
     calls_python: bool = False
+    calls_library: bool = False  # whether it is one of `benchmarks/library/`
 
 
 def _floats(rng, *shapes):
@@ -168,4 +171,8 @@ CASES |= {
     "few_rows": Case(
         "8x30,000 times 30,000x2,000", lambda r: _floats(r, (8, 30_000), (30_000, 2000))
     ),
+}
+CASES |= {
+    name: Case(title, make, without=(without,), calls_library=True)
+    for name, (title, make, without) in PROGRAMS.items()
 }

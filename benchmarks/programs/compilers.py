@@ -1,5 +1,6 @@
 """How each compiler runs a program. A `Compiler` stands where a `System` does for a model."""
 
+import copy
 import importlib
 import os
 from collections.abc import Callable
@@ -63,11 +64,12 @@ class Compiler(Enum):
                 function = module.jit(function, strict=not CASES[name].calls_python)
             case Compiler.JAX:
                 module.config.update("jax_enable_x64", True)
-                rewritten = importlib.import_module("benchmarks.programs.for_jax")
+                rewritten = _file(name, "for_jax")
                 return module.jit(getattr(rewritten, name)), module.device_put
             case Compiler.NUMBA | Compiler.PARALLEL_NUMBA:
                 function = _with_numba(module, name, self is Compiler.PARALLEL_NUMBA)
                 module.set_num_threads(threads)
+                return function, _for_numba
             case Compiler.INDUCTOR:
                 os.environ["TORCHINDUCTOR_FREEZING"] = "1"
                 module.set_num_threads(threads)
@@ -76,16 +78,27 @@ class Compiler(Enum):
 
 
 def _home(name: str) -> ModuleType:
-    return kernels if CASES[name].is_scalar else plain
+    return kernels if CASES[name].is_scalar else _file(name, "plain")
+
+
+def _file(name: str, stem: str) -> ModuleType:
+    package = "library" if CASES[name].calls_library else "programs"
+    return importlib.import_module(f"benchmarks.{package}.{stem}")
 
 
 def _copied(argument):
-    return argument.copy("K") if isinstance(argument, np.ndarray) else argument
+    return argument.copy("K") if isinstance(argument, np.ndarray) else copy.deepcopy(argument)
+
+
+def _for_numba(argument):
+    """It takes a sparse matrix as its three arrays."""
+    is_sparse = hasattr(argument, "indptr")
+    return (argument.data, argument.indices, argument.indptr) if is_sparse else _copied(argument)
 
 
 def _with_numba(numba: ModuleType, name: str, is_parallel: bool) -> Callable:
     """Numba calls only what is decorated. This process runs nothing else, so it rebinds all."""
-    entry = getattr(for_numba, name, None) or getattr(_home(name), name)
+    entry = getattr(_file(name, "for_numba"), name, None) or getattr(_home(name), name)
     kernels.prange = for_numba.prange = numba.prange
     for other, function in list(vars(plain).items()):
         if isinstance(function, FunctionType):

@@ -170,6 +170,26 @@ PLAIT_ROUTINE void plait_multinomial(Source* source, Multinomial draw, int64_t n
   draw(source, n, out, shares, count, setup);
 }
 
+// `gamma_of` gives standard gamma numbers. If all shapes are small, `beta_of` breaks a stick.
+PLAIT_ROUTINE void plait_dirichlet(Source* source, double (*gamma_of)(Source*, double),
+                                   double (*beta_of)(Source*, double, double), const double* shapes,
+                                   int64_t count, double* out) {
+  if (!beta_of || *std::max_element(shapes, shapes + count) >= 0.1) {
+    std::transform(shapes, shapes + count, out, [&](double x) { return gamma_of(source, x); });
+    const double scale = 1 / std::accumulate(out, out + count, 0.0);
+    std::for_each(out, out + count, [&](double& x) { x *= scale; });
+    return;
+  }
+  std::partial_sum(std::reverse_iterator(shapes + count), std::reverse_iterator(shapes),
+                   std::reverse_iterator(out + count));
+  double left = out[0] > 0;
+  for (int64_t n = 0; n + 1 < count; ++n) {
+    const double share = out[n] > 0 ? beta_of(source, shapes[n], out[n + 1]) : 0;
+    out[n] = left * share, left *= 1 - share;
+  }
+  out[count - 1] = left;
+}
+
 PLAIT_ROUTINE void plait_permutation(Source* source, Interval draw, int64_t count, int64_t* out) {
   std::iota(out, out + count, 0);
   shuffle(out, count, 1, [&](int64_t most) { return draw(source, most); });

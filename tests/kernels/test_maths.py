@@ -1,9 +1,12 @@
 """The accuracy of the vector maths functions, against wider arithmetic."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
 from plait.ops import elementwise as ops
+from plait.ops import special
 from support.routines import HOSTS, run_elementwise
 from support.ulps import ORACLES, arguments, power_arguments, ulp_errors
 
@@ -27,6 +30,18 @@ def assert_same_bits(actual, expected):
 def test_a_function_is_within_4_ulp(op, dtype):
     x = arguments(dtype, 6000)
     assert ulp_errors(run_everywhere(op, x), ORACLES[op], x).max() <= 4
+
+
+@in_both_precisions
+def test_erfc_is_within_4_ulp(dtype):
+    wide = ctypes.CDLL("libm.so.6").erfcl
+    wide.argtypes, wide.restype = [ctypes.c_longdouble], type("Raw", (ctypes.c_longdouble,), {})
+
+    def oracle(x):
+        return np.frombuffer(b"".join(bytes(wide(float(item))) for item in x), np.longdouble)
+
+    x = np.concatenate([arguments(dtype, 3000), np.linspace(-1, 28, 20_000, dtype=dtype)])
+    assert ulp_errors(run_everywhere(special.ERFC, x), oracle, x).max() <= 4
 
 
 @in_both_precisions

@@ -13,7 +13,7 @@ from plait.ir.types import DType
 from plait.kernels.loops.builder import RoutineBuilder, immediate, known
 from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.maths import circular, exact, exponentials, integers, logarithms, powers
-from plait.kernels.maths.erf import erf
+from plait.kernels.maths.erf import erf, erfc
 from plait.kernels.maths.term import Term
 from plait.ops import elementwise as ops
 from plait.ops import special
@@ -147,7 +147,8 @@ _FLOAT_RULES: dict[Elementwise, _Rule] = _COMMON_RULES | {
     ops.MODULO: _modulo,
     ops.POWER: powers.power,
     ops.ERF: erf,
-    **{op: _from_libm(op.name) for op in (special.ERFC, special.GAMMA, special.LOG_GAMMA)},
+    **{op: _from_libm(op.name) for op in (special.GAMMA, special.LOG_GAMMA)},
+    special.ERFC: erfc,
     ops.EXP: exponentials.exp,
     ops.EXPM1: exponentials.expm1,
     ops.LOGISTIC: exponentials.logistic,

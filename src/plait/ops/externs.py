@@ -23,6 +23,8 @@ from plait.ir.types import Array, DType, TensorType
 from plait.ops.effects import Effect
 from plait.runtime.externs import address_of
 
+_PLUMBING = ("c:", "data:", "plait:loop_fails", "plait:open_")
+
 
 @dataclass(frozen=True)
 class InputRows:
@@ -121,11 +123,11 @@ class ExternCall(Op):
         object.__setattr__(self, "sizes", tuple(x for x in parts if isinstance(x, Expr)))
 
     def __str__(self) -> str:
-        return f"extern {self.name}"
+        return f"the native routine `{self.name}`"
 
     @property
     def name(self) -> str:
-        return " ".join(x for x in self.symbols if not x.startswith(("c:", "data:")))
+        return " ".join(x for x in self.symbols if not x.startswith(_PLUMBING))
 
     @property
     def symbols(self) -> list[str]:
@@ -158,6 +160,9 @@ class StatefulCall(Effect):
     """
 
     call: SerialExternCall
+
+    def __str__(self) -> str:
+        return str(self.call)
 
     def infer_rest(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         state, *rest = inputs

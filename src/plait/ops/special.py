@@ -1,4 +1,4 @@
-"""Special functions that NumPy lacks. They are the C library's, a lane at a time."""
+"""Special functions that NumPy lacks. The gamma functions are the C library's, a lane at a time."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from plait.ir.types import Array
 from plait.ops.elementwise import Elementwise
 
 
-def _special(name: str, function: Callable[[float], float]) -> Elementwise:
+def _special(name: str, function: Callable[[float], float], cost: int = 200) -> Elementwise:
     """`name` is C's. Whoever emits the op refuses what is outside its domain."""
 
     def one(x: float) -> float:
@@ -21,9 +21,9 @@ def _special(name: str, function: Callable[[float], float]) -> Elementwise:
     def reference(x: Array) -> Array:
         return np.fromiter(map(one, x.ravel()), np.float64, x.size).reshape(x.shape)
 
-    return Elementwise(name, 1, "f", reference, 200)
+    return Elementwise(name, 1, "f", reference, cost)
 
 
-ERFC = _special("erfc", math.erfc)
+ERFC = _special("erfc", math.erfc, 60)
 GAMMA = _special("tgamma", math.gamma)
 LOG_GAMMA = _special("lgamma", math.lgamma)

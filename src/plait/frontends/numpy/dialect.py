@@ -293,7 +293,7 @@ def use_outcomes(trace: Trace, outcomes: Outcomes) -> None:
 def runners(trace: Trace, module: Module) -> list[Runner]:
     """Of the module's calls into Python."""
     known, ops = ledger_of(trace).runners, (node.op for node in module.walk())
-    return [known[op.name] for op in ops if isinstance(op, PythonCall)] if known else []
+    return [known[op.name] for op in ops if isinstance(op, PythonCall) and op.name in known]
 
 
 def has_effects(trace: Trace) -> bool:

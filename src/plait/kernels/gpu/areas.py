@@ -15,7 +15,7 @@ from plait.kernels.windows import window_nest
 from plait.ops import special
 from plait.ops.updates import Scatter, Take, Update
 
-_ONLY_IN_LIBM = (special.ERFC, special.GAMMA, special.LOG_GAMMA)
+_ONLY_IN_LIBM = (special.GAMMA, special.LOG_GAMMA)
 
 
 def has_kernel(node: Node) -> bool:

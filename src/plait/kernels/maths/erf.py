@@ -1,4 +1,4 @@
-"""The error function."""
+"""The error function, and its complement."""
 
 import functools
 import math
@@ -8,11 +8,13 @@ import numpy as np
 from plait.ir.types import DType
 from plait.kernels.loops.code import TABLE_LANES
 from plait.kernels.maths import polynomials
-from plait.kernels.maths.exponentials import one_minus_exp
+from plait.kernels.maths.exponentials import exp_of_sum, one_minus_exp
 from plait.kernels.maths.floats import ROUNDER
 from plait.kernels.maths.term import Term
 
 _SATURATES = {DType.FLOAT32: 3.93, DType.FLOAT64: 6.0}  # from here on, erf(x) rounds to 1
+_VANISHES = 27.3  # from here on, erfc(x) rounds to 0
+_TAIL_BITS = 27
 _PIECE = 1 / 8  # so that a table reaches that point
 _PIECE_DEGREE = 4
 
@@ -21,6 +23,18 @@ def erf(x: Term) -> Term:
     has_tables = x.dtype is DType.FLOAT32 and x.builder.machine.has_lookup
     method = _by_pieces if has_tables else _by_two_ranges
     return method(abs(x).at_most(_SATURATES[x.dtype])).times_sign_of(x)
+
+
+def erfc(x: Term) -> Term:
+    """In float64, whatever the dtype."""
+    wide = x.convert(DType.FLOAT64)
+    z = abs(wide).at_most(_VANISHES)
+    near = wide.multiply_add((wide * wide).polynomial(polynomials.ERF[DType.FLOAT64]), wide)
+    head = (z.view("u") >> _TAIL_BITS << _TAIL_BITS).view("f")  # whose square is exact
+    bell = exp_of_sum(-head * head, (head - z) * (head + z))
+    excess = ((z - 3) / (z + 3)).polynomial(polynomials.SCALED_ERFC)
+    far = bell.multiply_add(excess, bell) / z.multiply_add(2, 1)
+    return (z > 0.5).select((wide < 0).select(2 - far, far), 1 - near).convert(x.dtype)
 
 
 def _by_two_ranges(x: Term) -> Term:

@@ -61,7 +61,7 @@ MAX_SHUFFLED_STRIDE = 4
 _DIVERGENCE = 1.5
 _ONE_LANE_AT_A_TIME = (
     *(ops.FLOOR_DIVIDE, ops.REMAINDER, ops.MODULO, ops.MULTIPLY_OVERFLOWS),
-    *(special.ERFC, special.GAMMA, special.LOG_GAMMA),
+    *(special.GAMMA, special.LOG_GAMMA),
 )
 _WINDOWS = (Take, Slice, Update, effects.Read, effects.Write)
 _WITHOUT_WORK = (BindSize, effects.NewToken, effects.Load, effects.FlatRef, Constant)

@@ -1,3 +1,4 @@
+import math
 import subprocess
 import sys
 
@@ -87,13 +88,15 @@ def test_a_power_may_come_at_run_time():
 
 
 def test_a_gradient_through_a_routine_is_refused():
-    with pytest.raises(plait.CompileError, match=r"test_linalg.py:\d+.*gradient"):
+    with pytest.raises(plait.CompileError, match=r"test_linalg.py:\d+.*eigvalsh"):
         plait.grad(lambda a: np.linalg.eigvalsh(a)[0])(np.eye(2))
 
 
 def test_the_work_around_a_routine_runs_on_a_gpu(simulated_gpu):
     def smooth(a, x):
-        return np.fft.irfft(np.fft.rfft(np.linalg.solve(a + np.eye(8), x * 2)) * 0.5) + 1
+        return np.fft.irfft(np.fft.rfft(np.linalg.solve(a + np.eye(8), x * 2)) * 0.5) + math.erfc(
+            x.mean() / 4
+        )
 
     check(smooth, np.ones((8, 8)), np.arange(8.0), tolerance=64, strict=True, device="cuda")
 

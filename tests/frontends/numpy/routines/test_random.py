@@ -1,13 +1,14 @@
 import copy
 import random
 import threading
+import warnings
 
 import numpy as np
 import pytest
 
 import plait
 from plait.frontends.numpy.routines.distributions import METHODS
-from support.jitting import assert_alike
+from support.jitting import assert_alike, check
 from support.numpy_cases import load
 
 
@@ -16,11 +17,12 @@ def lines(text):
 
 
 SHARED = lines("""
-random() | random(3) | standard_normal((2, k)) | standard_normal() | standard_normal(20000) | standard_exponential(2)
-normal() | normal(v, 2, (2, 3)) | normal(scale=v) | normal(size=()) | exponential(2)
-uniform(-1, v) | gamma(v, 2) | triangular(0, 1, 3) | standard_gamma(0.3, 40) | beta(v, 0.7, (9, 3))
-chisquare(3) | f(3, 5) | standard_t(4, k) | standard_cauchy() | lognormal(1, v) | pareto(2)
-weibull(v) | power(3) | rayleigh() | binomial([0, 9, 900], v / 3, (50, 3))
+random() | random(3) | standard_normal((2, k)) | standard_normal() | standard_normal(20000)
+standard_exponential(2) | normal() | normal(v, 2, (2, 3)) | normal(scale=v) | normal(size=())
+exponential(2) | uniform(-1, v) | gamma(v, 2) | triangular(0, 1, 3) | standard_gamma(0.3, 40)
+beta(v, 0.7, (9, 3)) | chisquare(3) | f(3, 5) | standard_t(4, k) | standard_cauchy()
+lognormal(1, v) | pareto(2) | weibull(v) | power(3) | rayleigh() | dirichlet(v, k)
+dirichlet(v / 40, 9) | multivariate_normal(v, np.diag(v)) | binomial([0, 9, 900], v / 3, (50, 3))
 geometric(v / 3, (9, 3)) | laplace() | gumbel(1, 2) | logistic(v) | poisson(30.0) | poisson(v)
 permutation(k + 5) | permutation(m) | choice(7) | choice(v) | choice(v, (2, 2))
 choice(3, 9, p=v / v.sum()) | random(0) | choice([2, 4], p=[0.2, 0.8]) | choice(9, k, replace=False)
@@ -30,7 +32,8 @@ NEW = SHARED + lines("""
 random(3, np.float32) | standard_normal(dtype=np.float32) | standard_exponential(3, method="inv")
 wald(1, v) | vonmises(0, 2) | noncentral_chisquare(3, 1) | noncentral_f(3, 4, 1)
 multinomial(9, v / 4, k) | multinomial(5, [0.5, 0.5])
-multivariate_normal(v, np.diag(v), 2, method="cholesky") | logseries(0.5) | zipf(2, 3)
+multivariate_normal(v, np.diag(v), 2, method="cholesky") | logseries(0.5)
+dirichlet([0.01, 0, 0.05, 0, 0], 5) | dirichlet([0, 0]) | negative_binomial(v, 0.3) | zipf(2, 3)
 binomial(100, 0.4, 9) | binomial([3, 9], 0.5) | integers(k) | integers(-5, 2**40, 3)
 integers(0, 3, 9, np.uint8, True) | integers([1, 2], 9) | integers(0, 0, 0)
 integers(2, size=9, dtype=bool) | integers(9, dtype=int) | integers(k, [7, 8], dtype=np.int32)
@@ -93,7 +96,8 @@ BAD = {
     "new": lines("""
 normal(0, -k) | normal(0, -v) | beta(0, 1) | uniform(k, 0) | uniform(0, k * np.inf) | poisson(-k)
 poisson(v * np.nan) | poisson(1e30 * k) | binomial(-k, 0.5) | binomial(3, k) | binomial(3, v)
-geometric(0 * k) | logseries(k) | multinomial(k, v) | multinomial(k, v[::-1] / 3 * [1, 1, 0])
+geometric(0 * k) | logseries(k) | dirichlet(-v) | negative_binomial(k, 1e-30)
+negative_binomial(-k, 0.5) | multinomial(k, v) | multinomial(k, v[::-1] / 3 * [1, 1, 0])
 zipf(1 / k) | triangular(k, 1, 3) | integers(-k) | integers(5, k)
 integers(300 * k, dtype=np.uint8) | choice(-k) | choice(v, p=v) | choice(v, p=-v)
 choice(k, 3, False)
@@ -163,11 +167,36 @@ def test_draws_follow_loops_branches_and_recursions(options, request):
     assert outcomes[0] == outcomes[1]
 
 
+def test_a_matrix_that_is_no_covariance_warns_just_when_it_is_met():
+    def walk(rng, covariance):
+        x = np.zeros(2)
+        for _ in range(50):
+            x = rng.multivariate_normal(x, covariance)
+        return x
+
+    jitted, good = plait.jit(walk, strict=True), np.array([[2.0, 1], [1, 3]])
+    with warnings.catch_warnings(action="error"):
+        assert_alike(*(f(np.random.default_rng(0), good) for f in (jitted, walk)), 64)
+    with pytest.warns(RuntimeWarning, match="positive-semidefinite") as caught:
+        jitted(np.random.default_rng(0), -good)
+    assert len(caught) == 50
+
+
 def test_a_generator_with_no_seed_differs_in_each_call():
     jitted = plait.jit(
         lambda: (np.random.default_rng().random(), random.Random().random()), strict=True
     )
     assert len({*jitted(), *jitted()}) == 4
+
+
+def test_a_generator_that_a_gpus_result_chose_keeps_its_state(simulated_gpu):
+    def chosen(x):
+        rng = np.random.default_rng(1) if (x * 2).sum() > 0 else np.random.default_rng(2)
+        first = x + rng.random()
+        rng = rng if first.sum() > 0 else np.random.default_rng(3)
+        return first, rng.random(), rng.random()
+
+    check(chosen, np.ones(9), strict=True, device="cuda")
 
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
@@ -209,5 +238,5 @@ def test_a_gradient_passes_through_a_shift_and_a_scale():
 
     found = plait.grad(loss)(np.array([1.0, 2.0]), np.random.default_rng(0))
     assert_alike(found, np.array([5, np.random.default_rng(0).normal(size=5).sum()]), 4)
-    with pytest.raises(plait.CompileError, match=r"test_random.py:\d+.*gradient"):
+    with pytest.raises(plait.CompileError, match=r"test_random.py:\d+.*random_beta"):
         plait.grad(lambda x, rng: rng.beta(x[0], 1))(np.ones(1), np.random.default_rng(0))

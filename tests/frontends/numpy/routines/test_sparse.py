@@ -17,7 +17,7 @@ def products(a, x, y):
 )
 def test_products_agree(kind, dtype, index, four_threads):
     jitted, rng = plait.jit(products, strict=True), np.random.default_rng(0)
-    for rows, columns in [(700, 300), (5, 9), (300, 2)]:
+    for rows, columns in [(900, 400), (5, 9), (300, 2)]:
         dense = rng.normal(size=(rows, columns)) * (rng.random((rows, columns)) < 0.2)
         a = getattr(sparse, kind)((dense * (1 + 1j) if dtype == "D" else dense).astype(dtype))
         a.indices, a.indptr = a.indices.astype(index), a.indptr.astype(index)

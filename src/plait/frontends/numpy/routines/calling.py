@@ -1,19 +1,26 @@
 """Emits extern calls on tensors, and calls of the inner loops of ufuncs and gufuncs."""
 
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.frontends.numpy import reals
+from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated, plane_type
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
+from plait.ir.compound import TOKEN
+from plait.ir.graph import Graph, Node, Value
 from plait.ir.sizes import Size, ceil_divide, product, total
 from plait.ir.types import DType, Shape
 from plait.ops.composites import shaping
 from plait.ops.composites.terms import Term, elementwise
+from plait.ops.control import If
+from plait.ops.effects import PythonCall
 from plait.ops.elementwise import SHIFT_RIGHT
 from plait.ops.externs import (
     BoundAddress,
@@ -56,6 +63,22 @@ def extern(trace: Trace, op: ExternCall, *inputs: Term) -> Term:
 def require_all(trace: Trace, holds: Term, error: type[Exception], message: str) -> None:
     """Makes the program raise unless every flag is true."""
     trace.require(~reals.anywhere(~holds) if holds.rank else holds, *raising(error, message))
+
+
+def warn_unless(trace: Trace, holds: Term, message: str) -> None:
+    """Gives a `RuntimeWarning` unless every flag is true. Only then does it take the GIL."""
+    ledger = ledger_of(trace)
+    ledger.has_effects = True
+    call = PythonCall(f"warning: {message}", partial(_warn, message), ())
+    before, passing = Value(TOKEN), Value(TOKEN)
+    node = Node(call, (before,), TOKEN, trace.origin)
+    op = If((Graph((passing,), (), (passing,)), Graph((before,), (node,), node.outputs)))
+    (trace.token,) = trace.control(op, reals.anywhere(~holds), trace.token)
+
+
+def _warn(message: str) -> list[Any]:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return []
 
 
 def as_rows(x: Tensor, stack: Shape, depth: int) -> Term:

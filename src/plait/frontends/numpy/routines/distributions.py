@@ -25,7 +25,7 @@ from plait.frontends.numpy.conversion import (
     tensor,
 )
 from plait.frontends.numpy.positions import at_least_zero, holds
-from plait.frontends.numpy.routines.calling import require_all, require_bound
+from plait.frontends.numpy.routines.calling import require_all, require_bound, warn_unless
 from plait.frontends.numpy.routines.streams import Stream
 from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.traced.trace import Trace
@@ -37,7 +37,7 @@ from plait.ops.composites import ordering, products, reductions, shaping
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import take
 from plait.ops.composites.terms import Term
-from plait.ops.externs import BoundAddress, Workspace
+from plait.ops.externs import BoundAddress, CArgument, Workspace
 
 _F = TypeVar("_F", bound=Callable[..., Abstract])
 _Refusal: TypeAlias = tuple[Callable[[Term], Term], str]
@@ -230,6 +230,17 @@ def _triangular(stream: Stream, shape: Shape, left: Term, mode: Term, right: Ter
     return stream.each("random:random_triangular", shape, DType.FLOAT64, left, mode, right)
 
 
+def _negative_binomial(stream: Stream, shape: Shape, n: Term, p: Term) -> Term:
+    trace = stream.trace
+    require_all(trace, ~n.is_nan(), ValueError, "n must not be NaN")
+    _check(trace, "n", "positive", n, False)
+    _check(trace, "p", "(0,1]", p, False)
+    is_huge = (1 - p) / p * (n + 10 * n.apply(ew.SQRT)) > _MAX_POISSON_MEAN
+    message = "n too large or p too small, see Generator.negative_binomial Notes"
+    require_all(trace, ~is_huge, ValueError, message)
+    return stream.each("random:random_negative_binomial", shape, DType.INT64, n, p)
+
+
 def _binomial(stream: Stream, shape: Shape, n: Term, p: Term) -> Term:
     if stream.is_legacy and np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
         raise Untranslated("this NumPy, whose exported method need not be the legacy one")
@@ -265,47 +276,79 @@ _distribution("poisson", "lam:rate=1", "poisson INT64", "")
 _distribution("geometric", "p:(0,1]", "geometric INT64", "geometric")
 _distribution("logseries", "p:[0,1)", "logseries INT64")
 _distribution("zipf", "a:>1", "zipf INT64")
+_distribution("negative_binomial", "n:any p:any", _negative_binomial)
 _distribution("binomial", "n:count p:[0,1]", _binomial, "")
+
+
+# Vectors
+
+
+def _vector(trace: Trace, value: Abstract) -> Term:
+    if (x := _number(trace, value)).rank != 1 or not holds(trace, x.shape[0] - 1):
+        raise Untranslated("anything but a vector that has elements")
+    return x
 
 
 @_method("multinomial", NEW)
 def _multinomial(stream: Stream, n: Abstract, pvals: Abstract, size: Abstract = None) -> Abstract:
-    trace, shares = stream.trace, tensor(stream.trace, pvals)
-    trials = _number(trace, n, "iu")
-    if (
-        trials.rank
-        or shares.ndim != 1
-        or shares.dtype != float
-        or not holds(trace, shares.size - 1)
-    ):
+    trace = stream.trace
+    trials, p = _number(trace, n, "iu"), _vector(trace, pvals)
+    if trials.rank or tensor(trace, pvals).dtype == np.float32:  # whose error is worded otherwise
         raise Untranslated("these arguments")
-    p, count, routine = shares.real, shares.size, BoundAddress("random:random_multinomial")
+    (count,), routine = p.shape, BoundAddress("random:random_multinomial")
     _check(trace, "pvals", "[0,1]", p, False)
     others = reductions.add_up(shaping.narrow(p, 0, 0, count - 1), [0])
     require_all(trace, others <= 1 + 1e-12, ValueError, "sum(pvals[:-1]) > 1.0")
     _check(trace, "n", "count", trials, True)
     shape = (*_shape(trace, size), count)
-    return abstract(stream.vectors("plait:multinomial", shape, routine, trials, p, count))
+    return abstract(
+        stream.vectors("plait:multinomial", shape, DType.INT64, routine, trials, p, count)
+    )
+
+
+@_method("dirichlet")
+def _dirichlet(stream: Stream, alpha: Abstract, size: Abstract = None) -> Abstract:
+    trace, shapes = stream.trace, _vector(stream.trace, alpha)
+    routines: tuple[CArgument, ...] = BoundAddress("plait:legacy_gamma"), 0
+    if stream.is_legacy:
+        require_all(trace, ~(shapes <= 0), ValueError, "alpha <= 0")
+    else:
+        require_all(trace, ~(shapes < 0), ValueError, "alpha < 0")
+        routines = tuple(BoundAddress(f"random:random_{x}") for x in ("standard_gamma", "beta"))
+    shape, arguments = (*_shape(trace, size), *shapes.shape), (*routines, shapes, *shapes.shape)
+    return abstract(stream.vectors("plait:dirichlet", shape, DType.FLOAT64, *arguments))
 
 
 @_method("multivariate_normal", NEW)
 def _multivariate_normal(
-    stream: Stream, mean: Abstract, cov: Abstract, size: Abstract = None, *, method: str
+    stream: Stream, mean: Abstract, cov: Abstract, size: Abstract = None, *, method: str = "svd"
 ) -> Abstract:
-    from plait.frontends.numpy.routines.linalg import cholesky
+    from plait.frontends.numpy.routines import linalg
 
     trace = stream.trace
-    centre, spread = _number(trace, mean), _number(trace, cov)
-    fits = (centre.rank, spread.rank) == (1, 2) and holds(trace, centre.shape[0] - 1)
-    fits = fits and all(trace.assumptions.assume_equal(n, centre.shape[0]) for n in spread.shape)
-    if not fits or method != "cholesky":  # the others warn of a matrix that is not a covariance
+    centre, spread = _vector(trace, mean), _number(trace, cov)
+    (count,), is_known = centre.shape, method in ("svd", "cholesky")
+    is_square = spread.rank == 2 and all(
+        trace.assumptions.assume_equal(n, count) for n in spread.shape
+    )
+    if not (is_known and is_square and linalg.is_bound()):
         raise Untranslated("these arguments")
-    count, shape = centre.shape[0], _shape(trace, size)
-    root = partial(cholesky, trace, Tensor(spread.reshape((count, count))))
-    require_bound("loop:numpy.linalg._umath_linalg:cholesky_lo:d->d")
+    shape, spread = _shape(trace, size), spread.reshape((count, count))
     noise = _standard(stream, "normal", (product(shape), count))
-    drawn = centre + products.matmul(noise, root().real.transpose([1, 0]))
-    return abstract(drawn.reshape((*shape, count)))
+    if method == "cholesky":
+        root = linalg.cholesky(trace, Tensor(spread)).real.transpose([1, 0])
+    else:
+        u, s, vh = (x.real for x in linalg.decomposed(Tensor(spread), "svd_s"))
+        error = abs(products.matmul(vh.transpose([1, 0]) * s, vh) - spread)
+        is_close = error <= 1e-8 + 1e-8 * abs(spread)
+        warn_unless(trace, is_close, "covariance is not symmetric positive-semidefinite.")
+        root = s.apply(ew.SQRT).along(0, 2) * (vh if stream.is_legacy else u.transpose([1, 0]))
+    return abstract((centre + products.matmul(noise, root)).reshape((*shape, count)))
+
+
+_method("multivariate_normal", OLD)(
+    lambda stream, mean, cov, size=None: _multivariate_normal(stream, mean, cov, size)
+)
 
 
 # Integers

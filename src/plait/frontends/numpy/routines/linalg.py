@@ -35,6 +35,7 @@ from plait.ops.composites import terms
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import triangle
 from plait.ops.externs import CCall, ExternCall, InputRows, OutputRows
+from plait.runtime.externs import find
 
 
 def _order(ndim: int, *args: Abstract, **named: Abstract) -> tuple[int, ...] | None:
@@ -90,6 +91,11 @@ def _loop(name: str, inputs: Sequence[Core], outputs: Sequence[Core], *sizes: Si
     if not hasattr(_umath_linalg, name):  # NumPy 2.0 has one for wide matrices and one for tall
         name = name.replace("svd", "svd_m") if "svd" in name else f"{name}_m"
     return InnerLoop(_umath_linalg.__name__, name, inputs, outputs, sizes)
+
+
+def is_bound() -> bool:
+    """Whether the inner loops of this NumPy can be found."""
+    return find(f"loop:{_umath_linalg.__name__}:inv:d->d") is not None
 
 
 def _solved(loop: InnerLoop, operands: Sequence[Tensor], failure: str = "") -> list[Tensor]:
@@ -218,7 +224,7 @@ def eigvals(trace: Trace, a: Abstract) -> Abstract:
     return _general(trace, "eigvals", a)[0]
 
 
-def _decomposed(x: Tensor, name: str) -> list[Tensor]:
+def decomposed(x: Tensor, name: str) -> list[Tensor]:
     (m, n), (wide, result) = x.shape[-2:], _types(x)
     k = minimum(m, n)
     outputs = [Core(_REAL, (k,))]
@@ -238,12 +244,12 @@ def svd(
     if not fixed(trace, compute_uv):
         return svdvals(trace, a)
     name = "svd_f" if fixed(trace, full_matrices) else "svd_s"
-    return _named(_linalg.SVDResult, *_decomposed(_matrices(trace, a), name))
+    return _named(_linalg.SVDResult, *decomposed(_matrices(trace, a), name))
 
 
 @family("linalg.svdvals")
 def svdvals(trace: Trace, x: Abstract, /) -> Tensor:
-    return _decomposed(_matrices(trace, x), "svd")[0]
+    return decomposed(_matrices(trace, x), "svd")[0]
 
 
 def _filled_matrices(trace: Trace, a: Abstract) -> Tensor:
@@ -255,7 +261,7 @@ def _filled_matrices(trace: Trace, a: Abstract) -> Tensor:
 
 @family("linalg.pinv", "Not with `hermitian` or `rtol`.")
 def pinv(trace: Trace, a: Abstract, rcond: Abstract = None) -> Tensor:
-    u, s, vh = _decomposed(_filled_matrices(trace, a), "svd_s")
+    u, s, vh = decomposed(_filled_matrices(trace, a), "svd_s")
     share = tensor(trace, 1e-15 if rcond is None else rcond)
     cutoff = apply(trace, np.multiply, share.reshape((*share.shape, 1)), s.narrow(s.ndim - 1, 0, 1))
     inverse = terms.where(apply(trace, np.greater, s, cutoff).real, 1 / s.real, 0)

@@ -21,7 +21,8 @@ from plait.ops.externs import (
     RunLength,
 )
 
-_ROWS_PER_RUN = 128
+_ENTRIES_PER_RUN = 1 << 17
+"""A smaller product is done before its vectors could move to another core and back."""
 
 
 class Compressed(NamedTuple):
@@ -59,7 +60,8 @@ class Compressed(NamedTuple):
         (rows, columns), width, entries = self.shape, product(x.shape[1:]), values.shape[0]
         lines: tuple[CArgument, ...]
         if self.is_by_rows:
-            lines, count, run = (FirstRow(), RunLength(), columns), rows, _ROWS_PER_RUN
+            runs = maximum(entries * width // _ENTRIES_PER_RUN, 1)
+            lines, count, run = (FirstRow(), RunLength(), columns), rows, rows // runs + 1
         else:
             lines, count, run = (0, columns, rows), 1, 1
         cells = *map(InputRows, range(4)), OutputRows(), entries, *lines, width

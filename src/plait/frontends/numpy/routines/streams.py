@@ -75,8 +75,10 @@ class Stream(NamedTuple):
         op = SerialExternCall(calls, dtype, product(stack), width, cycles, 1, workspace)
         return self._advance(op, inputs).reshape(shape)
 
-    def vectors(self, symbol: str, shape: Shape, *parameters: Term | CArgument) -> Term:
-        """Calls `symbol(source, *parameters, out)` for each row of integers. Vectors go whole."""
+    def vectors(
+        self, symbol: str, shape: Shape, dtype: DType, *parameters: Term | CArgument
+    ) -> Term:
+        """Calls `symbol(source, *parameters, out)` for each row. Vectors go whole."""
         inputs = [x if x.rank else x.reshape([1]) for x in parameters if isinstance(x, Term)]
         numbers = iter(range(1, len(inputs) + 1))
         passed = (
@@ -84,9 +86,7 @@ class Stream(NamedTuple):
             for x in parameters
         )
         calls, width = (CCall(symbol, (self._pointer, *passed, OutputRows())),), shape[-1]
-        op = SerialExternCall(
-            calls, DType.INT64, product(shape[:-1]), width, _CYCLES_PER_DRAW * width
-        )
+        op = SerialExternCall(calls, dtype, product(shape[:-1]), width, _CYCLES_PER_DRAW * width)
         return self._advance(op, inputs).reshape(shape)
 
     def seed(self, seed: Abstract) -> None:
