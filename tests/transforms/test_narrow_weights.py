@@ -104,11 +104,12 @@ def test_an_onnx_model_with_int4_in_blocks_and_a_float32_table_of_halves():
     assert stored_bytes(model) < 2.8 * SIZE**2
 
 
-def test_a_float16_model():
+def test_a_float16_model_whose_table_is_its_last_weight():
     random = np.random.default_rng(0)
     weights = {"w": (random.normal(size=(SIZE, SIZE)) / 16).astype(np.float16)}
-    inputs = {"x": random.normal(size=(3, SIZE)).astype(np.float16)}
-    proto = make_model([node("Gemm", "x w", "y", transB=1)], inputs, ["y"], weights)
+    inputs = {"ids": np.array([0, -1, 77])}
+    nodes = [node("Gather", "w ids", "x"), node("Gemm", "x w", "y", transB=1)]
+    proto = make_model(nodes, inputs, ["y"], weights)
     model = plait.load(proto)
     np.testing.assert_allclose(model(inputs)["y"], run_onnxruntime(proto, inputs)[0], 0, 4e-3)
     assert stored_bytes(model) < 2.3 * SIZE**2

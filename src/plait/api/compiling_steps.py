@@ -68,7 +68,7 @@ class StepCompiler:
         options = replace(self._model.request.options, tune=False)  # sizes change with each call
         measure = compile_module(found.measure, self._device, options)
         step = compile_module(found.step, self._device, options, sizes)
-        groups = tuple((group.positions, group.axis) for group in found.groups)
+        groups = tuple((group.stores, group.axis) for group in found.groups)
         plans = StepPlans(groups, measure, self._cache.sharing(step, steps.plans))
         return replace(steps, plans=(*steps.plans, plans))
 

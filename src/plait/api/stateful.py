@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, chain
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -54,7 +55,7 @@ class _Code:
     def _adopt(self, model: Dispatcher, steps: Steps) -> None:
         linked = list(self.linked)
         for plans in steps.plans[len(linked) :]:
-            growing = {position for positions, _ in plans.groups for position in positions}
+            growing = {n for stores, _ in plans.groups for n in chain(*stores)}
             grown = {self._carry[position] for position in growing}
             others = (n for n in range(len(model.compiled.inputs)) if n not in growing)
             outputs = (n for n in range(len(model.compiled.outputs)) if n not in grown)
@@ -138,9 +139,10 @@ class Stateful:
         """The state, by the positions of its inputs. What grows is a view of its store."""
         state, stores = dict(self._kept), iter(self._stores)
         groups = self._linked.plans.groups if self._linked else ()
-        for (positions, _), length in zip(groups, self._lengths, strict=True):
-            used = tuple(map(slice, length.shape[1:]))
-            state.update((n, next(stores)[used]) for n in positions)
+        for (members, _), length in zip(groups, self._lengths, strict=True):
+            used = (..., *map(slice, length.shape[1:]))
+            for positions in members:
+                state.update(zip(positions, next(stores)[used], strict=True))
         return state
 
     def _clear(self) -> None:
@@ -181,7 +183,7 @@ class Stateful:
         """Finds the plans for a call, and lays the state out in stores that have room for it."""
         for linked in self._code.linked:
             groups = linked.plans.groups
-            shapes = [{arrays[n].shape for n in positions} for positions, _ in groups]
+            shapes = [{arrays[n].shape for n in chain(*members)} for members, _ in groups]
             if any(len(found) > 1 for found in shapes):
                 continue
             lengths = [np.empty((0, *found.pop()), bool) for found in shapes]
@@ -189,8 +191,8 @@ class Stateful:
             if longer is not None:
                 self._stores = [
                     store
-                    for (positions, axis), length in zip(groups, longer, strict=True)
-                    for store in self._with_room([arrays[n] for n in positions], axis, length)
+                    for group, length in zip(groups, longer, strict=True)
+                    for store in self._with_room(arrays, *group, length)
                 ]
                 self._kept = {n: arrays[n] for n in linked.others if n in self._carry}
                 self._linked, self._lengths = linked, lengths
@@ -198,18 +200,24 @@ class Stateful:
         return None
 
     def _with_room(
-        self, pasts: Sequence[NDArray[Any]], axis: int, length: NDArray[Any]
+        self,
+        arrays: Sequence[Any],
+        members: Sequence[Sequence[int]],
+        axis: int,
+        length: NDArray[Any],
     ) -> list[NDArray[Any]]:
-        """Stores grow by half, so each element is copied a constant number of times."""
-        needed, old = length.shape[axis + 1], pasts[0].shape
-        is_expected = needed <= self.expected_length
+        """A group's stores. They grow by half, so an element is copied only a few times."""
+        needed, pasts = length.shape[axis + 1], [[arrays[n] for n in each] for each in members]
+        is_expected, old = needed <= self.expected_length, pasts[0][0].shape
         capacity = self.expected_length + 1 if is_expected else needed + needed // 2 + _LEAST_ROOM
-        shape = (*old[:axis], capacity, *old[axis + 1 :])
-        each = -(-prod(shape) * max(x.itemsize for x in pasts) // ALIGNMENT) * ALIGNMENT
-        block = aligned_empty(each * len(pasts), np.uint8)  # one, so that it gets huge pages
-        stores = [np.ndarray(shape, x.dtype, block, n * each) for n, x in enumerate(pasts)]
-        for store, past in zip(stores, pasts, strict=True):
-            store[tuple(map(slice, old))] = past
+        room = (*old[:axis], capacity, *old[axis + 1 :])
+        sizes = (len(each) * prod(room) * each[0].itemsize for each in pasts)
+        *starts, end = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+        block, stores = aligned_empty(end, np.uint8), []  # one, so that it gets huge pages
+        for each, start in zip(pasts, starts, strict=True):
+            stores.append(np.ndarray((len(each), *room), each[0].dtype, block, start))
+            for place, past in zip(stores[-1], each, strict=True):
+                place[tuple(map(slice, old))] = past
         return stores
 
 

@@ -20,9 +20,9 @@ Extent: TypeAlias = int | tuple[int, int]
 
 
 class StepPlans(NamedTuple):
-    """`transforms.stores.InStores`, compiled. A group is its positions and its axis."""
+    """`transforms.stores.InStores`, compiled. A group is its stores and its axis."""
 
-    groups: tuple[tuple[tuple[int, ...], int], ...]
+    groups: tuple[tuple[tuple[tuple[int, ...], ...], int], ...]
     measure: AnyPlan
     step: AnyPlan
 

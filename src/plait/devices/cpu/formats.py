@@ -45,9 +45,9 @@ def format_passes(machine: Machine, exact: bool, bfloat16: bool = False) -> list
         ("simplify", simplify),
         *([] if exact else [("use_winograd", winograd)]),
         *([("use_bfloat16", use_bfloat16)] if bfloat16 else []),
-        ("narrow_tables", narrow_tables),
         ("pack_while_running", partial(rewrite, rule=partial(_pack_while_running, machine))),
         ("pack_weights", partial(pack_weights, machine=machine, exact=exact)),
+        ("narrow_tables", narrow_tables),
     ]
 
 

@@ -4,7 +4,7 @@
     matmul(x, dequantise(...))  becomes    quantized_matmul(x, panels of blocks)
 
 A large float32 weight whose numbers all fit in a half, as those of most exported language models
-do, is stored as halves too.
+do, is stored as halves too. A table that is a weight's transpose is read from its panels.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ import numpy as np
 
 from plait.devices.cpu.quantised import LeftOperands
 from plait.ir.builder import Builder
-from plait.ir.graph import Graph, Node, Value
+from plait.ir.graph import Graph, Node, Op, Value
 from plait.ir.rewriting import rewrite
 from plait.ir.types import Array, DType
 from plait.kernels.machine import Machine
@@ -27,7 +27,7 @@ from plait.ops.assembling import Gather
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import Cast
 from plait.ops.sources import Constant, constant_of
-from plait.ops.views import Broadcast, Reshape, Unpack
+from plait.ops.views import Broadcast, Reshape, Transpose, Unpack
 from plait.ops.weights import Dequantise, NarrowWeight, QuantizedMatMul, Widen, narrowest_float
 from plait.ops.winograd import TiledConv, TileWeight
 from plait.runtime import aligned_empty
@@ -100,6 +100,13 @@ class _Packing:
     dtype: DType
     shape: tuple[int, ...]
 
+    @property
+    def array(self) -> Array | None:
+        """The weight as the model has it, if that is one constant."""
+        weight = self.weight
+        is_widened = weight.node and isinstance(weight.op, Widen)
+        return constant_of(weight.node.inputs[0] if weight.node and is_widened else weight)
+
     def write(self, panels: Array) -> None:
         weight = self.weight
         assert weight.node
@@ -107,8 +114,7 @@ class _Packing:
             codes, zeros, scales = map(weight_of, weight.node.inputs)
             self.op.pack(codes, zeros, scales, panels)
         else:
-            source = weight.node.inputs[0] if isinstance(weight.op, Widen) else weight
-            self.op.pack(weight_of(source), panels)
+            self.op.pack(weight_of(weight) if self.array is None else self.array, panels)
 
 
 def pack_weights(graph: Graph, machine: Machine, exact: bool) -> Graph:
@@ -125,19 +131,33 @@ def pack_weights(graph: Graph, machine: Machine, exact: bool) -> Graph:
     packed: dict[_Packing, Value] = {}
     lefts = LeftOperands(machine, exact)
 
-    def pack(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-        if (packing := packings.get(node)) is None:
-            return None
-        op = packing.op
+    tied: dict[Op | None, _Packing] = {
+        Constant(array.T): packing
+        for packing in places
+        if (array := packing.array) is not None and array.ndim == 2 and array.size > MOST_ELEMENTS
+    }
+
+    def emitted(b: Builder, packing: _Packing) -> Value:
         if packing not in packed:
             panels = block[places[packing]].view(packing.dtype.numpy).reshape(packing.shape)
             packing.write(panels)
-            stored = b.emit(Constant(panels))
+            op, stored = packing.op, b.emit(Constant(panels))
             packed[packing] = b.emit(op, stored) if isinstance(op, Unpack) else stored
-        if isinstance(op, QuantizedMatMul):
+        return packed[packing]
+
+    def pack(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
+        if node.op == Gather(0) and (packing := tied.get(inputs[0].op)):
+            columns = b.emit(Gather(1), emitted(b, packing), inputs[1])
+            rows = b.emit(Transpose((*range(1, columns.rank), 0)), columns)
+            return (
+                rows if rows.dtype is node.output.dtype else b.emit(Cast(node.output.dtype), rows)
+            )
+        if (packing := packings.get(node)) is None:
+            return None
+        if isinstance(op := packing.op, QuantizedMatMul):
             weight = cast(Dequantise, packing.weight.op)
-            return lefts.multiply(b, op, inputs[0], weight, packed[packing])
-        return b.emit(node.op, inputs[0], packed[packing], *inputs[2:])
+            return lefts.multiply(b, op, inputs[0], weight, emitted(b, packing))
+        return b.emit(node.op, inputs[0], emitted(b, packing), *inputs[2:])
 
     return rewrite(graph, pack)
 

@@ -24,7 +24,7 @@ from plait.kernels.machine import Machine
 TABLE_ROWS = 8
 """The addresses for each tap. A tile has no more rows, since each takes an integer register."""
 
-STREAM_BYTES = 2048
+STREAM_BYTES = 8192
 """How far ahead of itself a routine fetches a narrow panel, which comes from memory."""
 
 _LINE_BYTES = 64
