@@ -6,7 +6,7 @@ separate kernels, to the bit. All three stages end at the last key that a mask l
 strip see, unless the later ones could change a result.
 
 A decoder has few queries, and waits for its cache. So those read the keys and the values in place.
-Heads that share them are neighbouring tasks, and only the first fetches them from memory.
+A task is then all the heads that share them.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from plait.fusion.fused import FusedArea
 from plait.fusion.space import extent
-from plait.ir.sizes import ceil_divide, product
+from plait.ir.sizes import ceil_divide, maximum, minimum, product
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Code, Operand
 from plait.kernels.loops.flow import FALSE, TRUE
@@ -27,11 +27,12 @@ from plait.kernels.schedules.product_form import as_product
 from plait.kernels.schedules.products import ProductWriter, product_schedules
 from plait.kernels.schedules.row_costs import along_columns
 from plait.kernels.schedules.rows import RowWriter
-from plait.kernels.schedules.thin import ThinWriter, suits_thin
+from plait.kernels.schedules.thin import ThinWriter, group_size, suits_thin
 from plait.kernels.scope import Scope
 from plait.kernels.writer import KernelWriter
 
 FEW_QUERIES = 3
+"""A strip has room for so many rows of each head of the largest group."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,10 @@ def write_attention(writer: KernelWriter, area: FusedArea, schedule: AttentionSc
         yield
         del writer.buffers[-len(strips) :]
 
-    def attend_in_tiles(above: Operand, begin: Operand, end: Operand) -> None:
-        scores.pack()
-        mix.pack()
+    def attend_in_tiles(matrix: Operand, begin: Operand, end: Operand) -> None:
+        scores.open(matrix)
+        mix.open(matrix)
+        above = b.multiply(matrix, size(rows))
         b.set(is_unchecked, TRUE)
         with b.loop(begin, end) as task:
             top = b.multiply(task, strip)
@@ -110,24 +112,29 @@ def write_attention(writer: KernelWriter, area: FusedArea, schedule: AttentionSc
             with in_strips(b.add(above, top)):
                 mix.multiply(top, bottom, depth=weigh_seen(above, top, bottom))
 
-    def attend_in_place(above: Operand) -> None:
-        softmax.limit = None
-        with b.loop(0, size(rows)) as row, in_strips(b.add(above, row)):
-            ThinWriter(scores.tiles).multiply(scores.scope, row)
-            softmax.write_row(softmax_row(b.add(above, row)))
-            ThinWriter(mix.tiles).multiply(mix.scope, row)
+    def attend_in_place(first: Operand) -> None:
+        def multiply(stage: _Stage) -> None:
+            thin = ThinWriter(stage.tiles, group)
+            with b.loop(0, size(rows)) as row:
+                thin.multiply(lambda member: stage.scope_of(b.add(first, member)), row)
 
-    shape = [product(batch), ceil_divide(rows, strip)]
+        above, softmax.limit = b.multiply(first, size(rows)), None
+        with in_strips(above):
+            multiply(scores)
+            with b.loop(above, b.add(above, size(group * rows))) as row:
+                softmax.write_row(softmax_row(row))
+            multiply(mix)
+
     may_be_few = suits_thin(scores.form) and suits_thin(mix.form)
-    with writer.runs(shape) as ((matrix,), begin, end):
-        scores.open(matrix)
-        mix.open(matrix)
-        above = b.multiply(matrix, size(rows))
+    group = group_size(scores.form, mix.form) if may_be_few else 1
+    tasks_in_group = 1 + (group - 1) * minimum(maximum(rows - FEW_QUERIES, 0), 1)
+    shape = [product(batch) // group * tasks_in_group, ceil_divide(rows, strip)]
+    with writer.runs(shape) as ((index,), begin, end):
         for is_many in writer.exceeds(rows, FEW_QUERIES) if may_be_few else [True]:
             if is_many:
-                attend_in_tiles(above, begin, end)
+                attend_in_tiles(index, begin, end)
             else:
-                attend_in_place(above)
+                attend_in_place(b.multiply(index, group))
     cycles = scores.tiles.cycles + softmax.cycles + mix.tiles.cycles
     return writer.finish("attention", product(shape), cycles)
 
@@ -144,13 +151,13 @@ class _Stage:
         self.tiles = ProductWriter(writer, form, schedule)
         self.panels = allocate_panels(self.scope, form, self.tiles.panels * self.tiles.steps)
 
-    def open(self, matrix: Operand) -> None:
-        writer, form = self.scope.writer, self.form
-        index = writer.unflatten(matrix, [extent(loop) for loop in form.batch])
-        self.scope = self.scope.at(zip(form.batch, index, strict=True))
+    def scope_of(self, matrix: Operand) -> Scope:
+        writer, batch = self.scope.writer, self.form.batch
+        index = writer.unflatten(matrix, [extent(loop) for loop in batch])
+        return Scope(writer).at(zip(batch, index, strict=True))
 
-    def pack(self) -> None:
-        writer, form = self.scope.writer, self.form
+    def open(self, matrix: Operand) -> None:
+        writer, form, self.scope = self.scope.writer, self.form, self.scope_of(matrix)
         b, steps = writer.builder, writer.size(self.tiles.steps)
         with b.loop(0, writer.size(extent(form.width)), form.tile.width) as column:
             target = b.offset(self.panels, b.multiply(column, steps))
