@@ -64,7 +64,7 @@ class Bench:
             path = model.fetch()
             for shape in model.shapes if every_shape and not self.quick else model.shapes[:1]:
                 workload = Workload(
-                    _title(model, shape), path, model.inputs(shape), model.tolerance
+                    _title(model, shape), path, model.inputs(shape), model.tolerance, model.peers
                 )
                 log.info("  %s", workload.title)
                 yield workload

@@ -138,7 +138,7 @@ NETWORKS: dict[str, Callable[[], tuple[nn.Module, Tensor, list[int]]]] = {
     "efficientnet": lambda: (
         _classifier("EfficientNet", width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280),
         _image(224),
-        [2, 3],
+        [],
     ),
     "mobilenet": lambda: (_classifier("MobileNetV2", tf_padding=False), _image(224), [2, 3]),
     "mobilevit": lambda: (_classifier("MobileViT"), _image(256), []),

@@ -16,7 +16,7 @@ import numpy as np
 import platformdirs
 
 from benchmarks.agreement import TOLERANCE
-from benchmarks.systems import Arrays
+from benchmarks.systems import PEERS, Arrays, System
 
 Shape = tuple[int, ...]
 
@@ -31,6 +31,7 @@ class Model:
     generate: Callable[[np.random.Generator, Shape], Arrays]
     shapes: tuple[Shape, ...]  # the first is the model's usual one
     tolerance: float = TOLERANCE
+    peers: tuple[System, ...] = PEERS  # those that can run it
 
     def inputs(self, shape: Shape) -> Arrays:
         """The same arrays for the same shape, in any process."""

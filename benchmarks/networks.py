@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.models import Model, Shape, exported, speech
-from benchmarks.systems import Arrays
+from benchmarks.systems import PEERS, Arrays, System
 
 
 def _noise(rng: np.random.Generator, shape: Shape) -> Arrays:
@@ -29,14 +29,21 @@ def _network(
     title: str,
     *shapes: Shape,
     generate: Callable[[np.random.Generator, Shape], Arrays] = _noise,
+    peers: tuple[System, ...] = PEERS,
 ) -> tuple[str, Model]:
     fetch = partial(exported, "export_networks.py", f"{name}.onnx")
-    return name, Model(name, title, fetch, generate, shapes)
+    return name, Model(name, title, fetch, generate, shapes, peers=peers)
 
 
 NETWORKS = dict(
     [
-        _network("efficientnet", "EfficientNet-B0", (1, 3, 224, 224), (4, 3, 260, 260)),
+        _network(
+            "efficientnet",
+            "EfficientNet-B0",
+            (1, 3, 224, 224),
+            (4, 3, 224, 224),
+            peers=(System.ONNX_RUNTIME,),  # OpenVINO refuses a pooling window larger than the image
+        ),
         _network("mobilenet", "MobileNetV2", (1, 3, 224, 224), (8, 3, 160, 160)),
         _network("mobilevit", "MobileViT", (1, 3, 256, 256), (2, 3, 256, 256)),
         _network("convnext", "ConvNeXt V2", (1, 3, 224, 224), (2, 3, 288, 288)),

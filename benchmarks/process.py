@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchmarks.agreement import TOLERANCE, relative_error
-from benchmarks.systems import Arrays, System
+from benchmarks.systems import PEERS, Arrays, System
 from benchmarks.timing import TURN_SECONDS
 from benchmarks.worker import Subject
 
@@ -26,6 +26,7 @@ class Workload:
     path: Path
     inputs: Arrays
     tolerance: float = TOLERANCE
+    peers: tuple[System, ...] = PEERS
 
     @cached_property
     def expected(self) -> Arrays:

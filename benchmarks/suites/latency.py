@@ -1,7 +1,7 @@
 """The real models, call by call: time, scaling, distance from the limit, fusion and memory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from statistics import geometric_mean
 
@@ -43,7 +43,7 @@ def _measure(
     with Process(System.PLAIT, workload, THREADS, cache=cache) as cold:
         cold_bytes = cold.peak_bytes()
     with bench.contest(seconds=12) as contest:
-        for system in System:
+        for system in (systems := (System.PLAIT, *workload.peers)):
             for threads in _COUNTS:
                 contest.enter((system, threads), system, workload, threads, cache=cache)
         fused = contest.processes[System.PLAIT, THREADS]
@@ -51,19 +51,20 @@ def _measure(
             raise BenchmarkError(f"Plait built {built} kernels of {workload.title} a second time")
         unfused = contest.enter(_UNFUSED, System.PLAIT, workload, THREADS, cache=cache, fuse=False)
         timings = contest.run(probes)
-        peaks = {system: contest.processes[system, THREADS].peak_bytes() for system in System}
+        peaks = {system: contest.processes[system, THREADS].peak_bytes() for system in systems}
         return timings, [
             *(("latency", _against_peers(timings, n)) for n in _COUNTS),
             *(("limit", _against_limit(timings, n, work)) for n in _COUNTS if work.flops),
             ("scaling", _scaling(timings)),
             ("fusion", _fusion(timings, fused, unfused)),
-            ("memory", _memory(peaks, cold_bytes)),
+            ("memory", _memory(timings, peaks, cold_bytes)),
         ]
 
 
 def _summary(results: Mapping[str, Timings]) -> Table:
     def speed(timings: Timings, threads: int) -> float:
-        return min(timings[peer, threads] / timings[System.PLAIT, threads] for peer in PEERS)
+        peers = (timings[peer, threads] for peer in PEERS if (peer, threads) in timings)
+        return min(peer / timings[System.PLAIT, threads] for peer in peers)
 
     speeds = {title: {n: speed(timings, n) for n in _COUNTS} for title, timings in results.items()}
     if long := [t for t in results if results[t][System.PLAIT, 1].seconds > _OVERHEAD_SECONDS]:
@@ -76,12 +77,23 @@ def _summary(results: Mapping[str, Timings]) -> Table:
     return Table("summary", rows, bar_chart(f"Speed over the faster peer, {THREADS} threads", bars))
 
 
+def _cells(
+    heading: str,
+    timings: Timings,
+    cell: Callable[[System], str],
+    systems: Iterable[System] = System,
+) -> Row:
+    return {heading.format(x): cell(x) if (x, 1) in timings else "cannot run" for x in systems}
+
+
 def _against_peers(timings: Timings, threads: int) -> Row:
     plait = timings[System.PLAIT, threads]
     return {
         "Threads": str(threads),
-        **{f"{system}, ms": milliseconds(timings[system, threads]) for system in System},
-        **{f"Speed over {peer}": ratio(timings[peer, threads], plait) for peer in PEERS},
+        **_cells("{}, ms", timings, lambda system: milliseconds(timings[system, threads])),
+        **_cells(
+            "Speed over {}", timings, lambda peer: ratio(timings[peer, threads], plait), PEERS
+        ),
     }
 
 
@@ -93,7 +105,7 @@ def _against_limit(timings: Timings, threads: int, work: Work) -> Row:
         "Threads": str(threads),
         "Bound by": f"{figure(1e-9 / unit.seconds)} {'GFLOP' if binding == _PEAK else 'GB'}/s",
         "Limit, ms": figure(amount * unit.seconds * 1e3),
-        **{str(each): f"{amount * (unit / timings[each, threads]):.0%}" for each in System},
+        **_cells("{}", timings, lambda each: f"{amount * (unit / timings[each, threads]):.0%}"),
     }
 
 
@@ -101,7 +113,7 @@ def _scaling(timings: Timings) -> Row:
     def gain(contender: Hashable) -> str:
         return ratio(timings[contender, 1], timings[contender, THREADS])
 
-    return {**{str(system): gain(system) for system in System}, "FMA loop": gain(_PEAK)}
+    return {**_cells("{}", timings, gain), "FMA loop": gain(_PEAK)}
 
 
 def _fusion(timings: Timings, fused: Process, unfused: Process) -> Row:
@@ -117,9 +129,9 @@ def _fusion(timings: Timings, fused: Process, unfused: Process) -> Row:
     }
 
 
-def _memory(peaks: dict[System, int], cold_bytes: int) -> Row:
+def _memory(timings: Timings, peaks: dict[System, int], cold_bytes: int) -> Row:
     return {
-        **{f"{system}, MiB": figure(peak / 2**20) for system, peak in peaks.items()},
+        **_cells("{}, MiB", timings, lambda system: figure(peaks[system] / 2**20)),
         "Plait over ONNX Runtime": ratio(peaks[System.PLAIT], peaks[System.ONNX_RUNTIME]),
         "Plait cold, MiB": figure(cold_bytes / 2**20),
     }

@@ -13,6 +13,7 @@ FIELDS = THRESHOLD, COLUMN, NEXT, LEAF = range(4)
 """The integers in the record of a node."""
 
 BRANCH = 1 << 31
+SMALL_LEAVES = 32
 PATHS = 8
 """The most trees in a group. Their loads overlap, and their positions fit in registers."""
 
@@ -29,6 +30,11 @@ class DescendTrees(Op):
     The trees come in groups of `together`. `groups` has for each the steps that reach all of its
     leaves, and the first of the `targets` that its votes go to. Whoever emits it makes sure that
     these tables point nowhere else. The result is float64, and starts from `neutral_vote`.
+
+    Two more inputs may give the same trees again, if none has over `SMALL_LEAVES` leaves. They only
+    save work. `tests` is `[tree, branch, 3]`: a threshold, a column, and a bit for each leaf that
+    is still possible if the key is above. The first leaf that no test rules out is the one reached,
+    and `exits` is `[tree, leaf]`, with its vote. This is the QuickScorer of Lucchese and others.
     """
 
     pattern = Pattern.OPAQUE
@@ -37,15 +43,17 @@ class DescendTrees(Op):
     together: int
 
     def infer(self, inputs: Sequence[TensorType]) -> TensorType:
-        keys, records, groups, votes = inputs
-        is_valid = [x.rank for x in inputs] == [2, 1, 2, 2] and groups.shape[1] == 2
+        keys, records, groups, votes, *_ = inputs
+        is_valid = [x.rank for x in inputs] in ([2, 1, 2, 2], [2, 1, 2, 2, 3, 2]) and groups.shape[
+            1
+        ] == 2
         is_valid &= keys.dtype is records.dtype and keys.dtype in (DType.UINT32, DType.UINT64)
         is_valid &= isinstance(keys.shape[1], int) and 0 < self.together <= PATHS
         require(is_valid and votes.dtype.is_float, f"{list(inputs)} are not keys and trees")
         return TensorType(DType.FLOAT64, (keys.shape[0], self.targets))
 
     def evaluate(self, inputs: Sequence[Array], resolve: Resolve) -> Array:
-        keys, records, groups, votes = inputs
+        keys, records, groups, votes, *_ = inputs
         combine = {ADD: np.add, MINIMUM: np.fmin}.get(self.combiner, np.fmax)
         scores = np.full((len(keys), self.targets), neutral_vote(self.combiner))
         for tree, (steps, first) in enumerate(groups.repeat(self.together, 0)):

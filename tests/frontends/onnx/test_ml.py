@@ -5,7 +5,13 @@ import pytest
 from onnx import helper
 
 import plait
+from plait.devices.cpu.device import CpuDevice
+from plait.frontends.onnx.reader import read_model
+from plait.frontends.onnx.translate import translate
+from plait.ops.trees import DescendTrees
+from support.graphs import compiled
 from support.host_cases import ML, MODES, one_node, texts
+from support.kernels import on_each_host
 from support.onnx_cases import assert_close
 from support.onnx_models import make_model, node, run_onnxruntime
 
@@ -13,7 +19,7 @@ TINY = np.finfo(np.float32).smallest_subnormal
 EDGES = np.float32([0, -0.0, TINY, -TINY, 1, np.nextafter(np.float32(1), 2), -1, np.inf, -np.inf])
 
 
-def grown(rng, trees, branches, targets_of, prefix="target", chain=False):
+def grown(rng, trees, branches, targets_of, prefix="target", chain=False, modes=MODES):
     """Random trees of up to so many branches, whose thresholds are the edges of floats."""
     nodes, votes = [], []
     for tree in range(trees):
@@ -23,7 +29,7 @@ def grown(rng, trees, branches, targets_of, prefix="target", chain=False):
             children[parent] = rng.permutation([2 * n + 1, 2 * n + 2]).tolist()
             leaves += children[parent]
         for n in range(2 * len(children) + 1):
-            mode = str(rng.choice(MODES)) if n in children else "LEAF"
+            mode = str(rng.choice(modes)) if n in children else "LEAF"
             test = mode, int(rng.integers(5)), float(rng.choice(EDGES)), int(rng.integers(2))
             nodes.append((tree, n, *test, *children.get(n, (0, 0))))
         votes += [(tree, n, k, rng.uniform(-1, 1)) for n in leaves for k in targets_of(tree)]
@@ -52,6 +58,24 @@ def test_a_forest_agrees_at_every_edge(trees, branches, targets, targets_of, cha
     for rows in (1, 19, 1100):
         inputs = {"x0": x[:rows]}
         assert_close(list(model(inputs).values()), run_onnxruntime(proto, inputs), atol=1e-5)
+
+
+@on_each_host
+@pytest.mark.parametrize(("dtype", "aggregate"), [("f4", "SUM"), ("f8", "MAX")])
+def test_small_trees_give_the_same_bits_for_any_number_of_rows(host, dtype, aggregate):
+    rng = np.random.default_rng(1)
+    forest = grown(rng, 120, 31, lambda tree: [tree % 3], modes=MODES[:4])
+    x = rng.choice([*EDGES, np.nan, 0.5], (77, 5)).astype(dtype)
+    proto, inputs = one_node(
+        "TreeEnsembleRegressor", [x], ["f"], **forest, n_targets=3, aggregate_function=aggregate
+    )
+    graph = translate(read_model(proto.SerializeToString(), None), {}, None, [x]).module.main
+    (descent,) = (node for node in graph.nodes if isinstance(node.op, DescendTrees))
+    assert descent.inputs[4].shape[1] == 31
+    executable = compiled(graph, CpuDevice(host))
+    (together,) = executable.run([x])
+    assert_close([together], run_onnxruntime(proto, inputs), atol=1e-5)
+    assert together.tobytes() == b"".join(executable.run([row[None]])[0].tobytes() for row in x)
 
 
 @pytest.mark.parametrize("trees", [10, 50, 100])

@@ -1,10 +1,11 @@
 """The shape that several broadcast to, where sizes are symbols or are found as the program runs."""
 
+from math import gcd
 from typing import cast
 
 from plait.ir import sizes
 from plait.ir.assumptions import Assumptions, Misfit, distance
-from plait.ir.sizes import Size
+from plait.ir.sizes import Size, terms_of
 from plait.ir.types import Shape
 
 
@@ -28,10 +29,15 @@ def check_broadcast(assumptions: Assumptions, size: Size, length: Size) -> None:
 
 
 def common_size(assumptions: Assumptions, a: Size, b: Size) -> Size | None:
-    """Assume that two sizes are equal, and choose the plainer. None if they are not equal."""
+    """Assume that two sizes are equal, and choose the plainer. None if they are not equal.
+
+    `2 * (n // 2)` counts as plainer than `n`: an upsampled axis then keeps its two parts.
+    """
     if not assumptions.assume_equal(a, b):
         return None
-    return b if isinstance(b, int) else a
+    if isinstance(a, int) or isinstance(b, int):
+        return b if isinstance(b, int) else a
+    return max(a, b, key=lambda size: gcd(*(factor for _, factor in terms_of(size))))
 
 
 def _meet(assumptions: Assumptions, a: Size, b: Size) -> Size | None:

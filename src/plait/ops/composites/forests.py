@@ -24,7 +24,7 @@ from plait.ops.composites.indexing import take
 from plait.ops.composites.shaping import narrow
 from plait.ops.composites.terms import Term, elementwise, where
 from plait.ops.elementwise import ADD, MINIMUM, XOR, Elementwise
-from plait.ops.trees import BRANCH, FIELDS, PATHS, DescendTrees, neutral_vote
+from plait.ops.trees import BRANCH, FIELDS, PATHS, SMALL_LEAVES, DescendTrees, neutral_vote
 
 _MAX_VOTES = 1 << 30  # in the table that has a row for each leaf
 
@@ -89,7 +89,8 @@ def forest_scores(x: Term, forest: Forest, count: int, combiner: Elementwise) ->
     columns, records = _records(splits, slots.ravel())
     votes = _votes(forest, splits.is_leaf, 1 if is_single else count, combiner)
 
-    tables = map(x.composer.constant, (records, groups, votes))
+    small = _as_bitvectors(records, slots.size, votes, int(heights[roots].max()))
+    tables = map(x.composer.constant, (records, groups, votes, *small))
     keys = _keys(narrow(x, 1, 0, last + 1), columns)
     scores = keys.apply(DescendTrees(combiner, count, slots.shape[1]), *tables)
     neutral = np.float64(neutral_vote(combiner)).view(np.int64).item()
@@ -217,6 +218,37 @@ def _records(splits: _Splits, roots: Array) -> tuple[Array, Array]:
         np.where(ends, splits.is_leaf.cumsum()[nodes] * (nodes >= 0), BRANCH),
     )
     return columns, np.stack(fields, 1, dtype=unsigned, casting="unsafe").ravel()
+
+
+def _as_bitvectors(records: Array, trees: int, votes: Array, height: int) -> list[Array]:
+    """The `tests` and the `exits`, if all trees are small and each leaf has a single vote."""
+    thresholds, columns, nexts, leaves = records.reshape(-1, len(FIELDS)).T
+    if votes.shape[1] > 1 or height >= SMALL_LEAVES or len(nexts) > 2 * SMALL_LEAVES * trees:
+        return []
+    nexts, is_branch, counts = (
+        nexts.astype(np.int64),
+        leaves == BRANCH,
+        np.ones(len(nexts), np.int64),
+    )
+    for _ in range(height):
+        counts = np.where(is_branch, counts[nexts] + counts[nexts + is_branch], 1)
+    if (most := counts[:trees].max()) > SMALL_LEAVES:
+        return []
+    tests = np.zeros((trees, max(most - 1, 1), 3), records.dtype)
+    tests[:, :, 0] = np.iinfo(records.dtype).max  # no key is above it
+    exits = np.zeros((trees, SMALL_LEAVES), votes.dtype)
+    tree, at, first = np.arange(trees), np.arange(trees), np.zeros(trees, np.int64)
+    while len(at):  # `first` is the number, in its tree, of the first leaf below `at`
+        ends = ~is_branch[at]
+        exits[tree[ends], first[ends]] = votes[leaves[at[ends]], 0]
+        tree, at, first = tree[~ends], at[~ends], first[~ends]
+        middle = first + counts[nexts[at]]
+        possible = (1 << SMALL_LEAVES) - 1 - ((1 << middle) - (1 << first))
+        for n, values in enumerate((thresholds[at], columns[at], possible)):
+            tests[tree, middle - 1, n] = values
+        tree, at = np.tile(tree, 2), np.append(nexts[at], nexts[at] + 1)
+        first = np.append(first, middle)
+    return [tests, exits]
 
 
 def _votes(forest: Forest, is_leaf: Array, width: int, combiner: Elementwise) -> Array:
