@@ -23,6 +23,8 @@ from plait.ops.views import Reshape
 
 MOST_NODES = 200
 """The size cap of an area, since building takes time superlinear in the size of a kernel."""
+MAX_FORMULA = 1000
+"""The cap of an elementwise area that no cut could split at a single value."""
 
 _NEAREST_SIBLINGS = 3
 
@@ -250,8 +252,17 @@ class AreaGraph:
 
 
 def _require_room(a: Area, b: Area) -> None:
-    if a.size + b.size > MOST_NODES:
+    if a.size + b.size > MOST_NODES and not (a.size + b.size <= MAX_FORMULA and _are_knit(a, b)):
         raise Unfusable(f"the area would have more than {MOST_NODES} ops")
+
+
+def _are_knit(a: Area, b: Area) -> bool:
+    """Whether they are parts of one formula, so that several values would pass through memory."""
+    if max(a.pattern, b.pattern) > Pattern.BROADCAST:
+        return False
+    first, second = sorted((a, b), key=lambda area: area.order)
+    read = {value.node for node in second.members for value in node.inputs}
+    return len(read.intersection(first.members)) > 1
 
 
 def _reachable(producer: Area, consumer: Area, forward: bool) -> list[Area]:

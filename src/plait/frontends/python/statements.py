@@ -40,6 +40,10 @@ _REMEDIES: dict[type, str] = {
     ast.ClassDef: "a class statement. Define the class outside the function.",
 }
 
+_MAX_SHIFTS = 4
+_SLIGHT_BUILTINS = ("abs", "len", "max", "min", "range")
+_MAX_SHIFTED_STATEMENTS = 12
+
 
 class Statements(Expressions):
     def __init__(self, context: Context, frame: Frame) -> None:
@@ -304,7 +308,8 @@ class Statements(Expressions):
 
             iterable = self.evaluate(node.iter)
             self._keep(top)
-            for_each(self.context, iterable, Consumer(consume, status, variables))
+            unrolled = _MAX_SHIFTS if _shifts_slices(node) else 0
+            for_each(self.context, iterable, Consumer(consume, status, variables, unrolled))
         else:
 
             def step() -> Truth:
@@ -328,3 +333,20 @@ class Statements(Expressions):
     def _changing(self, node: ast.For | ast.While, top: Names) -> list[Slot]:
         scope = self.frame.scope
         return [scope[name] for name in assigned(node.body) if name in top and name in scope]
+
+
+def _shifts_slices(loop: ast.For, depth: int = 2) -> bool:
+    """Whether it is a small stencil, as in `out += x[i : i + n]`. Unrolled, its slices fuse."""
+    nodes = [node for statement in loop.body for node in ast.walk(statement)]
+    ends = (x for node in nodes if isinstance(node, ast.Slice) for x in ast.walk(node))
+    counters = {x.id for x in ast.walk(loop.target) if isinstance(x, ast.Name)}
+    inner = (x for x in nodes if isinstance(x, ast.For | ast.While))
+    callees = (ast.unparse(x.func) for x in nodes if isinstance(x, ast.Call))
+    return (
+        sum(isinstance(x, ast.stmt) for x in nodes) <= _MAX_SHIFTED_STATEMENTS
+        and all(name.startswith("np.") or name in _SLIGHT_BUILTINS for name in callees)
+        and any(isinstance(x, ast.Name) and x.id in counters for x in ends)
+        and all(
+            depth > 1 and isinstance(x, ast.For) and _shifts_slices(x, depth - 1) for x in inner
+        )
+    )

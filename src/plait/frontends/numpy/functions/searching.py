@@ -16,6 +16,7 @@ from plait.frontends.numpy.conversion import (
 )
 from plait.frontends.numpy.functions.creating import linspace
 from plait.frontends.numpy.indexing import unravel, where_true
+from plait.frontends.numpy.lookups import is_among, places_in
 from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.traced.trace import Trace
@@ -72,7 +73,7 @@ def searchsorted(trace: Trace, a: Abstract, v: Abstract, side: str = "left") -> 
     ordered, values = promoted(trace, [tensor(trace, a), tensor(trace, v)])
     if side not in ("left", "right") or ordered.ndim != 1:
         raise ValueError("searchsorted takes a vector, and a side of 'left' or 'right'")
-    return ordering.search_sorted(ordered.term, values.term, side == "right")
+    return places_in(ordered.term, values.term, side == "right")
 
 
 @family("digitize")
@@ -114,9 +115,7 @@ def isin(
     trace: Trace, element: Abstract, test_elements: Abstract, *, invert: Abstract = False
 ) -> Array:
     x, tests = promoted(trace, [tensor(trace, element), tensor(trace, test_elements)])
-    ordered = ordering.sort(tests.ravel().term, 0)
-    first, last = (ordering.search_sorted(ordered, x.term, right) for right in (False, True))
-    found = (first < last) & ~x.term.is_nan()
+    found = is_among(x.term, tests.ravel().term)
     return Array.holding(Tensor(~found if fixed(trace, invert) else found))
 
 
@@ -170,7 +169,7 @@ def histogram(
         rises = ~reals.anywhere(widths[0] < widths[1])
         trace.require(rises, FailureKind.VALUE, "`bins` must increase monotonically, when an array")
         ordered, values = (z.real for z in promoted(trace, [Tensor(edges), Tensor(x)]))
-        places = ordering.search_sorted(ordered, values, right=True) - 1
+        places = places_in(ordered, values, right=True) - 1
     else:
         count = index(trace, bins)
         check(trace, count - 1, FailureKind.VALUE, "`bins` must be positive, not {}", count)

@@ -11,6 +11,7 @@ from plait.frontends.numpy.conversion import array, axis_of, fixed, promoted, te
 from plait.frontends.numpy.functions.products import bilinear, matmul
 from plait.frontends.numpy.functions.reducing import require_elements, total
 from plait.frontends.numpy.functions.viewing import sliding_window_view
+from plait.frontends.numpy.lookups import places_in
 from plait.frontends.numpy.positions import at_least_zero
 from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import Tensor, Untranslated
@@ -18,7 +19,7 @@ from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.types import DType
-from plait.ops.composites import ordering, shaping, terms
+from plait.ops.composites import shaping, terms
 from plait.ops.composites.indexing import take
 from plait.ops.composites.reductions import add_up
 
@@ -128,7 +129,7 @@ def interp(
     at, knots, values = (Tensor(tensor(trace, z).term).astype(float).real for z in (x, xp, fp))
     values = values.conform(knots.shape)
     require_elements(trace, count := knots.shape[0], "array of sample points is empty")
-    passed = ordering.search_sorted(knots, at, right=True)
+    passed = places_in(knots, at, right=True)
     low, high = terms.maximum(passed - 1, 0), terms.minimum(passed, count - 1)
     x0, x1, y0, y1 = (take(z, place, 0) for z in (knots, values) for place in (low, high))
     found = terms.where(
