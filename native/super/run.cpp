@@ -32,6 +32,7 @@ struct Services {
   int64_t depth_left;
   void* const* buffers;
   int64_t* lengths;
+  int64_t has_memory_limit;
 
   void (*call_host)(Services*, int64_t function, int64_t* table, int64_t arguments,
                     int64_t results, int64_t part);
@@ -76,6 +77,7 @@ class Run : Services {
                  call.depth_left,
                  call.buffers,
                  call.lengths,
+                 call.budget != nullptr,
                  serve<&Run::on_call_host>,
                  serve<&Run::on_allocate>,
                  serve<&Run::on_resize>,

@@ -32,7 +32,7 @@ struct Trips {
   int64_t start;
   int64_t stop;
   int64_t block;   // the trips of each but the last, which also takes those that are left over
-  int64_t blocks;  // at least 2
+  int64_t blocks;
   int64_t cost;    // of all, in cycles
   int64_t is_open;    // whether that is only a lower bound
   int64_t is_uneven;  // whether some trips take much longer than others

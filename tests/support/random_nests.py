@@ -29,7 +29,7 @@ class _Writer:
         self.names = 0
         self.wildness = self.pick(0, 0, 0.05, 0.15, 0.4)  # how often an access breaks the pattern
         self.may_fail = self.chance(0.35)
-        self.reductions = self.random.sample(range(9), self.pick(0, 0, 1, 2, 3))
+        self.reductions = self.random.sample(range(11), self.pick(0, 0, 1, 2, 3))
 
     def pick(self, *choices):
         choice = self.random.choice(choices)
@@ -152,6 +152,12 @@ class _Writer:
             [f"if {self.test()}: found = True"],
             [f"last = {value}"],
             [f"longest = max(longest, {i} * 7 % 11)"],
+            [f"bins[at[{i}] % 20] += {self.pick(1, i)}"],
+            [
+                f"for q in range({self.pick('k', 2)}):",
+                f"    kept = {value} + q",
+                f"{self.target()} = kept",
+            ],
             [f"total = total * 0.5 + {value}", f"{self.target()} = total + count"],
         ][self.pick(*self.reductions)]
 
@@ -204,9 +210,9 @@ def random_nest(seed):
         *own,
         f"n, m = c.shape[0] - {MARGIN}, c.shape[1] - {MARGIN}",
         "count, whole, total, least, most, where = 0, 1, 0.5, 9.0, -np.inf, -1",
-        "found, last, longest = False, 0.0, 2",
+        "found, last, longest, kept, bins = False, 0.0, 2, 0.0, np.ones(20, np.int32)",
         *writer.loop(3),
-        "return a, b, u, v, count, whole, total, least, most, where, found, last, longest",
+        "return a, b, u, v, count, whole, total, least, most, where, found, last, longest, bins",
     ]
     return _PREAMBLE + "".join(f"    {line}\n" for line in lines)
 

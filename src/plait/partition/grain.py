@@ -16,7 +16,7 @@ from plait.ops.control import Apply, Call, If, While
 from plait.ops.effects import HostCall, PythonCall
 from plait.ops.futures import Await, Spawn
 from plait.options import Options
-from plait.transforms.loops.schedule import ScheduledFor
+from plait.transforms.loops.schedule import ScheduledFor, Sharing
 from plait.transforms.siblings import IsTask
 from plait.transforms.work import COARSE_CYCLES, Estimator
 
@@ -56,12 +56,13 @@ class CostRule(Estimator):
         nodes = [node, *(inner for region in node.op.regions for inner in region.walk())]
         if self._needs_actors(nodes) or not self._unfit.isdisjoint(self.callees(nodes)):
             return False
-        return _is_shared(node) or not any(map(self._forks, node.op.regions))
+        return _sharing(node) is not None or not any(map(self._forks, node.op.regions))
 
     def favours(self, node: Node) -> bool:
         """Whether a node that is allowed gains from being in a super-kernel."""
         work = self.work(node)
-        return self._is_forced or work.cycles < COARSE_CYCLES * work.steps
+        is_long = (sharing := _sharing(node)) is not None and sharing.is_long
+        return self._is_forced or is_long or work.cycles < COARSE_CYCLES * work.steps
 
     def is_task(self, node: Node) -> bool:
         """Whether a node is worth a thread of its own. A kernel shares its work out by itself."""
@@ -78,7 +79,7 @@ class CostRule(Estimator):
                 waiting = set(node.outputs)
             elif waits and waiting is not None:
                 waiting.update(node.outputs)
-        steering = (node for node in graph.nodes if steers(node) and not _is_shared(node))
+        steering = (node for node in graph.nodes if steers(node) and not _sharing(node))
         return any(self._forks(region) for node in steering for region in node.op.regions)
 
     def _needs_actors(self, nodes: Iterable[Node]) -> bool:
@@ -90,6 +91,7 @@ class CostRule(Estimator):
         )
 
 
-def _is_shared(node: Node) -> bool:
-    """Whether it is a loop whose trips keep all threads busy in a super-kernel."""
-    return isinstance(op := node.op, ScheduledFor) and bool(op.schedule and op.schedule.sharing)
+def _sharing(node: Node) -> Sharing | None:
+    """Of a loop whose trips keep all threads busy in a super-kernel."""
+    op = node.op
+    return op.schedule.sharing if isinstance(op, ScheduledFor) and op.schedule else None

@@ -52,11 +52,21 @@ def nests(a, b, at, k):
     for i in range(n):  # parallel
         row = np.sort(a[i] * k)
         out[i] += row[1]
+    counts = np.zeros(n, np.int64)
+    for i in range(n):  # parallel
+        counts[at[i]] += i
+    for p in range(n * n):  # parallel
+        b[p // n, p % n] += 1
+    for i in range(n):  # parallel
+        for q in range(k):
+            if a[i, q] > 0.8:
+                break
+        out[i] += q
     for i in range(n):  # serial
         if out[i] > 1e9:
             break
         out[i] *= 2
-    return out
+    return out, counts
 
 
 def test_explain_says_which_loops_are_shared_and_what_stops_the_others():
@@ -199,7 +209,9 @@ def scatter_and_sum(x, order, bins, prange=plait.prange):
         for j in range(3):
             total += x[i] * j
     for i in prange(len(x)):
-        counts[bins[i]] += 1
+        counts[bins[i]] = counts[bins[i]] // 2 + i
+    for i in prange(len(x)):
+        counts[bins[i]] += 0.25
     for i in prange(1, len(x)):
         out[i] += out[i - 1]
     return out, counts, total
@@ -208,12 +220,8 @@ def scatter_and_sum(x, order, bins, prange=plait.prange):
 def test_prange_reorders_a_sum_alike_on_any_threads_and_is_not_believed_against_evidence():
     args = RNG.random(30_000), RNG.permutation(30_000), RNG.integers(4, size=30_000)
     jitted, results = plait.jit(scatter_and_sum), []
-    assert [x.is_parallel for x in plait.explain(jitted, *args).loops] == [
-        True,
-        False,
-        False,
-        False,
-    ]
+    loops = plait.explain(jitted, *args).loops
+    assert [loop.is_parallel for loop in loops] == [True, False, False, True, False]
     for count in (1, 2, 4):
         plait.set_threads(count)
         results.append(jitted(*args))

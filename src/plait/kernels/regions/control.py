@@ -216,6 +216,10 @@ def _loop(h: Holdings, node: Node, op: While) -> list[Held]:
             from plait.kernels.regions.independent import write_independent
 
             state = write_independent(h, node, partial(_trips, op), state, invariant)
+        elif isinstance(op, ScheduledFor) and op.unrolled:
+            for _trip in range(op.unrolled):
+                arguments = [*map(Passed, state), *(Passed(held, False) for held in invariant)]
+                _, *state = write_graph(frame, symbols, h.depth, body, arguments)
         else:
             state = _trips(op, frame, symbols, h.depth, [*state, *invariant])
         b.set_all(variables, to_fields(frame, state, types))

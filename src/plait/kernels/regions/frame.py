@@ -32,6 +32,7 @@ class Cell(IntEnum):
     DEPTH_LEFT = auto()
     BUFFERS = auto()
     LENGTHS = auto()
+    HAS_MEMORY_LIMIT = auto()
     CALL_HOST = auto()
     ALLOCATE = auto()
     RESIZE = auto()

@@ -27,7 +27,7 @@ from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.values import Small, in_memory, is_small, typed
 from plait.ops import elementwise as ops
 from plait.ops.control import If, While
-from plait.ops.reductions import Reduce
+from plait.ops.reductions import Reduce, identity
 from plait.ops.sizing import BindSize, Check
 from plait.ops.sources import Constant, Iota, SizeValues
 from plait.ops.updates import Take, Update
@@ -170,7 +170,9 @@ class Lockstep:
                 )
                 moved = np.moveaxis(numbers, axes, range(-len(axes), 0))
                 rows = moved.reshape(cast(int, node.output.type.elements), -1).tolist()
-                start = [immediate(0, type)] if combiner == ops.ADD else []  # as NumPy's sum does
+                start = (
+                    [immediate(identity(combiner, type.dtype), type)] if combiner == ops.ADD else []
+                )
                 step = lambda x, y: lower_elementwise(b, combiner, [x, y])  # noqa: E731
                 return [reduce(step, [*start, *(inputs[0][n] for n in row)]) for row in rows]
         # The op's reference, run on the numbers of the elements, tells where each one goes.

@@ -14,9 +14,10 @@ from plait.ir.scopes import mentioned_by
 from plait.ir.types import DType
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import INDEX, Code, Immediate, Operand, Variable
-from plait.kernels.loops.flow import TRUE
+from plait.kernels.loops.flow import BYTES, TRUE
 from plait.kernels.regions.counted import Trips
 from plait.kernels.regions.frame import CELL_BYTES, OBJECT, Cell, Frame, Header
+from plait.kernels.regions.histograms import Histogram
 from plait.kernels.regions.reducing import Scalars, combined, merged, neutral
 from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.values import Held, Small, Stored, typed
@@ -27,7 +28,7 @@ from plait.transforms.loops.scheduling import SHARED_CYCLES
 
 _MAX_BLOCKS = 512
 _CYCLES_PER_BLOCK = 4000
-_TRIPS_PER_WAVE = 1 << 16
+_TRIPS_PER_WAVE = 1 << 15
 _SHORT_LOOP = 16
 """An inner loop with fewer trips is not worth a call."""
 _LARGE = 2**30
@@ -85,21 +86,24 @@ class _Captures:
 class _Sharer:
     def __init__(self, trips: Trips, variables: dict[int, Variable]) -> None:
         self._trips, self._variables = trips, variables
-        self._frame, self._builder, self._schedule = (
-            trips.frame,
-            trips.frame.builder,
-            trips.schedule,
-        )
+        self._frame, self._builder = trips.frame, trips.frame.builder
+        self._schedule = trips.schedule
         self._sharing = cast(Sharing, trips.schedule.sharing)
         self._ordered = [x for x in trips.schedule.reductions if x.role is Role.ORDERED]
         self._recorded = [x for x in trips.schedule.reductions if x.role is not Role.ORDERED]
+        # A record has a part of each of those, and then the address of each of these.
+        self._histograms = [Histogram(trips, position) for position in self._sharing.histograms]
 
     def write(self, start: Operand, stop: Operand) -> None:
         if not self._ordered:
             self._write_blocks(self._trips, start, stop)
             return
         frame, b = self._frame, self._builder
-        memory = frame.allocate(_TRIPS_PER_WAVE * CELL_BYTES * len(self._ordered))
+        wave = b.apply(
+            Code.MINIMUM, b.convert(b.subtract(stop, start), DType.UINT64), _TRIPS_PER_WAVE
+        )
+        wave = b.convert(wave, DType.INT64)
+        memory = frame.allocate(b.multiply(wave, CELL_BYTES * len(self._ordered)))
         cells, position = frame.read(memory, Header.DATA, OBJECT), b.variable(start)
         with b.repeat():
             begin = b.get(position)
@@ -108,7 +112,7 @@ class _Sharer:
             logs = {}
             for n, reduction in enumerate(self._ordered):
                 dtype = self._variables[reduction.position].type.dtype
-                log = typed(frame, b.offset(cells, n * _TRIPS_PER_WAVE), dtype)
+                log = typed(frame, b.offset(cells, b.multiply(n, wave)), dtype)
                 logs[reduction.position] = b.offset(log, b.subtract(0, begin))
             self._write_blocks(replace(self._trips, logs=logs), begin, end)
             with b.loop(begin, end) as trip:
@@ -124,7 +128,7 @@ class _Sharer:
         frame, b, sharing = self._frame, self._builder, self._sharing
         before = {n: b.get(variable) for n, variable in self._variables.items()}
         task, captures = self._task(trips, before)
-        record_cells = len(self._recorded)
+        record_cells = len(self._recorded) + len(self._histograms)
         records = b.bitcast(b.local(CELL_BYTES * max(_MAX_BLOCKS * record_cells, 1)), OBJECT)
 
         count = b.subtract(stop, start)
@@ -138,8 +142,18 @@ class _Sharer:
             flags = (immediate(int(x), INDEX) for x in (sharing.is_open, sharing.is_uneven))
             numbers = (immediate(x, INDEX) for x in (CELL_BYTES * record_cells, frame.part))
             fields = [task, captures, start, stop, block, several, cost, *flags, records, *numbers]
+            for cell, histogram in enumerate(self._histograms, len(self._recorded)):
+                histogram.open(several)
+                with b.loop(0, several) as n:
+                    frame.write(
+                        records, b.add(b.multiply(n, record_cells), cell), histogram.of_block(n)
+                    )
             frame.serve(Cell.SHARE, self._table([*fields, *self._extents(trips)]))
+            for histogram in self._histograms:
+                histogram.close(several)
         with b.otherwise():
+            for cell, histogram in enumerate(self._histograms, len(self._recorded)):
+                frame.write(records, cell, histogram.data)
             b.invoke(task, (frame.services, captures, start, stop, records), (), is_foreign=True)
 
         with b.loop(0, b.get(blocks) if self._recorded else 0) as n:
@@ -157,6 +171,8 @@ class _Sharer:
         if not self._sharing.is_open:
             least = b.apply(Code.DIVIDE, _CYCLES_PER_BLOCK * TICKS_PER_CYCLE, ticks)
             block = b.apply(Code.MAXIMUM, block, least)
+        for histogram in self._histograms:
+            block = b.apply(Code.MAXIMUM, block, histogram.fewest_trips(count, ticks))
         return b.apply(Code.AND, b.add(block, lanes - 1), -lanes)
 
     def _clamped(self, number: Operand) -> Operand:
@@ -182,19 +198,18 @@ class _Sharer:
         table, begin, end, record = map(b.parameter, (OBJECT, INDEX, INDEX, OBJECT))
         captures, needed = _Captures(frame, table), mentioned_by(outer.node)
         by_position = {x.position: x for x in self._schedule.reductions}
-        is_given = (
-            n not in by_position and n != self._schedule.counter.position
-            for n in range(len(outer.arguments))
-        )
+        scalars = {*by_position, self._schedule.counter.position}
+        arguments = [
+            () if n in scalars else captures.held(x) for n, x in enumerate(outer.arguments)
+        ]
+        for cell, n in enumerate(self._sharing.histograms, len(self._recorded)):
+            arguments[n] = replace(cast(Stored, arguments[n]), data=frame.read(record, cell, BYTES))
         trips = replace(
             outer,
             frame=frame,
             symbols={s: captures.operand(x) for s, x in outer.symbols.items() if s in needed},
             depth=captures.operand(outer.depth),
-            arguments=[
-                captures.held(x) if takes else ()
-                for x, takes in zip(outer.arguments, is_given, strict=True)
-            ],
+            arguments=arguments,
             is_independent=captures.operand(outer.is_independent),
             logs={n: captures.operand(log) for n, log in outer.logs.items()},
         )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plait.ir.compound import TOKEN, RefType, fresh_symbol
 from plait.ir.graph import Control, Graph, Node, Origin, Value
-from plait.ir.indexing import Index, flatten
+from plait.ir.indexing import Index, flatten, recombine
 from plait.ir.sizes import Size, Symbol, of_atom, split_by, total
 from plait.ir.types import Shape, TensorType
 from plait.ops import containers, effects
@@ -240,7 +240,7 @@ class Accesses:
         start: Size = 0,
     ) -> None:
         offset, shape = (
-            start + self._forms.resolved(offset),
+            recombine(start + self._forms.resolved(offset)),
             tuple(map(self._forms.resolved, shape)),
         )
         self.all.append(Access(storage, place, is_write, offset, index, shape))

@@ -151,8 +151,10 @@ class Costs:
             return self._of_elements((*shape, *node.inputs[0].shape[-1:]), 0.5)
         if op.pattern is Pattern.REDUCE or isinstance(op, Overwrite):
             shape = node.inputs[isinstance(op, Overwrite)].shape
-        elif op.pattern is Pattern.OPAQUE and not op.can_fail and node.inputs:  # as a sort is
-            return self._of_elements(max(shape, node.inputs[0].shape, key=len), 8)
+        elif op.pattern is Pattern.OPAQUE and not op.can_fail and node.inputs:  # a sort, or LAPACK
+            return self._of_elements(max(shape, node.inputs[0].shape, key=len), 8)._replace(
+                is_open=True
+            )
         return self._of_elements(shape, op.cost if isinstance(op, Elementwise) else 1)
 
     def _of_elements(self, shape: tuple[Size, ...], instructions: float) -> Cost:

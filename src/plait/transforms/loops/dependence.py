@@ -59,16 +59,15 @@ class Dependences:
         self.pivot: Size | None = None
         """A trip that must come after all earlier ones, and before all later ones."""
 
-    def independence(self) -> Condition:
-        """What must hold for the trips to be independent. Raises `Obstacle` if it hardly can."""
+    def independence(self, storage: Value) -> Condition:
+        """What must hold for no trips to meet in a storage. Raises `Obstacle` if it hardly can."""
         assert isinstance(self._loop.op, For)
-        written = self._accesses.written
-        distinct = {_key(x): x for x in self._accesses.all if x.storage in written}.values()
+        distinct = {_key(x): x for x in self._accesses.all if x.storage is storage}.values()
         pairs = [
             (write, other)
             for n, write in enumerate(distinct)
             for m, other in enumerate(distinct)
-            if write.is_write and other.storage is write.storage and (m >= n or not other.is_write)
+            if write.is_write and (m >= n or not other.is_write)
         ]
         if len(pairs) > _MAX_PAIRS:
             raise Obstacle("has too many accesses to compare")

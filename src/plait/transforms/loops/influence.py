@@ -16,7 +16,15 @@ class Influence:
     It passes neither through tokens nor through the tensors that are `ignored`.
     """
 
-    def __init__(self, body: Graph, seeds: Iterable[Value], ignored: Set[Value]) -> None:
+    def __init__(
+        self,
+        body: Graph,
+        seeds: Iterable[Value],
+        ignored: Set[Value],
+        entered: Set[Node] = frozenset(),
+    ) -> None:
+        """The inner loops that are `entered` make at least one trip."""
+        self._entered = entered
         self._reached: set[Value | Symbol] = set(seeds)
         self._ignored = ignored
         self._symbols: dict[Node, set[Symbol]] = {}
@@ -49,7 +57,7 @@ class Influence:
                 self._pass(node.inputs[1:], op.body.parameters)
                 self._walk(op.body)
                 self._pass(results, op.body.parameters)
-                self._pass(op.body.parameters, node.outputs)
+                self._pass(results if node in self._entered else op.body.parameters, node.outputs)
                 self._add(node, node.inputs[0] in self or go in self)
             elif self.reaches(node):
                 self._add(node, True)

@@ -8,7 +8,7 @@
 They may be anywhere in branches and inner loops. Nothing else may read them.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from plait.ops.sources import Constant, SizeValues, constant_of
 from plait.ops.updates import Take, Update
 from plait.transforms.loops.accesses import Accesses, Obstacle
 from plait.transforms.loops.forms import Forms, raises
+from plait.transforms.loops.inequalities import Condition, Prover, all_of
 from plait.transforms.loops.influence import Influence
 from plait.transforms.loops.overflows import overflow_test
 
@@ -48,14 +49,34 @@ class Reduction(NamedTuple):
     overflow: Node | None = None  # the `Raise` of a sum of Python ints
 
 
-def find_reductions(forms: Forms, loop: Node, accesses: Accesses) -> tuple[Reduction, ...]:
-    """One for each carried scalar but the counter. Raises `Obstacle` if one is no reduction."""
+def find_reductions(
+    forms: Forms, loop: Node, accesses: Accesses
+) -> tuple[tuple[Reduction, ...], Condition]:
+    """One for each carried scalar but the counter, and when they hold. Or raises `Obstacle`."""
     op = loop.op
     assert isinstance(op, For)
     carried = enumerate(op.body.parameters[: op.carried])
     counter = forms.counters[loop].position
     scalars = [n for n, x in carried if x.is_tensor and not x.rank and n != counter]
-    return _Recogniser(forms, op, accesses, scalars).finish() if scalars else ()
+    if not scalars:
+        return (), True
+    try:
+        return _Recogniser(forms, op, accesses, scalars).finish(), True
+    except Obstacle:
+        counters = ((x, forms.counters[x]) for x in op.body.walk() if x in forms.counters)
+        entered = {x: c.trips for x, c in counters if not forms.locals_of(c.trips, loop)}
+        if not entered:
+            raise
+    # What an inner loop sets comes from the trip before only if that loop makes no trip. Then the
+    # plain loop runs, and so the other reductions must not rely on it.
+    found = _Recogniser(forms, op, accesses, scalars, entered.keys()).finish()
+    lasts = [x for x in found if x.role is Role.LAST]
+    others = _Recogniser(forms, op, accesses, [x.position for x in found if x not in lasts])
+    for result in (op.body.results[1 + x.position] for x in lasts):
+        if result in others.reached:
+            raise _carried(result)
+    condition = all_of(Prover({}).nonnegative(trips - 1) for trips in entered.values())
+    return (*lasts, *others.finish()), condition
 
 
 class _Web:
@@ -71,10 +92,17 @@ class _Web:
 
 
 class _Recogniser:
-    def __init__(self, forms: Forms, op: For, accesses: Accesses, scalars: list[int]) -> None:
+    def __init__(
+        self,
+        forms: Forms,
+        op: For,
+        accesses: Accesses,
+        scalars: list[int],
+        entered: Set[Node] = frozenset(),
+    ) -> None:
         self._forms, self._op, self._accesses, self._scalars = forms, op, accesses, scalars
         seeds = (op.body.parameters[n] for n in scalars)
-        self._reached = Influence(op.body, seeds, accesses.memories.keys())
+        self.reached = Influence(op.body, seeds, accesses.memories.keys(), entered)
         nodes, own = list(op.body.walk()), set(op.body.parameters)
         self._joins = {value: join for value, join in forms.joins.items() if value not in own}
         self._bound = {x.op.symbol: x.inputs[0] for x in nodes if isinstance(x.op, BindSize)}
@@ -93,7 +121,7 @@ class _Recogniser:
     def _follow(self, web: _Web, value: Value, depth: int) -> int:
         """Goes back from a version to the parameter. Gives the number of its shape."""
         value = self._forms.source(value)
-        if value not in self._reached:
+        if value not in self.reached:
             web.assigned.append(value)
             return self._shape("assigned")
         if value in web.shapes:
@@ -102,8 +130,8 @@ class _Recogniser:
             raise _carried(value)
         join = self._joins.get(value)
         web.shapes[value] = self._shape(join.key if join else "start")
-        if join and join.selector and join.selector in self._reached:
-            if len(join.choices) != 2 or join.choices[1] in self._reached:
+        if join and join.selector and join.selector in self.reached:
+            if len(join.choices) != 2 or join.choices[1] in self.reached:
                 raise _carried(join.selector)
             web.picks.append((join.selector, *join.choices))
             web.shapes[value] = self._shape(
@@ -122,7 +150,7 @@ class _Recogniser:
     def _earlier(self, web: _Web, value: Value) -> Value:
         """The version from which one step makes `value`."""
         if node := value.node:
-            op, reached = node.op, [x for x in node.inputs if x in self._reached]
+            op, reached = node.op, [x for x in node.inputs if x in self.reached]
             if len(reached) == 1 and (op == ops.SUBTRACT and reached[0] is node.inputs[0]):
                 web.steps[node] = ops.ADD
                 return reached[0]
@@ -133,7 +161,7 @@ class _Recogniser:
             if isinstance(atom, Opaque) and atom.operator in _OF_SIZES:
                 web.steps[node] = _OF_SIZES[atom.operator]
                 sides = (atom.left, atom.right)
-                moving = [x for x in sides if any(s in self._reached for s in symbols_of(x))]
+                moving = [x for x in sides if any(s in self.reached for s in symbols_of(x))]
                 atom = as_atom(moving[0]) if len(moving) == 1 else None
             if isinstance(atom, Symbol) and atom in self._bound:
                 return self._bound[atom]
@@ -215,9 +243,7 @@ class _Recogniser:
         for node in self._op.body.walk():
             test, path = overflow_test(self._forms, node) or (None, ())
             if test and test.op == ops.ADD_OVERFLOWS:
-                used = [
-                    owners.get(self._forms.source(x)) for x in test.inputs if x in self._reached
-                ]
+                used = [owners.get(self._forms.source(x)) for x in test.inputs if x in self.reached]
                 if any(isinstance(x.op, RaiseWith) for x in _raises_in(node)):
                     continue  # it could not be raised after the loop, without its values
                 if len(used) == 1 and used[0] and set(used[0].steps.values()) == {ops.ADD}:
@@ -227,16 +253,16 @@ class _Recogniser:
             op = node.op
             if (
                 isinstance(op, If)
-                and (selector := self._forms.source(node.inputs[0])) in self._reached
+                and (selector := self._forms.source(node.inputs[0])) in self.reached
             ):
                 is_check = selector in harmless and overflow_test(self._forms, node) is not None
                 is_fine = is_check or (selector in tests and all(map(_is_slight, op.branches)))
                 is_fine &= all(x in owners for x in node.outputs if x.is_tensor)
             elif isinstance(op, While):
                 is_fine = (
-                    node.inputs[0] not in self._reached and op.body.results[0] not in self._reached
+                    node.inputs[0] not in self.reached and op.body.results[0] not in self.reached
                 )
-            elif isinstance(op, If | BindSize) or not self._reached.reaches(node):
+            elif isinstance(op, If | BindSize) or not self.reached.reaches(node):
                 is_fine = True
             else:
                 known = (x in owners or x in tests or x in harmless for x in node.outputs)

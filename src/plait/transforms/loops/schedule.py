@@ -21,6 +21,8 @@ class Sharing(NamedTuple):
     is_uneven: bool
     cannot_fail: Condition
     saved: tuple[int, ...]  # the storages to restore if it does fail
+    histograms: tuple[int, ...]  # those of which each block adds to a copy
+    is_long: bool  # whether it is likely to have trips for any number of threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,5 +49,6 @@ class Schedule:
 class ScheduledFor(For):
     schedule: Schedule | None = field(default=None, repr=False)
     symbols: tuple[Size, ...] = field(default=(), repr=False)  # all that the schedule needs
+    unrolled: int = 0  # all its trips, if they are to be written one after the other
     threads: str = ""  # for people: whether threads share it, or why not
     vectors: str = ""

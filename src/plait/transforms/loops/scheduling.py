@@ -16,12 +16,15 @@ from plait.ir.builder import Builder
 from plait.ir.compound import TOKEN
 from plait.ir.graph import Control, Graph, Module, Node, Value
 from plait.ir.sizes import Symbol, nominal, of_atom, symbols_of
-from plait.ops.control import For, While
+from plait.ops.control import For, If, While
+from plait.ops.effects import Load
 from plait.ops.sizing import BindSize
+from plait.ops.updates import Update
 from plait.transforms.loops.accesses import Accesses, Obstacle
 from plait.transforms.loops.costs import TICKS_PER_CYCLE, Costs, flat, summed
 from plait.transforms.loops.dependence import Dependences, may_overlap
 from plait.transforms.loops.forms import Forms
+from plait.transforms.loops.histograms import is_histogram
 from plait.transforms.loops.inequalities import all_of, margins_in
 from plait.transforms.loops.lanes import LanePlan
 from plait.transforms.loops.overflows import is_needless
@@ -30,7 +33,8 @@ from plait.transforms.loops.schedule import Schedule, ScheduledFor, Sharing
 
 SHARED_CYCLES = 32_000
 """The runtime keeps less work than this on one thread."""
-_FEW_TRIPS = 8
+_FEW_TRIPS, _MANY_TRIPS = 8, 32
+_MAX_UNROLLED_TRIPS, _MAX_UNROLLED_NODES = 4, 120
 _FEWEST_LANES = 4
 _USUAL_LANES = 16
 _GAIN = 0.75
@@ -70,9 +74,20 @@ class _Independent:
             raise Obstacle("may end early, or has no fixed end")
         self.counter, self.body = counter, node.op.regions[0]
         self.accesses = Accesses(forms, node, functions)
-        self.reductions = find_reductions(forms, node, self.accesses)
+        self.reductions, are_reductions = find_reductions(forms, node, self.accesses)
         self.dependences = Dependences(forms, node, self.accesses)
-        self.condition = self.dependences.independence()
+        self.histograms: list[Value] = []
+        conditions, written = [are_reductions], self.accesses.written
+        # A loop that is run again after a failure would add to a histogram twice.
+        self.is_restored = not (all(x.is_tensor for x in written) or _op_of(node).is_prange)
+        for storage in written:
+            try:
+                conditions.append(self.dependences.independence(storage))
+            except Obstacle:
+                if self.is_restored or not is_histogram(_op_of(node), self.accesses, storage):
+                    raise
+                self.histograms.append(storage)
+        self.condition = all_of(conditions)
         self.ordered = sum(x.role is Role.ORDERED for x in self.reductions)
         self.lanes: LanePlan | None = None
         self.sharing: Sharing | None = None
@@ -98,31 +113,37 @@ class _Scheduler:
         ops = {node: self._op(node) for node in self._threads}
         return self._rebuilt(graph, ops)
 
-    # From the inside out: what each loop could do
+    # What each loop could do
 
     def _analyse(self, graph: Graph, is_outermost: bool) -> None:
+        """`is_outermost`: no loop around the graph is independent."""
         for node in _loops_in(graph):
-            self._analyse(node.op.regions[0], is_outermost=False)
-            self._costs.trips[node] = self._costs.scalar_trip(node)
-            if not isinstance(node.op, For):
-                continue
             try:
-                self._loops[node] = loop = _Independent(self._forms, node, self._functions)
-                self._plan_lanes(node, loop, is_outermost)
+                if isinstance(node.op, For):
+                    self._loops[node] = _Independent(self._forms, node, self._functions)
+            except Obstacle as obstacle:
+                self._threads[node] = self._vectors[node] = f"no, it {obstacle}"
+            self._analyse(node.op.regions[0], is_outermost and node not in self._loops)
+            self._costs.trips[node] = self._costs.scalar_trip(node)
+            try:
+                if loop := self._loops.get(node):
+                    self._plan_lanes(node, loop, is_outermost)
             except Obstacle as obstacle:
                 self._vectors[node] = f"no, it {obstacle}"
-                self._threads[node] = f"no, it {obstacle}"
 
     def _plan_lanes(self, node: Node, loop: _Independent, is_outermost: bool) -> None:
         costs, counter = self._costs, loop.counter
         trips = costs.typical_size(counter.trips)
         if trips < _FEWEST_LANES:
             raise Obstacle("has few trips")
+        if loop.histograms:
+            raise Obstacle("may add to one element in two lanes")
         positions = (counter.position, *(x.position for x in loop.reductions))
         seeds = [loop.body.parameters[n] for n in positions]
         plan = LanePlan(self._forms, node, loop.accesses, loop.dependences, seeds)
         # Each thread needs several groups, and a last group that is mostly empty wastes little.
-        groups = _FEW_TRIPS if is_outermost else 2
+        is_heavy = trips * costs.typical(costs.trips[node]) >= 8 * SHARED_CYCLES * TICKS_PER_CYCLE
+        groups = _FEW_TRIPS if is_outermost and is_heavy else 2
         narrowest = min(trips, self._vector_bytes // 8)
         most = max(trips // groups, narrowest) if costs.is_known(counter.trips) else _USUAL_LANES
         plan.choose_lanes(self._vector_bytes, most)
@@ -130,7 +151,8 @@ class _Scheduler:
         extremes = sum(x.role is Role.EXTREME for x in loop.reductions)
         one_by_one = loop.ordered + 2 * extremes * min(3 * plan.lanes / trips, 1)
         cost = summed((plan.trip_cost(costs), flat(_ORDERED_TERM * one_by_one)))
-        if plan.lanes < 2 or costs.typical(cost) > _GAIN * costs.typical(costs.trips[node]):
+        idle = max(_FEWEST_LANES * plan.lanes / trips, 1) if groups == _FEW_TRIPS else 1  # threads
+        if plan.lanes < 2 or idle * costs.typical(cost) > _GAIN * costs.typical(costs.trips[node]):
             is_nest = any(True for _ in _loops_in(loop.body))
             raise Obstacle("would gain little" + " beside the loops within" * is_nest)
         loop.lanes, costs.trips[node] = plan, cost
@@ -179,12 +201,17 @@ class _Scheduler:
             return "no, a loop within has more trips"
         accesses, written = loop.accesses, loop.accesses.written
         read = {access.storage for access in accesses.all if not access.is_write}
-        saved: Sequence[Value] = ()
-        if not all(x.is_tensor for x in written) and not _op_of(node).is_prange:
-            saved = [x for x in written if not x.is_tensor or x in read]
+        saved = [x for x in written if loop.is_restored and (not x.is_tensor or x in read)]
         cannot_fail = not saved or all_of(map(loop.dependences.never_fails, accesses.failures))
-        positions = tuple(map(loop.position, saved))
-        loop.sharing = Sharing(cost.ticks, cost.is_open, cost.is_uneven, cannot_fail, positions)
+        loop.sharing = Sharing(
+            cost.ticks,
+            cost.is_open,
+            cost.is_uneven,
+            cannot_fail,
+            saved=tuple(map(loop.position, saved)),
+            histograms=tuple(map(loop.position, loop.histograms)),
+            is_long=costs.typical_size(trips) >= _MANY_TRIPS,
+        )
         return "yes"
 
     def _has_more(self, inner: Node, trips: int) -> bool:
@@ -223,7 +250,24 @@ class _Scheduler:
         self._needed |= symbols
         needed = tuple(map(of_atom, sorted(symbols, key=lambda symbol: symbol.key)))
         notes = self._threads[node], self._vectors[node]
-        return ScheduledFor(op.body, op.varying, op.is_prange, schedule, needed, *notes)
+        unrolled = 0 if schedule else self._unrolled(node)
+        return ScheduledFor(op.body, op.varying, op.is_prange, schedule, needed, unrolled, *notes)
+
+    def _unrolled(self, node: Node) -> int:
+        """A few trips of scalar work, such as those over x, y and z, cost less than a loop."""
+        counter, nodes = self._forms.counters.get(node), list(node.op.regions[0].walk())
+        if not (counter and counter.runs_to_stop and isinstance(trips := counter.trips, int)):
+            return 0
+        is_short = 0 < trips <= _MAX_UNROLLED_TRIPS and trips * len(nodes) <= _MAX_UNROLLED_NODES
+        work = (x for x in nodes if not isinstance(x.op, If | Update | Load))
+        is_scalar = all(
+            x.any_type == TOKEN or (x.is_tensor and not x.rank) for y in work for x in y.outputs
+        )
+        return (
+            trips
+            if is_short and is_scalar and not any(isinstance(x.op, While) for x in nodes)
+            else 0
+        )
 
     def _is_seldom_plain(self, loop: _Independent, is_nest: bool) -> bool:
         trips = loop.counter.trips
