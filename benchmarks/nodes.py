@@ -286,6 +286,8 @@ def _sampling() -> Iterator[NodeCase]:
         (1000, 1, 1000, 0.0),
         (8400, 80, 100, 0.99),
         (5000, 4, 200, 0.3),
+        (3000, 20, 10, 0.0),
+        (2000, 2, 9999, 0.0),
     ):
         scores = Fed((1, classes, count), 0, 1)
         yield case("NonMaxSuppression", boxes(640, 1, count), scores, [most], [0.5], [least])

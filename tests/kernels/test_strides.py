@@ -15,12 +15,16 @@ from support.kernels import M, N, assert_kernels_are_right, on_each_host
 LENGTHS = [{"n": 2, "m": m} for m in (0, 1, 7, 16, 65, 1100)]
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.conformance)
+
+
 def stems(executable):
     return {kernel.rpartition("_")[0] for kernel in executable.plan.kernels}
 
 
 @on_each_host
-@pytest.mark.parametrize("dtype", [DType.FLOAT32, DType.UINT8, DType.BOOL], ids=str)
+@pytest.mark.parametrize("dtype", [DType.FLOAT32, slow(DType.UINT8), slow(DType.BOOL)], ids=str)
 def test_a_strided_load_reads_nothing_beyond_its_last_element(host, dtype):
     b, results = Sketch(), []
     for step in (2, 3, 4):
@@ -50,7 +54,7 @@ def test_channels_become_pixels_by_blocks(host):
 
 
 @on_each_host
-@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("stride", [2, slow(1), slow(3)])
 def test_padded_windows_slide_along_the_lanes(host, stride):
     b = Sketch()
     padded = b.emit(Pad(((0, 0), (2, 2))), b.input(N, M), b.constant(-9, DType.FLOAT32))
@@ -60,7 +64,7 @@ def test_padded_windows_slide_along_the_lanes(host, stride):
 
 @on_each_host
 @pytest.mark.parametrize(
-    ("inputs", "outputs", "stride"), [(1, 2, 1), (2, 2, 2), (3, 4, 1), (8, 8, 1)]
+    ("inputs", "outputs", "stride"), [(3, 4, 1), slow(1, 2, 1), slow(2, 2, 2), slow(8, 8, 1)]
 )
 def test_narrow_groups_share_a_register(host, inputs, outputs, stride):
     b, groups = Sketch(), 32 // outputs

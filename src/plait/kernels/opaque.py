@@ -5,6 +5,7 @@ from typing import Any
 
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Node, Op
+from plait.kernels.boxes import write_suppression
 from plait.kernels.externs import write_extern
 from plait.kernels.kernel import Kernel
 from plait.kernels.lowering import Lowering
@@ -14,6 +15,7 @@ from plait.kernels.sorting import write_search, write_sort
 from plait.kernels.trees import write_descent
 from plait.kernels.windows import write_true_indices, write_window
 from plait.kernels.writer import KernelWriter
+from plait.ops.boxes import SuppressBoxes
 from plait.ops.externs import ExternCall, SerialExternCall
 from plait.ops.ordering import SearchSorted, Sort
 from plait.ops.reductions import Scan
@@ -37,6 +39,7 @@ _WRITERS: dict[type[Op], Callable[[KernelWriter, Lowering, Node, Any], Kernel]] 
     SearchSorted: write_search,
     SerialExternCall: write_extern,
     Sort: write_sort,
+    SuppressBoxes: write_suppression,
     Take: write_window,
     ToBytes: write_to_bytes,
     TrueIndices: write_true_indices,

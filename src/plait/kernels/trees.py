@@ -15,6 +15,7 @@ from plait.fusion.space import new_index
 from plait.ir.graph import Node, Value
 from plait.ir.sizes import ceil_divide, of_atom
 from plait.ir.types import DType
+from plait.kernels.elements import read_element
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import TABLE_LANES, Code, Operand, Type
@@ -78,16 +79,7 @@ class _TreeWriter:
         self._scores = writer.buffers[lowering.places[node.output]]
         self._width = cast(int, self._keys.shape[1])
         self._code = {ADD: Code.ADD, MINIMUM: Code.MINIMUM}.get(op.combiner, Code.MAXIMUM)
-
-    def _read(self, x: Value, *index: Operand) -> Operand:
-        """An element, or a vector of them where a part of the index is a vector."""
-        symbols = [new_index(f"axis{n}", size) for n, size in enumerate(x.shape)]
-        element = self._lowering.term(x, tuple(map(of_atom, symbols)))
-        lanes = max(part.type.lanes for part in index)
-        scope = Scope(self._writer).along(
-            new_index("lane", lanes), self._writer.size(0), lanes, None
-        )
-        return self._b.splat(scope.at(zip(symbols, index, strict=True)).value(element), lanes)
+        self._read = partial(read_element, writer, lowering)
 
 
 class _Elimination(_TreeWriter):

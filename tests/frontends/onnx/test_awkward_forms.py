@@ -1,11 +1,13 @@
 """Forms of operators that have a faster translation of their own, against ONNX Runtime."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import plait
 from support.onnx_cases import assert_close
-from support.onnx_models import make_model, node, run_onnxruntime
+from support.onnx_models import make_model, node, run_compiled, run_onnxruntime
 
 RNG = np.random.default_rng(0)
 IMAGE = RNG.standard_normal((2, 3, 12, 20), np.float32)
@@ -36,6 +38,18 @@ CASES = {
         {"strides": [1, 2], "dilations": [2, 1], "pads": [1, 2, 1, 0]},
     ),
     "padding beyond the image": ("Col2Im", columns(1, 9, 16), [[2, 2], [3, 3]], {"pads": [2] * 4}),
+    "many boxes": (
+        "NonMaxSuppression",
+        abs(columns(2, 300, 4)),
+        [columns(2, 3, 300), [99], np.float32([0.3]), np.float32([-1])],
+        {},
+    ),
+    "no candidate": (
+        "NonMaxSuppression",
+        columns(1, 9, 4),
+        [columns(1, 2, 9), [5], np.float32([0.3]), np.float32([99])],
+        {},
+    ),
     "a grid": ("AffineGrid", columns(2, 3, 4), [[2, 1, 2, 4, 5]], {"align_corners": 1}),
     **{
         mode: ("Pad", IMAGE, [[0, 0, 11, 0, 0, 1, 2, 19]], {"mode": mode})
@@ -44,13 +58,23 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("op_type", "x", "constants", "attributes"), CASES.values(), ids=CASES)
-def test_a_form_agrees(run, op_type, x, constants, attributes):
+def assert_agrees(run, op_type, x, constants, attributes):
     weights = {f"c{n}": c for n, c in enumerate(constants) if c is not None}
     names = ["x", *("_" if c is None else f"c{n}" for n, c in enumerate(constants))]
     step = node(op_type, " ".join(names), "y", **attributes)
     model = make_model([step], {"x": x}, ["y"], weights, opset=20)
     assert_close(run(model, {"x": x}), run_onnxruntime(model, {"x": x}), atol=1e-5)
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_a_form_agrees(case):
+    assert_agrees(run_compiled, *case)
+
+
+@pytest.mark.conformance
+def test_the_forms_agree_on_a_gpu(simulated_gpu):
+    for case in CASES.values():
+        assert_agrees(partial(run_compiled, device="cuda"), *case)
 
 
 def test_a_window_far_larger_than_the_image_visits_only_the_image():
@@ -61,6 +85,7 @@ def test_a_window_far_larger_than_the_image_visits_only_the_image():
     assert sum(kernel.flops for kernel in plait.explain(model, x=IMAGE).kernels) <= IMAGE.size
 
 
+@pytest.mark.conformance
 def test_a_volume_is_convolved_by_winograd_s_method():
     weights = {"w": columns(32, 32, 3, 3, 3) / 30}
     x = columns(1, 32, 9, 10, 11)

@@ -7,12 +7,13 @@ from plait.ir.assumptions import Misfit
 from plait.ir.sizes import product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
+from plait.ops.boxes import SuppressBoxes
 from plait.ops.composites.indexing import take, take_along, true_positions
 from plait.ops.composites.loops import Iteration, Outcome, loop
 from plait.ops.composites.ordering import argsort, leading, top_k
 from plait.ops.composites.reductions import add_up, reduce, scan
 from plait.ops.composites.scattering import scatter_rows
-from plait.ops.composites.shaping import concatenate, move_axis, pick
+from plait.ops.composites.shaping import concatenate, move_axis, pick, split
 from plait.ops.composites.terms import Term, maximum, minimum, where
 
 operators = Operators()
@@ -68,7 +69,6 @@ def _non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Term:
-    """Each pass of a loop takes the best remaining box of every class of every image."""
     if scores.rank != 3:
         raise Misfit(f"{scores} should have an axis each for images, classes and boxes")
     composer, (images, classes, count) = call.composer, scores.shape
@@ -80,37 +80,17 @@ def _non_max_suppression(
     tallies = add_up(is_candidate.cast(DType.INT64), [2])
     width = composer.size_of(maximum(reduce(ew.MAXIMUM, tallies, [0, 1]), 0).reshape(()), 0)
     order = leading(where(is_candidate, scores, -math.inf), 2, width)
-    boxes = boxes.conform((images, count, 4)).reshape((images, 1, count, 4))
-    a, b, c, d = (take_along(pick(boxes, 3, n).broadcast(scores.shape), order, 2) for n in range(4))
+    boxes = boxes.widened().conform((images, count, 4))
+    first, second = split(boxes, 2, [2, 2])
     if center_point_box:
-        edges = [a - c / 2, b - d / 2, a + c / 2, b + d / 2]
+        edges = concatenate([first - second / 2, first + second / 2], 2)
     else:
-        edges = [minimum(a, c), minimum(b, d), maximum(a, c), maximum(b, d)]
-    ranks = composer.iota(width).along(2, 3)
-
-    def take_best(now: Iteration) -> Outcome:
-        (is_left,) = now.carried
-        best = minimum(reduce(ew.MINIMUM, where(is_left, ranks, width), [2]), width - 1)
-        chosen = where(take_along(is_left, best, 2), take_along(order, best, 2), -1)
-        shared = _overlap(edges, [take_along(edge, best, 2) for edge in edges])
-        is_left = is_left & (ranks > best) & ~(shared > (overlap or 0))
-        return Outcome([is_left], [chosen], reduce(ew.MAXIMUM, is_left, range(3)).reshape(()))
-
-    passes = composer.size_of(minimum(most or composer.constant(0, DType.INT64), width))
-    _, (chosen,) = loop(composer, passes, [take_along(is_candidate, order, 2)], take_best)
-    done = chosen.shape[0]
-    chosen = move_axis(chosen, 0, 3).reshape((images * classes * done,))
-    places = true_positions(chosen >= 0)
-    columns = [places / done / classes, places / done % classes, take(chosen, places, 0)]
+        edges = concatenate([minimum(first, second), maximum(first, second)], 2)
+    overlap = overlap.cast(edges.dtype) if overlap else edges.like(0)
+    is_kept = edges.apply(
+        SuppressBoxes(), order, take_along(is_candidate, order, 2), overlap, most or order.like(0)
+    )
+    places = true_positions(is_kept.reshape((product(order.shape),)))
+    chosen = take(order.reshape((product(order.shape),)), places, 0)
+    columns = [places / width / classes, places / width % classes, chosen]
     return concatenate([column.along(0, 2) for column in columns], 1)
-
-
-def _overlap(these: list[Term], those: list[Term]) -> Term:
-    """The intersection of boxes over their union."""
-
-    def area(edges: list[Term]) -> Term:
-        return maximum(edges[2] - edges[0], 0) * maximum(edges[3] - edges[1], 0)
-
-    bounds = zip((maximum, maximum, minimum, minimum), these, those, strict=True)
-    shared = area([bound(x, y) for bound, x, y in bounds])
-    return shared / (area(these) + area(those) - shared)
