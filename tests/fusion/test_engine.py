@@ -11,7 +11,7 @@ from plait.ir.graph import Origin, Pattern
 from plait.ir.types import DType
 from plait.ops.assembling import Gather
 from plait.ops.contractions import MatMul
-from plait.ops.elementwise import ADD, EXP, NEGATIVE, SUBTRACT, TANH
+from plait.ops.elementwise import ADD, EXP, MAXIMUM, MINIMUM, NEGATIVE, SUBTRACT, TANH
 from plait.ops.reductions import Reduce
 from plait.ops.sources import Constant
 from plait.ops.views import Slice, Transpose
@@ -130,6 +130,18 @@ def test_a_merge_that_would_make_a_cycle_is_refused_and_names_both_ops():
     assert len(fused.areas) == 3
     assert (refusal.producer, refusal.consumer) == (first.node, last.node)
     assert (refusal.pattern, refusal.reason) == ("FirstIntoLast", "a third area lies between them")
+
+
+def test_a_formula_that_reuses_its_values_may_pass_the_size_cap():
+    b = Sketch()
+    values = [b.input(19), b.input(19)]
+    for n in range(2 * MOST_NODES):
+        values.append(
+            b.apply(MAXIMUM if n % 2 else MINIMUM, values[-1], values[len(values) // 2 - 1])
+        )
+    graph = b.finish([values[-1]])
+    assert len(fuse(graph, CpuDevice.fuse_patterns).areas) == 1
+    assert_runs_as_interpreted(compiled(graph), graph, small_integers(graph))
 
 
 def test_a_long_chain_is_cut_at_the_size_cap():

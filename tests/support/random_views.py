@@ -1,9 +1,10 @@
-"""Random NumPy programs over views and memory orders, and their comparison with plain Python.
+"""Random NumPy programs over views, memory orders and buffers, compared with plain Python.
 
 Every axis has one length, so any expression fits anywhere that takes its rank. The numbers are
 whole, so no rounding can differ.
 """
 
+import array
 import random
 import warnings
 
@@ -80,7 +81,7 @@ def source(seed):
         writer.statement("    ")
     results = writer.random.sample(list(writer.ranks)[-5:], 3)
     head = f"import numpy as np\ndef program({', '.join(_ARGUMENTS)}, p, c, k, m):"
-    head += "\n    n, kept = len(p), []"
+    head += "\n    n, kept, u, b = len(p), [], np.asarray(u), np.asarray(b)"
     return "\n".join([head, *writer.lines, f"    return {', '.join(results)}, kept\n"])
 
 
@@ -89,20 +90,22 @@ def _laid_out(rank, length, chance):
     if chance.random() < 0.3:
         steps[chance.randrange(rank)] = chance.choice([-1, 2])
     memory = np.zeros([length * abs(step) for step in steps])
-    array = memory[tuple(slice(None, None, step) for step in steps)].transpose(order)
-    array[...] = np.arange(array.size).reshape(array.shape) * chance.choice([1, 7]) % 23
-    return array
+    view = memory[tuple(slice(None, None, step) for step in steps)].transpose(order)
+    view[...] = np.arange(view.size).reshape(view.shape) * chance.choice([1, 7]) % 23
+    return view
 
 
 def arguments(seed, length, takes_branch):
     chance = random.Random(seed)
     arrays = [_laid_out(rank, length, chance) for rank in _ARGUMENTS.values()]
+    if chance.random() < 0.3:
+        arrays[0], arrays[2] = array.array("d", arrays[0]), memoryview(arrays[2])
     return [*arrays, np.arange(length)[::-1].copy(), np.array([takes_branch]), 1, 2 * takes_branch]
 
 
 def _described(results, given):
     results = [*results[:-1], *results[-1]]
-    arrays = [*results, *given[: len(_ARGUMENTS)]]
+    arrays = [*results, *map(np.asarray, given[: len(_ARGUMENTS)])]
     return {
         "values": [x.tolist() for x in arrays],
         "orders": [np.argsort(np.abs(x.strides), stable=True).tolist() for x in arrays],

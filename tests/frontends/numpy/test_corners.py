@@ -90,3 +90,16 @@ def test_a_result_of_broadcast_arrays_can_be_written_to():
         np.broadcast_arrays(x, y)[1][0] = 2
 
     check(mark, np.zeros(3), np.zeros(3))
+
+
+def test_a_stencil_of_short_loops_is_one_kernel():
+    def blur(image, weights):
+        out = np.zeros((6, 6))
+        for i in range(3):
+            for j in range(3):
+                out += weights[i, j] * image[i : i + 6, j : j + 6]
+        return out
+
+    args = np.arange(64.0).reshape(8, 8), np.arange(9.0).reshape(3, 3)
+    check(jitted := plait.jit(blur), *args)
+    assert len(plait.explain(jitted, *args).kernels) == 1

@@ -54,12 +54,8 @@ def _saving(node: Node, inputs: set[str]) -> float:
         return 0
     if isinstance(node.op, Control):
         return _PER_SCALAR_OP * isinstance(node.op, Write)
-    types = [
-        x.type
-        for x in (*node.inputs[isinstance(node.op, Overwrite) :], *node.outputs)
-        if x.is_tensor
-    ]
-    types = types[: -1 if isinstance(node.op, Overwrite) else None]  # only its patch counts
+    values = node.inputs[1:] if isinstance(node.op, Overwrite) else (*node.inputs, *node.outputs)
+    types = [x.type for x in values if x.is_tensor]
     if not any(type.rank for type in types):
         return _PER_SCALAR_OP
     return _PER_ARRAY_OP + _PER_ELEMENT * max(_elements(type, inputs) for type in types)

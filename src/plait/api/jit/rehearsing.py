@@ -43,6 +43,7 @@ def traced_for_real(
     rehearsal = Rehearsal()
     request = replace(request, options=replace(request.options, device=HOST.name))
     for _ in range(_MAX_REHEARSALS):
+        rehearsal.runners = traced.runners
         is_known = all(runner.forms for runner in traced.runners)
         if is_known or not _rehearse(traced, request, rehearsal, args, kwargs):
             _require_way_back(traced, attempt.is_exact)
@@ -99,7 +100,6 @@ def _rehearse(
     executable = backend_for(HOST.name).load(plan, request.options, host_functions(module))
     feeds = tuple(on_copies(feed, rehearsal.stand_in) for feed in traced.convention.feeds)
     convention = traced.convention._replace(feeds=feeds, pieces=(Piece(Source.CONSTANT),))
-    rehearsal.learner()
     try:
         with rehearsal.running(is_real=False):
             Sole((executable.entry(convention),), "the function")(*args, **kwargs)

@@ -31,7 +31,8 @@ class _Member(NamedTuple):
 def shared(arguments: dict[int, tuple[Array, Array]], *results: Any) -> list[list[Array]]:
     """Each result is a list of arrays, or a tuple of one, and then the parts of their locations.
 
-    `arguments` has, by number, an argument and the flat memory that its storage is.
+    `arguments` has, by number, an argument and the flat memory that its storage is. It lacks those
+    that a result can be only as a whole, which the result knows by itself.
     """
     lists = [list(result[0]) for result in results]
     numbers = [number for result in results for number in result[1]]
@@ -44,11 +45,11 @@ def shared(arguments: dict[int, tuple[Array, Array]], *results: Any) -> list[lis
                 member = _Member(arrays, position, type(elements) is list, offset, (*strides,))
                 groups.setdefault(number, []).append(member)
     for number, members in groups.items():
-        if number < 0:
+        if number in arguments:
             argument, memory = arguments[number]
             _rebuild([x for x in members if x.is_item], memory, 0, argument)
             _rebuild([x for x in members if not x.is_item], memory, 0, None)
-        elif len(members) > 1:
+        elif number > 0 and len(members) > 1:
             _rebuild(members, *_memory(members))
     return lists
 

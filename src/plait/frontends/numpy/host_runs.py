@@ -70,6 +70,7 @@ class _Kept(NamedTuple):
 class Rehearsal:
     """What the runs of one call share: its rehearsals, and then the real one."""
 
+    runners: Sequence[Runner] = ()  # of the latest trace
     is_real: bool = False
     kept: list[_Kept] = field(default_factory=list)
     kept_bytes: int = 0
@@ -92,11 +93,10 @@ class Rehearsal:
         finally:
             self.kept.clear()
 
-    @staticmethod
-    def learner() -> Runner | None:
+    def learner(self) -> Runner | None:
         """The call at whose unforeseen result this thread's last run failed, if it did."""
         runner, _thread.learner = _thread.learner, None
-        return runner
+        return runner if runner in self.runners else None
 
     def stand_in(self, value: Any) -> Any:
         """A copy of a generator, or the same method of a copy. Anything else as it is."""
@@ -154,11 +154,10 @@ class Runner:
 
     def __post_init__(self) -> None:
         self._readers = [_reader(hole, hole.number in self.written) for hole in self.holes]
-        positional, named = self.template
+        positional, self._named = self.template
         places = [n for n, x in enumerate(positional) if type(x) is Hole]
         is_leading = places == list(range(len(self.holes)))
         self._rest = positional[len(places) :] if is_leading else None
-        self._named = named
 
     def __call__(self, *tensors: Array) -> list[Array]:
         self._runs += 1
@@ -173,7 +172,7 @@ class Runner:
             else:
                 result = self.function(*given, *self._rest, **self._named)
         except (ValueError, TypeError) as error:
-            if "read-only" not in str(error):
+            if self.behaviour is Behaviour.OUTPUT or "read-only" not in str(error):
                 raise
             return self._watched(tensors)  # it may only have asked for memory that it could write
         return self._outputs(result, given, self.written)

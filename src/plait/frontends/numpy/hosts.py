@@ -104,7 +104,8 @@ def _behaviour(
             "`reshape` or `sliding_window_view`, or make the call outside the compiled function."
         )
     overwrites = any(key.startswith("overwrite") and x is not False for key, x in kwargs.items())
-    if not behaviour or overwrites:
+    speaks = behaviour is Behaviour.PURE and not {"disp", "verbose"}.isdisjoint(kwargs)
+    if not behaviour or overwrites or speaks:
         raise CompileError(
             f"compiled code does not know what this call of `{name}` returns or changes. {_OUTSIDE}"
         )
@@ -202,10 +203,11 @@ def _by_outcomes(runner: Runner, values: Sequence[Abstract]) -> list[tuple[Form,
     function, named = runner.function, runner.template[1]
     shapes = tuple(x.shape for x in values if isinstance(x, Array) and x.kind is np.ndarray)
     has_counts = any(
-        x.dtype.kind in "biu" and (x.type is not np.ndarray or not x.order) for x in runner.holes
+        x.type is not np.ndarray or not x.order or (x.dtype.kind in "iu" and not x.order[1:])
+        for x in runner.holes
+        if x.type not in generators.GENERATORS
     )
     is_steady = libraries.has_steady_lengths(function, named) and not has_counts
-    is_steady &= list not in (x.type for x in runner.holes)
     detail: Hashable = (shapes, runner.constants) if is_steady else None
     groups: dict[Outline, list[Outcome]] = {}
     for outcome in runner.outcomes:

@@ -59,14 +59,14 @@ _OF_ANY_TYPES = (
     "scipy.stats",
 )
 """Their functions are pure too, but the data may decide what kind of thing one returns."""
-_OF_RANDOMNESS = {"rng", "seed", "random_state"}
+_OF_RANDOMNESS = {"rng", "seed", "random_state", "rvs"}
 _OF_STEADY_LENGTHS = ("numpy.linalg", "numpy.fft", "scipy.linalg", "scipy.fft", "scipy.ndimage")
 _WITH_STEADY_LENGTHS = """
     bartlett blackman block corrcoef cov gradient hamming hanning kaiser nanmedian nanpercentile
     nanquantile nanstd nanvar percentile polyfit quantile partition argpartition sort argsort
     lexsort unwrap vander geomspace
 """.split()  # noqa: SIM905
-_WITH_VARYING_LENGTHS = ("lstsq", "orth", "null_space", "find_objects", "zoom", "subspace_angles")
+_WITH_VARYING_LENGTHS = ("lstsq", "orth", "null_space", "find_objects", "subspace_angles")
 _WRITERS = """
     at copyto fill fill_diagonal place put put_along_axis putmask shuffle
 """.split()  # noqa: SIM905
