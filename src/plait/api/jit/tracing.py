@@ -117,6 +117,9 @@ def _settle(
             # A pass that went on with stale sizes may fail where the next one does not.
             if assumptions.restart():
                 continue
+            if translator.inlining.inline_all():
+                attempt.budget.spent = spent
+                continue
             raise
         if assumptions.restart():
             continue

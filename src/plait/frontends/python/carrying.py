@@ -97,6 +97,12 @@ class Carriage:
             self._specs[path] = new if spec is None else self._hull(path, spec, new)
         return self._specs != before
 
+    def holds(self, parts: Parts, scope: Scope) -> bool:
+        """Whether `admit` would change nothing."""
+        before = dict(self._specs)
+        has_widened, self._specs = self.admit(parts, scope), before
+        return not has_widened
+
     @property
     def types(self) -> dict[Path, Type]:
         """Those of the parts that are passed. A size that differs between paths is `ANY`."""

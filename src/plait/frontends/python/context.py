@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -9,6 +10,7 @@ from typing import TypeAlias
 from plait.frontends.calls.given import Given
 from plait.frontends.python.captures import Captures
 from plait.frontends.python.definitions import Definition
+from plait.frontends.python.inlining import Inlining
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.graph import Origin
@@ -21,8 +23,10 @@ Keywords: TypeAlias = Mapping[str, Abstract]
 class Context:
     trace: Trace
     captures: Captures
+    inlining: Inlining
     invoke: Callable[[Abstract, Arguments, Keywords], Abstract] = field(init=False)
     lines: dict[Origin, str] = field(default_factory=dict)  # the source at each origin
+    site: ast.Call | None = None  # the latest call to be made
     is_in_program: bool = False  # whether the statement under way is the user's, not the prelude's
     chained_raise: Origin | None = None  # a `raise ... from`, which needs a replay
     shows_objects: bool = False  # whether Python prints an outside object as the program runs

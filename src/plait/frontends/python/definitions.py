@@ -35,6 +35,7 @@ class Definition:
         self.shared = _mentioned(_deferred(self.body))
         if "super" in self.mentioned:
             self.shared |= {*self.variables[:1]}
+        self.statements = sum(isinstance(x, ast.stmt) for x in own)
         self.is_generator = any(isinstance(x, ast.Yield | ast.YieldFrom) for x in own)
         self.live_after: dict[ast.stmt, Names] = {}
         self.live_at_top: dict[ast.stmt, Names] = {}  # of each loop

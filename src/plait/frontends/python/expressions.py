@@ -207,6 +207,7 @@ class Expressions:
             if twice := next((name for name in more if name in kwargs), None):
                 raise TypeError(f"got multiple values for keyword argument '{twice}'")
             kwargs |= more
+        self.context.site = node
         return self.context.invoke(function, args, kwargs)
 
     def _entries(self, value: Abstract) -> dict[Any, Abstract]:

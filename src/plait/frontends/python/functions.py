@@ -2,12 +2,14 @@
 
 A call that comes back to a function which is running makes that a function of the module, unless
 its arguments are a smaller structure than before: a tree of tuples is walked at compile time.
+So does a call of a callee that `Inlining` has found too large to copy again.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
+from itertools import takewhile
 from types import CellType, FunctionType
 
 from plait.errors import CompileError
@@ -39,6 +41,7 @@ from plait.ir.graph import Graph
 
 _DEEPEST_OBJECT = 40
 _DEEPEST_GENERATOR = 4
+_MAX_SPECIALISED = 2  # instances of one callee that keep the constants among their arguments
 
 
 class _Recursion(Exception):
@@ -51,7 +54,10 @@ class _Activation:
     code: Code
     callables: tuple[object, ...]
     structure: tuple[int, ...]
+    site: object
     instance: Instance | None = None
+    statements: int = 0  # its own, and those inlined in it
+    calls_outer: bool = False  # whether it leads to a recursive call of one of its callers
 
 
 class Functions:
@@ -60,6 +66,7 @@ class Functions:
         self._context = context
         self._stack: list[_Activation] = []
         self._generating: list[Definition] = []
+        self._shared: list[_Activation] = []  # those that have ended, and whose instances can serve
 
     def call(
         self, code: Code, function: Closure | Outside | None, args: Arguments, kwargs: Keywords
@@ -71,14 +78,26 @@ class Functions:
             return lazy(trace, partial(self._generate, code), inputs)
         # A derivative rule that calls its own function does so for one order less: that ends.
         callables = (*_callables(inputs), trace.open_gradients)
-        activation = _Activation(code, callables, self._structure(inputs))
+        activation = _Activation(code, callables, self._structure(inputs), self._context.site)
         earlier = next((x for x in reversed(self._stack) if self._is_same(x, activation)), None)
         if earlier and not activation.structure < earlier.structure:
             if not earlier.instance:
                 raise _Recursion(earlier)
+            for inner in self._stack[self._stack.index(earlier) + 1 :]:
+                inner.calls_outer = True
             return earlier.instance.call_again(inputs)
         origin = trace.origin
         self._stack.append(activation)
+        try:
+            is_shared = code.definition in self._context.inlining.shared and self._is_plain()
+            result = (self._call_shared if is_shared else self._inline)(activation, inputs)
+        finally:
+            self._stack.pop()
+        trace.origin = origin
+        return result
+
+    def _inline(self, activation: _Activation, inputs: tuple[Fields, Fields]) -> Abstract:
+        trace, code, origin = self._context.trace, activation.code, self._context.trace.origin
         try:
             with undone_on_error(trace, _Recursion):
                 result = self._run(code, inputs)
@@ -86,13 +105,41 @@ class Functions:
             if recursion.activation is not activation:
                 raise
             trace.origin = origin
-            run = partial(self._run, code)
-            activation.instance = Instance(trace, code.definition.name, self.graphs, run)
-            result = activation.instance.call(inputs)
-        finally:
-            self._stack.pop()
-        trace.origin = origin
+            return self._instantiate(activation, inputs)
+        statements = activation.statements + code.definition.statements
+        if len(self._stack) > 1:
+            self._stack[-2].statements += statements
+        if code.owner and self._is_plain():
+            path = takewhile(lambda x: not x.instance, reversed(self._stack))
+            self._context.inlining.note_copy(
+                code.definition, (*(x.site for x in path),), statements
+            )
         return result
+
+    def _call_shared(self, activation: _Activation, inputs: tuple[Fields, Fields]) -> Abstract:
+        others = [x.instance for x in self._shared if x.instance and self._is_same(x, activation)]
+        for instance in others:
+            if instance.accepts(inputs):
+                return instance.call_finished(inputs)
+        result = self._instantiate(activation, inputs, len(others) >= _MAX_SPECIALISED)
+        if not activation.calls_outer:  # whose signature may still change
+            self._shared.append(activation)
+        return result
+
+    def _instantiate(
+        self, activation: _Activation, inputs: tuple[Fields, Fields], is_general: bool = False
+    ) -> Abstract:
+        code, trace = activation.code, self._context.trace
+        run = partial(self._run, code)
+        activation.instance = Instance(trace, code.definition.name, self.graphs, run, is_general)
+        return activation.instance.call(inputs)
+
+    def _is_plain(self) -> bool:
+        """Whether a call here is as it would be anywhere: no handler or gradient awaits it."""
+        trace = self._context.trace
+        return not (
+            trace.is_catching or trace.open_gradients or self._context.captures.has_changes()
+        )
 
     def _generate(self, code: Code, consumer: Consumer, inputs: tuple[Fields, Fields]) -> None:
         if code.owner and self._generating.count(code.definition) == _DEEPEST_GENERATOR:

@@ -1,11 +1,11 @@
-"""Makes a function of the module out of one that calls itself.
+"""Makes a function of the module out of one that calls itself, or that several calls share.
 
 Its parameters are its arguments and all the state that it touches. Its results are its value and
 the state that it changes. At first a recursive call is taken never to return. The body is then
 traced again, with what the other paths gave, until nothing widens.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from plait.errors import CompileError
@@ -48,6 +48,7 @@ class _Edge:
     def __init__(self, trace: Trace, before: Side) -> None:
         self._trace, self._before = trace, before
         self.slots: dict[Slot, None] = {}
+        self.varying: list[Slot] = []  # whose numbers are passed even if they are constants
         self.points: list[_Point] = []
         self.layouts: StateLayout = {}
         self.carriage = Carriage(trace, repeats=True)
@@ -59,8 +60,7 @@ class _Edge:
     def widen(self) -> bool:
         """Makes it fit every point so far. Returns whether it had to change."""
         trace = self._trace
-        meeting = Meeting(trace, Place.CALL, self._before.state)
-        layouts = meeting.state([point.side for point in self.points], self.slots)
+        layouts = self._layouts([point.side for point in self.points])
         if has_changed := layouts != self.layouts:
             self.layouts, self.carriage = layouts, Carriage(trace, repeats=True)
         state, token = trace.state, trace.token
@@ -70,6 +70,22 @@ class _Edge:
                 has_changed |= self.carriage.admit(flattened(self.layouts, point.side), Scope())
         trace.state, trace.token = state, token
         return has_changed
+
+    def fits_here(self) -> bool:
+        """Whether it fits the present path as it is."""
+        trace = self._trace
+        state, token, here = trace.state, trace.token, Side(trace, dict(trace.state))
+        if self._layouts([*(point.side for point in self.points), here]) != self.layouts:
+            return False
+        trace.state = dict(state)
+        with trace.inside(trace.new_region()):
+            fits = self.carriage.holds(flattened(self.layouts, here), Scope())
+        trace.state, trace.token = state, token
+        return fits
+
+    def _layouts(self, sides: Sequence[Side]) -> StateLayout:
+        meeting = Meeting(self._trace, Place.CALL, self._before.state)
+        return meeting.state(sides, self.slots, self.varying)
 
     def terms(self) -> list[Term]:
         """What the present path passes."""
@@ -82,8 +98,15 @@ class _Misfit(Exception):
 
 
 class Instance:
+    """A function of the module. If it `is_general`, no number that it is passed is a constant."""
+
     def __init__(
-        self, trace: Trace, name: str, graphs: dict[str, Graph], run: Callable[[Abstract], Abstract]
+        self,
+        trace: Trace,
+        name: str,
+        graphs: dict[str, Graph],
+        run: Callable[[Abstract], Abstract],
+        is_general: bool = False,
     ) -> None:
         self._trace, self._graphs, self._run = trace, graphs, run
         self._label, self._name = name, f"{name}.{len(graphs)}"
@@ -92,6 +115,7 @@ class Instance:
         self._before = Side(trace, dict(trace.state))
         self._entry, self._exit = _Edge(trace, self._before), _Edge(trace, self._before)
         self._entry.slots[self._inputs] = self._exit.slots[self._result] = None
+        self._entry.varying = [self._inputs] if is_general else []
         self._callee = Callee(self._name, FunctionType((), ()))
         self._origin = trace.origin
 
@@ -123,6 +147,19 @@ class Instance:
         if self._entry.widen():
             raise _Misfit(self)
         trace.origin = origin
+        return self._emit_call()
+
+    def accepts(self, inputs: Abstract) -> bool:
+        """Whether `call_finished` can pass these, and the state that the function touches."""
+        trace = self._trace
+        origin, trace.origin, trace.state[self._inputs] = trace.origin, self._origin, inputs
+        fits = self._entry.fits_here()
+        trace.origin = origin
+        del trace.state[self._inputs]
+        return fits
+
+    def call_finished(self, inputs: Abstract) -> Abstract:
+        self._trace.store(self._inputs, inputs)
         return self._emit_call()
 
     def _require_no_handler(self) -> None:

@@ -14,6 +14,7 @@ from plait.frontends.python.calling import Caller
 from plait.frontends.python.captures import Captures
 from plait.frontends.python.context import Context
 from plait.frontends.python.exits import Exit, Exits
+from plait.frontends.python.inlining import Inlining
 from plait.frontends.python.returning import Returner
 from plait.frontends.traced.errors import BUILT_IN
 from plait.frontends.traced.trace import Budget, Trace, Unreachable
@@ -31,6 +32,7 @@ class Translator:
     def __init__(self, strict: bool, budget: Budget | None, keeps_orders: bool = False) -> None:
         self._strict, self._budget, self._hints = strict, budget, dialect.Hints()
         self._keeps_orders = keeps_orders  # whether results must be in NumPy's memory order
+        self.inlining = Inlining()
         self.has_effects = False  # whether a call into Python changes something outside
         self.may_lose_aliases = False  # whether a result may be a copy of what it should be
         self.checks_late = False  # whether a `raise` may overtake an earlier bad index
@@ -56,7 +58,7 @@ class Translator:
         boundary: Boundary,
     ) -> tuple[Module, Result]:
         trace = self._trace
-        context = Context(trace, captures := Captures(trace, boundary))
+        context = Context(trace, captures := Captures(trace, boundary), self.inlining)
         caller, returner = Caller(context), Returner(context)
         trace.assume_not_negative, trace.after_effects = (
             captures.assume_not_negative,
