@@ -121,6 +121,23 @@ def test_overlapping_parts_of_an_array_that_is_gone_still_overlap():
     assert tail.tolist() == [9, 2j, 3j]
 
 
+def test_the_parts_of_complex_arrays_share_their_memory():
+    def evolve(z, turns):
+        parts = []
+        for turn in turns:
+            parts.append(z.real)
+            z = z * turn
+            parts.append(z.imag)
+        w = z + 1
+        return parts, z, w, w.imag
+
+    jitted, args = plait.jit(evolve), (np.array([1 + 2j, 3 + 4j]), np.array([1j, 2j]))
+    assert_alike(results := jitted(*args), evolve(*args))
+    parts, z, w, imaginary = results
+    parts[0][1], parts[-1][0], imaginary[0] = 7, 8, 9
+    assert (args[0][1], z[0].imag, w[0].imag) == (7 + 4j, 8, 9)
+
+
 def through(x, depth):
     return x if depth == 0 else through(x[1:], depth - 1)
 

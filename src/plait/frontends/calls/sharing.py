@@ -13,19 +13,19 @@ from plait.ir.types import Array
 
 
 class _Member(NamedTuple):
+    array: Array
+    offset: int  # in bytes, as are the strides
+    strides: tuple[int, ...]
     results: list[Array]  # the list that holds it, and its position there
     position: int
     is_item: bool  # of a list of run-time length. Other results know if they are an argument
-    offset: int
-    strides: tuple[int, ...]
 
     @property
     def extent(self) -> tuple[int, int]:
-        """From its first element in memory to past its last."""
-        shape = self.results[self.position].shape
-        reaches = [(n - 1) * step for n, step in zip(shape, self.strides, strict=True)]
+        """From its first byte to past its last."""
+        reaches = [(n - 1) * step for n, step in zip(self.array.shape, self.strides, strict=True)]
         low, high = (sum(pick(x, 0) for x in reaches) for pick in (min, max))
-        return self.offset + low, self.offset + high + 1
+        return self.offset + low, self.offset + high + self.array.itemsize
 
 
 def shared(arguments: dict[int, tuple[Array, Array]], *results: Any) -> list[list[Array]]:
@@ -40,10 +40,11 @@ def shared(arguments: dict[int, tuple[Array, Array]], *results: Any) -> list[lis
         return lists
     groups: dict[int, list[_Member]] = {}
     for arrays, (elements, *location) in zip(lists, results, strict=True):
-        for position, (number, offset, *strides) in enumerate(zip(*location, strict=True)):
-            if number and arrays[position].size:
-                member = _Member(arrays, position, type(elements) is list, offset, (*strides,))
-                groups.setdefault(number, []).append(member)
+        for position, (number, *steps) in enumerate(zip(*location, strict=True)):
+            if number and (array := arrays[position]).size:
+                offset, *strides = (n * array.itemsize for n in steps)
+                place = arrays, position, type(elements) is list
+                groups.setdefault(number, []).append(_Member(array, offset, (*strides,), *place))
     for number, members in groups.items():
         if number in arguments:
             argument, memory = arguments[number]
@@ -59,16 +60,13 @@ def _memory(members: Sequence[_Member]) -> tuple[Array, int, Array | None]:
     lows, highs = zip(*(member.extent for member in members), strict=True)
     low, high = min(lows), max(highs)
     for member in members:
-        array = member.results[member.position]
-        is_alike = all(
-            n == 1 or 0 < step == stride // array.itemsize
-            for n, step, stride in zip(array.shape, member.strides, array.strides, strict=True)
-        )
-        if is_alike and member.extent == (low, high) and array.size == high - low:
-            return array.ravel("K"), low, array
-    memory = np.zeros(high - low, array.dtype)
+        axes = zip(member.array.shape, member.strides, member.array.strides, strict=True)
+        is_alike = all(n == 1 or 0 < wanted == stride for n, wanted, stride in axes)
+        if is_alike and member.extent == (low, high) and member.array.nbytes == high - low:
+            return member.array.ravel("K"), low, member.array
+    memory = np.zeros(high - low, np.uint8)
     for member in members:
-        _view(member, memory, low)[...] = member.results[member.position]
+        _view(member, memory, low)[...] = member.array
     return memory, low, None
 
 
@@ -81,10 +79,11 @@ def _rebuild(members: Sequence[_Member], memory: Array, start: int, known: Array
 
 
 def _view(member: _Member, memory: Array, start: int) -> Array:
-    size, shape = memory.itemsize, member.results[member.position].shape
-    strides = [step * size for step in member.strides]
-    return np.ndarray(shape, memory.dtype, memory, (member.offset - start) * size, strides)
+    shape, dtype = member.array.shape, member.array.dtype
+    if not memory.dtype.isnative:  # an argument's, whose copy the plan has read
+        dtype = dtype.newbyteorder()
+    return np.ndarray(shape, dtype, memory, member.offset - start, member.strides)
 
 
 def _identity(array: Array) -> object:
-    return array.ctypes.data, array.shape, array.strides
+    return array.ctypes.data, array.shape, array.strides, array.dtype

@@ -76,13 +76,6 @@ def _read_only(array: Any) -> object:
 
 
 def _not_given(trace: Trace, array: Array, output: AddOutput) -> Result:
-    storage, layout = array.planes[0].storage, array.planes[0].layout
-    if storage.twin and len(array.planes) == 1 and is_located(array):
-        pair = (storage, storage.twin)[:: -1 if storage.is_imaginary else 1]
-        dtype = np.result_type(array.dtype, np.complex64)
-        whole = replace(array, dtype=dtype, planes=tuple(Plane(x, layout) for x in pair))
-        part = attrgetter("imag" if storage.is_imaginary else "real")
-        return Selected(part, (_not_given(trace, whole, output),))
     ledger_of(trace).returned.append(array)
     tag = argument_tag(array) if trace.budget else None
     result = _by_storage(trace, array, output)

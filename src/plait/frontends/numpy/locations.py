@@ -105,7 +105,7 @@ def _locate(ledger: Ledger, ancestry: Ancestry) -> None:
 
 
 def _is_all(array: Array) -> bool:
-    return array.size == product(array.planes[0].storage.shape)
+    return array.size == product(array.planes[0].storage.shape) and not _is_part(array)
 
 
 def is_located(array: Array) -> bool:
@@ -126,23 +126,27 @@ def location_of(array: Array) -> list[Term]:
         layout = reduce(_viewed, _described(layout.path), start)
     unit = 2 if storage.given and array.is_interleaved else 1
     numbers = (trace.integer(size // unit) for size in (layout.offset, *layout.strides))
-    return [number, offset + next(numbers), *numbers]
+    offset, strides = offset + next(numbers), list(numbers)
+    if _is_part(array):  # which in NumPy lies between the other part's elements
+        offset, strides = 2 * offset + int(storage.is_imaginary), [2 * x for x in strides]
+    return [number, offset, *strides]
+
+
+def _is_part(array: Array) -> bool:
+    """Whether it is the real or the imaginary part of a complex array that the program holds."""
+    return len(array.planes) == 1 and array.planes[0].storage.twin is not None
 
 
 def storage_location(array: Array) -> Sequence[Term]:
     """Of all the elements that its storage holds. If they have no gaps, there are no strides."""
     trace, storage = array.trace, array.planes[0].storage
-    if storage.given and storage.given.dtype != array.dtype:
-        raise CompileError(_LOST)
-    if storage.location and storage.twin and len(array.planes) == 1:  # a part of a complex array
-        raise CompileError(_LOST)
     number = -1 - list(ledger_of(trace).given.values()).index(storage) if storage.given else 0
     return storage.location or [trace.constant(n, DType.INT64) for n in (number, 0)]
 
 
 def ref_location(array: Array) -> Sequence[Term]:
     """For a merge that carries the storage itself."""
-    if len(location := storage_location(array)) > 2 or array.is_interleaved:
+    if len(location := storage_location(array)) > 2 or array.is_interleaved or _is_part(array):
         raise CompileError(_LOST)
     return location
 
