@@ -153,7 +153,7 @@ NETWORKS: dict[str, Callable[[], tuple[nn.Module, Tensor, list[int]]]] = {
         _image(128),
         [2, 3],
     ),
-    "detector": lambda: (Detector(), _image(128), [2, 3]),
+    "detector": lambda: (Detector(), _image(384), [2, 3]),
     "unet3d": lambda: (
         UNet(3, [16, 32, 64], "InstanceNorm"),
         torch.randn(2, 3, 8, 8, 8),

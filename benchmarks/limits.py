@@ -18,7 +18,7 @@ from benchmarks.systems import System
 _CHAINS = 12
 _TRIPS = 4_000_000
 _SCANNED_BYTES = 384 << 20
-_PRODUCTS = ("MatMul", "MatMulInteger", "Gemm", "Conv", "ConvTranspose")
+_PRODUCTS = ("MatMul", "MatMulInteger", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU")
 
 
 class FmaLoop:
@@ -102,10 +102,10 @@ def count_work(workload: Workload) -> Work:
     Static inference loses shapes that a graph computes, so this runs the graph and asks for them.
     """
     model = onnx.load(workload.path)
-    nodes = [node for node in model.graph.node if node.op_type in _PRODUCTS]
+    nodes = [node for node in model.graph.node if node.op_type in _PRODUCTS and node.output[0]]
     if not nodes:
         return Work(0, 0)
-    names = sorted({name for node in nodes for name in (*node.input[:2], *node.output)})
+    names = sorted({name for node in nodes for name in (*node.input[:2], node.output[0])})
     probes = [f"{name}/measured-shape" for name in names]
     for name, probe in zip(names, probes, strict=True):
         model.graph.node.append(onnx.helper.make_node("Shape", [name], [probe]))
@@ -117,12 +117,15 @@ def count_work(workload: Workload) -> Work:
 
     flops = bytes = 0
     for node in nodes:
-        left, right, result = (shapes[name] for name in (*node.input[:2], *node.output))
+        left, right, result = (shapes[name] for name in (*node.input[:2], node.output[0]))
         match node.op_type:
             case "MatMul" | "MatMulInteger":
                 depth = left[-1]
             case "Gemm":
                 depth = math.prod(left) // result[0]  # whether transposed or not
+            case "LSTM" | "GRU":  # each unit of each gate meets the input and the last output
+                depth = right[1] // result[-1] * (left[-1] + result[-1])
+                right = [*right[:2], left[-1] + result[-1]]
             case _:
                 depth = math.prod(right[1:])
         flops += 2 * math.prod(left if node.op_type == "ConvTranspose" else result) * depth

@@ -62,7 +62,8 @@ def _open_openvino(openvino: ModuleType, path: str, threads: int) -> Run:
     }
     model = openvino.Core().compile_model(path, "CPU", settings)
     request = model.create_infer_request()
-    names = [output.any_name for output in model.outputs]
+    # An output also takes the names of the values that were folded into it.
+    names = [output.node.friendly_name.partition("/sink_port")[0] for output in model.outputs]
 
     def run(inputs: Arrays) -> Arrays:
         results = request.infer(inputs, share_inputs=True, share_outputs=True)

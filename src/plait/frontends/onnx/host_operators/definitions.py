@@ -18,11 +18,6 @@ class HostType(NamedTuple):
     dtype: DTypeLike
     shape: tuple[int | None, ...]  # None for a size that only a call knows
 
-    @property
-    def rows(self) -> int | None:
-        """The number of samples. A vector is one."""
-        return self.shape[0] if len(self.shape) > 1 else 1
-
 
 class HostKernel(NamedTuple):
     """`run` maps arrays to a list of arrays, and `infer` maps their types likewise."""
