@@ -4,7 +4,7 @@ import pytest
 
 from plait.ir.types import DType
 from plait.ops.contractions import MatMul
-from plait.ops.elementwise import Cast
+from plait.ops.elementwise import MULTIPLY, Cast
 from plait.ops.views import Broadcast, Reshape, Transpose
 from support.graphs import Sketch, launches
 from support.kernels import M, N, assert_kernels_are_right, on_each_host
@@ -26,7 +26,7 @@ def test_heads_that_share_a_cache(host, group, size, dtype):
         shared = b.emit(Broadcast((2, 2, group, M, size)), b.input(2, 2, 1, M, size, dtype=dtype))
         return b.emit(Cast(DType.FLOAT32), b.emit(Reshape((2, 2 * group, M, size)), shared))
 
-    keys = b.emit(Transpose((0, 1, 3, 2)), cache())
+    keys = b.apply(MULTIPLY, b.emit(Transpose((0, 1, 3, 2)), cache()), 0.25)
     scores = b.emit(MatMul(), b.input(2, 2 * group, N, size), keys)
     graph = b.finish([b.emit(MatMul(), b.softmax(scores, 3), cache())])
     calls = [{"n": n, "m": m} for n, m in ((1, 1), (1, 133), (3, 17), (4, 70), (0, 5), (2, 0))]

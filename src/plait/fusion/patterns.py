@@ -7,7 +7,7 @@ from plait.fusion.areas import Area, AreaGraph, Relation
 from plait.fusion.engine import FusePattern
 from plait.fusion.fused import FusedGraph
 from plait.fusion.joining import join_in_place
-from plait.fusion.survey import is_widening
+from plait.fusion.survey import converted
 from plait.ir.graph import Node, Pattern
 from plait.ir.sizes import nominal
 from plait.ops.assembling import Pad
@@ -144,11 +144,12 @@ class Stitch(FusePattern):
 class Prologue(FusePattern):
     """Let a contraction read its inputs through transposes and slices.
 
-    If it `widens`, a matmul also converts a right operand of halves as it reads that.
+    If it `converts`, a matmul also widens and scales its right operand as it reads that, so a
+    decoder's cache is not copied.
     """
 
-    def __init__(self, widens: bool = False) -> None:
-        self._widens = widens
+    def __init__(self, converts: bool = False) -> None:
+        self._converts = converts
 
     def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:
         if area.pattern is Pattern.CONTRACTION:
@@ -157,7 +158,7 @@ class Prologue(FusePattern):
                     yield source
 
     def _suits(self, node: Node) -> bool:
-        return isinstance(node.op, View) or (self._widens and is_widening(node))
+        return isinstance(node.op, View) or (self._converts and converted(node) is not None)
 
 
 class Epilogue(FusePattern):

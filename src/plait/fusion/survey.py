@@ -9,8 +9,9 @@ from plait.ir.indexing import Index, flatten
 from plait.ir.sizes import Size, Symbol, as_atom, opaque_atoms, split_by, symbols_of
 from plait.ir.types import DType
 from plait.ops.contractions import Conv, MatMul
-from plait.ops.elementwise import Cast
+from plait.ops.elementwise import MULTIPLY, Cast
 from plait.ops.views import Slice, Unpack, View, Window
+from plait.transforms.constants import uniform
 
 MOST_READS = 8
 """At how many different indices one view may be read. Chains of views would multiply them."""
@@ -89,8 +90,12 @@ def _check_reduction(space: Space, index: Index, is_conditional: bool) -> None:
         raise Unfusable("a reduction's result is needed outside its own row")
 
 
-def is_widening(node: Node) -> bool:
-    return node.op == Cast(DType.FLOAT32) and node.inputs[0].dtype.is_half
+def converted(node: Node) -> Value | None:
+    """What `node` widens from half precision, or scales by a constant: a load can do either."""
+    if node.op == Cast(DType.FLOAT32) and node.inputs[0].dtype.is_half:
+        return node.inputs[0]
+    is_scaling = node.op == MULTIPLY and node.output.dtype is DType.FLOAT32
+    return node.inputs[0] if is_scaling and uniform(node.inputs[1]) is not None else None
 
 
 def _check_contraction(
@@ -104,8 +109,8 @@ def _check_contraction(
     for side, (value, index) in enumerate(zip(contraction.inputs, indices, strict=True)):
         is_reindexed = False
         while value.node in members and value.node and value.node.inputs:
-            may_widen = side == 1 and isinstance(contraction.op, MatMul)
-            if not (isinstance(value.op, View) or (may_widen and is_widening(value.node))):
+            may_convert = side == 1 and isinstance(contraction.op, MatMul)
+            if not (isinstance(value.op, View) or (may_convert and converted(value.node))):
                 raise Unfusable("a contraction reads each element many times")
             if isinstance(value.op, Unpack) and value.node.inputs[0].node in members:
                 raise Unfusable("a packed operand must be stored")

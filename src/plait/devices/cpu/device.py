@@ -30,7 +30,7 @@ class CpuDevice:
         patterns.Width(),
         patterns.IntoReduce(),
         patterns.Stitch(),
-        patterns.Prologue(widens=True),  # before the epilogue: a transpose is cheaper in loads
+        patterns.Prologue(converts=True),  # before the epilogue: a transpose is cheaper in loads
         patterns.Epilogue(),  # before the rest, which would hand its work to slower kernels
         patterns.Reindex(masks_lanes=False),
         patterns.Recompute(),  # before the next, which would store the producer

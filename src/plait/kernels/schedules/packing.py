@@ -11,7 +11,7 @@ from plait.kernels.refinement import collapse
 from plait.kernels.schedules.product_form import Product
 from plait.kernels.schedules.transposing import is_transposed, load_transposed
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Apply, Nest
+from plait.kernels.terms import Nest, walk
 
 
 def allocate_panels(scope: Scope, p: Product, steps: Size) -> Operand:
@@ -28,8 +28,7 @@ def pack_panel(
     step = new_index("step", product(map(extent, loops)))
     by_step = partial(collapse, symbols=loops, offset=of_atom(step))
     (source,) = Nest((), (), (p.right,)).mapped(by_step, (), ()).writes
-    read = source.operands[0] if isinstance(source, Apply) else source  # halves are widened
-    if not p.taps and is_transposed(read, p.width, step):
+    if not p.taps and any(is_transposed(term, p.width, step) for term in walk([source])):
         with b.loop(0, steps, lanes) as k, b.loop(0, width, lanes) as part:
             corner = b.offset(target, b.add(b.multiply(k, width), part))
             starts = (step, b.add(start, k)), (p.width, b.add(column, part))
