@@ -54,10 +54,10 @@ def _open_onnxruntime(ort: ModuleType, path: str, threads: int, branches: bool =
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def _open_openvino(openvino: ModuleType, path: str, threads: int) -> Run:
+def _open_openvino(openvino: ModuleType, path: str, threads: int, may_round: bool = False) -> Run:
     settings = {
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        **({} if may_round else {"INFERENCE_PRECISION_HINT": "f32"}),
         "PERFORMANCE_HINT": "LATENCY",
     }
     model = openvino.Core().compile_model(path, "CPU", settings)
