@@ -146,6 +146,7 @@ def test_a_recursion_hands_on_a_view():
     x = np.arange(5.0)
     plait.jit(through)(x, 3)[0] = -1
     assert x.tolist() == [0, 1, 2, -1, 4]
+    assert plait.jit(through)(x, 0) is x
 
 
 @pytest.mark.falls_back

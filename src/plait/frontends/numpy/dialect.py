@@ -19,7 +19,7 @@ from plait.frontends.numpy.host_runs import Runner
 from plait.frontends.numpy.hosts import call_host
 from plait.frontends.numpy.libraries import package_of
 from plait.frontends.numpy.locations import locate_results
-from plait.frontends.numpy.merging import Hints, Kind, Merge, Retrace, settle
+from plait.frontends.numpy.merging import Hints, Kind, Merge, Retrace, argument_tag, settle
 from plait.frontends.numpy.outcomes import Outcomes
 from plait.frontends.numpy.purify import purify
 from plait.frontends.numpy.result_orders import laid_out, of_map, of_matmul, rule_for
@@ -109,6 +109,8 @@ def guard_memory(trace: Trace, boundary: Boundary, keeps_orders: bool) -> None:
     ):
         raise CompileError("it may leave an array in another memory order than NumPy's")
     if trace.budget:
+        for result in (x for x in returned if isinstance(x, Array)):
+            argument_tag(result)  # again, since a loop or a call may have added paths to it
         locate_results(ledger)
     boundary.ordered = ledger.orders.settle()
     for condition, problem in ledger.conditions.items():

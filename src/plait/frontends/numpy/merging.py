@@ -84,7 +84,7 @@ class Merge:
         array = self._with_parts(parts[: (start := end - self._location_parts)])
         for plane in array.planes if start < end else ():
             plane.storage.location = cast(Sequence[Term], parts[start:end])
-        if self.kind == "join":
+        if self.kind in ("join", "call"):
             self._ledger.joined[array] = self, cast(Term, parts[-1]) if self.is_tagged else None
         return array
 
@@ -196,7 +196,7 @@ class Merge:
 
 
 def argument_tag(array: Array) -> Term | None:
-    """For an array from a join that may be an argument: its number from 1, or else 0."""
+    """For an array from a join or a call that may be an argument: its number from 1, or else 0."""
     ledger = ledger_of(array.trace)
     merges: set[Merge] = set()
     pending, sources = [array], set()

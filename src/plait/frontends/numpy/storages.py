@@ -118,7 +118,7 @@ class Ledger:
     given: dict[Value, Storage] = field(default_factory=dict)  # by their parameters
     arguments: dict[Place, tuple[GivenArray, Array]] = field(default_factory=dict)
     joined: dict[Array, tuple[Merge, Term | None]] = field(default_factory=dict)
-    """The arrays that came out of joins, each with its tag if the join carries one."""
+    """The arrays that came out of joins and calls, each with its tag if the merge carries one."""
     returned: list[Array | Merge] = field(default_factory=list)
     """The results that are no argument. A merge stands for the items of a list."""
     count: Slot = field(default_factory=lambda: Slot("__storages"))  # of those that have numbers
