@@ -15,6 +15,7 @@ from plait.ops.composites.loops import Iteration, Outcome, loop
 from plait.ops.composites.shaping import move_axis, pick
 from plait.ops.composites.terms import Term
 from plait.ops.contractions import Conv, MatMul
+from plait.ops.externs import ExternCall, FirstRow, within
 from plait.ops.ordering import SearchSorted, Sort
 from plait.ops.reductions import Reduce, Scan
 from plait.ops.updates import Scatter, Take, Update
@@ -105,6 +106,20 @@ def _on_rows(op: Scan | Sort | Conv, operands: Operands) -> Term:
 def _search(op: SearchSorted, operands: Operands) -> Term:
     ordered, values = operands.terms
     return operands.in_a_loop(op) if operands.are_batched[0] else ordered.apply(op, merged(values))
+
+
+@batch.register
+def _extern(op: ExternCall, operands: Operands) -> Term:
+    """A routine that takes one row at a time just gets more rows."""
+    if op.run != 1 or any(isinstance(x, FirstRow) for x in within(op.calls)):
+        return operands.in_a_loop(op)
+    size, inputs = operands.size, []
+    for x, whole in zip(operands.terms, operands.stacked(), strict=True):
+        if x.rank > 1:  # or else all rows of all items share it
+            rows = whole.reshape((size, product(whole.shape[1:-1]), x.shape[-1]))
+            x = merged(rows.apply(Broadcast((size, op.rows, x.shape[-1]))))
+        inputs.append(x)
+    return inputs[0].apply(replace(op, rows=size * op.rows), *inputs[1:])
 
 
 @batch.register

@@ -24,7 +24,8 @@ def _forward(op: CustomRule, pusher: Pusher, node: Node) -> None:
     inputs, composer = op.split(node.inputs), pusher.composer
     _require_open(node, inputs.closed_over, pusher.active)
     composer.keep_all(draft(Watch(), inputs.results, node.outputs, node.origin))
-    rule = op.forward or _transposed(op, Reverser(pusher.functions, pusher.is_nested, node.origin))
+    reverser = Reverser(pusher.functions, pusher.is_nested, node.origin)
+    rule = op.forward or _transposed(op, reverser, range(len(inputs.arguments)))
     tangents = [pusher.tangent(x).value for x in inputs.arguments]
     results = replay(rule, [*tangents, *inputs.residuals], composer)
     for output, result in zip(node.outputs, results, strict=True):
@@ -37,8 +38,10 @@ def _backward(op: CustomRule, sweep: Sweep, node: Node) -> None:
     _require_open(node, inputs.closed_over, task.active)
     with sweep.replacing(node):
         sweep.redefine(node, Watch(), inputs.results, [])
-    rule = op.backward or _transposed(op, Reverser(task.functions, task.is_nested, node.origin))
-    cotangents = [sweep.take(x).value for x in node.outputs]
+    reached = [n for n, x in enumerate(node.outputs) if op.backward or sweep.has(x)]
+    reverser = Reverser(task.functions, task.is_nested, node.origin)
+    rule = op.backward or _transposed(op, reverser, reached)
+    cotangents = [sweep.take(node.outputs[n]).value for n in reached]
     results = replay(rule, [*cotangents, *inputs.residuals], sweep.composer)
     for argument, result in zip(inputs.arguments, results, strict=True):
         sweep.add(argument, sweep.term(result))
@@ -50,14 +53,18 @@ def _require_open(node: Node, closed_over: Sequence[Value], active: Collection[V
         raise no_gradient(node, reason, "Pass that value as an argument that is differentiated")
 
 
-def _transposed(op: CustomRule, reverser: Reverser) -> Graph:
-    """The region that is missing. The transpose of a linear map is its VJP, at any point."""
+def _transposed(op: CustomRule, reverser: Reverser, reached: Sequence[int]) -> Graph:
+    """The region that is missing. The transpose of a linear map is its VJP, at any point.
+
+    It takes only the results at the positions `reached`, so a NaN in the others does no harm.
+    """
     (linear,) = op.regions
     count = op.counts[0] if op.forward else op.counts[1]
     point, residuals = linear.parameters[:count], linear.parameters[count:]
-    seeds = [Value(x.any_type) for x in linear.results]
+    ends = [linear.results[n] for n in reached]
+    seeds = [Value(x.any_type) for x in ends]
     composer = Composer(Assumptions())
     zeros = [composer.constant(0, x.dtype).broadcast(x.shape).value for x in point]
     composer.keep_all(draft(Watch(), zeros, point, reverser.origin))
-    nodes, results = reverser.pull_back(linear.nodes, linear.results, seeds, point)
+    nodes, results = reverser.pull_back(linear.nodes, ends, seeds, point)
     return closed([*seeds, *residuals], Region([*composer.region.nodes, *nodes]), results)

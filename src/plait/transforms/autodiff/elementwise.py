@@ -8,9 +8,10 @@ from math import pi, sqrt
 
 from plait.ir.graph import Node, Value
 from plait.ops import elementwise as ew
+from plait.ops.composites.gamma import digamma
 from plait.ops.composites.terms import Term, elementwise, where
 from plait.ops.sources import Constant
-from plait.ops.special import ERFC
+from plait.ops.special import ERFC, GAMMA, LOG_GAMMA
 from plait.ops.views import View
 from plait.transforms.autodiff.activity import no_gradient
 from plait.transforms.autodiff.masks import Cotangent, both
@@ -71,6 +72,8 @@ PARTIALS: dict[ew.Elementwise, tuple[_Partial, ...]] = {
     ew.LOGISTIC: (lambda g, y, x: g * (y * (1 - y)),),
     ew.ERF: (lambda g, y, x: g * ((-x * x).apply(ew.EXP) * (2 / sqrt(pi))),),
     ERFC: (lambda g, y, x: g * ((-x * x).apply(ew.EXP) * (-2 / sqrt(pi))),),
+    GAMMA: (lambda g, y, x: g * (y * digamma(x)),),
+    LOG_GAMMA: (lambda g, y, x: g * digamma(x),),
     ew.TANH: (lambda g, y, x: g * ((1 - y) * (1 + y)),),
     ew.SINH: (lambda g, y, x: g * x.apply(ew.COSH),),
     ew.COSH: (lambda g, y, x: g * x.apply(ew.SINH),),

@@ -9,6 +9,7 @@ from numpy.linalg import LinAlgError, _linalg, _umath_linalg
 from plait.frontends.numpy import complexes
 from plait.frontends.numpy.arrays import arrays_in
 from plait.frontends.numpy.conversion import abstract, fixed, index, tensor
+from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.functions.creating import eye
 from plait.frontends.numpy.functions.products import matmul
 from plait.frontends.numpy.functions.reducing import largest, total
@@ -98,6 +99,7 @@ def is_bound() -> bool:
     return find(f"loop:{_umath_linalg.__name__}:inv:d->d") is not None
 
 
+@differentiable
 def _solved(loop: InnerLoop, operands: Sequence[Tensor], failure: str = "") -> list[Tensor]:
     trace, cores = operands[0].trace, loop.inputs
     stacks = (x.shape[: x.ndim - len(core.shape)] for x, core in zip(operands, cores, strict=True))
@@ -260,6 +262,7 @@ def _filled_matrices(trace: Trace, a: Abstract) -> Tensor:
 
 
 @family("linalg.pinv", "Not with `hermitian` or `rtol`.")
+@differentiable
 def pinv(trace: Trace, a: Abstract, rcond: Abstract = None) -> Tensor:
     u, s, vh = decomposed(_filled_matrices(trace, a), "svd_s")
     share = tensor(trace, 1e-15 if rcond is None else rcond)
@@ -283,6 +286,7 @@ def matrix_rank(trace: Trace, A: Abstract, tol: Abstract = None) -> Any:
 
 
 @family("linalg.qr", "Not in the mode 'raw'.")
+@differentiable
 def qr(trace: Trace, a: Abstract, mode: Abstract = "reduced") -> Any:
     if not isinstance(mode, str) or mode not in ("reduced", "complete", "r"):
         raise Untranslated("this mode")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.frontends.numpy.conversion import axes_of, axis_of, index, tensor
+from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.functions.reducing import as_last_axis, reduced_shape
 from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.result_orders import rule_for
@@ -126,6 +127,7 @@ def _mirrored(bits: Term) -> Term:
     return where(bits < 0, elementwise(ew.XOR, bits, 2**63 - 1), bits)
 
 
+@differentiable
 def _partitioned(
     gives_places: bool, trace: Trace, a: Abstract, kth: Abstract, axis: Abstract = -1
 ) -> Term:

@@ -13,6 +13,7 @@ from numpy.linalg import LinAlgError
 
 from plait.frontends.numpy import complexes
 from plait.frontends.numpy.conversion import fixed, tensor
+from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.routines.calling import (
     Core,
@@ -126,6 +127,7 @@ def _letter(trace: Trace, trans: Abstract) -> str:
 
 
 @family("scipy.linalg.solve_triangular")
+@differentiable
 def solve_triangular(
     trace: Trace,
     a: Abstract,
@@ -161,6 +163,7 @@ def solve_triangular(
     return found
 
 
+@differentiable
 def _factor(trace: Trace, a: Abstract, is_lower: bool, check_finite: Abstract) -> Tensor:
     x, n = _square(trace, a)
     call = _Lapack(trace, "potrf", check_finite, x)
@@ -197,6 +200,7 @@ def cho_factor(
 
 
 @family("scipy.linalg.cho_solve")
+@differentiable
 def cho_solve(
     trace: Trace,
     c_and_lower: Abstract,
@@ -215,6 +219,7 @@ def cho_solve(
 
 
 @family("scipy.linalg.lu_factor", "A singular matrix gives no `RuntimeWarning`.")
+@differentiable
 def lu_factor(
     trace: Trace, a: Abstract, overwrite_a: Abstract = False, check_finite: Abstract = True
 ) -> Any:
@@ -228,6 +233,7 @@ def lu_factor(
 
 
 @family("scipy.linalg.lu_solve")
+@differentiable
 def lu_solve(
     trace: Trace,
     lu_and_piv: Abstract,
@@ -251,6 +257,7 @@ def lu_solve(
 
 
 @family("scipy.linalg.solve_banded")
+@differentiable
 def solve_banded(
     trace: Trace,
     l_and_u: Abstract,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.errors import CompileError
+from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.functions.products import bilinear
 from plait.frontends.numpy.routines.calling import extern
 from plait.frontends.numpy.tensors import Tensor
@@ -56,6 +57,7 @@ class Compressed(NamedTuple):
             )
         return bilinear(self._times, self.values, x).reshape((rows, *x.shape[1:]))
 
+    @differentiable
     def _times(self, values: Term, x: Term) -> Term:
         (rows, columns), width, entries = self.shape, product(x.shape[1:]), values.shape[0]
         lines: tuple[CArgument, ...]

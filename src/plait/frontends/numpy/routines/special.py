@@ -11,6 +11,7 @@ import numpy as np
 
 from plait.frontends.numpy import reals, ufuncs
 from plait.frontends.numpy.conversion import axes_of, tensor
+from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.functions.elementwise import call_ufunc
 from plait.frontends.numpy.functions.reducing import reduced_shape
 from plait.frontends.numpy.positions import holds
@@ -88,6 +89,7 @@ def _ignores_errors() -> bool:
     return all(x == "ignore" for kind, x in scipy.special.geterr().items() if kind != "memory")
 
 
+@differentiable
 def _compute(name: str, inputs: Sequence[Tensor], dtypes: Sequence[NumpyType]) -> tuple[Any, ...]:
     problem = "`scipy.special.errstate` or `seterr` asks to handle errors"
     ledger_of(inputs[0].trace).conditions[_ignores_errors] = problem

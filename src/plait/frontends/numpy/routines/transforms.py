@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.routines.calling import Core, InnerLoop, extern
 from plait.frontends.numpy.tensors import Tensor, concatenate
 from plait.frontends.traced.trace import Trace
@@ -25,6 +26,7 @@ _SMOOTH = 2**24 * 3**6 * 5**5 * 7**3
 _KINDS = {"fft": 0, "ifft": 0, "rfft": 1, "irfft": 2}
 
 
+@differentiable
 def transform(kind: str, x: Tensor, n: Size, scale: Term | None) -> Tensor:
     """`kind` is fft, ifft, rfft or irfft. Rows are cut or padded to the length that `n` needs."""
     assumptions, unit = x.trace.assumptions, 32 if "r" in kind else 16

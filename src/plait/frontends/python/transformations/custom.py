@@ -10,6 +10,7 @@ from inspect import Signature
 from types import FunctionType
 
 from plait.errors import CompileError, InputError
+from plait.frontends.numpy.derivatives.linearising import deeper
 from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.python.attributes import get_attribute
 from plait.frontends.python.branching import branch
@@ -17,7 +18,7 @@ from plait.frontends.python.bridge import entries
 from plait.frontends.python.context import Arguments, Context, Keywords
 from plait.frontends.python.objects import Closure, Outside
 from plait.frontends.python.source import definition_of
-from plait.frontends.python.transformations.derivatives import deeper, from_planes, planes_of
+from plait.frontends.python.transformations.derivatives import from_planes, planes_of
 from plait.frontends.python.transformations.pytrees import Tree, flatten, items_of
 from plait.frontends.traced.values import Abstract
 from plait.ops.composites.terms import Term

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from plait.errors import CompileError, InputError
 from plait.frontends.numpy import dialect
+from plait.frontends.numpy.derivatives.linearising import deeper
 from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.python.branching import dispatch
 from plait.frontends.python.context import Arguments, Context, Keywords
@@ -24,7 +24,6 @@ from plait.frontends.python.transformations.pytrees import (
     settled,
     zeros_like,
 )
-from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ops.composites.terms import Term
 from plait.ops.gradients import Gradient, Tangent, Watch
@@ -34,16 +33,6 @@ class Invocation(NamedTuple):
     function: Abstract
     args: Arguments
     kwargs: Keywords
-
-
-@contextmanager
-def deeper(trace: Trace, by: int = 1) -> Iterator[None]:
-    """What is traced meanwhile will be differentiated so many more times."""
-    trace.open_gradients += by
-    try:
-        yield
-    finally:
-        trace.open_gradients -= by
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,323 @@
+"""The derivatives of `np.linalg`, for stacks of real and complex matrices.
+
+A forward rule multiplies by an explicit inverse where it could solve, because the columns of a
+Jacobian then share one factorisation and one matmul. What a rule computes besides the result cannot
+raise: where there is no derivative, it is NaN.
+"""
+
+import importlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from plait.frontends.numpy.conversion import abstract, tensor
+from plait.frontends.numpy.derivatives.linearising import Linearised, with_rule, without_rules
+from plait.frontends.numpy.derivatives.matrices import Matrix
+from plait.frontends.numpy.routines import linalg
+from plait.frontends.numpy.routines.calling import Core, InnerLoop
+from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.ufuncs import apply
+from plait.frontends.traced.trace import Trace
+from plait.frontends.traced.values import Abstract
+from plait.ir.sizes import minimum
+from plait.ir.types import DType
+from plait.ops import elementwise as ew
+from plait.ops.composites.broadcasting import broadcast_shapes
+from plait.ops.composites.reductions import reduce
+from plait.ops.composites.terms import where
+from plait.runtime.externs import find
+
+_Compute: TypeAlias = Callable[..., list[Matrix]]
+
+_NUDGE = 1e-13
+_NEGLIGIBLE = 1e-10
+
+
+def solved(
+    run: Callable[..., list[Tensor]], loop: InnerLoop, operands: Sequence[Tensor], failure: str = ""
+) -> list[Tensor]:
+    """Any of NumPy's gufuncs. Results that its rule leaves out have no derivative."""
+    trace, pairs = operands[0].trace, list(zip(operands, loop.inputs, strict=True))
+    stacks = (x.shape[: x.ndim - len(core.shape)] for x, core in pairs)
+    stack = broadcast_shapes(trace.assumptions, *stacks)
+    given = [x.astype(core.dtype).broadcast((*stack, *core.shape)) for x, core in pairs]
+
+    def compute(*matrices: Matrix) -> list[Matrix]:
+        return list(map(Matrix, run(loop, [x.tensor for x in matrices], failure)))
+
+    rule, places = _rule_for(loop, given[0])
+    found = dict(zip(places, with_rule(partial(rule, compute), *given), strict=True))
+    with without_rules(trace):
+        others = run(loop, given, "") if len(found) < len(loop.outputs) else []
+    return [found.get(n) or others[n] for n in range(len(loop.outputs))]
+
+
+def _rule_for(loop: InnerLoop, a: Tensor) -> tuple[Callable[..., Linearised], Sequence[int]]:
+    """The rule, and the positions of the results that it gives."""
+    name, _, kind = loop.name.partition("_")
+    places: Sequence[int] = range(len(loop.outputs))
+    if name == "svd":
+        is_reduced = kind.endswith("s") or a.trace.assumptions.are_equal(*a.shape[-2:])
+        if len(places) == 3 and is_reduced and not a.imaginary:
+            return _svd, places
+        return _singular_values, [len(places) // 2]
+    if name in ("eig", "eigvals"):
+        return _eigenvalues, [0]
+    if name == "lstsq":
+        return _least_squares, [0, 1, 3]
+    if name in ("cholesky", "eigh", "eigvalsh"):
+        rules = {"cholesky": cholesky, "eigh": _eigh, "eigvalsh": _eigvalsh}
+        return partial(rules[name], is_lower=kind == "lo"), places
+    return {"solve": _solve, "inv": _inv, "det": _det, "slogdet": _slogdet}[name], places
+
+
+def _quietly(
+    name: str, operands: Sequence[Matrix], *shapes: Any, sizes: Any = None
+) -> list[Matrix]:
+    """Calls a gufunc, which gives NaN where it fails. `shapes` are of results: dtype and shape."""
+    inputs = [Core(_wide(operands[0]), x.shape[-2:]) for x in operands]
+    loop = linalg._loop(name, inputs, [Core(*x) for x in shapes], *sizes or inputs[0].shape[:1])
+    return list(map(Matrix, linalg._solved(loop, [x.tensor for x in operands])))
+
+
+def _wide(a: Matrix) -> np.dtype[Any]:
+    return np.dtype(complex if a.is_complex else float)
+
+
+def inverse(a: Matrix) -> Matrix:
+    return _quietly("inv", [a], (_wide(a), a.shape[-2:]))[0]
+
+
+def _solution(a: Matrix, b: Matrix) -> Matrix:
+    return _quietly("solve", [a, b], (_wide(a), b.shape[-2:]), sizes=b.shape[-2:])[0]
+
+
+def _decomposition(a: Matrix) -> list[Matrix]:
+    (m, n), wide = a.shape[-2:], _wide(a)
+    shapes = (wide, (m, k := minimum(m, n))), (np.dtype(float), (k,)), (wide, (k, n))
+    return _quietly("svd_s", [a], *shapes, sizes=(m, n, k))
+
+
+def triangular_solution(a: Matrix, b: Matrix, is_lower: bool) -> Matrix:
+    """`a` has zeros on its other side, and none on its diagonal. SciPy's LAPACK is quickest."""
+    size, trace = a.shape[-1], a.tensor.trace
+    is_small = isinstance(size, int) and size <= linalg.MAX_UNROLLED
+    if is_small or a.tensor.ndim > 2 or find("lapack:dtrtrs") is None:
+        return _solution(a, b)
+    routines = importlib.import_module("plait.frontends.numpy.routines.scipy_linalg")
+    return Matrix(
+        routines.solve_triangular(trace, a.tensor, b.tensor, lower=is_lower, check_finite=False)
+    )
+
+
+def _solve(compute: _Compute, a: Matrix, b: Matrix) -> Linearised:
+    (x,) = compute(a, b)
+
+    def backward(g: Matrix) -> list[Matrix]:
+        of_b = _solution(a.H, g)
+        return [-(of_b @ x.H), of_b]
+
+    return Linearised([x], lambda da, db: [inverse(a) @ (db - da @ x)], backward)
+
+
+def _inv(compute: _Compute, a: Matrix) -> Linearised:
+    (y,) = compute(a)
+    return Linearised([y], lambda da: [-(y @ da @ y)])
+
+
+def _det(compute: _Compute, a: Matrix) -> Linearised:
+    """The adjugate of a singular matrix is that of one which is next to it."""
+    (y,) = compute(a)
+    largest = reduce(ew.MAXIMUM, apply(a.tensor.trace, np.absolute, a.tensor).real, _last_two(a))
+    is_regular = y.tensor.astype(bool).real.reshape(largest.shape)
+    nudge = where(is_regular, 0, where(largest > 0, largest, 1) * _NUDGE)
+    near = a + a.identity * Matrix(Tensor(nudge))
+    adjugate = inverse(near) * Matrix(
+        _quietly("det", [near], (_wide(a), ()))[0].tensor.reshape(largest.shape)
+    )
+    return Linearised([y], lambda da: [(adjugate.T * da).sum(-2, -1)])
+
+
+def _last_two(a: Matrix) -> tuple[int, ...]:
+    return a.tensor.real.axes((-2, -1))
+
+
+def _slogdet(compute: _Compute, a: Matrix) -> Linearised:
+    (sign, logarithm), turned = compute(a), inverse(a).T
+
+    def forward(da: Matrix) -> list[Matrix]:
+        change = Matrix((turned * da).sum(-2, -1).tensor.reshape(sign.shape))
+        return [(change - change.real) * sign if a.is_complex else _zeros(sign), change.real]
+
+    return Linearised([sign, logarithm], forward)
+
+
+def _zeros(x: Matrix) -> Matrix:
+    return x.only(x.tensor.trace.constant(False))
+
+
+def _hermitian(da: Matrix, is_lower: bool) -> Matrix:
+    """The matrix that one triangle stands for. The other is never read, and has no derivative."""
+    part = da.lower(-1) if is_lower else da.upper(1)
+    return part + part.H + da.diagonal.real
+
+
+def _halved(x: Matrix) -> Matrix:
+    """The lower triangle, with half of the diagonal."""
+    return x.lower(-1) + x.diagonal * 0.5
+
+
+def cholesky(compute: _Compute, a: Matrix, is_lower: bool) -> Linearised:
+    (factor,) = compute(a)
+
+    def turned(x: Matrix) -> Matrix:
+        return x if is_lower else x.H
+
+    low = turned(factor).lower()
+
+    def forward(da: Matrix) -> list[Matrix]:
+        back = (
+            triangular_solution(low, low.identity, True) if low.tensor.ndim == 2 else inverse(low)
+        )
+        return [turned((low @ _halved(back @ _hermitian(da, is_lower) @ back.H)).lower())]
+
+    def backward(g: Matrix) -> list[Matrix]:
+        inner = _halved(low.H @ turned(g).lower())
+        z = triangular_solution(low.H, triangular_solution(low.H, inner, False).H, False)
+        return [turned(_halved(z + z.H))]
+
+    return Linearised([factor], forward, backward)
+
+
+def _eigvalsh(compute: _Compute, a: Matrix, is_lower: bool) -> Linearised:
+    n = a.shape[-1]
+    shapes = (np.dtype(float), (n,)), (_wide(a), (n, n))
+    _, v = _quietly("eigh_lo" if is_lower else "eigh_up", [a], *shapes)
+    return Linearised(
+        compute(a), lambda da: [(v.conjugate * (_hermitian(da, is_lower) @ v)).sum(-2)]
+    )
+
+
+def _eigh(compute: _Compute, a: Matrix, is_lower: bool) -> Linearised:
+    w, v = compute(a)
+    closeness = (w.row - w.row.T + v.identity).reciprocal.off_diagonal
+
+    def forward(da: Matrix) -> list[Matrix]:
+        moved = _hermitian(da, is_lower) @ v
+        dv = v @ (closeness * (v.H @ moved))
+        if a.is_complex:  # LAPACK chooses the phases that make one row real
+            row = partial(Tensor.narrow, axis=v.tensor.ndim - 2, length=1)
+            at = 0 if is_lower else v.shape[-1] - 1
+            turn = Matrix(row(dv.tensor, start=at)) * Matrix(row(v.tensor, start=at)).reciprocal
+            dv = dv - v * (turn - turn.real)
+        return [(v.conjugate * moved).sum(-2), dv]
+
+    return Linearised([w, v], forward)
+
+
+def _eigenvalues(compute: _Compute, a: Matrix) -> Linearised:
+    n, whole = a.shape[-1], np.dtype(complex)
+    _, v = _quietly("eig", [a], (whole, (n,)), (whole, (n, n)))
+    turned = inverse(v).T
+    return Linearised(compute(a)[:1], lambda da: [(turned * (da @ v)).sum(-2)])
+
+
+def _singular_values(compute: _Compute, a: Matrix) -> Linearised:
+    results, (u, _, vh) = compute(a), _decomposition(a)
+    return Linearised([results[len(results) // 2]], lambda da: [_stretching(u, vh, da)])
+
+
+def _stretching(u: Matrix, vh: Matrix, da: Matrix) -> Matrix:
+    return (u.conjugate * (da @ vh.H)).sum(-2).real
+
+
+def _svd(compute: _Compute, a: Matrix) -> Linearised:
+    """Of a real matrix."""
+    results, (m, n) = compute(a), a.shape[-2:]
+    u, s, vt = _reduced(results, a)
+    squares, over_s = (s * s).row, s.reciprocal.row
+    gaps = squares - squares.T
+    closeness = (gaps + gaps.identity).reciprocal.off_diagonal
+    is_known = a.tensor.trace.assumptions.is_known
+
+    def forward(da: Matrix) -> list[Matrix]:
+        right = da @ vt.T
+        p = u.T @ right
+        left_turn, right_turn = p * s.row, p * s.row.T
+        du = u @ (closeness * (left_turn + left_turn.T))
+        dv = vt.T @ (closeness * (right_turn + right_turn.T))
+        du = du if is_known(n - m) else du + (right - u @ p) * over_s
+        dv = dv if is_known(m - n) else dv + (da.T @ u - vt.T @ p.T) * over_s
+        return [du, _stretching(u, vt, da), dv.T]
+
+    return Linearised(results, forward)
+
+
+def _reduced(results: Sequence[Matrix], a: Matrix) -> list[Matrix]:
+    """With the very sizes of a reduced SVD."""
+    *stack, m, n = a.shape
+    shapes = (m, k := minimum(m, n)), (k,), (k, n)
+    return [Matrix(x.tensor.reshape((*stack, *s))) for x, s in zip(results, shapes, strict=True)]
+
+
+def _of_pseudoinverse(a: Matrix, p: Matrix, da: Matrix, right: Matrix | None = None) -> Matrix:
+    """The tangent of `p`, times `right`, for a change that keeps the rank."""
+    x, b = (p @ right, right) if right else (p, (a @ p).identity)
+    sideways = da.H @ (p.H @ x)
+    return p @ (p.H @ (da.H @ (b - a @ x)) - da @ x) + sideways - p @ (a @ sideways)
+
+
+def _least_squares(compute: _Compute, a: Matrix, b: Matrix, rcond: Matrix) -> Linearised:
+    """If `rcond` drops more than rounding errors, the derivative is NaN."""
+    (x, residuals, rank, s), (u, values, vh) = compute(a, b, rcond), _decomposition(a)
+    sigma = values.tensor.real
+    is_kept = sigma.composer.iota(sigma.shape[0]) < rank.tensor.real.cast(DType.INT64)
+    is_noise = sigma <= reduce(ew.MAXIMUM, sigma, [0]) * _NEGLIGIBLE
+    scales = where(is_kept, 1 / sigma, where(is_noise, sigma.like(0), np.nan))
+    p = (vh.H * Matrix(Tensor(scales))) @ u.H
+
+    def forward(da: Matrix, db: Matrix, _: Matrix) -> list[Matrix]:
+        misfit = ((b - a @ x).conjugate * (db - da @ x)).sum(0).real * 2
+        return [p @ db + _of_pseudoinverse(a, p, da, b), misfit, _stretching(u, vh, da)]
+
+    return Linearised([x, residuals, s], forward)
+
+
+def pinv(run: Callable[..., Tensor], trace: Trace, a: Abstract, rcond: Abstract = None) -> Tensor:
+    """Its own rule holds where singular values are equal too, which that of `svd` does not."""
+    if rcond is not None or (x := tensor(trace, a)).dtype.kind not in "fc":
+        return run.__wrapped__(trace, a, rcond)  # type: ignore[attr-defined,no-any-return]
+
+    def rule(m: Matrix) -> Linearised:
+        p = Matrix(run(trace, m.tensor))
+        return Linearised([p], lambda da: [_of_pseudoinverse(m, p, da)])
+
+    return with_rule(rule, x)[0]
+
+
+def qr(run: Callable[..., Any], trace: Trace, a: Abstract, mode: Abstract = "reduced") -> Any:
+    x = tensor(trace, a)
+    is_complete = (
+        mode == "complete" and x.ndim > 1 and trace.assumptions.is_known(x.shape[-1] - x.shape[-2])
+    )
+    if x.dtype.kind not in "fc" or not (mode in ("reduced", "r") or is_complete):
+        with without_rules(trace):
+            return run(trace, a, mode)
+
+    def rule(m: Matrix) -> Linearised:
+        q, r = (Matrix(tensor(trace, part)) for part in run(trace, m.tensor))
+        k = q.shape[-1]
+        back = inverse(r.first(k, -1))
+
+        def forward(da: Matrix) -> list[Matrix]:
+            moved = da.first(k, -1) @ back
+            c = q.H @ moved
+            turn = c.lower(-1) - c.lower(-1).H + (c - c.real).diagonal
+            return [q @ (turn - c) + moved, (q.H @ da - turn @ r).upper()]
+
+        return Linearised([q, r], forward)
+
+    q, r = with_rule(rule, x)
+    return r if mode == "r" else np.linalg._linalg.QRResult(abstract(q), abstract(r))

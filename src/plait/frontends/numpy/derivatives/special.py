@@ -1,0 +1,79 @@
+"""The derivatives of those ufuncs of `scipy.special` that run their inner loops."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plait.frontends.numpy.derivatives.linearising import Linearised, with_rule
+from plait.frontends.numpy.derivatives.matrices import Matrix
+from plait.frontends.numpy.tensors import NumpyType, Tensor
+from plait.ops import elementwise as ew
+from plait.ops.composites.gamma import digamma, trigamma
+from plait.ops.composites.terms import Term, where
+
+_ROOT_PI, _ROOT_TAU = math.sqrt(math.pi), math.sqrt(math.tau)
+
+
+def _exp(x: Term) -> Term:
+    return x.apply(ew.EXP)
+
+
+def _of_beta(a: Term, b: Term) -> list[Term]:
+    return [digamma(x) - digamma(a + b) for x in (a, b)]
+
+
+def _over(y: Term, x: Term) -> Term:
+    """`y / x` for a Bessel function of order 1."""
+    return where(x.equals(0), 0.5, y / x)
+
+
+_SLOPES: dict[str, Callable[..., Sequence[Term]]] = {
+    "beta": lambda f, y, a, b: [y * slope for slope in _of_beta(a, b)],
+    "betaln": lambda f, y, a, b: _of_beta(a, b),
+    "dawsn": lambda f, y, x: [1 - 2 * x * y],
+    "entr": lambda f, y, x: [-1 - x.apply(ew.LOG)],
+    "erfcinv": lambda f, y, x: [_exp(y * y) * (-_ROOT_PI / 2)],
+    "erfcx": lambda f, y, x: [2 * x * y - 2 / _ROOT_PI],
+    "erfinv": lambda f, y, x: [_exp(y * y) * (_ROOT_PI / 2)],
+    "exp1": lambda f, y, x: [-_exp(-x) / x],
+    "expi": lambda f, y, x: [_exp(x) / x],
+    "expm1": lambda f, y, x: [_exp(x)],
+    "gamma": lambda f, y, x: [y * digamma(x)],
+    "i0": lambda f, y, x: [f("i1", x)],
+    "i1": lambda f, y, x: [f("i0", x) - _over(y, x)],
+    "j0": lambda f, y, x: [-f("j1", x)],
+    "j1": lambda f, y, x: [f("j0", x) - _over(y, x)],
+    "log1p": lambda f, y, x: [1 / (1 + x)],
+    "log_ndtr": lambda f, y, x: [(2 / _ROOT_TAU) / f("erfcx", x * -math.sqrt(0.5))],
+    "loggamma": lambda f, y, x: [digamma(x)],
+    "ndtri": lambda f, y, x: [_exp(y * y * 0.5) * _ROOT_TAU],
+    "psi": lambda f, y, x: [trigamma(x)],
+    "y0": lambda f, y, x: [-f("y1", x)],
+    "y1": lambda f, y, x: [f("y0", x) - y / x],
+}
+"""`(another function, the result, *inputs)` gives the slope by each real input."""
+_SLOPES["digamma"] = _SLOPES["psi"]
+
+
+def compute(
+    run: Callable[..., Any], name: str, inputs: Sequence[Tensor], dtypes: Sequence[NumpyType]
+) -> tuple[Any, ...]:
+    if name not in _SLOPES or any(dtype.kind != "f" for dtype in dtypes):
+        return run.__wrapped__(name, inputs, dtypes)  # type: ignore[attr-defined,no-any-return]
+
+    def call(function: str, *terms: Term) -> Term:
+        (y,) = run(function, list(map(Tensor, terms)), dtypes[-len(terms) - 1 :])
+        found: Term = y if isinstance(y, Term) else y.real
+        return found
+
+    def rule(*operands: Matrix) -> Linearised:
+        terms = [x.tensor.real for x in operands]
+        slopes = _SLOPES[name](call, y := call(name, *terms), *terms)
+
+        def forward(*tangents: Matrix) -> list[Matrix]:
+            first, *rest = (t.tensor.real * s for t, s in zip(tangents, slopes, strict=True))
+            return [Matrix(Tensor(sum(rest, first)))]
+
+        return Linearised([Matrix(Tensor(y))], forward)
+
+    return tuple(with_rule(rule, *(x.astype(t) for x, t in zip(inputs, dtypes, strict=False))))
