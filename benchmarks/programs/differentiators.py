@@ -1,4 +1,7 @@
-"""How each library takes the gradients of `training.py`. One stands where a `System` does."""
+"""How each library takes the derivatives of `training.py` and `derivatives.py`.
+
+One stands where a `System` does.
+"""
 
 import importlib
 from collections.abc import Callable
@@ -8,7 +11,7 @@ from types import ModuleType
 
 import numpy as np
 
-from benchmarks.programs import training
+from benchmarks.programs import derivatives, training
 from benchmarks.systems import Run
 
 _RATE = 0.01
@@ -31,6 +34,8 @@ class Differentiator(Enum):
 
     def open(self, name: str, threads: int) -> Run:
         """A run gives the loss, and the parameters after one step of descent."""
+        if hasattr(derivatives, name):
+            return self._open_whole(name, threads)
         module, arguments = self.module(), []
         loss = getattr(training, name)
         place: Callable = np.copy
@@ -54,6 +59,37 @@ class Differentiator(Enum):
             return {str(n): np.asarray(x) for n, x in enumerate([value, *moved])}
 
         return run
+
+    def _open_whole(self, name: str, threads: int) -> Run:
+        module, arguments = self.module(), []
+        job, place = getattr(derivatives, name), np.copy
+        if self is Differentiator.TORCH:
+            module.set_num_threads(threads)
+            solve = partial(module.linalg.solve_triangular, upper=False)
+            scan = partial(derivatives.plain_scan, module)
+            function = partial(job, derivatives.Library(module, module.func, solve, scan))
+            place = module.tensor
+        elif self is Differentiator.JAX:
+            module.config.update("jax_enable_x64", True)
+            solve = partial(importlib.import_module("jax.scipy.linalg").solve_triangular, lower=True)
+            library = derivatives.Library(module.numpy, module, solve, partial(_scan, module))
+            function, place = module.jit(partial(job, library)), module.device_put
+        else:
+            module.set_threads(threads)
+            solve = partial(importlib.import_module("scipy.linalg").solve_triangular, lower=True)
+            library = derivatives.Library(np, module, solve, partial(derivatives.plain_scan, np))
+            function = module.jit(partial(job, library), strict=True)
+
+        def run(inputs):
+            if not arguments:
+                arguments.extend(map(place, inputs.values()))
+            return {str(n): np.asarray(x) for n, x in enumerate(function(*arguments))}
+
+        return run
+
+
+def _scan(jax: ModuleType, step: Callable, state: object, count: int) -> tuple:
+    return jax.lax.scan(lambda state, _: step(state), state, length=count)
 
 
 def _forward(loss: Callable) -> Callable:

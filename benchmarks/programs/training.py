@@ -1,5 +1,7 @@
 """Losses, to be differentiated by a list of parameters. `xp` is NumPy, JAX's NumPy or PyTorch."""
 
+from itertools import pairwise
+
 import numpy as np
 
 
@@ -13,16 +15,16 @@ def mlp(xp, parameters, x, labels):
     return (xp.log(xp.exp(logits).sum(1)) - (logits * labels).sum(1)).mean()
 
 
-def mlp_inputs(rng):
+def mlp_inputs(rng, widths=(784, 512, 512, 10)):
     inputs = {}
-    for n, (rows, columns) in enumerate([(784, 512), (512, 512), (512, 10)]):
+    for n, (rows, columns) in enumerate(pairwise(widths)):
         inputs[f"parameter w{n}"] = rng.standard_normal((rows, columns), np.float32) / rows**0.5
         inputs[f"parameter b{n}"] = np.zeros(columns, np.float32)
     labels = np.eye(10, dtype=np.float32)[rng.integers(10, size=128)]
-    return inputs | {"x": rng.standard_normal((128, 784), np.float32), "labels": labels}
+    return inputs | {"x": rng.standard_normal((128, widths[0]), np.float32), "labels": labels}
 
 
-def _slope(xp, rates, y):
+def slope(xp, rates, y):
     meetings = y[0] * y[1]
     return xp.stack([rates[0] * y[0] - rates[1] * meetings, rates[2] * meetings - rates[3] * y[1]])
 
@@ -32,11 +34,11 @@ def adaptive(xp, parameters, y):
     (rates,), time, step, end = parameters, 0.0, 0.01, 10.0
     while time < end:
         step = min(step, end - time)
-        k1 = _slope(xp, rates, y)
-        k2 = _slope(xp, rates, y + step / 2 * k1)
-        k3 = _slope(xp, rates, y + step * 0.75 * k2)
+        k1 = slope(xp, rates, y)
+        k2 = slope(xp, rates, y + step / 2 * k1)
+        k3 = slope(xp, rates, y + step * 0.75 * k2)
         onward = y + step * (2 * k1 + 3 * k2 + 4 * k3) / 9
-        k4 = _slope(xp, rates, onward)
+        k4 = slope(xp, rates, onward)
         error = abs(step * (-5 * k1 + 6 * k2 + 8 * k3 - 9 * k4) / 72).max()
         if error < 1e-5:
             time, y = time + step, onward

@@ -1,4 +1,4 @@
-"""A step of gradient descent, beside JAX and PyTorch, and beside the forward pass alone."""
+"""Gradient steps and whole derivatives, beside JAX and PyTorch, and the forward pass alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.agreement import TOLERANCE
 from benchmarks.bench import THREADS, Bench, log
-from benchmarks.programs import training
+from benchmarks.programs import derivatives, training
 from benchmarks.programs.differentiators import Differentiator
 from benchmarks.systems import Arrays
 from benchmarks.tables import Table, figure, milliseconds, ratio
@@ -54,6 +54,26 @@ def steps(bench: Bench) -> Iterator[Table]:
             {"Step": title, **times, "Gain on the faster": figure(gain), "Over forward": cost}
         )
     yield Table("gradients", rows)
+
+
+def transformations(bench: Bench) -> Iterator[Table]:
+    rows, rng = [], np.random.default_rng(0)
+    for title, name in (
+        ("Gaussian process, 400 points: gradient", "gaussian_process"),
+        ("ODE, 500 steps: Jacobian", "ode_jacobian"),
+        ("Cluster of 64 atoms: Hessian", "cluster_hessian"),
+        ("MLP 64-128-128-10: 128 per-sample gradients", "per_sample"),
+        ("Waves on 128 by 128, 500 steps: adjoint", "wave_adjoint"),
+    ):
+        workloads = _workloads(title, name, getattr(derivatives, f"{name}_inputs")(rng), JAX)
+        with bench.contest(seconds=6) as contest:
+            for each in (PLAIT, JAX, TORCH):
+                contest.enter(each, each, workloads[each], THREADS, cache=bench.new_folder())
+            timings = contest.run()
+        gain = min(timings[peer] / timings[PLAIT] for peer in (JAX, TORCH))
+        times = {f"{each}, ms": milliseconds(timings[each]) for each in (PLAIT, JAX, TORCH)}
+        rows.append({"Derivative": title, **times, "Gain on the faster": figure(gain)})
+    yield Table("transformations", rows)
 
 
 def growth(bench: Bench) -> Iterator[Table]:

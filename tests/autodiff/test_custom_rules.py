@@ -1,10 +1,11 @@
 """`custom_jvp`, `custom_vjp` and `checkpoint`."""
 
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, optimize
 
 import plait
 from support.differences import assert_close, differences, interpreted
@@ -108,6 +109,28 @@ def test_a_function_and_its_rules_may_run_in_python():
     assert_close(plait.jacfwd(blur)(x), expected)
     with pytest.raises(plait.CompileError, match=r"test_custom_rules.py:\d+.*runs in Python"):
         plait.jacrev(blur)(x)
+
+
+@plait.custom_vjp
+def kepler(mean):
+    return optimize.brentq(lambda angle: angle - 0.3 * np.sin(angle) - mean, -9, 9, xtol=1e-15)
+
+
+def kepler_bwd(angle, g):
+    return (float(Fraction(g) / Fraction(1 - 0.3 * np.cos(angle))),)
+
+
+kepler.defvjp(lambda mean: (kepler(mean),) * 2, kepler_bwd)
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_function_with_a_rule_need_not_be_compilable():
+    def height(mean):
+        return np.sin(kepler(2 * mean)) * 3
+
+    slopes = [differences(height, mean) for mean in X[:2]]
+    assert_close([plait.grad(height)(mean) for mean in X[:2]], slopes)
+    assert_close(plait.vmap(plait.grad(height))(X[:2]), slopes)
 
 
 def closing_over(x):

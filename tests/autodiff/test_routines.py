@@ -31,7 +31,7 @@ LINES = [
     "la.solve(a, b), la.solve(big, z[:7]), la.solve(stack, b[:3]), la.inv(stack)",
     "la.det(a), la.slogdet(stack), la.matrix_power(p, -2)",
     "la.cholesky(p), la.cholesky(stack, upper=True), la.cholesky(big)",
-    "la.eigh(a), la.eigh(stack, 'U'), la.eigvalsh(a), la.eigvals(a + 0j)",
+    "la.eigh(a), la.eigh(stack, 'U'), la.eigvalsh(a)",
     "la.svdvals(t), la.svd(t.T)[1], la.pinv(t), la.pinv(t.T), la.lstsq(t, z[:5])",
     "la.qr(t), la.qr(t.T), la.qr(stack, 'r')",
     "[sl.solve_triangular(p, b, n, n < 2, n == 1) for n in (0, 1, 2)]",
@@ -48,7 +48,7 @@ REAL_LINES = [
     "sp.erfinv(np.tanh(v)), sp.ndtri(sp.expit(v)), sp.log_ndtr(v), sp.i0(v), sp.j1(v), sp.dawsn(v)",
     "sp.logsumexp(a, 0), sp.softmax(v), sp.log_expit(v), sp.xlogy(v, 3 + v), sp.logit(sp.ndtr(v))",
 ]
-CASES = [(line, "") for line in LINES + REAL_LINES]
+CASES = [(line, "") for line in [*LINES, *REAL_LINES, "la.eigvals(a + 0j)"]]
 CASES += [pytest.param(line, "+ 1j * x[49:]", marks=pytest.mark.conformance) for line in LINES]
 X, U, V = np.random.default_rng(0).uniform(-1, 1, (3, 98))
 

@@ -178,6 +178,36 @@ def test_they_run_on_a_gpu(simulated_gpu):
     assert_close(plait.jit(rows, device="cuda")(A), interpreted(rows, A)[0])
 
 
+def guarded(x):
+    try:
+        return float(np.linalg.cholesky(np.diag(x)).sum()) / float(x[0] - 1)
+    except np.linalg.LinAlgError:
+        return x @ x
+    except ZeroDivisionError:
+        return x.sum()
+
+
+def test_an_error_that_is_caught_inside_is_one_more_branch():
+    def both(xs):
+        return plait.vmap(plait.grad(guarded))(xs), plait.vmap(plait.jacfwd(guarded))(xs)
+
+    expected = [differences(guarded, X + 1), -2 * X, np.ones(3)]
+    assert_close(interpreted(both, np.stack([X + 1, -X, X])), [expected] * 2)
+
+
+@pytest.mark.falls_back
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_an_error_may_be_caught_outside():
+    @plait.jit
+    def slope(x):
+        try:
+            return plait.grad(lambda x: 1 / float(x[0]))(x)
+        except ZeroDivisionError:
+            return x
+
+    assert_close([slope(X + 1), slope(X - 1)], [[-0.25, 0, 0], X - 1])
+
+
 def collecting(xs):
     kept = []
     return plait.vmap(lambda x: kept.append(x) or x)(xs)

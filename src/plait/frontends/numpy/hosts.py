@@ -40,6 +40,8 @@ _OUTSIDE = "Make the call outside the compiled function."
 
 
 def name_of(function: Any) -> str:
+    if type(function) is libraries.Vouched:
+        return name_of(function.function)
     if isinstance(function, np.ufunc):  # it does not know its package
         return function.__name__
     parts = [part for part in libraries.package_of(function).split(".") if not part.startswith("_")]

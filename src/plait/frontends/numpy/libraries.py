@@ -9,6 +9,7 @@ import sys
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -82,6 +83,16 @@ _OF_VARYING_DTYPE = """
 INDEX_TRICKS = (np.mgrid, np.ogrid, np.r_, np.c_, np.s_)
 
 
+@dataclass(frozen=True)
+class Vouched:
+    """A function of the user's that is taken to be pure, because it has a derivative rule."""
+
+    function: Any
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
 def package_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     is_method = owner is not None and not isinstance(owner, ModuleType)
@@ -98,7 +109,7 @@ def behaviour_of(function: Any) -> Behaviour | None:
         return Behaviour.OUTPUT if function.__globals__["__name__"].startswith("plait.") else None
     if generators.draws(function) or is_sampler(function):
         return Behaviour.DRAW
-    return Behaviour.PURE if _is_pure(function, owner, name) else None
+    return Behaviour.PURE if type(function) is Vouched or _is_pure(function, owner, name) else None
 
 
 def makes_generator(function: Any) -> bool:

@@ -46,8 +46,12 @@ def loop(
     initial: Sequence[Term],
     body: Body,
     go: Term | None = None,
+    kind: type[While] = While,
 ) -> tuple[list[Term], list[Term]]:
-    """At most `count` iterations, and none unless `go`. Gives carried and stacked values."""
+    """At most `count` iterations, and none unless `go`. Gives carried and stacked values.
+
+    Threads may share the iterations of a `For`.
+    """
     if count == 1 and go is None:
         outcome = body(Iteration(composer.constant(0, DType.INT64), 0, initial))
         return list(outcome.carried), [x.reshape((1, *x.shape)) for x in outcome.collected]
@@ -57,7 +61,7 @@ def loop(
         attempt = _Attempt(composer, count, state, initial, body)
         composer.origin = origin
         if (wider := attempt.widened()) is None:
-            return attempt.emit(go)
+            return attempt.emit(go, kind)
         state = wider
 
 
@@ -117,7 +121,7 @@ class _Attempt:
         is_stable = is_same and len(formers) == len(state.varying)
         return None if is_stable else _State(types, vacancies, tuple(formers))
 
-    def emit(self, go: Term | None) -> tuple[list[Term], list[Term]]:
+    def emit(self, go: Term | None, kind: type[While]) -> tuple[list[Term], list[Term]]:
         composer, count, outcome = self._composer, self._count, self._outcome
         types = self._state.types
         exact = count if go is None and outcome.go is None else None
@@ -131,7 +135,7 @@ class _Attempt:
         zero = composer.constant(0, DType.INT64)
         inputs = [self._go(zero, go), zero, *map(coerce, self._initial, types)]
         inputs += (stack.initial for stack in stacks)
-        op = While(graph, self._state.varying)
+        op = kind(graph, self._state.varying)
         _, *outputs = composer.control(op, *inputs, *(Term(composer, x) for x in captured))
         given = zip(self._initial, outputs, self._state.is_vacant, strict=False)
         finals = [first if vacant else last for first, last, vacant in given]

@@ -15,6 +15,7 @@ from plait.ops.composites.loops import Iteration, Outcome, loop
 from plait.ops.composites.shaping import move_axis, pick
 from plait.ops.composites.terms import Term
 from plait.ops.contractions import Conv, MatMul
+from plait.ops.control import For
 from plait.ops.externs import ExternCall, FirstRow, within
 from plait.ops.ordering import SearchSorted, Sort
 from plait.ops.reductions import Reduce, Scan
@@ -39,7 +40,7 @@ class Operands:
             first, *rest = (pick(x, 0, done.position) if is_own else x for x, is_own in pairs)
             return Outcome([], [first.apply(op, *rest)])
 
-        return loop(self.terms[0].composer, self.size, [], step)[1][0]
+        return loop(self.terms[0].composer, self.size, [], step, kind=For)[1][0]
 
 
 def repeated(x: Term, size: Size) -> Term:
@@ -111,7 +112,7 @@ def _search(op: SearchSorted, operands: Operands) -> Term:
 @batch.register
 def _extern(op: ExternCall, operands: Operands) -> Term:
     """A routine that takes one row at a time just gets more rows."""
-    if op.run != 1 or any(isinstance(x, FirstRow) for x in within(op.calls)):
+    if op.run != 1 or any(isinstance(x, FirstRow) for x in within(op.steps)):
         return operands.in_a_loop(op)
     size, inputs = operands.size, []
     for x, whole in zip(operands.terms, operands.stacked(), strict=True):

@@ -16,7 +16,7 @@ from plait.ir.compound import fresh_symbol
 from plait.ir.graph import Graph, Module, Node, Value
 from plait.ir.rewriting import map_regions, rewrite
 from plait.ir.sizes import of_atom
-from plait.ops.gradients import Checkpoint, Gradient, Stack, Tangent, Watch
+from plait.ops.gradients import Checkpoint, Gradient, Placeholder, Stack, Tangent, Unstack, Watch
 from plait.ops.sizing import BindSize
 from plait.ops.sources import Constant, SizeValues
 from plait.transforms.autodiff import (
@@ -35,7 +35,7 @@ from plait.transforms.autodiff.checkpoints import chunk_loops
 from plait.transforms.autodiff.forks import Counted, count_calls
 from plait.transforms.autodiff.forward import expand_tangent
 from plait.transforms.autodiff.frozen import freeze
-from plait.transforms.autodiff.mapping import expand_stack
+from plait.transforms.autodiff.mapping import expand_stack, first_item
 from plait.transforms.autodiff.reverse import expand_gradient
 from plait.transforms.autodiff.roots import cancel_roots
 from plait.transforms.autodiff.rules import CustomRule, enclose_rules
@@ -99,12 +99,16 @@ def _first_closing(graph: Graph) -> Node | None:
 
 
 def _without_markers(graph: Graph) -> Graph:
+    """An `Unstack` or a `Placeholder` is left only on a path that raises before it is closed."""
+
     def skip(builder: Builder, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
         if isinstance(node.op, Checkpoint):
             return [_hidden_zero(builder)]
         if isinstance(node.op, CustomRule):
             return node.op.split(inputs).results
-        return inputs if isinstance(node.op, Watch) else None
+        if isinstance(node.op, Unstack):
+            return [first_item(builder, x) for x in inputs]
+        return inputs if isinstance(node.op, Watch | Placeholder) else None
 
     return rewrite(map_regions(graph, _without_markers), control=skip)
 

@@ -10,8 +10,11 @@ the product is one matmul for the whole batch, and only the indexing goes item b
 
 from collections.abc import Collection, Iterator, Sequence
 
+import numpy as np
+
 from plait.errors import CompileError
 from plait.ir.assumptions import Assumptions
+from plait.ir.builder import Builder
 from plait.ir.compound import TOKEN
 from plait.ir.graph import Graph, Node, Value
 from plait.ir.rewriting import draft, replay
@@ -21,8 +24,11 @@ from plait.ops.assembling import Pad
 from plait.ops.composites.loops import Iteration, Outcome, loop
 from plait.ops.composites.shaping import pick
 from plait.ops.composites.terms import Composer, Term
+from plait.ops.control import For
 from plait.ops.effects import NewToken
 from plait.ops.gradients import Stack, Watch
+from plait.ops.sources import Constant
+from plait.ops.views import Reshape, Slice
 from plait.transforms.autodiff.activity import within
 from plait.transforms.autodiff.batched import Leaf, batched_leaves, diverges, leaves
 from plait.transforms.autodiff.batching import Batcher
@@ -32,6 +38,14 @@ from plait.transforms.autodiff.spans import Span
 
 def expand_stack(op: Stack, span: Span, functions: dict[str, Graph]) -> Graph:
     return _Mapper(op, span, functions).finish()
+
+
+def first_item(builder: Builder, batch: Value) -> Value:
+    """Or zeros, if there is none."""
+    zero, shape = builder.emit(Constant(np.zeros((), batch.dtype.numpy))), batch.shape[1:]
+    padded = builder.emit(Pad(((0, 1), *[(0, 0)] * len(shape))), batch, zero)
+    first = builder.emit(Slice((0,) * batch.rank, (1, *shape), (1,) * batch.rank), padded)
+    return builder.emit(Reshape(shape), first)
 
 
 class _Mapper:
@@ -143,7 +157,7 @@ class _Mapper:
         entering = [Term(composer, x) for x in free if x.any_type == TOKEN]
         if tokens:  # one with no inputs would count as vacant
             entering = [composer.hold(NewToken(), composer.hold(NewToken()), *entering)]
-        last, stacks = loop(composer, self._batcher.size, entering, step)
+        last, stacks = loop(composer, self._batcher.size, entering, step, kind=For)
         batches.update(zip(tensors, (x.value for x in stacks), strict=True))
         leaving = [x for x in tokens if x in read]
         composer.keep_all(
@@ -154,9 +168,7 @@ class _Mapper:
         """Defines a value that is read after the span. In a Jacobian, all items agree on it."""
         if not (self._op.shares_effects and value.is_tensor):
             raise self._leak()
-        stack = Term(self._composer, self._batcher.batches[value])
-        never_empty = stack.apply(Pad(((0, 1), *[(0, 0)] * value.rank)), stack.like(0))
-        first = pick(never_empty, 0, 0).value
+        first = first_item(self._composer, self._batcher.batches[value])
         self._composer.keep_all(draft(Watch(), [first], [value], self._composer.origin))
 
     def _leak(self) -> CompileError:

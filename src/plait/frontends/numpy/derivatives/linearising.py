@@ -43,8 +43,11 @@ def without_rules(trace: Trace) -> AbstractContextManager[None]:
 def with_rule(rule: Callable[..., Linearised], *operands: Tensor) -> list[Tensor]:
     """The results of `rule(*operands)`. Routines in it have rules for one order less."""
     trace = operands[0].trace
+    if trace.is_catching:  # its checks branch to a handler, which must happen before the `Watch`
+        with without_rules(trace):
+            rule(*map(Matrix, operands))
     watched = trace.control(Watch(), *_planes(operands))
-    with deeper(trace, -1):
+    with deeper(trace, -1), _uncaught(trace):
         found = rule(*_like(operands, watched))
         results = [x.tensor for x in found.results]
         terms = _traced(found.forward, operands, watched, results)
@@ -52,6 +55,16 @@ def with_rule(rule: Callable[..., Linearised], *operands: Tensor) -> list[Tensor
             terms += _traced(found.backward, results, _planes(results), operands)
     op = RuleEnd(len(watched), len(_planes(results)), True, found.backward is not None)
     return [x.tensor for x in _like(results, trace.effect(op, *watched, *_planes(results), *terms))]
+
+
+@contextmanager
+def _uncaught(trace: Trace) -> Iterator[None]:
+    unwinder = trace.unwinder
+    trace.unwinder = None if trace.is_catching else unwinder
+    try:
+        yield
+    finally:
+        trace.unwinder = unwinder
 
 
 def _traced(

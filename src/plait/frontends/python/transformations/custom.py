@@ -11,16 +11,20 @@ from types import FunctionType
 
 from plait.errors import CompileError, InputError
 from plait.frontends.numpy.derivatives.linearising import deeper
+from plait.frontends.numpy.libraries import Vouched
 from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.python.attributes import get_attribute
 from plait.frontends.python.branching import branch
 from plait.frontends.python.bridge import entries
+from plait.frontends.python.builtin import call_library
 from plait.frontends.python.context import Arguments, Context, Keywords
+from plait.frontends.python.looping import undone_on_error
 from plait.frontends.python.objects import Closure, Outside
 from plait.frontends.python.source import definition_of
-from plait.frontends.python.transformations.derivatives import from_planes, planes_of
+from plait.frontends.python.transformations.derivatives import from_planes, planes_of, position_of
 from plait.frontends.python.transformations.pytrees import Tree, flatten, items_of
 from plait.frontends.traced.values import Abstract
+from plait.ir.assumptions import Undecidable
 from plait.ops.composites.terms import Term
 from plait.ops.gradients import Checkpoint, Placeholder, RuleEnd, Watch
 
@@ -41,7 +45,7 @@ def call_with_rule(
 ) -> Abstract:
     trace, attribute = context.trace, partial(get_attribute, context, wrapper)
     if not trace.open_gradients:
-        return context.invoke(attribute("fn"), args, kwargs)
+        return _invoked(context, attribute("fn"), *args, **kwargs)
     if (rule := attribute("rule")) is None:
         method = "defjvp" if is_forward else "defvjp"
         raise CompileError(
@@ -54,7 +58,7 @@ def call_with_rule(
     varying = {n: x for n, x in enumerate(args) if n not in places}
     tree = Tree(tuple, {n: flatten(context, x, f"argument {n}") for n, x in varying.items()})
     if not planes_of(tree.leaves):
-        return context.invoke(attribute("fn"), args, {})
+        return _invoked(context, attribute("fn"), *args)
     watched = trace.control(Watch(), *planes_of(tree.leaves))
     copies = tree.holding(context, _replaced(tree, watched))
     call = _RuleCall(context, rule, tree, watched, copies, {n: args[n] for n in places})
@@ -62,6 +66,7 @@ def call_with_rule(
         results, terms = call.forward() if is_forward else call.backward()
     if not (planes := planes_of(results.leaves)):
         raise CompileError("a function with a derivative rule must return at least one float")
+    position_of(trace, watched[0])
     op = RuleEnd(len(watched), len(planes), is_forward, not is_forward)
     return results.holding(context, _replaced(results, trace.effect(op, *watched, *planes, *terms)))
 
@@ -81,7 +86,7 @@ class _RuleCall:
         context, tree = self.context, self.arguments
         blanks = context.trace.control(Placeholder(), *self.watched)
         tangents = tree.holding(context, from_planes(tree.leaves, blanks))
-        pair = context.call(self.rule, *self.fixed.values(), self.copies, tangents)
+        pair = _invoked(context, self.rule, *self.fixed.values(), self.copies, tangents)
         value, tangent = _pair(context, pair, "a JVP rule must return (result, its tangent)")
         results = flatten(context, value, "the result")
         found = _planes(results, results.matching(context, tangent, "the rule's tangent"))
@@ -90,17 +95,37 @@ class _RuleCall:
     def backward(self) -> tuple[Tree, list[Term]]:
         context, (fwd, bwd) = self.context, self.rule
         args = dict(zip(self.arguments.children, self.copies, strict=True)) | dict(self.fixed)
-        pair = context.call(fwd, *(args[n] for n in sorted(args)))
+        pair = _invoked(context, fwd, *(args[n] for n in sorted(args)))
         value, residuals = _pair(context, pair, "`fwd` must return (result, residuals)")
         results = flatten(context, value, "the result")
         blanks = context.trace.control(Placeholder(), *planes_of(results.leaves))
         cotangent = results.holding(context, map(_conjugate, from_planes(results.leaves, blanks)))
-        answer, name = context.call(bwd, *self.fixed.values(), residuals, cotangent), "`bwd(...)`"
+        answer, name = (
+            _invoked(context, bwd, *self.fixed.values(), residuals, cotangent),
+            "`bwd(...)`",
+        )
         if len(items_of(context, answer, name) or ()) != len(self.copies):
             raise InputError(f"`bwd` must return a tuple of {len(self.copies)} cotangent(s)")
         tree = Tree(tuple, dict(enumerate(self.arguments.children.values())))
         found = _planes(tree, map(_conjugate, tree.matching(context, answer, name)))
         return results, [*blanks, *found]
+
+
+def _invoked(
+    context: Context, function: Abstract, /, *args: Abstract, **named: Abstract
+) -> Abstract:
+    """What cannot be compiled runs in Python, unless Python can stand in for the whole call."""
+    trace = context.trace
+    if trace.budget or trace.strict or not isinstance(function, Outside):
+        return context.invoke(function, args, named)
+    try:
+        with undone_on_error(trace, CompileError):
+            return context.invoke(function, args, named)
+    except Undecidable:
+        raise
+    except CompileError:
+        vouched = Vouched(context.captures.boundary.fix(function.given))
+        return call_library(context, vouched, args, named)
 
 
 def _positional(

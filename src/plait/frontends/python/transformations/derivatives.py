@@ -24,6 +24,7 @@ from plait.frontends.python.transformations.pytrees import (
     settled,
     zeros_like,
 )
+from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ops.composites.terms import Term
 from plait.ops.gradients import Gradient, Tangent, Watch
@@ -33,6 +34,16 @@ class Invocation(NamedTuple):
     function: Abstract
     args: Arguments
     kwargs: Keywords
+
+
+def position_of(trace: Trace, opened: Term) -> int:
+    """That of the marker which gave a term, in the region in which it is about to be closed."""
+    if opened.value.node not in trace.region.nodes:
+        raise CompileError(
+            "a compiled `try` or `with` cannot take an error from within a derivative or a `vmap`. "
+            "Put it inside the function that is transformed."
+        )
+    return trace.region.nodes.index(opened.value.node)
 
 
 @dataclass(frozen=True)
@@ -75,11 +86,13 @@ class Watched:
 
     def pull_back(self, results: Sequence[Term], cotangents: Sequence[Term]) -> list[Term]:
         trace = self.context.trace
+        position_of(trace, self.terms[0])
         op = Gradient(len(results), is_nested=trace.open_gradients > 0)
         return trace.control(op, *results, *cotangents, *self.terms)
 
     def push_forward(self, results: Sequence[Term], tangents: Sequence[Term]) -> list[Term]:
         trace = self.context.trace
+        position_of(trace, self.terms[0])
         op = Tangent(len(results), is_nested=trace.open_gradients > 0)
         return trace.control(op, *results, *tangents, *self.terms)
 

@@ -16,6 +16,7 @@ from plait.frontends.python.transformations.derivatives import (
     Invocation,
     Watched,
     planes_of,
+    position_of,
     positions,
 )
 from plait.frontends.python.transformations.pytrees import TreeLeaf, flatten
@@ -50,7 +51,7 @@ def jacobian(
     watched = Watched.call(context, call, places, has_aux)
     results = flatten(context, watched.value, "the result")
     outputs, inputs = planes_of(results.leaves), watched.terms
-    start = trace.region.nodes.index(_node_of(inputs[0]))
+    start = position_of(trace, inputs[0])
     if mode is Mode.CHEAPER:
         is_forward = _is_forward_cheaper(trace, inputs, outputs, trace.region.nodes[start:])
     else:
@@ -160,8 +161,3 @@ def _count(terms: Sequence[Term]) -> Size:
 
 def _is_one_scalar(terms: Sequence[Term]) -> bool:
     return len(terms) == 1 and not terms[0].rank
-
-
-def _node_of(x: Term) -> Node:
-    assert x.value.node
-    return x.value.node

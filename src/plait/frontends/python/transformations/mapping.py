@@ -8,7 +8,7 @@ from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import type_of
 from plait.frontends.python.transformations.changes import Changes
-from plait.frontends.python.transformations.derivatives import Invocation
+from plait.frontends.python.transformations.derivatives import Invocation, position_of
 from plait.frontends.python.transformations.pytrees import Tree, TreeLeaf, children_of, flatten
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
@@ -29,7 +29,7 @@ def vmap(context: Context, call: Invocation, in_axes: Abstract, out_axes: Abstra
     batches = [_moved(x.tensor, axis, 0) for x, axis in mapped]
     planes = (plane.reshape((size, *x.shape[1:])) for x in batches for plane in x.planes)
     items = trace.control(Unstack(), *planes)
-    start, remaining = len(trace.region.nodes), iter(items)
+    remaining = iter(items)
     values = (abstract(x.map(lambda _: next(remaining))) for x in batches)
     args, kwargs = positional.build(values), {key: x.build(values) for key, x in named.items()}
 
@@ -45,6 +45,7 @@ def vmap(context: Context, call: Invocation, in_axes: Abstract, out_axes: Abstra
         trace.effect(FlatRef(), storage.ref)
     results = _Mapped(context, value, out_axes, "the result", "`out_axes`", added=1)
     terms = [plane for x, _ in results.leaves for plane in x.tensor.planes]
+    start = position_of(trace, items[0])
     own = {symbol for node in trace.region.nodes[start:] for symbol in bound_by(node)}
     shapes = ([n if own.isdisjoint(symbols_of(n)) else ANY for n in x.shape] for x in terms)
     types = (x.value.type.with_shape((size, *s)) for x, s in zip(terms, shapes, strict=True))
