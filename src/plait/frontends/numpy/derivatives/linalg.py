@@ -5,7 +5,6 @@ Jacobian then share one factorisation and one matmul. What a rule computes besid
 raise: where there is no derivative, it is NaN.
 """
 
-import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -17,22 +16,24 @@ from plait.frontends.numpy.derivatives.linearising import Linearised, with_rule,
 from plait.frontends.numpy.derivatives.matrices import Matrix
 from plait.frontends.numpy.routines import linalg
 from plait.frontends.numpy.routines.calling import Core, InnerLoop
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import Tensor, concatenate
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
-from plait.ir.sizes import minimum
+from plait.ir.sizes import Size, ceil_divide, minimum, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
+from plait.ops.assembling import Pad
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.reductions import reduce
 from plait.ops.composites.terms import where
-from plait.runtime.externs import find
+from plait.ops.updates import Take
 
 _Compute: TypeAlias = Callable[..., list[Matrix]]
 
-_NUDGE = 1e-13
-_NEGLIGIBLE = 1e-10
+_MAX_BLOCK = 64
+_NUDGE = 1e-13  # what makes a singular matrix regular, as a share of its largest element
+_NEGLIGIBLE = 1e-10  # a singular value that is mere rounding, as a share of the largest
 
 
 def solved(
@@ -100,16 +101,38 @@ def _decomposition(a: Matrix) -> list[Matrix]:
     return _quietly("svd_s", [a], *shapes, sizes=(m, n, k))
 
 
-def triangular_solution(a: Matrix, b: Matrix, is_lower: bool) -> Matrix:
-    """`a` has zeros on its other side, and none on its diagonal. SciPy's LAPACK is quickest."""
-    size, trace = a.shape[-1], a.tensor.trace
-    is_small = isinstance(size, int) and size <= linalg.MAX_UNROLLED
-    if is_small or a.tensor.ndim > 2 or find("lapack:dtrtrs") is None:
-        return _solution(a, b)
-    routines = importlib.import_module("plait.frontends.numpy.routines.scipy_linalg")
-    return Matrix(
-        routines.solve_triangular(trace, a.tensor, b.tensor, lower=is_lower, check_finite=False)
-    )
+def lower_inverse(a: Matrix) -> Matrix:
+    """That of a lower triangle, mostly by matmuls: each round joins pairs of diagonal blocks.
+
+    LAPACK's triangular solves are slower, and its threads would compete with Plait's.
+    """
+    *stack, n, _ = a.shape
+    assumptions, count = a.tensor.trace.assumptions, 1
+    while not assumptions.is_run_time(n) and assumptions.decide(n - count * _MAX_BLOCK - 1):
+        count *= 2
+    if count == 1:
+        return inverse(a)
+    size, outer = ceil_divide(n, count), product(stack)
+    pad = Pad(((0, 0), *[(0, count * size - n)] * 2))
+    padded = Matrix(a.tensor.reshape((outer, n, n)).map(lambda x: x.apply(pad, x.like(0))))
+    padded += padded.identity.only(a.tensor.trace.iota(count * size) >= n)
+    side = count * size
+
+    def blocks(number: int, length: Size, below: Size) -> Matrix:
+        """Square ones, evenly along the diagonal, and so many rows below it."""
+        step = (length + below) * (side + 1)
+        window = Take((outer, number, length, length), (side * side, step, side, 1))
+        offset = a.tensor.trace.integer(below * side)
+        return Matrix(padded.tensor.map(lambda x: x.apply(window, offset)))
+
+    found = inverse(blocks(count, size, 0))
+    while (count := count // 2) > 0:
+        pairs = found.tensor.reshape((outer, count, 2 * size, size))
+        first, second = (Matrix(pairs.narrow(2, start, size)) for start in (0, size))
+        corner = -(second @ blocks(count, size, size) @ first)
+        rows = [first.tensor, first.zeros.tensor], [corner.tensor, second.tensor]
+        found, size = Matrix(concatenate([concatenate(row, 3) for row in rows], 2)), 2 * size
+    return Matrix(found.first(n, 2).first(n, 3).tensor.reshape(a.shape))
 
 
 def _solve(compute: _Compute, a: Matrix, b: Matrix) -> Linearised:
@@ -149,13 +172,9 @@ def _slogdet(compute: _Compute, a: Matrix) -> Linearised:
 
     def forward(da: Matrix) -> list[Matrix]:
         change = Matrix((turned * da).sum(-2, -1).tensor.reshape(sign.shape))
-        return [(change - change.real) * sign if a.is_complex else _zeros(sign), change.real]
+        return [(change - change.real) * sign if a.is_complex else sign.zeros, change.real]
 
     return Linearised([sign, logarithm], forward)
-
-
-def _zeros(x: Matrix) -> Matrix:
-    return x.only(x.tensor.trace.constant(False))
 
 
 def _hermitian(da: Matrix, is_lower: bool) -> Matrix:
@@ -176,19 +195,12 @@ def cholesky(compute: _Compute, a: Matrix, is_lower: bool) -> Linearised:
         return x if is_lower else x.H
 
     low = turned(factor).lower()
+    back = lower_inverse(low)
 
     def forward(da: Matrix) -> list[Matrix]:
-        back = (
-            triangular_solution(low, low.identity, True) if low.tensor.ndim == 2 else inverse(low)
-        )
         return [turned((low @ _halved(back @ _hermitian(da, is_lower) @ back.H)).lower())]
 
-    def backward(g: Matrix) -> list[Matrix]:
-        inner = _halved(low.H @ turned(g).lower())
-        z = triangular_solution(low.H, triangular_solution(low.H, inner, False).H, False)
-        return [turned(_halved(z + z.H))]
-
-    return Linearised([factor], forward, backward)
+    return Linearised([factor], forward)
 
 
 def _eigvalsh(compute: _Compute, a: Matrix, is_lower: bool) -> Linearised:

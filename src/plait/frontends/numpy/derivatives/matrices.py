@@ -9,7 +9,7 @@ import numpy as np
 
 from plait.frontends.numpy import complexes
 from plait.frontends.numpy.functions.products import matmul
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import Tensor, filled
 from plait.frontends.numpy.ufuncs import apply
 from plait.ir.sizes import Size
 from plait.ir.types import Shape
@@ -84,6 +84,10 @@ class Matrix:
     def identity(self) -> Matrix:
         x = self.tensor.real
         return Matrix(Tensor(diagonal_numbers(x).equals(0).cast(x.dtype)))
+
+    @property
+    def zeros(self) -> Matrix:
+        return Matrix(self.tensor.map(lambda x: filled(x, 0)))
 
     def __matmul__(self, other: Matrix) -> Matrix:
         return Matrix(matmul(self.tensor.trace, self.tensor, other.tensor))
