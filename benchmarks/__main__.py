@@ -61,6 +61,7 @@ PARTS = {
     "programs": programs.programs,
     "eager": eager.eager,
     "gradients.steps": gradients.steps,
+    "gradients.transformations": gradients.transformations,
     "gradients.growth": gradients.growth,
     "overlap.siblings": overlap.siblings,
     "startup.cold": startup.cold,

@@ -71,7 +71,9 @@ class Differentiator(Enum):
             place = module.tensor
         elif self is Differentiator.JAX:
             module.config.update("jax_enable_x64", True)
-            solve = partial(importlib.import_module("jax.scipy.linalg").solve_triangular, lower=True)
+            solve = partial(
+                importlib.import_module("jax.scipy.linalg").solve_triangular, lower=True
+            )
             library = derivatives.Library(module.numpy, module, solve, partial(_scan, module))
             function, place = module.jit(partial(job, library)), module.device_put
         else:

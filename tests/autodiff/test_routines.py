@@ -98,6 +98,16 @@ def test_a_gaussian_process_has_a_gradient_and_a_hessian():
     assert_close(plait.hessian(likelihood)(*args), differences(plait.grad(likelihood), *args))
 
 
+@pytest.mark.parametrize("shape", [(67, 67), (2, 131, 131)])
+def test_a_large_cholesky_factor_has_a_derivative(shape):
+    def loss(a):
+        return np.sum(np.sin(np.linalg.cholesky(a + 99 * np.eye(shape[-1]))))
+
+    a, u = np.random.default_rng(0).normal(size=(2, *shape))
+    (slope,) = interpreted(lambda a: plait.grad(loss)(a), a)
+    assert_close(np.vdot(slope, u), differences(lambda s: loss(a + s * u), 0.0))
+
+
 def test_degenerate_matrices_have_the_derivatives_that_exist():
     def slopes(singular, one):
         return (

@@ -5,7 +5,8 @@ checkpoint, or that a checkpoint holds, is cut into chunks, and each chunk is ch
 
     while go: step()    becomes    while go: checkpoint { for at most k trips, while go: step() }
 
-With k near the square root of the trip count, so is the number of states that are alive at once.
+The loop over chunks is cut in the same way. With k near the cube root of the trip count, about 3k
+states are alive at once, and each step runs three times.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +27,9 @@ from plait.ops.sources import Constant, SizeValues
 from plait.transforms.autodiff.side_effects import with_side_effects
 from plait.transforms.autodiff.spans import Span
 
-_FIRST_CHUNK = 16  # trips, where their number is not known. Each later chunk has two more
+_LEVELS = 2
+"""One level would save a forward pass, but what a chunk keeps would not fit in the cache."""
+_FIRST_CHUNK = 8  # trips, where their number is not known. Each later chunk has one more
 
 
 def is_checkpoint(node: Node, functions: Mapping[str, Graph]) -> bool:
@@ -75,41 +78,54 @@ def _chunked(
 def _in_chunks(builder: Builder, op: While, inputs: Sequence[Value]) -> Sequence[Value]:
     composer = Composer(Assumptions())
     composer.origin = builder.origin
-    go, *arguments = (Term(composer, x) for x in inputs)
-    state, invariant = arguments[: op.carried], [x.value for x in arguments[op.carried :]]
-    types = [x.any_type for x in op.body.parameters[: op.carried]]
-    if (trips := _estimated_trips(op, arguments)) is None:
-        length, growth = composer.constant(_FIRST_CHUNK, DType.INT64), 2
+    terms = _terms(composer, inputs)
+    if (trips := _estimated_trips(op, terms[1:])) is None:
+        length, growth = composer.constant(_FIRST_CHUNK, DType.INT64), 1
     else:
-        root = (maximum(trips.cast(DType.FLOAT64), 1) * 2).apply(ew.SQRT)
-        length, growth = root.cast(DType.INT64), 0
-
-    def trip(left: Term, _: Term, *carried: Term) -> list[Term]:
-        values = replay(op.body, [*(x.value for x in carried), *invariant], composer)
-        onward, *results = (Term(composer, x) for x in values)
-        return [onward & (left > 1), left - 1, onward, *results]
-
-    def chunk(most: Term, *carried: Term) -> list[Term]:
-        with composer.inside(region := Region()):
-            true = composer.constant(True)
-            _, *results = _loop(trip, [INTEGER, FLAG, *types], true, most, true, *carried)
-        (graph,), captured = close((), [(region, [x.value for x in results])])
-        selector = composer.hold(Checkpoint())
-        onward, *results = composer.control(If((graph,)), selector, *_terms(composer, captured))
-        return [onward, most + growth, *results]
-
-    _, *outputs = _loop(chunk, [INTEGER, *types], go, length, *state)
+        root = maximum(trips.cast(DType.FLOAT64), 1) ** (1 / (_LEVELS + 1))
+        length, growth = root.cast(DType.INT64) + 1, 0
+    for _ in range(_LEVELS):
+        op, terms = _over_chunks(op, terms, length, growth)
+    outputs = composer.control(op, *terms)[_LEVELS:]
     for node in composer.region.nodes:
         builder.keep_all(node)
     return [x.value for x in outputs]
 
 
-def _loop(body: Callable[..., list[Term]], types: Sequence[Type], *inputs: Term) -> list[Term]:
+def _over_chunks(
+    op: While, inputs: Sequence[Term], length: Term, growth: int
+) -> tuple[While, list[Term]]:
+    """A loop over checkpointed chunks, with its inputs. It first carries a chunk's length."""
+    composer, (go, *arguments) = length.composer, inputs
+    invariant = [x.value for x in arguments[op.carried :]]
+    types = [x.any_type for x in op.body.parameters[: op.carried]]
+
+    def trip(left: Term, _: Term, *carried: Term) -> list[Term]:
+        values = replay(op.body, [*(x.value for x in carried), *invariant], composer)
+        onward, *results = _terms(composer, values)
+        return [onward & (left > 1), left - 1, onward, *results]
+
+    def chunk(most: Term, *carried: Term) -> list[Term]:
+        with composer.inside(region := Region()):
+            true = composer.constant(True)
+            inner, given = _loop(trip, [INTEGER, FLAG, *types], true, most, true, *carried)
+            results = composer.control(inner, *given)[1:]
+        (graph,), captured = close((), [(region, [x.value for x in results])])
+        selector = composer.hold(Checkpoint())
+        onward, *results = composer.control(If((graph,)), selector, *_terms(composer, captured))
+        return [onward, most + growth, *results]
+
+    return _loop(chunk, [INTEGER, *types], go, length, *arguments[: op.carried])
+
+
+def _loop(
+    body: Callable[..., list[Term]], types: Sequence[Type], *inputs: Term
+) -> tuple[While, list[Term]]:
     composer, parameters = inputs[0].composer, list(map(Value, types))
     with composer.inside(region := Region()):
         results = body(*_terms(composer, parameters))
     (graph,), captured = close(parameters, [(region, [x.value for x in results])])
-    return composer.control(While(graph), *inputs, *_terms(composer, captured))
+    return While(graph), [*inputs, *_terms(composer, captured)]
 
 
 def _terms(composer: Composer, values: Sequence[Value]) -> list[Term]:

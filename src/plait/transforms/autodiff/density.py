@@ -5,10 +5,11 @@ The answer only saves work, or turns the 0 of an unused element into a NaN. It n
 
 from collections.abc import Collection
 
+from plait.ir.graph import Graph, Value
 from plait.ops import elementwise as ew
 from plait.ops.assembling import Concat
 from plait.ops.contractions import MatMul
-from plait.ops.control import While
+from plait.ops.control import If, While
 from plait.ops.reductions import Reduce
 from plait.ops.views import Broadcast, Reshape, Transpose
 
@@ -17,14 +18,22 @@ def dense_in_every_trip(loop: While, dense_after: Collection[int]) -> set[int]:
     """Of the parameters at the positions `dense_after`, those whose cotangents stay dense."""
     body, places = loop.body, set(dense_after)
     ends = (*body.results[1:], *body.parameters[loop.carried :])
-    while True:
-        dense = {ends[n] for n in places}
-        for node in reversed(body.nodes):
-            if _uses_all(node.op) and node.output in dense:
-                dense.update(node.inputs)
-        if (kept := {n for n in places if body.parameters[n] in dense}) == places:
-            return places
+    while (kept := places & _dense_parameters(body, {ends[n] for n in places})) != places:
         places = kept
+    return places
+
+
+def _dense_parameters(graph: Graph, dense: set[Value]) -> set[int]:
+    for node in reversed(graph.nodes):
+        given = [n for n, x in enumerate(node.outputs) if x in dense]
+        if given and isinstance(node.op, While):
+            dense.update(node.inputs[n + 1] for n in dense_in_every_trip(node.op, given))
+        elif given and isinstance(node.op, If):
+            each = (_dense_parameters(x, {x.results[n] for n in given}) for x in node.op.branches)
+            dense.update(node.inputs[n + 1] for n in set.intersection(*each))
+        elif given and _uses_all(node.op):
+            dense.update(node.inputs)
+    return {n for n, x in enumerate(graph.parameters) if x in dense}
 
 
 def _uses_all(op: object) -> bool:

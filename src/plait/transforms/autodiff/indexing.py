@@ -18,7 +18,7 @@ from plait.ops import elementwise as ew
 from plait.ops.assembling import Concat, Gather, GatherElements, Pad
 from plait.ops.composites.reductions import add_up
 from plait.ops.composites.reductions import reduce as reduce_axes
-from plait.ops.composites.shaping import narrow
+from plait.ops.composites.shaping import narrow, replaced
 from plait.ops.composites.terms import Term, where
 from plait.ops.effects import Load
 from plait.ops.updates import Overwrite, Scatter, Take, Update
@@ -135,8 +135,27 @@ def _pad(op: Pad, sweep: Sweep, node: Node) -> None:
 @pull_back.register
 def _concat(op: Concat, sweep: Sweep, node: Node) -> None:
     g, lengths = sweep.pop(node.output), [x.shape[op.axis] for x in node.inputs]
+    if rolled := _rolled(op, node):
+        sweep.push(rolled, g.moved(partial(_roll, axis=op.axis, first=lengths[0])))
+        return
     for x, start, count in zip(node.inputs, accumulate(lengths, initial=0), lengths, strict=False):
         sweep.push(x, g.moved(partial(narrow, axis=op.axis, start=start, length=count)))
+
+
+def _rolled(op: Concat, node: Node) -> Value | None:
+    """The tensor whose two parts it joins the other way round. To roll back is one pass."""
+    parts = [x.node for x in node.inputs if x.node and isinstance(x.op, Slice)]
+    if not (len(parts) == len(node.inputs) == 2 and parts[0].inputs == parts[1].inputs):
+        return None
+    (x,), (tail, head) = parts[0].inputs, (part.output.shape for part in parts)
+    zeros, ones = (0,) * x.rank, (1,) * x.rank
+    slices = Slice(replaced(zeros, op.axis, head[op.axis]), tail, ones), Slice(zeros, head, ones)
+    return x if (parts[0].op, parts[1].op) == slices and x.shape == node.output.shape else None
+
+
+def _roll(x: Term, axis: int, first: Size) -> Term:
+    rest = narrow(x, axis, first, x.shape[axis] - first)
+    return rest.apply(Concat(axis), narrow(x, axis, 0, first))
 
 
 def _from_start(indices: Term, size: Size) -> Term:
