@@ -133,6 +133,51 @@ def test_a_function_with_a_rule_need_not_be_compilable():
     assert_close(plait.vmap(plait.grad(height))(X[:2]), slopes)
 
 
+def contract(a, x):
+    return np.cos(a * x[::-1]) / 2
+
+
+def fixed_point(step, x):
+    while np.abs((onward := step(x)) - x).max() > 1e-14:
+        x = onward
+    return onward
+
+
+def equilibrium(a):
+    return fixed_point(partial(contract, a), np.zeros(2))
+
+
+by_vjp, by_solve, by_iteration = (
+    plait.custom_vjp(equilibrium),
+    *map(plait.custom_jvp, [equilibrium] * 2),
+)
+
+
+def adjoint(saved, g):
+    _, backward = plait.vjp(contract, *saved)
+    return backward(fixed_point(lambda u: g + backward(u)[1], g))[:1]
+
+
+by_vjp.defvjp(lambda a: (x := by_vjp(a), (a, x)), adjoint)
+by_solve.defjvps(
+    lambda da, x, a: np.linalg.solve(
+        np.eye(2) - plait.jacobian(contract, 1)(a, x), plait.jvp(contract, (a, x), (da, None))[1]
+    )
+)
+by_iteration.defjvps(
+    lambda da, x, a: fixed_point(lambda dx: plait.jvp(contract, (a, x), (da, dx))[1], da)
+)
+
+
+def test_a_rule_may_take_derivatives_and_solve():
+    def all_ways(a):
+        forward, reverse = plait.jacfwd, plait.jacrev
+        pairs = (reverse, by_vjp), (forward, by_solve), (reverse, by_solve), (forward, by_iteration)
+        return [mode(function)(a) for mode, function in pairs]
+
+    assert_close(interpreted(all_ways, X[:2]), [differences(equilibrium, X[:2]).T] * 4)
+
+
 def closing_over(x):
     scaled = plait.custom_jvp(lambda y: y * x)
     scaled.defjvps(lambda dy, _, y: dy * x)
@@ -143,6 +188,8 @@ def closing_over(x):
     ("function", "message"),
     [
         (closing_over, r"test_custom_rules.py:\d+.*reads a value that the rule leaves out"),
+        (lambda x: by_iteration(x[:2])[0], r"test_custom_rules.py:\d+.*not linear"),
+        (lambda x: plait.jacfwd(partial(clipped, 1.0))(x)[0, 0], "not linear"),
         (plait.custom_vjp(np.sum), "no derivative rule yet"),
     ],
 )

@@ -175,7 +175,7 @@ def test_a_cotangent_that_happens_to_be_zero_hides_nothing():
             plait.grad(lambda x: np.sum(np.cbrt(x) ** 3))(x),
             plait.grad(lambda x: np.sum(np.log(1 + np.exp(1000 - 1000 * x))))(x),
             plait.grad(lambda x: np.sum(np.log(1 / (1 + np.exp(1000 - 1000 * x)))))(x),
-            plait.grad(lambda x: np.sum(1 / (1 / x)))(x),
+            plait.grad(lambda x: np.sum(1 / (np.exp(x) + 1 / x)))(x),
             plait.grad(through_memory)(x),
         )
 
@@ -188,13 +188,13 @@ def test_the_second_derivative_of_a_norm_at_zero_is_right_or_nan():
     def hessians(w):
         norm = np.linalg.norm
         return (
-            plait.hessian(lambda w: norm(w) ** 2)(w),
+            plait.hessian(lambda w: norm(w) ** 2 + abs(w[0]) ** 2 + abs(w[1] * 1j) ** 2)(w),
             plait.hessian(lambda w: np.sin(norm(w)) ** 2)(w),
             plait.jacrev(plait.grad(lambda w: np.sin(norm(w)) ** 2))(w),
         )
 
     squared, *others = interpreted(hessians, np.zeros(2))
-    assert_close(squared, 2 * np.eye(2))
+    assert_close(squared, 4 * np.eye(2))
     assert np.isnan(others).all()
 
 

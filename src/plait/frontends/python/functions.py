@@ -77,7 +77,7 @@ class Functions:
         if code.definition.is_generator:
             return lazy(trace, partial(self._generate, code), inputs)
         # A derivative rule that calls its own function does so for one order less: that ends.
-        callables = (*_callables(inputs), trace.open_gradients)
+        callables = (*_callables(inputs), trace.open_gradients, trace.open_rules)
         activation = _Activation(code, callables, self._structure(inputs), self._context.site)
         earlier = next((x for x in reversed(self._stack) if self._is_same(x, activation)), None)
         if earlier and not activation.structure < earlier.structure:

@@ -37,6 +37,7 @@ class Composer(NestingBuilder):
         super().__init__()
         self.assumptions = assumptions
         self.open_gradients = 0  # those through which what is now emitted will be differentiated
+        self.open_rules = 0  # the user's derivative rules around it, each of which serves one
         self._halves: Halves | None = None
         assumptions.program = self
 

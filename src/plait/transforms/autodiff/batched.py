@@ -10,7 +10,7 @@ from itertools import product
 from typing import TypeAlias
 
 from plait.ir.compound import TOKEN, ListType, OptionalType, TupleType, Type, carried_shape
-from plait.ir.graph import Control, Graph, Node, Value
+from plait.ir.graph import Control, Graph, Node, Op, Value
 from plait.ops import containers
 from plait.ops.control import Call, If, While
 from plait.ops.effects import FlatRef, Load, NewRef, Read, ScatterInto, Write
@@ -36,11 +36,15 @@ def leaves(*values: Value) -> list[Leaf]:
 
 
 def batched_leaves(
-    nodes: Sequence[Node], seeds: Iterable[Value], functions: Mapping[str, Graph]
+    nodes: Sequence[Node],
+    seeds: Iterable[Value],
+    functions: Mapping[str, Graph],
+    barrier: type[Op] | tuple[()] = (),
 ) -> set[Leaf]:
+    """Those that depend on `seeds`, other than through a `barrier`."""
     edges: dict[Leaf, list[Leaf]] = defaultdict(list)
     for node in within(nodes, functions):
-        for source, target in _dependences(node, functions):
+        for source, target in () if isinstance(node.op, barrier) else _dependences(node, functions):
             edges[source].append(target)
     return reachable(leaves(*seeds), edges)
 

@@ -13,6 +13,7 @@ from plait.ops.composites.terms import Composer, Term
 from plait.ops.gradients import Watch
 from plait.transforms.autodiff.activity import no_gradient
 from plait.transforms.autodiff.forward import Pusher, push_forward
+from plait.transforms.autodiff.linearity import require_linear
 from plait.transforms.autodiff.residuals import closed
 from plait.transforms.autodiff.reverse import Reverser
 from plait.transforms.autodiff.rules import CustomRule
@@ -63,6 +64,7 @@ def _transposed(op: CustomRule, reverser: Reverser, reached: Sequence[int]) -> G
     point, residuals = linear.parameters[:count], linear.parameters[count:]
     ends = [linear.results[n] for n in reached]
     seeds = [Value(x.any_type) for x in ends]
+    require_linear(linear.nodes, point, ends, reverser.functions)
     composer = Composer(Assumptions())
     zeros = [composer.constant(0, x.dtype).broadcast(x.shape).value for x in point]
     composer.keep_all(draft(Watch(), zeros, point, reverser.origin))

@@ -4,7 +4,9 @@ The Jacobian of such an op is diagonal, so one table of partials serves both mod
 """
 
 from collections.abc import Callable, Collection
+from functools import reduce
 from math import pi, sqrt
+from operator import or_
 
 from plait.ir.graph import Node, Value
 from plait.ops import elementwise as ew
@@ -128,9 +130,9 @@ def gate(op: ew.Elementwise, place: int, y: Term, *inputs: Term) -> Term | None:
 
 def saturated(op: ew.Elementwise, place: int, y: Term, *inputs: Term) -> Term | None:
     """Where a quotient such as `1 / (1 + exp(z))` is flat, though its divisor has overflowed."""
-    if op == ew.DIVIDE and place == 1 and _grows_exponentially(inputs[1].value):
-        return abs(inputs[1]).equals(float("inf")) & y.equals(0)
-    return None
+    found = _exponentials(inputs[1].value) if op == ew.DIVIDE and place == 1 else []
+    overflows = [abs(Term(y.composer, x)).equals(float("inf")) for x in found]
+    return reduce(or_, overflows) & y.equals(0) if overflows else None
 
 
 def _is_weighting(value: Value) -> bool:
@@ -142,14 +144,13 @@ def _is_weighting(value: Value) -> bool:
     return value.dtype.kind == "b"
 
 
-def _grows_exponentially(value: Value, depth: int = 4) -> bool:
-    if not (value.node and depth):
-        return False
-    op, inputs = value.op, value.node.inputs
-    if op in _EXPONENTIAL or (op == ew.POWER and uniform(inputs[0]) is not None):
-        return True
-    is_monotone = op in (*_LINEAR, ew.MULTIPLY) or isinstance(op, View | ew.Cast)
-    return is_monotone and any(_grows_exponentially(x, depth - 1) for x in inputs)
+def _exponentials(value: Value, depth: int = 4) -> list[Value]:
+    """Those of which it is a sum or a product."""
+    op, inputs = value.op, value.node.inputs if value.node and depth else ()
+    if op in _EXPONENTIAL or (op == ew.POWER and inputs and uniform(inputs[0]) is not None):
+        return [value]
+    is_polynomial = op in (*_LINEAR, ew.MULTIPLY) or isinstance(op, ew.Cast)
+    return [y for x in inputs for y in _exponentials(x, depth - 1)] if is_polynomial else []
 
 
 def _is_data(value: Value, active: Collection[Value]) -> bool:

@@ -16,7 +16,16 @@ from plait.ir.compound import fresh_symbol
 from plait.ir.graph import Graph, Module, Node, Value
 from plait.ir.rewriting import map_regions, rewrite
 from plait.ir.sizes import of_atom
-from plait.ops.gradients import Checkpoint, Gradient, Placeholder, Stack, Tangent, Unstack, Watch
+from plait.ops.gradients import (
+    Checkpoint,
+    Gradient,
+    Placeholder,
+    RuleEnd,
+    Stack,
+    Tangent,
+    Unstack,
+    Watch,
+)
 from plait.ops.sizing import BindSize
 from plait.ops.sources import Constant, SizeValues
 from plait.transforms.autodiff import (
@@ -38,19 +47,19 @@ from plait.transforms.autodiff.frozen import freeze
 from plait.transforms.autodiff.mapping import expand_stack, first_item
 from plait.transforms.autodiff.reverse import expand_gradient
 from plait.transforms.autodiff.roots import cancel_roots
-from plait.transforms.autodiff.rules import CustomRule, enclose_rules
+from plait.transforms.autodiff.rules import CustomRule, enclose_rule
 from plait.transforms.autodiff.spans import Span
 from plait.transforms.simplify import simplify
 
 RULES = (accesses, calls, collectives, containers, custom, elementwise, indexing, sums, tangents)
 """Importing these registers their rules."""
 
-_Closing = Gradient | Tangent | Stack
+_Closing = Gradient | Tangent | Stack | RuleEnd
 
 
 def differentiate(module: Module, lengths: Mapping[str, int] | None = None) -> Module:
     """`lengths` has typical values of some symbols."""
-    module = freeze(module.map(enclose_rules))
+    module = freeze(module)
     module, counted = count_calls(module.map(simplify), lengths or {})
     expander = _Expander(dict(module.functions), counted)
     expander.function("main")
@@ -72,8 +81,9 @@ class _Expander:
     def _graph(self, graph: Graph) -> Graph:
         graph = map_regions(graph, self._graph)
         while node := _first_closing(graph):
-            graph = self._expanded(Span(graph, node))
-            graph = simplify(graph) if _first_closing(graph) else graph
+            is_rule = isinstance(node.op, RuleEnd)
+            graph = enclose_rule(graph, node) if is_rule else self._expanded(Span(graph, node))
+            graph = simplify(graph) if _first_closing(graph) and not is_rule else graph
         return graph
 
     def _expanded(self, span: Span) -> Graph:

@@ -1,8 +1,10 @@
 """Norms, whose square root has an infinite slope at 0 that the function as a whole has not."""
 
+from collections.abc import Sequence
+
 from plait.ir.builder import Builder
-from plait.ir.graph import Node, Value
-from plait.ir.rewriting import rewrite
+from plait.ir.graph import Graph, Node, Op, Value
+from plait.ir.rewriting import map_regions, rewrite
 from plait.ops import elementwise as ew
 from plait.ops.contractions import MatMul
 from plait.ops.reductions import Reduce
@@ -44,21 +46,25 @@ def _unshaped(value: Value) -> Value:
 
 
 def cancel_roots(span: Span) -> Span:
-    """`norm(w) ** 2` becomes `sum(w * w)`, which has all its derivatives at 0."""
-    squares = {node for node in span.nodes if _is_squared_norm(node)}
-    if not squares:
-        return span
+    """`norm(w) ** 2` becomes `sum(w * w)`, which has all its derivatives at 0. So does `abs`."""
+    inner = Graph((), tuple(span.nodes), ()).walk()
+    squares = {node for node in inner if _squared_norm(node.op, node.inputs)}
 
     def cancel(builder: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-        if node not in squares or not (root := _unshaped(inputs[0]).node):
+        if node not in squares or not (norm := _squared_norm(node.op, inputs)):
             return None
-        return builder.emit(Reshape(node.output.shape), root.inputs[0])
+        parts = [x if norm.op == ew.SQRT else builder.emit(ew.MULTIPLY, x, x) for x in norm.inputs]
+        total = builder.emit(ew.ADD, *parts) if parts[1:] else parts[0]
+        return builder.emit(Reshape(node.output.shape), total)
 
-    return span.within(rewrite(span.graph, cancel))
+    def rewritten(graph: Graph) -> Graph:
+        return map_regions(rewrite(graph, cancel), rewritten)
+
+    return span.within(rewritten(span.graph)) if squares else span
 
 
-def _is_squared_norm(node: Node) -> bool:
-    if node.op != ew.MULTIPLY or node.inputs[0] is not node.inputs[1]:
-        return False
-    root = _unshaped(node.inputs[0]).node
-    return bool(root and root.op == ew.SQRT and is_sum_of_squares(root.inputs[0]))
+def _squared_norm(op: Op, inputs: Sequence[Value]) -> Node | None:
+    if op != ew.MULTIPLY or inputs[0] is not inputs[1] or not (x := _unshaped(inputs[0]).node):
+        return None
+    is_norm = x.op in (ew.ABS, ew.HYPOT) or (x.op == ew.SQRT and is_sum_of_squares(x.inputs[0]))
+    return x if is_norm else None

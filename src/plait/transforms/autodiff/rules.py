@@ -22,7 +22,7 @@ from plait.ir.builder import Builder
 from plait.ir.compound import TOKEN, RefType, Type
 from plait.ir.graph import Graph, Node, Value
 from plait.ir.nesting import Region, close
-from plait.ir.rewriting import draft, map_regions, rewrite
+from plait.ir.rewriting import draft, rewrite
 from plait.ir.scopes import bound_by, has_effect, mentioned_by
 from plait.ir.sizes import Symbol
 from plait.ops.composites.terms import Composer
@@ -68,16 +68,7 @@ class CustomRule(Marker):
         return tuple(self.split(inputs).results)
 
 
-def enclose_rules(graph: Graph) -> Graph:
-    if not any(isinstance(node.op, RuleEnd) for node in graph.walk()):
-        return graph
-    graph = map_regions(graph, enclose_rules)
-    while end := next((node for node in graph.nodes if isinstance(node.op, RuleEnd)), None):
-        graph = _enclosed(graph, end)
-    return graph
-
-
-def _enclosed(graph: Graph, end: Node) -> Graph:
+def enclose_rule(graph: Graph, end: Node) -> Graph:
     op, (token, *inputs) = end.op, end.inputs
     opening = inputs[0].node
     assert isinstance(op, RuleEnd) and opening

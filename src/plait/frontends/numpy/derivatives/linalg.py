@@ -71,7 +71,9 @@ def _rule_for(loop: InnerLoop, a: Tensor) -> tuple[Callable[..., Linearised], Se
     if name in ("cholesky", "eigh", "eigvalsh"):
         rules = {"cholesky": cholesky, "eigh": _eigh, "eigvalsh": _eigvalsh}
         return partial(rules[name], is_lower=kind == "lo"), places
-    return {"solve": _solve, "inv": _inv, "det": _det, "slogdet": _slogdet}[name], places
+    if name == "solve":
+        return _solve, places
+    return {"inv": _inv, "det": _det, "slogdet": _slogdet}[name], places
 
 
 def _quietly(

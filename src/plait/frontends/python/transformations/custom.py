@@ -10,7 +10,6 @@ from inspect import Signature
 from types import FunctionType
 
 from plait.errors import CompileError, InputError
-from plait.frontends.numpy.derivatives.linearising import deeper
 from plait.frontends.numpy.libraries import Vouched
 from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.python.attributes import get_attribute
@@ -44,7 +43,7 @@ def call_with_rule(
     context: Context, wrapper: Abstract, args: Arguments, kwargs: Keywords, *, is_forward: bool
 ) -> Abstract:
     trace, attribute = context.trace, partial(get_attribute, context, wrapper)
-    if not trace.open_gradients:
+    if trace.open_gradients <= trace.open_rules:  # so a rule that calls its own function ends
         return _invoked(context, attribute("fn"), *args, **kwargs)
     if (rule := attribute("rule")) is None:
         method = "defjvp" if is_forward else "defvjp"
@@ -62,8 +61,11 @@ def call_with_rule(
     watched = trace.control(Watch(), *planes_of(tree.leaves))
     copies = tree.holding(context, _replaced(tree, watched))
     call = _RuleCall(context, rule, tree, watched, copies, {n: args[n] for n in places})
-    with deeper(trace, -1):  # so a rule that calls its function ends, after the highest derivative
+    trace.open_rules += 1
+    try:
         results, terms = call.forward() if is_forward else call.backward()
+    finally:
+        trace.open_rules -= 1
     if not (planes := planes_of(results.leaves)):
         raise CompileError("a function with a derivative rule must return at least one float")
     position_of(trace, watched[0])
