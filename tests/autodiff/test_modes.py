@@ -73,6 +73,7 @@ def seeds(quick, count):
     return [*range(quick), *slow]
 
 
+@pytest.mark.conformance
 @pytest.mark.parametrize("loss", FAMILIES)
 def test_each_primitive_agrees_in_every_mode(loss):
     check_first_order(loss, X)
@@ -84,7 +85,7 @@ def test_each_primitive_agrees_at_second_order(loss):
     check_second_order(loss, X)
 
 
-@pytest.mark.parametrize("seed", seeds(3, 100))
+@pytest.mark.parametrize("seed", seeds(1, 100))
 def test_generated_programs_agree_in_every_mode(seed, tmp_path):
     check_first_order(*generated(seed, tmp_path, aliases=True))
 

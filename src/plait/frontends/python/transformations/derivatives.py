@@ -26,6 +26,7 @@ from plait.frontends.python.transformations.pytrees import (
 )
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
+from plait.ir.assumptions import Undecidable
 from plait.ops.composites.terms import Term
 from plait.ops.gradients import Gradient, Tangent, Watch
 
@@ -61,7 +62,7 @@ class Watched:
         context: Context, call: Invocation, places: Sequence[int], has_aux: Abstract
     ) -> Watched:
         if not isinstance(has_aux, int):
-            raise CompileError("`has_aux` must be True or False, whatever the data")
+            raise Undecidable("`has_aux` must be True or False, whatever the data")
         trace, args = context.trace, list(call.args)
         arguments = Tree(tuple, {n: flatten(context, args[n], f"argument {n}") for n in places})
         for leaf in arguments.leaves:
