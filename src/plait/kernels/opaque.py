@@ -10,14 +10,14 @@ from plait.kernels.externs import write_extern
 from plait.kernels.kernel import Kernel
 from plait.kernels.lowering import Lowering
 from plait.kernels.schedules.block_dots import write_to_bytes
-from plait.kernels.sequential import write_scan, write_scatter
+from plait.kernels.sequential import write_bin_count, write_scan, write_scatter
 from plait.kernels.sorting import write_search, write_sort
 from plait.kernels.trees import write_descent
 from plait.kernels.windows import write_true_indices, write_window
 from plait.kernels.writer import KernelWriter
 from plait.ops.boxes import SuppressBoxes
 from plait.ops.externs import ExternCall, SerialExternCall
-from plait.ops.ordering import SearchSorted, Sort
+from plait.ops.ordering import BinCount, SearchSorted, Sort
 from plait.ops.reductions import Scan
 from plait.ops.sources import Entropy
 from plait.ops.trees import DescendTrees
@@ -31,6 +31,7 @@ def _write_entropy(writer: KernelWriter, lowering: Lowering, node: Node, op: Ent
 
 
 _WRITERS: dict[type[Op], Callable[[KernelWriter, Lowering, Node, Any], Kernel]] = {
+    BinCount: write_bin_count,
     DescendTrees: write_descent,
     Entropy: _write_entropy,
     ExternCall: write_extern,

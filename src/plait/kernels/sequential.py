@@ -1,8 +1,9 @@
-"""Kernels in which an element depends on those before it. Only columns are shared out."""
+"""Kernels in which an element depends on those before it. Only columns or parts are shared out."""
 
 from plait.fusion.space import new_index
 from plait.ir.graph import Node
 from plait.ir.sizes import Size, Symbol, ceil_divide, minimum, of_atom
+from plait.ir.types import DType
 from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Code, Operand
@@ -11,6 +12,7 @@ from plait.kernels.scope import Scope
 from plait.kernels.terms import Term
 from plait.kernels.windows import check_window
 from plait.kernels.writer import KernelWriter
+from plait.ops.ordering import BinCount
 from plait.ops.reductions import Scan
 from plait.ops.updates import OUTSIDE, Scatter
 
@@ -72,6 +74,31 @@ def write_scatter(writer: KernelWriter, lowering: Lowering, node: Node, op: Scat
                 value = lower_elementwise(b, op.combiner, (old, value))
             b.store(b.offset(target, k), value)
     return writer.finish("scatter", strips * minimum(count, 1), count * (width // 4 + 4))
+
+
+def write_bin_count(writer: KernelWriter, lowering: Lowering, node: Node, op: BinCount) -> Kernel:
+    """A part counts in scratch memory, where a spare bin takes what is out of range."""
+    b, (x,) = writer.builder, node.inputs
+    (length,), output = x.shape, writer.buffers[lowering.places[node.output]]
+    position, run = new_index("position", length), ceil_divide(length, op.parts)
+    element, counts = (
+        lowering.term(x, (of_atom(position),)),
+        writer.allocate(DType.INT64, op.bins + 1),
+    )
+    with writer.runs([op.parts]) as (_, start, stop), b.loop(start, stop) as part:
+        with b.loop(0, op.bins + 1) as n:
+            b.store(b.offset(counts, n), writer.size(0))
+        first = b.multiply(part, writer.size(run))
+        end = b.apply(Code.MINIMUM, b.add(first, writer.size(run)), writer.size(length))
+        with writer.long_loop(first, end, length=run, cycles=2) as i:
+            number = b.convert(Scope(writer).at([(position, i)]).value(element), DType.UINT32)
+            place = b.offset(counts, b.convert(b.apply(Code.MINIMUM, number, op.bins), DType.INT64))
+            b.store(place, b.add(b.load(place), 1))
+        with b.loop(0, op.bins) as n:
+            b.store(
+                b.offset(output, b.add(b.multiply(part, op.bins), n)), b.load(b.offset(counts, n))
+            )
+    return writer.finish("bin_count", op.parts, 2 * (length + op.parts * op.bins))
 
 
 def check_offsets(writer: KernelWriter, scatter: Node, row: Symbol, offset: Term) -> None:

@@ -1,4 +1,4 @@
-"""Primitives that sort, and that search what is sorted."""
+"""Primitives that sort, that search what is sorted, and that count."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -49,3 +49,26 @@ class SearchSorted(Op):
 
     def evaluate(self, inputs: Sequence[Array], resolve: Resolve) -> Array:
         return np.searchsorted(inputs[0], inputs[1], "right" if self.right else "left")
+
+
+@dataclass(frozen=True)
+class BinCount(Op):
+    """How often each number below `bins` occurs in a vector of int32. Other numbers are ignored.
+
+    The result has a row for each of `parts` runs of the vector, so that threads can share the work.
+    """
+
+    pattern = Pattern.OPAQUE
+    bins: int
+    parts: int
+
+    def infer(self, inputs: Sequence[TensorType]) -> TensorType:
+        (x,) = inputs
+        require(x.rank == 1 and x.dtype is DType.INT32, f"cannot count {x}")
+        return TensorType(DType.INT64, (self.parts, self.bins))
+
+    def evaluate(self, inputs: Sequence[Array], resolve: Resolve) -> Array:
+        (x,) = inputs
+        length = -(-len(x) // self.parts)
+        runs = (x[n * length : (n + 1) * length] for n in range(self.parts))
+        return np.array([np.bincount(y[(y >= 0) & (y < self.bins)], None, self.bins) for y in runs])

@@ -34,3 +34,15 @@ def test_integers_are_found_among_members_of_any_range(dtype):
         [*lows[:2], limits.max],
     ):
         check(among, x, np.array(members, dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_histogram_of_many_values_counts_those_on_its_edges_as_numpy_does(dtype):
+    @plait.jit(strict=True)
+    def histograms(x):
+        return np.histogram(x, 30, (-1, 2))[0], np.histogram(x, EVEN**3)[0]
+
+    edges = EVEN.astype(dtype)
+    near = [*edges, *np.nextafter(edges, 9), *np.nextafter(edges, -9), np.nan, np.inf, -np.inf]
+    for count in (5003, 5000, 7):
+        check(histograms, np.r_[near, np.random.default_rng(0).normal(size=count)].astype(dtype))

@@ -1,6 +1,7 @@
-"""Searches for many values at once, which skip the binary search where the data allow that.
+"""Searching for and counting many values at once.
 
-Each tests its table as the program runs: whether it is evenly spaced, or covers a narrow range.
+A search tests its table as the program runs. If that is evenly spaced, or covers a narrow range,
+arithmetic takes the place of the binary search.
 """
 
 import math
@@ -17,10 +18,12 @@ from plait.ops.composites.indexing import take
 from plait.ops.composites.reductions import reduce
 from plait.ops.composites.scattering import scatter_rows
 from plait.ops.composites.terms import Term, where
+from plait.ops.ordering import BinCount
 
 _FEW = 4096
 """For no more values than this, a second way to search is not worth its compile time."""
 _MAX_FLAGS = 1 << 22
+_MAX_BINS, _PARTS = 1 << 12, 16
 
 
 def places_in(ordered: Term, values: Term, right: bool) -> Term:
@@ -76,6 +79,15 @@ def is_among(values: Term, members: Term) -> Term:
         return [take(scatter_rows(none, offsets(members), none.like(True)), offsets(values), 0)]
 
     return branch(~anywhere(offsets(members).equals(room)), (by_search, by_flags))[0]
+
+
+def counted(places: Term, bins: Size) -> Term | None:
+    """How many of some int32 fall in each bin, if they are so many that threads should count."""
+    size = product(places.shape)
+    if not (isinstance(bins, int) and bins <= _MAX_BINS and _pays(places, 2)):
+        return None
+    parts = places.reshape([size]).apply(BinCount(bins, _PARTS))
+    return reduce(ew.ADD, parts, [0]).reshape([bins])
 
 
 def _pays(values: Term, count: Size) -> bool:

@@ -16,7 +16,7 @@ from plait.frontends.numpy.conversion import (
 )
 from plait.frontends.numpy.functions.creating import linspace
 from plait.frontends.numpy.indexing import unravel, where_true
-from plait.frontends.numpy.lookups import is_among, places_in
+from plait.frontends.numpy.lookups import counted, is_among, places_in
 from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.traced.trace import Trace
@@ -180,7 +180,9 @@ def histogram(
     is_inside = (values >= take(ordered, trace.integer(0), 0)) & (values <= last)
     places = terms.where(is_inside, terms.minimum(places, count - 1), count)  # a spare bin
     wide = each.cast(DType.FLOAT64) if each.dtype.is_float else each
-    counts = shaping.narrow(_counted(trace, places, wide, count + 1), 0, 0, count).cast(each.dtype)
+    counts = counted(places.cast(DType.INT32), count) if weights is None else None
+    counts = counts or shaping.narrow(_counted(trace, places, wide, count + 1), 0, 0, count)
+    counts = counts.cast(each.dtype)
     if fixed(trace, density):
         gaps = shaping.narrow(edges, 0, 1, count) - shaping.narrow(edges, 0, 0, count)
         counts = counts.cast(DType.FLOAT64)
@@ -207,9 +209,10 @@ def even_edges(trace: Trace, x: Term, count: Size, limits: Abstract) -> Term:
 
 
 def _even_places(values: Term, edges: Term, count: Size) -> Term:
-    """A guess by arithmetic, which the edges then correct by at most one bin."""
-    low, high = shaping.pick(edges, 0, 0), shaping.pick(edges, 0, count)
-    guess = ((values - low) / (high - low) * count).cast(DType.INT64)
-    guess = terms.clip(guess, 0, count - 1)
-    is_below, is_above = values < take(edges, guess, 0), values >= take(edges, guess + 1, 0)
-    return guess - is_below.cast(DType.INT64) + is_above.cast(DType.INT64)
+    """Arithmetic finds the nearest edge, and a value is in the bin on one side of that."""
+    is_precise = edges.dtype is DType.FLOAT32 and isinstance(count, int) and count <= 1 << 16
+    dtype = edges.dtype if is_precise else DType.FLOAT64
+    low, high = (shaping.pick(edges, 0, n).cast(dtype) for n in (0, count))
+    nearest = ((values.cast(dtype) - low) / (high - low) * count).apply(ew.ROUND).cast(DType.INT64)
+    nearest = terms.clip(nearest, 0, count)
+    return nearest - (values < take(edges, nearest, 0)).cast(DType.INT64)
