@@ -138,6 +138,14 @@ def test_a_second_load_needs_no_compiler_and_stops_where_the_folder_says(tmp_pat
     assert plait.stats().graphs_compiled == before
 
 
+@SLOW
+@pytest.mark.parametrize("options", [{"device": "cuda"}, {"control": "native"}], ids=str)
+def test_other_settings_generate_the_same(options, simulated_gpu):
+    proto = decoder()
+    tokens = plait.generate(plait.load(proto, **options), [1, 2, 3], 4)
+    assert list(tokens) == Peer(proto).greedy([1, 2, 3], 4)
+
+
 def test_a_seed_repeats_a_sample():
     _, model = loaded("grouped")
     runs = [list(plait.generate(model, [1], 20, temperature=2, seed=n)) for n in (0, 0, 1)]
@@ -168,6 +176,7 @@ def test_samples_follow_the_distribution(temperature, top_k, top_p, shares):
         ({"tokens": [[1], [2]]}, "one prompt"),
         ({"tokens": [1.5]}, "float64"),
         ({"tokens": [-1]}, "holds -1"),
+        ({"tokens": [50]}, "has only 50"),
         ({"max_new_tokens": -1}, "max_new_tokens"),
         ({"temperature": float("nan")}, "temperature"),
         ({"top_k": 0}, "top_k"),

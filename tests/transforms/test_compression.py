@@ -58,6 +58,20 @@ def test_precision_rounds_both_operands_where_the_processor_multiplies_bfloat16(
     np.testing.assert_allclose(y, left @ right, 0, 1e-4)
 
 
+@pytest.mark.conformance
+def test_a_gpu_and_a_jitted_loop_take_the_option(simulated_gpu):
+    def twice(x, count):
+        for _ in range(count):
+            x = np.tanh(x @ MATRIX / 16)
+        return x
+
+    y = plait.load(proto(), device="cuda", weights="int8")(ids=IDS)["y"]
+    assert 1e-4 < error(y, TABLE[IDS] @ MATRIX) < 1e-2
+    for control in ("actors", "native"):
+        actual = plait.jit(twice, weights="int8", control=control)(TABLE[:3], 2)
+        assert error(actual, twice(TABLE[:3], 2)) < 3e-2
+
+
 def test_unknown_choices_are_refused():
     for options in (
         {"weights": "int3"},

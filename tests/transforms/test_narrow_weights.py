@@ -113,3 +113,13 @@ def test_a_float16_model_whose_table_is_its_last_weight():
     model = plait.load(proto)
     np.testing.assert_allclose(model(inputs)["y"], run_onnxruntime(proto, inputs)[0], 0, 4e-3)
     assert stored_bytes(model) < 2.3 * SIZE**2
+
+
+def test_a_gpu_keeps_float16_weights_as_halves(simulated_gpu):
+    weights = {"w": np.eye(SIZE, k=1, dtype=np.float16)}
+    inputs = {"x": np.arange(SIZE, dtype=np.float16)[None]}
+    model = plait.load(
+        make_model([node("MatMul", "x w", "y")], inputs, ["y"], weights), device="cuda"
+    )
+    np.testing.assert_array_equal(model(inputs)["y"], inputs["x"] @ weights["w"], strict=True)
+    assert stored_bytes(model) == 2 * SIZE**2

@@ -57,6 +57,10 @@ def generate(
     sampler, prompt = Sampler(temperature, top_k, top_p), _checked_prompt(tokens)
     ends = stop_tokens(model._dispatcher.source.path) if stop is None else _checked_stop(stop)
     decoder = Decoder(model, len(prompt) + min(max_new_tokens, _RESERVED_TOKENS))
+    if decoder.vocabulary is not None and prompt.max() >= decoder.vocabulary:
+        raise InputError(
+            f"`tokens` holds {prompt.max()}, but the model has only {decoder.vocabulary}"
+        )
     random = np.random.default_rng(seed) if temperature else None
 
     def continuation() -> Iterator[int]:
@@ -92,6 +96,7 @@ class Decoder:
             )
         self._logits = outputs.index("logits")
         shape = model.outputs[self._logits].shape
+        self.vocabulary = shape[-1] if shape and isinstance(shape[-1], int) else None
         last_row = self._logits if shape and len(shape) == 3 else None
         carries = find_carries(carry, model.inputs, model.outputs)
         self._step = Stateful(model._dispatcher, carries, last_row) if carry else None

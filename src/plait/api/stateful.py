@@ -123,17 +123,12 @@ class Stateful:
             results = self._step(linked, [arrays[n] for n in linked.others])
             if results is not None:
                 return results
-        if (linked := self._accepting(arrays)) is None:
-            self._code.extend(self._model, arrays)
-            linked = self._accepting(arrays)
-        results = linked and self._step(linked, [arrays[n] for n in linked.others])
-        if results is None:
-            results = dict(
-                enumerate(self._model.run(prepare_inputs(self._named(arrays), self._specs)))
-            )
-            self._clear()
-            self._kept = {n: results[source] for n, source in self._carry.items()}
-        return results
+        before = self._kept, self._linked, self._lengths, self._stores
+        try:
+            return self._step_afresh(arrays)
+        except BaseException:
+            self._kept, self._linked, self._lengths, self._stores = before
+            raise
 
     def carried(self) -> dict[int, Any]:
         """The state, by the positions of its inputs. What grows is a view of its store."""
@@ -147,6 +142,19 @@ class Stateful:
 
     def _clear(self) -> None:
         self._kept, self._linked, self._lengths, self._stores = {}, None, (), ()
+
+    def _step_afresh(self, arrays: Sequence[Any]) -> dict[int, Any]:
+        """With the state in new stores, or else as a plain call."""
+        if (linked := self._accepting(arrays)) is None:
+            self._code.extend(self._model, arrays)
+            linked = self._accepting(arrays)
+        results = linked and self._step(linked, [arrays[n] for n in linked.others])
+        if results is None:
+            named = dict(zip(self._names, arrays, strict=True))
+            results = dict(enumerate(self._model.run(prepare_inputs(named, self._specs))))
+            self._clear()
+            self._kept = {n: results[source] for n, source in self._carry.items()}
+        return results
 
     def _step(self, linked: _Linked, others: Sequence[Any]) -> dict[int, Any] | None:
         if (outputs := linked.step([*others, *self._lengths, *self._stores])) is None:
@@ -176,9 +184,6 @@ class Stateful:
             state[n] = np.zeros(sizes, spec.dtype)
         return [(arrays if n in arrays else state)[n] for n in range(len(self._names))]
 
-    def _named(self, arrays: Sequence[Any]) -> dict[str, Any]:
-        return dict(zip(self._names, arrays, strict=True))
-
     def _accepting(self, arrays: Sequence[Any]) -> _Linked | None:
         """Finds the plans for a call, and lays the state out in stores that have room for it."""
         for linked in self._code.linked:
@@ -194,7 +199,6 @@ class Stateful:
                     for group, length in zip(groups, longer, strict=True)
                     for store in self._with_room(arrays, *group, length)
                 ]
-                self._kept = {n: arrays[n] for n in linked.others if n in self._carry}
                 self._linked, self._lengths = linked, lengths
                 return linked
         return None

@@ -7,6 +7,7 @@ So tensors stay bytes between layers, and a device can sum on integers. The sums
 float32 would have rounded them. It must run before constants are folded.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
@@ -17,7 +18,7 @@ from plait.ir.builder import Builder
 from plait.ir.graph import Graph, Node, Value
 from plait.ir.rewriting import map_regions, rewrite
 from plait.ir.sizes import at_most
-from plait.ir.types import DType
+from plait.ir.types import Array, DType
 from plait.ops import elementwise as ew
 from plait.ops.assembling import Pad
 from plait.ops.contractions import Conv, MatMul
@@ -34,11 +35,11 @@ _LARGEST = 255
 
 @dataclass(frozen=True)
 class _Activation:
-    """`float32(int32(codes) - zero) * scale`, for one int32 zero point and one scale."""
+    """`float32(int32(codes) - zero) * scale`, for one zero point and one positive scale."""
 
     codes: Value
     zero: Value | None
-    scale: Value
+    scale: np.float32
 
     def centred(self, b: Builder) -> Value:
         wide = b.emit(ew.Cast(DType.INT32), self.codes)
@@ -55,8 +56,8 @@ def use_integer_products(graph: Graph) -> Graph:
     def move(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
         op = node.op
         if isinstance(op, MatMul | Conv) and node.output.dtype is DType.FLOAT32:
-            is_weight = node.inputs[1] in derived and node.inputs[0] not in derived
-            return _product(b, op, inputs[0], node.inputs[1]) if is_weight else None
+            is_weight = inputs[1] in derived and inputs[0] not in derived
+            return _product(b, op, inputs, derived) if is_weight else None
         if isinstance(op, Reduce) and op.combiner == ew.MAXIMUM:
             return _pool(b, op, inputs[0], derived)
         return None
@@ -80,12 +81,12 @@ def _widened(value: Value) -> Value | None:
     return x if is_cast and value.node and (x := value.node.inputs[0]).dtype in _BYTES else None
 
 
-def _activation(b: Builder, value: Value) -> _Activation | None:
+def _activation(b: Builder, value: Value, derived: set[Value]) -> _Activation | None:
     source, views = under_views(value)
     if not (source.node and source.op == ew.MULTIPLY and source.dtype is DType.FLOAT32):
         return None
-    floats, scale = source.node.inputs[0], _scalar(source.node.inputs[1])
-    if not (scale and floats.node and isinstance(floats.op, ew.Cast)):
+    floats, scale = source.node.inputs[0], _known(_scalar(source.node.inputs[1]), derived)
+    if not (_is_positive(scale) and floats.node and isinstance(floats.op, ew.Cast)):
         return None
     (wide,), zero = floats.node.inputs, None
     if wide.node and wide.op == ew.SUBTRACT:
@@ -98,9 +99,12 @@ def _activation(b: Builder, value: Value) -> _Activation | None:
     return _Activation(reduce(lambda x, view: b.emit(view, x), views, codes), zero, scale)
 
 
-def _product(b: Builder, op: MatMul | Conv, left: Value, right: Value) -> Value | None:
+def _product(
+    b: Builder, op: MatMul | Conv, inputs: Sequence[Value], derived: set[Value]
+) -> Value | None:
+    left, right = inputs
     is_plain = right.rank == 2 if isinstance(op, MatMul) else not op.channels_last
-    if not is_plain or 0 in right.shape or (x := _activation(b, left)) is None:
+    if not is_plain or 0 in right.shape or (x := _activation(b, left, derived)) is None:
         return None
     if (weight := as_affine(right)) is None:
         return None
@@ -110,14 +114,15 @@ def _product(b: Builder, op: MatMul | Conv, left: Value, right: Value) -> Value 
     largest = float(abs(centred).max())
     is_whole = largest <= _LARGEST and (centred == np.rint(centred)).all()
     may_overflow = largest * _LARGEST * scales.shape[1] >= 2**31
-    if may_overflow or not (is_whole and (scales == scales[:, :1]).all()):
+    with np.errstate(all="ignore"):
+        factors = scales[:, 0] * x.scale
+    if may_overflow or not (is_whole and (scales == scales[:, :1]).all() and _is_positive(factors)):
         return None
     integers = b.emit(Constant(centred.astype(np.int32)))
     sums = b.emit(replace(op, half=None), x.centred(b), integers)
     shape = [1] * sums.rank
     shape[1 if isinstance(op, Conv) else -1] = len(scales)
-    factor = b.emit(Constant(scales[:, 0].reshape(shape).copy()))
-    factor = b.emit(Broadcast(sums.shape), b.emit(ew.MULTIPLY, factor, spread(b, x.scale, factor)))
+    factor = b.emit(Broadcast(sums.shape), b.emit(Constant(factors.reshape(shape))))
     return b.emit(ew.MULTIPLY, b.emit(ew.Cast(DType.FLOAT32), sums), factor)
 
 
@@ -130,8 +135,7 @@ def _pool(b: Builder, op: Reduce, windows: Value, derived: set[Value]) -> Value 
         whole = op.axes == tuple(range(source.rank, windows.rank))
         if not (whole and _known(fill, derived) == -np.inf and _reaches(window, padding, source)):
             return None
-    x = _activation(b, source)
-    if x is None or not 0 < _known(x.scale, derived) < np.inf:
+    if (x := _activation(b, source, derived)) is None:
         return None
     codes = x.codes
     if isinstance(padding, Pad):
@@ -139,11 +143,17 @@ def _pool(b: Builder, op: Reduce, windows: Value, derived: set[Value]) -> Value 
         codes = b.emit(padding, codes, b.emit(Constant(least)))
     centred = replace(x, codes=b.emit(op, b.emit(window, codes))).centred(b)
     floats = b.emit(ew.Cast(DType.FLOAT32), centred)
-    return b.emit(ew.MULTIPLY, floats, spread(b, x.scale, floats))
+    return b.emit(ew.MULTIPLY, floats, spread(b, b.emit(Constant(np.array(x.scale))), floats))
 
 
-def _known(scalar: Value, derived: set[Value]) -> float:
-    return float(weight_of(scalar).item()) if scalar in derived else np.nan
+def _known(scalar: Value | None, derived: set[Value]) -> np.float32:
+    """NaN, unless it is a constant."""
+    return np.float32(weight_of(scalar).item() if scalar and scalar in derived else np.nan)
+
+
+def _is_positive(scales: "Array | np.float32") -> bool:
+    """And normal. Any other scale would change a NaN or the sign of a zero as it moves."""
+    return bool(((scales >= np.finfo(np.float32).tiny) & (scales < np.inf)).all())
 
 
 def _reaches(window: Window, padding: Pad, x: Value) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from plait.devices.cpu.device import CpuDevice
 from plait.devices.cuda.emitter import emit
-from plait.devices.cuda.formats import format_passes
+from plait.devices.cuda.formats import expand_weights, format_passes
 from plait.devices.cuda.libraries import LibraryCall, lower_call
 from plait.devices.cuda.target import Target
 from plait.devices.cuda.toolchain import PtxToolchain
@@ -60,6 +60,7 @@ class CudaDevice:
 
     def format_passes(self, exact: bool) -> Sequence[GraphPass]:
         return [
+            ("expand_weights", expand_weights),  # first, so that halves are folded again
             *([] if exact else [("half_products", half_products)]),
             *format_passes(self._target.arch, self._tf32, exact),
             ("split_long_reductions", split_long_reductions),

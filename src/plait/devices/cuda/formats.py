@@ -50,7 +50,6 @@ class _Libraries:
 def format_passes(arch: int, tf32: bool, exact: bool) -> list[GraphPass]:
     libraries = _Libraries(arch, tf32)
     return [
-        ("expand_weights", partial(rewrite, rule=_expand_weight)),
         ("place_channels", partial(_place_all_channels, libraries)),
         ("use_cudnn", partial(_use_cudnn_for_all, libraries)),
         ("use_cublas", lambda graph: use_cublas(graph, libraries.take, exact)),
@@ -84,6 +83,11 @@ def _concatenate_in_groups(b: Builder, node: Node, inputs: tuple[Value, ...]) ->
         starts = range(0, len(parts), MOST_NODES)
         parts = [b.emit(node.op, *parts[start : start + MOST_NODES]) for start in starts]
     return b.emit(node.op, *parts)
+
+
+def expand_weights(graph: Graph) -> Graph:
+    """The libraries take plain arrays."""
+    return rewrite(graph, _expand_weight)
 
 
 def _expand_weight(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
