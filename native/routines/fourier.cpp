@@ -164,9 +164,7 @@ struct Fourier {
   enum Kind : int64_t { kComplex, kFromReals, kToReals };
 
   // A complex result is its real parts, and then its imaginary ones. `work` holds 6 * n + 16.
-  static void run(int64_t kind, int64_t n, T* table, T* re, T* im, T* out, T* work) {
-    const int64_t length = kind == kComplex ? n : 2 * n;
-    const Planes roots{table, table + length};
+  static void run(int64_t kind, int64_t n, Planes roots, T* re, T* im, T* out, T* work) {
     if (kind == kComplex) transform(n, roots, {re, im}, {out, out + n}, work);
     if (kind == kFromReals) from_reals(n, roots, roots + n, re, {out, out + n + 1}, work);
     if (kind == kToReals) to_reals(n, roots, roots + n, {re, im}, out, work);
@@ -175,14 +173,14 @@ struct Fourier {
 
 }  // namespace
 
-PLAIT_ROUTINE void plait_fourier_d(int64_t kind, int64_t n, double* table, double* re, double* im,
-                                   double* out, double* work) {
-  with_vectors([&] { Fourier<double>::run(kind, n, table, re, im, out, work); });
+PLAIT_ROUTINE void plait_fourier_d(int64_t kind, int64_t n, double* cosines, double* sines,
+                                   double* re, double* im, double* out, double* work) {
+  with_vectors([&] { Fourier<double>::run(kind, n, {cosines, sines}, re, im, out, work); });
 }
 
-PLAIT_ROUTINE void plait_fourier_f(int64_t kind, int64_t n, float* table, float* re, float* im,
-                                   float* out, float* work) {
-  with_vectors([&] { Fourier<float>::run(kind, n, table, re, im, out, work); });
+PLAIT_ROUTINE void plait_fourier_f(int64_t kind, int64_t n, float* cosines, float* sines, float* re,
+                                   float* im, float* out, float* work) {
+  with_vectors([&] { Fourier<float>::run(kind, n, {cosines, sines}, re, im, out, work); });
 }
 
 }  // namespace plait

@@ -249,7 +249,11 @@ class _Emitter(Emitter):
 
         def call(arguments: list[Value]) -> Value:
             doubles = (out.cast("fpext", argument, "double") for argument in arguments)
-            return out.cast("fptrunc", out.call(name, LlvmType("double"), *doubles), type.element)
+            if name == "lgamma":  # whose sign goes to a global, which threads would fight over
+                result = out.call("lgamma_r", LlvmType("double"), *doubles, out.alloca(I32))
+            else:
+                result = out.call(name, LlvmType("double"), *doubles)
+            return out.cast("fptrunc", result, type.element)
 
         if type.lanes == 1:
             return call(operands)

@@ -102,6 +102,7 @@ def test_the_work_around_a_routine_runs_on_a_gpu(simulated_gpu):
 
 
 def test_special_functions_obey_scipys_error_state():
+    pytest.importorskip("scipy", "1.15")
     special = pytest.importorskip("scipy.special")
     jitted = plait.jit(lambda x: special.gammaincc(x, x), strict=True)
     assert_alike(jitted(-np.ones(2)), np.full(2, np.nan))

@@ -17,6 +17,7 @@ from support.routine_lines import FAMILIES
 @pytest.fixture
 def lines(request, monkeypatch):
     if request.param.startswith("scipy"):
+        pytest.importorskip("scipy", "1.15" if "special" in request.param else None)
         pytest.importorskip(request.param)
         monkeypatch.setattr(builtins, "scipy", __import__("scipy"), raising=False)
     return FAMILIES[request.param]

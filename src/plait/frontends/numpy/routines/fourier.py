@@ -102,7 +102,7 @@ def _multiple(
         raise Untranslated("these lengths")
     kinds = [kind.replace("r", "")] * (len(places) - 1) + [kind]
     steps = list(zip(kinds, counts, axes_of(trace, places, x.ndim), strict=True))
-    for each, count, axis in steps if kind == "irfft" else steps[::-1]:
+    for each, count, axis in steps[::-1] if kind == "rfft" else steps:
         x = _along(each, x, count, axis, norm, package)
     return x
 

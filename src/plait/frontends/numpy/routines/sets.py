@@ -81,7 +81,7 @@ def unique(
     items = x.ravel().term if axis is None else x.term
     keys = [items] if axis is None else _keys(trace, x.transpose([1, 0]))
     length, order = items.shape[0], _order(keys[::-1], 0)
-    needs_order = axis is not None or wanted[0] or wanted[1]
+    needs_order = axis is not None or wanted[0] or (wanted[1] and not fixed(trace, equal_nan))
     ordered = take(items, order, 0) if needs_order else ordering.sort(items, 0)
     columns = [ordered] if axis is None else [take(key, order, 0) for key in keys]
     is_first = _firsts(columns, axis is None and fixed(trace, equal_nan))
@@ -89,7 +89,9 @@ def unique(
     found = [take(ordered, starts, 0)]
     if wanted[0]:
         found.append(take(order, starts, 0))
-    if wanted[1]:
+    if wanted[1] and not needs_order:  # keys sort several times faster without their positions
+        found.append(ordering.search_sorted(found[0], x.real))
+    elif wanted[1]:
         groups = reductions.scan(ew.ADD, is_first.cast(DType.INT64), 0) - 1
         inverse = scatter_rows(groups.like(0).broadcast([length]), order, groups, None)
         is_column = axis is not None and np.__version__ == "2.0.0"

@@ -10,14 +10,14 @@ import numpy as np
 
 from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.routines.calling import Core, InnerLoop, extern
-from plait.frontends.numpy.tensors import Tensor, concatenate
+from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.traced.trace import Trace
 from plait.ir.sizes import Size, ceil_divide, maximum, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites import shaping
-from plait.ops.composites.terms import Term, elementwise, where
-from plait.ops.externs import CCall, ExternCall, InputRows, OutputRows, Workspace
+from plait.ops.composites.terms import Term, where
+from plait.ops.externs import CArgument, CCall, ExternCall, InputRows, OutputRows, Workspace
 
 _MIN_RUN, _MAX_RUNS = 8, 16
 """Each call of pocketfft makes a plan, and takes several rows along its lanes."""
@@ -49,21 +49,21 @@ def _fitted(x: Tensor, length: Size) -> Tensor:
 
 def _roots(steps: Term, order: Size) -> Tensor:
     """exp(-2πi * steps / order). Each angle is first cut to an eighth of a turn, exactly."""
-    quarters = elementwise(ew.FLOOR_DIVIDE, steps * 8 + order, 2 * order)
-    angle = (steps * 4 - quarters * order).cast(DType.FLOAT64) / order * (math.pi / 2)
+    quarters = (steps * 4 / order).apply(ew.ROUND)
+    angle = (steps * 4 - quarters * order) / order * (math.pi / 2)
     cosine, sine = angle.apply(ew.COS), angle.apply(ew.SIN)
-    is_odd, is_opposite = ((quarters & quarters.like(bit)) > 0 for bit in (1, 2))
+    is_odd, is_opposite = abs(quarters - 2).equals(1), abs(quarters - 2.5) < 1
     turned = Tensor(where(is_odd, -sine, cosine), -where(is_odd, cosine, sine))
     return turned.map(lambda part: where(is_opposite, -part, part))
 
 
-def _table(trace: Trace, n: Size, is_real: bool, dtype: DType) -> Term:
-    """For a transform of `n` complex numbers."""
+def _table(trace: Trace, n: Size, is_real: bool, dtype: DType) -> Tensor:
+    """For a transform of `n` complex numbers. Real ones have `n` more roots, of order `2 * n`."""
     count = n // 4
-    steps = (trace.iota(4) + 1).reshape((4, 1)) * trace.iota(count)
-    roots = _roots(steps.reshape([4 * count]), n)
-    roots = concatenate([roots, _roots(trace.iota(n), 2 * n)], 0) if is_real else roots
-    return shaping.concatenate(roots.planes, 0).cast(dtype)
+    factors, places = (trace.iota(length).cast(DType.FLOAT64) for length in (8 if is_real else 4, count))
+    factors = factors.reshape((*factors.shape, 1))
+    steps = where(factors < 4, 2 * (factors + 1) * places, (factors - 4) * count + places)
+    return _roots(steps, 2 * n).ravel().map(lambda part: part.cast(dtype))
 
 
 def _natively(kind: str, x: Tensor, n: Size) -> Tensor:
@@ -74,11 +74,11 @@ def _natively(kind: str, x: Tensor, n: Size) -> Tensor:
     planes = [part.reshape((product(stack), x.shape[-1])) for part in x.planes[::order]]
     length = points + 1 if kind == "rfft" else n
     width = n if kind == "irfft" else 2 * length
-    pointers = InputRows(0), InputRows(1), InputRows(len(planes)), OutputRows(), Workspace()
+    pointers: tuple[CArgument, ...] = *map(InputRows, (0, 1, 2, 1 + len(planes))), OutputRows(), Workspace()
     call = CCall(f"plait:fourier_{dtype.numpy.char}", (_KINDS[kind], points, *pointers))
     room = (6 * points + 16) * dtype.bytes
     op = ExternCall((call,), dtype, product(stack), width, 10 * points + 50, 1, room)
-    rows = extern(trace, op, _table(trace, points, "r" in kind, dtype), *planes)
+    rows = extern(trace, op, *_table(trace, points, "r" in kind, dtype).planes, *planes)
     starts = (0,) if kind == "irfft" else (0, length)[::order]
     return Tensor(*(shaping.narrow(rows, 1, at, length).reshape((*stack, length)) for at in starts))
 
