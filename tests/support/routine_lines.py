@@ -27,7 +27,8 @@ $.slogdet(q * 0)[:] | $.cholesky($P) | $.cholesky($P, upper=True) | $.cholesky(-
 $.eigh(q, "x") | $.eigvalsh(t[..., :3], "U") | $.svd(a)[:] | $.svd(t.mT, False)[:]
 $.svd(a, compute_uv=False) | $.svdvals(q) | $.svd(q * np.nan)[:] | $.pinv(a) | $.pinv(t.mT, 0.5)
 $.matrix_rank(a) | $.matrix_rank(t, 3.0) | $.qr(a)[:] | $.qr(t.mT.copy(), "complete")[:]
-$.qr(a.T, "r") | $.lstsq(a.T, v) | $.lstsq(a, b) | $.lstsq(a.T, b.T, 0.9) | $.matrix_power(q, 5)
+$.qr(a.T, "r") | $.lstsq(a.T, v) | $.lstsq(a, b) | $.lstsq(a.T, b.T, 0.9) | $.cond(t)
+$.cond(q * 0) | $.norm(a, 2) | $.norm(t, -2, (2, 0), True) | $.norm(a, "nuc") | $.matrix_power(q, 5)
 $.matrix_power(t[..., :3].copy(), 0) | $.matrix_power(q, -2) | $.matrix_power(q, 1)
 $.matrix_power(q, 0.5)
 """)
@@ -68,7 +69,10 @@ $.insert(a, n, v, 0) | $.insert(a, 1, v[:3], 1) | $.insert(v, 4, w) | $.insert(v
 $.block([[a.copy(), b[:, :1]], [v, 1]]) | $.block([v, 2]) | $.block([[a], [w]]) | $.gradient(a)
 $.gradient(w, 0.5) | $.gradient(t, k, axis=0) | $.ediff1d(a) | $.extract(m, a) | $.resize(v, (3, k))
 $.diagflat(a[:2, :2], 1) | $.dsplit(t, 2) | $.tril_indices_from(a) | $.triu_indices_from(a, 1)
-$.asarray_chkfinite(a) | $.asarray_chkfinite(a / 0) | $.vander(v) | $.vander(w, 3, True)
+$.asarray_chkfinite(a) | $.asarray_chkfinite(a / 0) | $.hanning(k + 5) | $.hamming(k - 1)
+$.blackman(6) | $.bartlett(k + 2) | $.hanning(n) | $.kaiser(5, 2.0) | $.geomspace(1, 9, num=4)
+$.iscomplex(a) | $.isreal(a) | $.isreal(k) | $.trim_zeros(w * (w > 2)) | $.trim_zeros(w * 0, "f")
+$.trim_zeros(v[:0]) | $.broadcast_shapes(a.shape, (k, 1, 1), 4) | $.vander(v) | $.vander(w, 3, True)
 """) + _real("""
 $.percentile(a, 30) | $.percentile(t, [5, 50, 100], 1, keepdims=True) | $.percentile(w, 101)
 $.quantile(a / b, 0.9, 0) | $.quantile(w, 1) | $.quantile(a, [0.1, 0.6], -1, method="nearest")

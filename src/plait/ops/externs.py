@@ -156,10 +156,12 @@ class SerialExternCall(ExternCall):
 class StatefulCall(Effect):
     """`(token, ref, *tensors)` makes an extern call that advances the state which the ref holds.
 
-    A random draw is one. It has an effect, so a loop that holds one is not parallel.
+    A random draw is one. It has an effect, so a loop that holds one is not parallel, unless the
+    call `is_contained` and each trip has a ref of its own.
     """
 
     call: SerialExternCall
+    is_contained: bool = False  # whether the ref holds all of that state, and no pointer to more
 
     def __str__(self) -> str:
         return str(self.call)

@@ -68,7 +68,7 @@ ROUTINES: dict[str, Entry] = {}
 """Those of `routines/`, as far as they have been imported."""
 _BY_FUNCTION: dict[Hashable, Entry] = {}
 ROUTINE_FILES = {
-    "numpy": ("editing", "moments", "order_statistics", "sets"),
+    "numpy": ("editing", "moments", "order_statistics", "sequences", "sets"),
     "numpy.fft": ("fourier",),
     "numpy.linalg": ("linalg",),
     "scipy.fft": ("scipy_fourier",),

@@ -14,6 +14,7 @@ from plait.ir.sizes import Size, Symbol, of_atom, split_by, total
 from plait.ir.types import Shape, TensorType
 from plait.ops import containers, effects
 from plait.ops.control import Call, If, While
+from plait.ops.externs import StatefulCall
 from plait.ops.sizing import BindSize, Check
 from plait.ops.sources import Constant
 from plait.ops.updates import Scatter, Take, Update
@@ -142,6 +143,8 @@ class Accesses:
             return all(
                 self._is_contained(x, called) for x in self._functions[op.callee.name].walk()
             )
+        if isinstance(op, StatefulCall):  # `_on_ref` refuses one on a ref that trips share
+            return op.is_contained
         if isinstance(op, Control):
             return isinstance(op, _WITHOUT_EFFECT) or type(op).__module__ == containers.__name__
         return op.is_repeatable

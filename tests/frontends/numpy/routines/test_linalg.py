@@ -14,7 +14,9 @@ def factorise(a, b):
     return *solutions, np.linalg.inv(a), np.linalg.det(a), np.linalg.cholesky(a @ a.mT)
 
 
-@pytest.mark.parametrize("n", [1, 2, 3, 6, 7, 100])
+@pytest.mark.parametrize(
+    "n", [3, 7, *(pytest.param(n, marks=pytest.mark.conformance) for n in (1, 2, 6, 100))]
+)
 def test_stacks_of_each_size_agree(n, four_threads):
     rng, count = np.random.default_rng(n), 3 if n > 7 else 500
     orthogonal = np.linalg.qr(rng.normal(size=(count, n, n)))[0]
@@ -80,6 +82,34 @@ def test_eigenvalues_are_real_where_numpys_are():
         jitted(np.full((2, 2), np.nan))
 
 
+@pytest.mark.conformance
+def test_exponentials_agree():
+    linalg, rng = pytest.importorskip("scipy.linalg"), np.random.default_rng(0)
+    jitted = plait.jit(lambda a: linalg.expm(a), strict=True)
+    cases = [rng.normal(size=(3, 3)) * scale for scale in (0, 1e-9, 0.3, 3, 20)]
+    cases += [np.diag([-1e5, 0.1, 3]), np.array([[1, 1e8, 0], [0, -1, 2], [0, 0, -400]])]
+    for matrix in [*cases, np.array([[-49.0, 24, 0], [-64, 31, 0], [1, 0, 2]])]:
+        check(jitted, matrix, tolerance=2048)
+    assert np.isnan(jitted(np.full((3, 3), np.nan))).all()
+
+
+def test_scipys_failures_are_worded_as_its_own():
+    linalg = pytest.importorskip("scipy.linalg")
+
+    def factor(a, out):
+        out[0] = 0  # so that Python cannot run the call again
+        out[:] = linalg.solve_triangular(linalg.cholesky(a) - np.eye(2), out)
+
+    jitted = plait.jit(factor, strict=True)
+    for diagonal in ([2.0, -1], [4.0, 1], [np.inf, 1]):
+        with pytest.raises(ValueError) as expected:
+            factor(np.diag(diagonal), np.ones(2))
+        with pytest.raises(ValueError) as actual:
+            jitted(np.diag(diagonal), np.ones(2))
+        assert repr(actual.value) == repr(expected.value)
+
+
+@pytest.mark.conformance
 def test_a_power_may_come_at_run_time():
     def powers(a):
         return [np.linalg.matrix_power(a, n) for n in range(-3, len(a) * 3)]
@@ -118,6 +148,7 @@ print(f(np.eye(2), np.random.default_rng(0)).tolist(), total(Count.GRAPHS_COMPIL
 """
 
 
+@pytest.mark.conformance
 def test_a_cached_plan_finds_its_routines_in_a_new_process(tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     first, second = (subprocess.check_output([sys.executable, script], text=True) for _ in range(2))

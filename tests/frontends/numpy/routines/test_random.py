@@ -1,5 +1,6 @@
 import copy
 import random
+import re
 import threading
 import warnings
 
@@ -43,6 +44,8 @@ OLD = SHARED + lines("""
 rand() | rand(2, k) | randn() | randn(3) | random_sample() | randint(k) | randint(-3, 900, 4)
 randint([1, 2], 9) | randint(0, 5, 7, np.int16) | seed(k) | randn()
 """)
+if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":  # where it runs in Python
+    OLD = [case for case in OLD if not case.startswith("binomial")]
 PYTHONS = lines("""
 random() | uniform(1, k) | gauss(1, 2) | gauss() | normalvariate(0, v[0]) | expovariate(2)
 randrange(k) | randrange(-4, 2**40) | randint(1, 6) | getrandbits(7) | getrandbits(50) | choice(v)
@@ -69,7 +72,7 @@ def arguments():
 
 def test_every_method_has_a_case():
     for kind, cases in ((np.random.Generator, NEW), (np.random.RandomState, OLD)):
-        assert set(METHODS[kind]) == {case.partition("(")[0] for case in cases}
+        assert set(METHODS[kind]) == {"binomial", *(case.partition("(")[0] for case in cases)}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -180,6 +183,24 @@ def test_a_matrix_that_is_no_covariance_warns_just_when_it_is_met():
     with pytest.warns(RuntimeWarning, match="positive-semidefinite") as caught:
         jitted(np.random.default_rng(0), -good)
     assert len(caught) == 50
+
+
+def test_trips_that_have_a_generator_each_share_threads(four_threads):
+    def ensemble(out, shared):
+        for seed in range(len(out)):
+            rng = np.random.default_rng(seed)
+            for _ in range(500):
+                out[seed] += np.linalg.solve(np.eye(2) + rng.random() / 2, np.ones(2))[0]
+        for n in range(len(out)):
+            for _ in range(500):
+                out[n] += shared.random()
+
+    jitted, ours, theirs = plait.jit(ensemble, strict=True), np.zeros(200), np.zeros(200)
+    jitted(ours, np.random.default_rng(0))
+    ensemble(theirs[:20], rng := np.random.default_rng(0))
+    assert_alike(ours[:20], theirs[:20], 64)
+    verdicts = re.findall(r"threads(?: and vectors)?: (\w+)", str(plait.explain(jitted, ours, rng)))
+    assert (verdicts[0], verdicts[2]) == ("yes", "no")
 
 
 def test_a_generator_with_no_seed_differs_in_each_call():

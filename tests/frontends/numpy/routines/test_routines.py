@@ -52,7 +52,7 @@ def test_every_entry_has_a_case():
     text = " ".join(line for lines in FAMILIES.values() for line in lines)
     names = {name.removeprefix("ndarray") for name, entry in ROUTINES.items() if entry.family}
     unused = {name for name in names if not re.search(rf"{name}\(", text)}
-    assert unused == {"linalg.eig", "linalg.eigvals"}  # `test_linalg` has them
+    assert unused == {"linalg.eig", "linalg.eigvals", "scipy.linalg.expm"}  # as in `test_linalg`
 
 
 @every_family
@@ -60,6 +60,7 @@ def test_values_dtypes_shapes_and_errors_agree(lines):
     assert not (problems := problems_of(lines, "lfd")), problems
 
 
+@pytest.mark.conformance
 @every_family
 def test_they_agree_for_complex_numbers_and_symbolic_lengths(lines):
     complex_lines = [line for line in lines if not line.endswith("# real")]

@@ -13,7 +13,11 @@ def products(a, x, y):
 
 @pytest.mark.parametrize(
     ("kind", "dtype", "index"),
-    [("csr_array", "d", "i"), ("csc_matrix", "f", "l"), ("csr_matrix", "D", "l")],
+    [
+        ("csr_array", "d", "i"),
+        pytest.param("csc_matrix", "f", "l", marks=pytest.mark.conformance),
+        pytest.param("csr_matrix", "D", "l", marks=pytest.mark.conformance),
+    ],
 )
 def test_products_agree(kind, dtype, index, four_threads):
     jitted, rng = plait.jit(products, strict=True), np.random.default_rng(0)

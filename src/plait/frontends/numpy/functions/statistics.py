@@ -145,7 +145,7 @@ def median(
     )
 
 
-@family("linalg.norm", "The matrix norms 2, -2 and 'nuc' run on the host.")
+@family("linalg.norm")
 def norm(
     trace: Trace,
     x: Abstract,
@@ -160,6 +160,10 @@ def norm(
         raise ValueError("Improper number of dimensions to norm.")
     if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
         found = add(_squared_magnitude(y), axes).map(lambda part: part.apply(ew.SQRT))
+    elif len(axes) == 2 and ord in (2, -2, "nuc"):
+        from plait.frontends.numpy.routines.linalg import spectral_norm
+
+        found = spectral_norm(y, ord, axes)
     elif isinstance(ord, str) or (len(axes) == 2 and abs(ord) not in (1, math.inf)):
         raise Untranslated(f"the norm {ord!r}")
     elif len(axes) == 2 or abs(ord) == math.inf:

@@ -28,10 +28,13 @@ from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import Size, product
-from plait.ir.types import DType
+from plait.ir.types import DType, Shape
+from plait.ops import elementwise as ew
 from plait.ops.composites import shaping
+from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import take, true_positions
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.reductions import reduce
+from plait.ops.composites.terms import Term, clip, where
 from plait.runtime.failures import raising
 
 _TITLE = "Editing and assembling"
@@ -216,3 +219,21 @@ def asarray_chkfinite(trace: Trace, a: Abstract) -> Array:
     is_finite = apply(trace, np.isfinite, a).real
     require_all(trace, is_finite, ValueError, "array must not contain infs or NaNs")
     return array(trace, a)
+
+
+@family("trim_zeros", "For a vector.")
+def trim_zeros(trace: Trace, filt: Abstract, trim: Abstract = "fb") -> Abstract:
+    if not (isinstance(filt, Array) and filt.ndim == 1 and trim in ("f", "b", "fb", "bf")):
+        raise Untranslated("these arguments")
+    is_kept, places = tensor(trace, filt, bool).real, trace.iota(length := filt.size)
+    first = reduce(ew.MINIMUM, where(is_kept, places, length), [0]).reshape(())
+    end = reduce(ew.MAXIMUM, where(is_kept, places + 1, 0), [0]).reshape(())
+    start, stop = (trace.size(clip(x, 0, length), 0) for x in (first, end))
+    return get_item(
+        trace, filt, slice(start if "f" in trim else None, stop if "b" in trim else None)
+    )
+
+
+@family("broadcast_shapes")
+def common_shape(trace: Trace, *args: Abstract) -> Shape:
+    return broadcast_shapes(trace.assumptions, (), *(lengths(trace, shape) for shape in args))

@@ -12,7 +12,7 @@ from plait.frontends.numpy.conversion import abstract, fixed, index, tensor
 from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.functions.creating import eye
 from plait.frontends.numpy.functions.products import matmul
-from plait.frontends.numpy.functions.reducing import largest, total
+from plait.frontends.numpy.functions.reducing import largest, smallest, total
 from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.routines.calling import (
     Core,
@@ -32,7 +32,7 @@ from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import Size, ceil_divide, maximum, minimum, product
 from plait.ir.types import DType
-from plait.ops.composites import terms
+from plait.ops.composites import shaping, terms
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import triangle
 from plait.ops.externs import CCall, ExternCall, InputRows, OutputRows
@@ -367,3 +367,18 @@ def matrix_power(trace: Trace, a: Abstract, n: Abstract) -> Abstract:
             found = square if found is None else matmul(trace, found, square)
         square, left = matmul(trace, square, square), left // 2
     return found or tensor(trace, eye(trace, size, dtype=x.dtype)).broadcast(x.shape)
+
+
+@family("linalg.cond", "For the default norm.")
+def cond(trace: Trace, x: Abstract) -> Tensor:
+    s = svdvals(trace, _filled_matrices(trace, x)).real
+    ratio = shaping.pick(s, s.rank - 1, 0) / shaping.pick(s, s.rank - 1, s.shape[-1] - 1)
+    return Tensor(terms.where(ratio.is_nan(), np.inf, ratio))
+
+
+def spectral_norm(x: Tensor, order: Any, axes: tuple[int, ...]) -> Tensor:
+    """The matrix norm 2, -2 or "nuc" over two axes, which it drops."""
+    trace, others = x.trace, [axis for axis in range(x.ndim) if axis not in axes]
+    s = svdvals(trace, _filled_matrices(trace, x.transpose([*others, *axes])))
+    found: Tensor = {2: largest, -2: smallest, "nuc": total}[order](trace, s, -1)
+    return found

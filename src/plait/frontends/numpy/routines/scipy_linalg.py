@@ -5,13 +5,17 @@ LAPACK reads by columns, so an operand is passed as its transpose, and results a
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from plait.frontends.numpy import complexes
+from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.conversion import fixed, tensor
 from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.positions import holds
@@ -22,6 +26,7 @@ from plait.frontends.numpy.routines.calling import (
     from_rows,
     require_all,
     require_bound,
+    written_in_python,
 )
 from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated, plane_type
@@ -41,6 +46,34 @@ def _by_columns(ndim: int, *args: Abstract, **named: Abstract) -> tuple[int, ...
 
 
 family = Family("`scipy.linalg`", is_routine=True, order=_by_columns)
+
+
+class _CholeskyStyle(NamedTuple):
+    """What differs between releases of SciPy."""
+
+    is_by_columns: bool
+    is_cleared: bool  # whether `cho_factor` zeroes the other triangle
+    has_array_flag: bool
+    template: str
+
+    @staticmethod
+    @functools.cache
+    def installed() -> _CholeskyStyle:
+        linalg, template = sys.modules["scipy.linalg"], ""
+        factor, flag = linalg.cho_factor(np.eye(2) + 1)
+        try:
+            linalg.cholesky(np.diag([1.0, 1.0, -1.0]))
+        except LinAlgError as error:
+            template = str(error).replace("3", "{}")
+        is_cleared = factor[1, 0] == 0
+        return _CholeskyStyle(factor.flags.fnc, is_cleared, isinstance(flag, np.ndarray), template)
+
+
+def _of_cholesky(ndim: int, *args: Abstract, **named: Abstract) -> tuple[int, ...]:
+    return _by_columns(ndim) if _CholeskyStyle.installed().is_by_columns else tuple(range(ndim))
+
+
+factors = replace(family, order=_of_cholesky)
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _INT = np.dtype(np.int32)
@@ -168,12 +201,12 @@ def _factor(trace: Trace, a: Abstract, is_lower: bool, check_finite: Abstract) -
     x, n = _square(trace, a)
     call = _Lapack(trace, "potrf", check_finite, x)
     (found,), info = call.run(n * n * n // 8, "UL"[is_lower], n, call.overwritten(x), maximum(n, 1))
-    message = raising(LinAlgError, "{}-th leading minor of the array is not positive definite")
+    message = raising(LinAlgError, _CholeskyStyle.installed().template)
     trace.require(info.equals(0), *message, info)
     return found
 
 
-@family("scipy.linalg.cholesky")
+@factors("scipy.linalg.cholesky")
 def cholesky(
     trace: Trace,
     a: Abstract,
@@ -186,7 +219,7 @@ def cholesky(
     return found.map(lambda part: triangle(part, 0, upper=not is_lower))
 
 
-@family("scipy.linalg.cho_factor")
+@factors("scipy.linalg.cho_factor")
 def cho_factor(
     trace: Trace,
     a: Abstract,
@@ -195,8 +228,11 @@ def cho_factor(
     check_finite: Abstract = True,
 ) -> Any:
     _keeps(overwrite_a)
-    lower = fixed(trace, lower)
-    return _factor(trace, a, bool(lower), check_finite), lower
+    lower, style = fixed(trace, lower), _CholeskyStyle.installed()
+    found = _factor(trace, a, bool(lower), check_finite)
+    if style.is_cleared:
+        found = found.map(lambda part: triangle(part, 0, upper=not lower))
+    return found, np.array(lower) if style.has_array_flag else lower
 
 
 @family("scipy.linalg.cho_solve")
@@ -243,8 +279,8 @@ def lu_solve(
     check_finite: Abstract = True,
 ) -> Tensor:
     _keeps(overwrite_b)
-    factors, given = _pair(lu_and_piv)
-    (x, n), pivots, letter = _square(trace, factors), tensor(trace, given), _letter(trace, trans)
+    both, given = _pair(lu_and_piv)
+    (x, n), pivots, letter = _square(trace, both), tensor(trace, given), _letter(trace, trans)
     (y, count), step = _sides(trace, b, n), maximum(n, 1)
     if pivots.dtype.kind != "i" or pivots.ndim != 1 or isinstance(trans, str):
         raise Untranslated("these arguments")
@@ -288,3 +324,12 @@ def solve_banded(
     (found, *_), info = call.run(8 * bands.size * (below + count), *arguments, sides, n)
     require_all(trace, info.equals(0), LinAlgError, "singular matrix")
     return found
+
+
+@replace(family, order=None)("scipy.linalg.expm", "For float64 and complex128.")
+def expm(trace: Trace, A: Abstract) -> Abstract:
+    x, n = _square(trace, A)
+    if x.dtype not in (np.int64, np.float64, np.complex128) or not holds(trace, n - 1):
+        raise Untranslated("this dtype, or a matrix that may be empty")
+    matrix = Array.holding(x.astype(np.result_type(x.dtype, float)))
+    return written_in_python(trace, "exponential", matrix, not trace.open_gradients)

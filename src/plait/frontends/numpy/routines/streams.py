@@ -128,7 +128,7 @@ class Stream(NamedTuple):
     def _advance(self, call: SerialExternCall, inputs: Sequence[Term]) -> Term:
         require_bound(*call.symbols)
         op, storage, ledger = (
-            StatefulCall(call),
+            StatefulCall(call, self.place is None),
             self.memory.planes[0].storage,
             ledger_of(self.trace),
         )

@@ -60,7 +60,9 @@ def _roots(steps: Term, order: Size) -> Tensor:
 def _table(trace: Trace, n: Size, is_real: bool, dtype: DType) -> Tensor:
     """For a transform of `n` complex numbers. Real ones have `n` more roots, of order `2 * n`."""
     count = n // 4
-    factors, places = (trace.iota(length).cast(DType.FLOAT64) for length in (8 if is_real else 4, count))
+    factors, places = (
+        trace.iota(length).cast(DType.FLOAT64) for length in (8 if is_real else 4, count)
+    )
     factors = factors.reshape((*factors.shape, 1))
     steps = where(factors < 4, 2 * (factors + 1) * places, (factors - 4) * count + places)
     return _roots(steps, 2 * n).ravel().map(lambda part: part.cast(dtype))
@@ -74,7 +76,11 @@ def _natively(kind: str, x: Tensor, n: Size) -> Tensor:
     planes = [part.reshape((product(stack), x.shape[-1])) for part in x.planes[::order]]
     length = points + 1 if kind == "rfft" else n
     width = n if kind == "irfft" else 2 * length
-    pointers: tuple[CArgument, ...] = *map(InputRows, (0, 1, 2, 1 + len(planes))), OutputRows(), Workspace()
+    pointers: tuple[CArgument, ...] = (
+        *map(InputRows, (0, 1, 2, 1 + len(planes))),
+        OutputRows(),
+        Workspace(),
+    )
     call = CCall(f"plait:fourier_{dtype.numpy.char}", (_KINDS[kind], points, *pointers))
     room = (6 * points + 16) * dtype.bytes
     op = ExternCall((call,), dtype, product(stack), width, 10 * points + 50, 1, room)
