@@ -135,6 +135,7 @@ class _Writer:
                 f"        u[{row}] += c[{row}, r] * c[q, r]",
             ],
             [f"{self.target()} = w[2 * {row}] - w[{self.pick(2, 3, 4)} * ({column} // 2)]"],
+            [f"{self.target()} = TABLE[{column} % 4] * c[:3, :4].T.copy()[k, 1]"],
             [f"if {self.test()}: continue"],
             [f"if {self.number(0)} > 2.5: break"],
         ]
@@ -221,6 +222,8 @@ _PREAMBLE = """\
 import math
 
 import numpy as np
+
+TABLE = (0.5, -1.0, 2.0, 4.0)
 
 
 def fold(x, depth):

@@ -186,6 +186,21 @@ def test_an_endless_trip_gives_way_to_an_earlier_failure_and_to_a_timeout(uses_v
             jitted(abs(x))
 
 
+def test_a_lane_that_never_ends_does_not_hide_the_error_of_an_earlier_one():
+    def halved(x):
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            value = x[i]
+            while value > 1:
+                value /= 2
+            out[i] = math.sqrt(value)
+        return out
+
+    with eagerly():
+        x = np.array([3.0, -1.0, *[np.inf] * 62])
+        assert outcome(plait.jit(halved, cache=False, timeout=60), (x,))[0] == ("ValueError", "")
+
+
 def shift(source, target, by):
     for i in range(len(target) - by):
         target[i] = source[i + by] * 0.5 + 1

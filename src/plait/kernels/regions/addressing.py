@@ -18,7 +18,8 @@ from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.regions.counted import Trips
 from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.values import typed
-from plait.transforms.loops.lanes import LanePlan, Line
+from plait.transforms.loops.lanes import LanePlan
+from plait.transforms.loops.lines import Line
 
 Mask: TypeAlias = Operand | None
 _GENTLE_SLOPE = 2**20
@@ -54,7 +55,7 @@ class Group:
     @contextmanager
     def when_negative(self, margins: Sequence[Size], mask: Mask) -> Iterator[None]:
         """What it holds runs if a margin is negative in a lane of the mask."""
-        b, lines = self.builder, [self.plan.line(margin) for margin in margins]
+        b, lines = self.builder, [self.plan.lines.line(margin) for margin in margins]
         plain = [x for line in lines if line for x in (line.size, *line.margins)]
         is_fine = self._is_fine_at_ends(plain) if all(lines) else None
         if is_fine is None:
@@ -81,7 +82,7 @@ class Group:
         """Whether no linear margin is negative, unless its slope is too steep to tell."""
         b, ends = self.builder, list[Operand]()
         for margin in dict.fromkeys(margins):
-            slope = cast(Line, self.plan.line(margin)).slope
+            slope = cast(Line, self.plan.lines.line(margin)).slope
             if not isinstance(slope, int) or abs(slope) > _GENTLE_SLOPE:
                 return None
             first = self._firsts.wrapped(margin)
@@ -100,8 +101,8 @@ class Group:
     # Memory
 
     def load(self, memory: Operand, offset: Size, mask: Mask) -> Operand:
-        b, line = self.builder, self.plan.line(offset)
-        if not self.plan.varies(offset):
+        b, line = self.builder, self.plan.lines.line(offset)
+        if not self.plan.lines.varies(offset):
             return b.load(b.offset(memory, self.sizes.wrapped(offset)))
         if line and line.is_near and mask is None:
             return self._load_near(
@@ -127,7 +128,11 @@ class Group:
         return b.get(result)
 
     def store(self, memory: Operand, offset: Size, value: Operand, mask: Mask) -> None:
-        b, line, value = self.builder, self.plan.line(offset), self.builder.splat(value, self.lanes)
+        b, line, value = (
+            self.builder,
+            self.plan.lines.line(offset),
+            self.builder.splat(value, self.lanes),
+        )
         if not line or (is_adjacent := self._is_adjacent(line)) is None:
             b.scatter(
                 *self._scattered(memory, offset, line), value, self.within(mask, self.is_fresh)
@@ -213,9 +218,11 @@ class _AtLane(dict[Symbol, Operand]):
 
     def __missing__(self, symbol: Symbol) -> Operand:
         b, plan, first = self._firsts.frame.builder, self._plan, self._firsts.symbols[symbol]
-        if symbol in plan.slopes:
-            return b.add(first, b.multiply(self._lane, self._firsts.wrapped(plan.slopes[symbol])))
-        if not plan.varies(of_atom(symbol)):
+        if symbol in plan.lines.slopes:
+            return b.add(
+                first, b.multiply(self._lane, self._firsts.wrapped(plan.lines.slopes[symbol]))
+            )
+        if not plan.lines.varies(of_atom(symbol)):
             return first
         plain, wrapped = map(Sizes(self._firsts.frame, self).wrapped, plan.forms.wraps[symbol])
         return b.select(b.less(plain, 0), wrapped, plain)

@@ -13,7 +13,7 @@ import numpy as np
 from plait.ir.graph import Node, Value
 from plait.ir.scopes import mentioned_by
 from plait.ir.sizes import Size, evaluate, total
-from plait.ir.types import Shape
+from plait.ir.types import Array, Shape
 from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Operand, Type
@@ -139,14 +139,21 @@ def _window(
     return start, None if is_adjacent else list(map(h.sizes.wrapped, distances))
 
 
-def _permuted(h: Holdings, node: Node) -> Operand:
-    """The op's reference, run on the numbers of the lanes, tells where each one goes."""
-    b, sources = h.builder, list(map(h.lanes, node.inputs))
-    lanes = [(source, lane) for source in sources for lane in range(source.type.lanes)]
-    ends = np.cumsum([source.type.lanes for source in sources])
-    pieces = zip(np.split(np.arange(len(lanes)), ends[:-1]), node.inputs, strict=True)
+def sources_of(node: Node, *last: Array) -> list[int]:
+    """For each element of a node that only moves them, its number among those of all the inputs.
+
+    The op's reference tells that, when it is run on the numbers. `last` stands for its last inputs.
+    """
+    inputs = node.inputs[: len(node.inputs) - len(last)]
+    ends = np.cumsum([cast(int, value.type.elements) for value in inputs])
+    pieces = zip(np.split(np.arange(ends[-1]), ends[:-1]), inputs, strict=True)
     numbers = [piece.reshape(cast(tuple[int, ...], value.shape)) for piece, value in pieces]
-    picks = node.op.evaluate(numbers, partial(evaluate, values={})).ravel().tolist()
+    return list(map(int, node.op.evaluate([*numbers, *last], partial(evaluate, values={})).flat))
+
+
+def _permuted(h: Holdings, node: Node) -> Operand:
+    b, sources, picks = h.builder, list(map(h.lanes, node.inputs)), sources_of(node)
+    lanes = [(source, lane) for source in sources for lane in range(source.type.lanes)]
     if len(sources) > 1:
         return _gathered(b, [b.extract(*lanes[pick]) for pick in picks])
     (source,) = sources

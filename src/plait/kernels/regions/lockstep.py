@@ -7,37 +7,37 @@ Code under a mask runs only if some lane does, unless it can do no harm.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import reduce
 from typing import TypeAlias, cast
 
 import numpy as np
 
-from plait.ir.compound import TOKEN
 from plait.ir.graph import Control, Graph, Node, Value
-from plait.ir.sizes import Size, evaluate, of_atom
 from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.loops.builder import Argument, immediate
 from plait.kernels.loops.code import INDEX, Code, Operand, Type, Variable
-from plait.kernels.loops.flow import BYTES, FALSE, TRUE
+from plait.kernels.loops.flow import FALSE, TRUE
 from plait.kernels.regions.addressing import Group, Mask
 from plait.kernels.regions.counted import Trips
-from plait.kernels.regions.frame import Header
+from plait.kernels.regions.group_memory import GroupMemory
+from plait.kernels.regions.lanes import sources_of
 from plait.kernels.regions.reducing import Scalars
-from plait.kernels.regions.sizes import Sizes
-from plait.kernels.regions.values import Small, in_memory, is_small, typed
+from plait.kernels.regions.values import Small
 from plait.ops import elementwise as ops
 from plait.ops.control import If, While
 from plait.ops.reductions import Reduce, identity
 from plait.ops.sizing import BindSize, Check
 from plait.ops.sources import Constant, Iota, SizeValues
 from plait.ops.updates import Take, Update
-from plait.transforms.loops.accesses import Access, contents_of
+from plait.transforms.loops.accesses import Access
 from plait.transforms.loops.forms import raises
-from plait.transforms.loops.lanes import Cell, LanePlan
+from plait.transforms.loops.lanes import LanePlan
 
 Elements: TypeAlias = list[Operand]
 
 _CYCLES_PER_POLL = 1 << 18
+_MAX_POLLS = 1 << 11
+"""Then a group gives up, since a lane that never ends must not hide an earlier one's error."""
 _CYCLES_PER_NODE = 2
 _UNPOLLED_TRIPS = 256
 _SLIGHT_BRANCH = 12
@@ -51,23 +51,10 @@ class Lockstep:
         self._trips, self._plan, self._frame = trips, plan, trips.frame
         self._builder = b = trips.frame.builder
         self._values: dict[Value, Elements] = {}
-        self._cells: dict[Cell, tuple[Variable, Variable]] = {}  # the value, and the lanes written
+        self._polls = b.variable(immediate(0, INDEX))  # in this group
         self._spent, self._has_given_up = b.variable(immediate(0, INDEX)), b.variable(FALSE)
         self._exits = 0
-        self._memories: dict[Value, Operand] = {}
-        for value, held in zip(plan.body.parameters, trips.arguments, strict=True):
-            if any(x.storage is value for x in plan.memories.values()) or _is_ref(value):
-                dtype = contents_of(value).dtype
-                self._memories[value] = typed(self._frame, in_memory(self._frame, held).data, dtype)
-        self._panels: dict[Cell, tuple[Operand, Operand]] = {}  # the object, and its data
-        for cell, counter in plan.panels.items():
-            dtype, sizes = contents_of(cell.storage).dtype, Sizes(self._frame, dict(trips.symbols))
-            rows = b.apply(Code.MAXIMUM, sizes.wrapped(counter.trips), 1)
-            object = self._frame.allocate(b.multiply(rows, plan.lanes * dtype.bytes))
-            self._panels[cell] = (
-                object,
-                typed(self._frame, self._frame.read(object, Header.DATA, BYTES), dtype),
-            )
+        self._memory = GroupMemory(trips, plan, self._give_up)
 
     def write(self, group: Group, carried: Scalars) -> Scalars:
         b, plan, self._group = self._builder, self._plan, group
@@ -77,21 +64,15 @@ class Lockstep:
         ):
             if n in given or (isinstance(held, Small) and not value.rank):
                 self._define(value, [given[n] if n in given else cast(Small, held).lanes])
-        for cell, accesses in plan.cells.items():
-            self._open(cell, accesses)
-        for cell, counter in plan.panels.items():
-            with b.loop(*map(group.sizes.wrapped, (counter.start, counter.stop))) as index:
-                group.bind(counter.symbol, index)
-                b.store(self._row(cell), self._load_checked(cell))
+        b.set(self._polls, immediate(0, INDEX))
+        self._memory.open(group)
         self._graph(plan.body, None)
-        for cell, accesses in plan.cells.items():
-            self._close(cell, accesses)
+        self._memory.close()
         self._spend(plan.body)
         return {n: b.splat(self._scalar(plan.body.results[1 + n]), group.lanes) for n in carried}
 
     def finish(self) -> None:
-        for object, _ in self._panels.values():
-            self._frame.release(object)
+        self._memory.release()
         self._frame.spend(self._builder.get(self._spent))
 
     # Values
@@ -113,7 +94,7 @@ class Lockstep:
             return self._values[value]
         shape = cast(tuple[int, ...], value.shape)
         offsets = (memory.offset(index, shape) for index in np.ndindex(shape))
-        return [self._load(memory.storage, offset, None) for offset in offsets]
+        return [self._memory.load(memory.storage, offset, None) for offset in offsets]
 
     def _is_data(self, value: Value) -> bool:
         return value.is_tensor and value not in self._plan.memories
@@ -150,6 +131,14 @@ class Lockstep:
             elif not isinstance(op, Control) and self._is_data(node.output):
                 self._define(node.output, self._computed(node))
 
+    def _access(self, node: Node, access: Access, mask: Mask) -> None:
+        storage, offsets = access.storage, self._plan.offsets(access)
+        if not access.is_write:
+            self._define(node.outputs[-1], [self._memory.load(storage, x, mask) for x in offsets])
+            return
+        for offset, value in zip(offsets, self._elements(node.inputs[-2]), strict=True):
+            self._memory.store(storage, offset, value, mask)
+
     def _computed(self, node: Node) -> Elements:
         b, op, type = self._builder, node.op, Type(node.output.dtype)
         inputs = list(map(self._elements, node.inputs))
@@ -161,96 +150,27 @@ class Lockstep:
             case SizeValues(values):
                 return list(map(self._group.sizes.wrapped, values))
             case ops.Elementwise() | ops.Select() | ops.Cast() | ops.Bitcast():
-                return [
-                    lower_elementwise(b, op, operands) for operands in zip(*inputs, strict=True)
-                ]
-            case Reduce(combiner, axes):
-                numbers = np.arange(len(inputs[0])).reshape(
-                    cast(tuple[int, ...], node.inputs[0].shape)
-                )
-                moved = np.moveaxis(numbers, axes, range(-len(axes), 0))
-                rows = moved.reshape(cast(int, node.output.type.elements), -1).tolist()
-                start = (
-                    [immediate(identity(combiner, type.dtype), type)] if combiner == ops.ADD else []
-                )
-                step = lambda x, y: lower_elementwise(b, combiner, [x, y])  # noqa: E731
-                return [reduce(step, [*start, *(inputs[0][n] for n in row)]) for row in rows]
-        # The op's reference, run on the numbers of the elements, tells where each one goes.
-        is_window = isinstance(op, Take | Update)
-        sources = node.inputs[: -1 if is_window else None]
-        ends = np.cumsum([len(elements) for elements in inputs[: len(sources)]])
-        pieces = zip(np.split(np.arange(ends[-1]), ends[:-1]), sources, strict=True)
-        arrays = [piece.reshape(cast(tuple[int, ...], x.shape)) for piece, x in pieces]
-        arrays += [np.array(self._plan.forms.of(node.inputs[-1]))] if is_window else []
+                return [lower_elementwise(b, op, each) for each in zip(*inputs, strict=True)]
+            case Reduce():
+                return self._reduced(node, op, inputs[0])
+        offset = [self._plan.forms.of(node.inputs[-1])] if isinstance(op, Take | Update) else []
         flat = [x for elements in inputs for x in elements]
-        return [flat[n] for n in op.evaluate(arrays, partial(evaluate, values={})).ravel().tolist()]
+        return [flat[n] for n in sources_of(node, *map(np.array, offset))]
 
-    # Memory
-
-    def _access(self, node: Node, access: Access, mask: Mask) -> None:
-        b, offsets = self._builder, self._plan.offsets(access)
-        if not access.is_write:
-            self._define(node.outputs[-1], [self._load(access.storage, x, mask) for x in offsets])
-            return
-        for offset, value in zip(offsets, self._elements(node.inputs[-2]), strict=True):
-            if cell := self._cells.get(Cell(access.storage, offset)):
-                self._assign(cell[:1], [value], mask)
-                self._assign(cell[1:], [TRUE if mask is None else b.any_of([mask, b.get(cell[1])])])
-            else:
-                self._group.store(self._memory(access.storage), offset, value, mask)
-
-    def _load(self, storage: Value, offset: Size, mask: Mask) -> Operand:
-        if cell := self._cells.get(Cell(storage, offset)):
-            return self._builder.get(cell[0])
-        if Cell(storage, offset) in self._panels:
-            return self._builder.load(self._row(Cell(storage, offset)), self._group.lanes)
-        if isinstance(storage.op, Constant) and isinstance(offset, int):
-            return immediate(storage.op.array.flat[offset : offset + 1], Type(storage.dtype))
-        return self._group.load(self._memory(storage), offset, mask)
-
-    def _memory(self, storage: Value) -> Operand:
-        if not isinstance(op := storage.op, Constant):
-            return self._memories[storage]
-        frame, b = self._frame, self._builder
-        if not is_small(storage.type):
-            return typed(frame, frame.buffer(frame.unit.buffer_of(op)), storage.dtype)
-        if storage not in self._memories:
-            with b.at_start():
-                vector = immediate(op.array.ravel(), Type(storage.dtype, op.array.size))
-                self._memories[storage] = self._group.spill(vector)
-        return self._memories[storage]
-
-    def _row(self, panel: Cell) -> Operand:
-        counter = self._plan.panels[panel]
-        row = self._group.sizes.wrapped(of_atom(counter.symbol) - counter.start)
-        return self._builder.offset(
-            self._panels[panel][1], self._builder.multiply(row, self._group.lanes)
+    def _reduced(self, node: Node, op: Reduce, terms: Elements) -> Elements:
+        type, shape = Type(node.output.dtype), cast(tuple[int, ...], node.inputs[0].shape)
+        numbers = np.moveaxis(
+            np.arange(len(terms)).reshape(shape), op.axes, range(-len(op.axes), 0)
+        )
+        start = (
+            [immediate(identity(op.combiner, type.dtype), type)] if op.combiner == ops.ADD else []
         )
 
-    def _load_checked(self, cell: Cell) -> Operand:
-        """Ahead of its place in the trip, and so of the checks of its indices."""
-        length = contents_of(cell.storage).elements
-        with self._group.when_negative([cell.offset, length - 1 - cell.offset], None):
-            self._give_up()
-        return self._group.load(self._memory(cell.storage), cell.offset, None)
+        def step(total: Operand, term: Operand) -> Operand:
+            return lower_elementwise(self._builder, op.combiner, [total, term])
 
-    def _open(self, cell: Cell, accesses: Sequence[Access]) -> None:
-        b, group, memory = self._builder, self._group, self._memory(cell.storage)
-        value: Operand = immediate(0, Type(memory.type.dtype, group.lanes))
-        if not all(access.is_write for access in accesses):
-            value = self._load_checked(cell)
-        self._cells[cell] = (
-            b.variable(b.splat(value, group.lanes)),
-            b.variable(b.splat(FALSE, group.lanes)),
-        )
-
-    def _close(self, cell: Cell, accesses: Sequence[Access]) -> None:
-        value, written = map(self._builder.get, self._cells[cell])
-        if places := [access.place for access in accesses if access.is_write]:
-            is_certain = any(not (place.is_conditional or place.loops) for place in places)
-            self._group.store(
-                self._memory(cell.storage), cell.offset, value, None if is_certain else written
-            )
+        rows = numbers.reshape(cast(int, node.output.type.elements), -1).tolist()
+        return [reduce(step, [*start, *(terms[n] for n in row)]) for row in rows]
 
     # Control
 
@@ -268,13 +188,17 @@ class Lockstep:
             with b.when(b.get(self._has_given_up), rarely=True):
                 b.leave_repeat()
 
-    def _spend(self, body: Graph, trips: Argument = 1) -> None:
+    def _spend(self, body: Graph, trips: Argument = 1, has_patience: bool = True) -> None:
         b = self._builder
         spent = b.add(b.get(self._spent), b.multiply(trips, _CYCLES_PER_NODE * len(body.nodes)))
         b.set(self._spent, spent)
         with b.when(b.less(_CYCLES_PER_POLL, spent), rarely=True):
             self._frame.spend(spent)
             b.set(self._spent, immediate(0, INDEX))
+            if not has_patience:
+                b.set(self._polls, polls := b.add(b.get(self._polls), 1))
+                with b.when(b.less(_MAX_POLLS, polls)):
+                    self._give_up()
 
     def _enter(self, pairs: Iterable[tuple[Value, Value]]) -> None:
         for inner, outer in pairs:
@@ -333,7 +257,7 @@ class Lockstep:
         cost = 0
         for node in branch.nodes:
             access = self._plan.accesses.get(node)
-            is_scalar = access and not all(map(self._plan.varies, self._plan.offsets(access)))
+            is_scalar = access and not all(map(self._plan.lines.varies, self._plan.offsets(access)))
             is_test = isinstance(node.op, If) and any(map(raises, node.op.branches))
             if (
                 is_scalar
@@ -384,7 +308,7 @@ class Lockstep:
                     is_frozen = body.parameters[n].dtype.is_float and state[n][0].type.lanes > 1
                     self._assign(state[n], list(map(b.get, finals[n])) if is_frozen else elements)
                 b.set(active, b.apply(Code.AND, going, self._scalar(body.results[0])))
-                self._spend(body)
+                self._spend(body, has_patience=not self._plan.precedes_check(node))
         elif (
             counter
             and counter.runs_to_stop
@@ -406,7 +330,3 @@ class Lockstep:
                     b.leave_repeat()
         for n, variables in finals.items():
             self._define(node.outputs[n], map(b.get, variables))
-
-
-def _is_ref(value: Value) -> bool:
-    return not value.is_tensor and value.any_type != TOKEN

@@ -60,6 +60,7 @@ class Access(NamedTuple):
     offset: Size | None  # of each element, in terms of the `window`. None if data decides it
     window: Index = ()
     shape: Shape = ()
+    is_window: bool = False  # whether the node does nothing but read or write those elements
 
 
 class Memory(NamedTuple):
@@ -219,10 +220,9 @@ class Accesses:
     def _read_whole(self, place: Place, values: Iterable[Value]) -> None:
         for value in values:
             if value in self.memories:
-                memory, index = self._current(value, place), self._window(value.shape)
-                self._add(
-                    memory.storage, place, False, flatten(index, value.shape), index, value.shape
-                )
+                storage, index = self._current(value, place).storage, self._window(value.shape)
+                shape = tuple(map(self._forms.resolved, value.shape))
+                self.all.append(Access(storage, place, False, flatten(index, shape), index, shape))
 
     def _add_window(
         self, storage: Value, place: Place, is_write: bool, shape: Shape, strides: Sequence[Size]
@@ -246,7 +246,7 @@ class Accesses:
             recombine(start + self._forms.resolved(offset)),
             tuple(map(self._forms.resolved, shape)),
         )
-        self.all.append(Access(storage, place, is_write, offset, index, shape))
+        self.all.append(Access(storage, place, is_write, offset, index, shape, is_window=True))
 
     def _window(self, shape: Shape) -> Index:
         return tuple(0 if size == 1 else of_atom(fresh_symbol()) for size in shape)

@@ -22,7 +22,7 @@ class Sharing(NamedTuple):
     cannot_fail: Condition
     saved: tuple[int, ...]  # the storages to restore if it does fail
     histograms: tuple[int, ...]  # those of which each block adds to a copy
-    is_long: bool  # whether it is likely to have trips for any number of threads
+    is_long: bool  # whether many trips of a short body make it worth leaving the actors
 
 
 @dataclass(frozen=True, eq=False)

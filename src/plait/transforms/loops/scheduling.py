@@ -26,6 +26,7 @@ from plait.transforms.loops.dependence import Dependences, may_overlap
 from plait.transforms.loops.forms import Forms
 from plait.transforms.loops.histograms import is_histogram
 from plait.transforms.loops.inequalities import all_of, margins_in
+from plait.transforms.loops.lane_costs import LaneCosts
 from plait.transforms.loops.lanes import LanePlan
 from plait.transforms.loops.overflows import is_needless
 from plait.transforms.loops.reductions import Role, find_reductions
@@ -34,6 +35,7 @@ from plait.transforms.loops.schedule import Schedule, ScheduledFor, Sharing
 SHARED_CYCLES = 32_000
 """The runtime keeps less work than this on one thread."""
 _FEW_TRIPS, _MANY_TRIPS = 8, 32
+_MANY_NODES = 300
 _MAX_UNROLLED_TRIPS, _MAX_UNROLLED_NODES = 4, 120
 _FEWEST_LANES = 4
 _USUAL_LANES = 16
@@ -146,11 +148,12 @@ class _Scheduler:
         groups = _FEW_TRIPS if is_outermost and is_heavy else 2
         narrowest = min(trips, self._vector_bytes // 8)
         most = max(trips // groups, narrowest) if costs.is_known(counter.trips) else _USUAL_LANES
-        plan.choose_lanes(self._vector_bytes, most)
+        in_lanes = LaneCosts(plan, self._vector_bytes, most)
+        plan.lanes = in_lanes.lanes
         # An extreme goes through the lanes one by one in the first few groups, and then seldom.
         extremes = sum(x.role is Role.EXTREME for x in loop.reductions)
         one_by_one = loop.ordered + 2 * extremes * min(3 * plan.lanes / trips, 1)
-        cost = summed((plan.trip_cost(costs), flat(_ORDERED_TERM * one_by_one)))
+        cost = summed((in_lanes.trip(costs), flat(_ORDERED_TERM * one_by_one)))
         idle = max(_FEWEST_LANES * plan.lanes / trips, 1) if groups == _FEW_TRIPS else 1  # threads
         if plan.lanes < 2 or idle * costs.typical(cost) > _GAIN * costs.typical(costs.trips[node]):
             is_nest = any(True for _ in _loops_in(loop.body))
@@ -210,7 +213,8 @@ class _Scheduler:
             cannot_fail,
             saved=tuple(map(loop.position, saved)),
             histograms=tuple(map(loop.position, loop.histograms)),
-            is_long=costs.typical_size(trips) >= _MANY_TRIPS,
+            is_long=costs.typical_size(trips) >= _MANY_TRIPS
+            and len(loop.body.nodes) <= _MANY_NODES,
         )
         return "yes"
 
