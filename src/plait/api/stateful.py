@@ -135,7 +135,7 @@ class Stateful:
         state, stores = dict(self._kept), iter(self._stores)
         groups = self._linked.plans.groups if self._linked else ()
         for (members, _), length in zip(groups, self._lengths, strict=True):
-            used = (..., *map(slice, length.shape[1:]))
+            used = (slice(None), *map(slice, length.shape[1:]))
             for positions in members:
                 state.update(zip(positions, next(stores)[used], strict=True))
         return state

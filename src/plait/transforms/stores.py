@@ -82,7 +82,8 @@ def grow_in_stores(module: Module, carry: Mapping[int, int]) -> InStores | None:
         together = members[past.shape, node.output.shape, axis]
         together.setdefault((stages[node.output], past.dtype), []).append(position)
 
-    groups, places, guards = [], {}, list(module.guards)
+    groups, guards = [], list(module.guards)
+    places: dict[Value, _Place] = {}
     for (_, after, axis), together in members.items():
         groups.append(StoreGroup(tuple(map(tuple, together.values())), axis))
         room = replaced(after, axis, capacity := fresh_size())
