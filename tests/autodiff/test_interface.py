@@ -207,7 +207,7 @@ def swapped(x, count=3):
         (inverse, r"test_interface.py:\d+.*inv.*runs in Python"),
         (bits, r"test_interface.py:\d+.*bits of a float"),
         (scaled_at, r"test_interface.py:\d+.*scattering with multiply"),
-        (lambda x: plait.grad(swapped)(x).sum(), r"test_interface.py:\d+.*higher derivative"),
+        (lambda x: plait.grad(swapped)(x).sum(), r"test_interface.py:\d+.*second backward pass"),
         (lambda x: x * 2, r"real scalar.*float64\[3\]"),
         (lambda x: (x.sum(), x), "has_aux=True"),
         (lambda x: x.sum() * 1j, "complex"),

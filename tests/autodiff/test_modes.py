@@ -95,6 +95,20 @@ def test_generated_programs_agree_at_second_order(seed, tmp_path):
     check_second_order(*generated(seed, tmp_path, aliases=False))
 
 
+@pytest.mark.fuzz
+@pytest.mark.parametrize("seed", range(50))
+def test_hessians_agree_where_arrays_have_several_names(seed, tmp_path):
+    loss, x = generated(seed, tmp_path, aliases=True)
+
+    def both(x):
+        return plait.hessian(loss)(x), plait.jacfwd(plait.jacfwd(loss))(x)
+
+    try:
+        assert_close(*interpreted(both, x), 1e-10)
+    except plait.CompileError as error:
+        assert "repeats recursive calls" in str(error)
+
+
 @pytest.mark.conformance
 @pytest.mark.parametrize(("seed", "control"), [(3, "actors"), (4, "native")])
 def test_generated_programs_agree_when_compiled(seed, control, tmp_path):

@@ -111,6 +111,22 @@ def test_a_hessian_has_a_block_for_each_pair_of_arguments():
     assert_alike((xx, xs, sx, ss), (np.diag(24 * X), 12 * X**2, 12 * X**2, np.float64(72)))
 
 
+def test_a_hessian_follows_swapped_buffers():
+    def swapping(x):
+        u, v = x * 2, x * x
+        for _ in range(int(x[2])):
+            u[:2] = np.sin(u[1:] * v[1])
+            u, v = v, u
+        return u @ v
+
+    expected = differences(plait.grad(swapping), X + 0.1)
+    assert_close(plait.hessian(swapping)(X + 0.1), expected, 1e-6)
+
+
+def test_a_jvp_of_a_gradient_is_a_hessian_vector_product():
+    assert_close(plait.jvp(plait.grad(lambda x: np.sum(x**3)), (X,), (X,)), [3 * X**2, 6 * X**2])
+
+
 def test_inner_and_outer_tangents_are_not_confused():
     def outer(x):
         return x * plait.jvp(lambda y: x * y, (x,), (np.ones(3),))[1]

@@ -80,7 +80,7 @@ def jvp(
     fn: _Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
     """`(fn(*primals), its derivative along tangents)` in forward mode, and then the aux, if any."""
-    return _called("jvp", fn, primals, tangents, bool(has_aux))  # type: ignore[no-any-return]
+    return _called("jvp", fn, primals, tangents, _fixed(has_aux))  # type: ignore[no-any-return]
 
 
 @transformation
@@ -89,7 +89,7 @@ def vjp(fn: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
     `backward` maps a cotangent of the result to a tuple with that of each primal.
     """
-    value, aux, *saved = _called("vjp_forward", fn, primals, bool(has_aux))
+    value, aux, *saved = _called("vjp_forward", fn, primals, _fixed(has_aux))
     return (value, functools.partial(vjp_backward, fn, tuple(saved)), aux)[: 2 + bool(has_aux)]
 
 
@@ -106,7 +106,7 @@ def _derivative(name: str, fn: _Function, argnums: _Positions, has_aux: bool) ->
         raise TypeError(
             f"`argnums` must be an int or a sequence of ints; got {argnums!r}"
         ) from None
-    return _jitted(name, fn, (places, bool(has_aux)))
+    return _jitted(name, fn, (places, _fixed(has_aux)))
 
 
 def _jitted(name: str, fn: _Function, options: tuple[Any, ...]) -> Jitted[..., Any]:
@@ -140,6 +140,11 @@ def _taking_function(name: str, key: Hashable) -> Jitted[..., Any]:
     function: Any = functools.partial(transformed, name, None, ())
     function.__name__ = function.__qualname__ = name
     return Jitted(function, _request_of(key))
+
+
+def _fixed(has_aux: bool) -> str:
+    """Compiled code specialises on a string, but takes a bool for data."""
+    return "has_aux" if has_aux else ""
 
 
 def _require_function(name: str, fn: object) -> None:

@@ -10,7 +10,15 @@ from itertools import product
 from typing import TypeVar
 
 from plait.errors import CompileError
-from plait.ir.compound import FunctionType, ListType, OptionalType, RefType, TupleType, Type
+from plait.ir.compound import (
+    FunctionType,
+    ListType,
+    OptionalType,
+    RefType,
+    TupleType,
+    Type,
+    parts_of,
+)
 from plait.ir.graph import Graph, Node, Value
 from plait.ir.types import TensorType
 from plait.ops import elementwise as ew
@@ -34,6 +42,10 @@ def holds_floats(type: Type) -> bool:
         case TupleType(items):
             return any(map(holds_floats, items))
     return isinstance(type, FunctionType)
+
+
+def holds_refs(type: Type) -> bool:
+    return isinstance(type, RefType) or any(map(holds_refs, parts_of(type)))
 
 
 def within(nodes: Sequence[Node], functions: Mapping[str, Graph]) -> Iterator[Node]:
@@ -141,8 +153,7 @@ def _dependences(node: Node, functions: Mapping[str, Graph]) -> Iterator[tuple[V
             yield node.inputs[0], node.output
             return
         case If() | While() | Call() | FlatRef():
-            pairs = list(handovers(node, functions))
-            pairs += [(b, a) for a, b in pairs if isinstance(a.any_type, RefType)]
+            pairs = handovers(node, functions)
         case Watch():
             pairs = zip(node.inputs, node.outputs, strict=True)
         case CustomRule() as rule:
@@ -152,7 +163,11 @@ def _dependences(node: Node, functions: Mapping[str, Graph]) -> Iterator[tuple[V
             pairs = [(node.inputs[2], node.inputs[1])]
         case op:
             pairs = () if op in _PIECEWISE_CONSTANT else product(node.inputs, node.outputs)
-    yield from ((a, b) for a, b in pairs if _kind(a) and _kind(a) == _kind(b))
+    for a, b in pairs:
+        if _kind(a) and _kind(a) == _kind(b):
+            yield a, b
+            if holds_refs(a.any_type) and holds_refs(b.any_type):  # a write to either reaches both
+                yield b, a
 
 
 def _kind(value: Value) -> str | None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from plait.ir.assumptions import Assumptions
 from plait.ir.builder import Builder
-from plait.ir.compound import FLAG, INTEGER, RefType, Type
+from plait.ir.compound import FLAG, INTEGER, Type
 from plait.ir.graph import Graph, Node, Value
 from plait.ir.nesting import Region, close
 from plait.ir.rewriting import replay, rewrite
@@ -24,6 +24,7 @@ from plait.ops.composites.terms import Composer, Term, maximum
 from plait.ops.control import If, While
 from plait.ops.gradients import Checkpoint
 from plait.ops.sources import Constant, SizeValues
+from plait.transforms.autodiff.activity import holds_refs
 from plait.transforms.autodiff.side_effects import with_side_effects
 from plait.transforms.autodiff.spans import Span
 
@@ -39,7 +40,7 @@ def is_checkpoint(node: Node, functions: Mapping[str, Graph]) -> bool:
 
 
 def _is_repeatable(node: Node, functions: Mapping[str, Graph]) -> bool:
-    has_refs = any(isinstance(x.any_type, RefType) for x in (*node.inputs, *node.outputs))
+    has_refs = any(holds_refs(x.any_type) for x in (*node.inputs, *node.outputs))
     return not (has_refs or with_side_effects([node], functions))
 
 

@@ -38,7 +38,13 @@ from plait.ops.control import Call, Callee, If, While
 from plait.ops.effects import FlatRef, Load, NewRef, NewToken, Read, ScatterInto, Write
 from plait.ops.elementwise import ADD, SUBTRACT
 from plait.ops.gradients import Tangent, Watch
-from plait.transforms.autodiff.activity import active_values, holds_floats, no_gradient, no_rule
+from plait.transforms.autodiff.activity import (
+    active_values,
+    holds_floats,
+    holds_refs,
+    no_gradient,
+    no_rule,
+)
 from plait.transforms.autodiff.cotangents import conformed
 from plait.transforms.autodiff.residuals import closed
 from plait.transforms.autodiff.reverse import older_refs
@@ -79,7 +85,7 @@ class Pusher:
     def run(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             self.composer.origin = node.origin
-            refs = (x for x in node.inputs if isinstance(x.any_type, RefType))
+            refs = (x for x in node.inputs if holds_refs(x.any_type))
             if any(x in self.active for x in (*node.outputs, *refs)):
                 push_forward(node.op, self, node)
             else:
@@ -232,7 +238,10 @@ def _access(
     between = Value(token.any_type)
     composer.keep_all(draft(op, node.inputs, [between, *outputs], node.origin))
     inputs = [between, *_floats_as_tangents(pusher, node.inputs[1:])]
-    composer.keep_all(draft(op, inputs, [token, *pusher.fresh(outputs)], node.origin))
+    last, *tangents = composer.emit_control(op, *inputs)
+    composer.keep_all(draft(Watch(), [last], [token], node.origin))
+    for output, tangent in zip(outputs, tangents, strict=True):
+        pusher.define(output, pusher.term(tangent))
 
 
 @push_forward.register

@@ -4,7 +4,7 @@ The span's nodes are the forward pass. They stay where they are, with their effe
 results, and the backward pass follows them.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 
@@ -14,13 +14,14 @@ from plait.ir.graph import Graph, Node, Origin, Value
 from plait.ir.nesting import Region
 from plait.ops.collectives import Collective
 from plait.ops.composites.terms import Composer, Term
-from plait.ops.effects import ScatterInto, Write
+from plait.ops.containers import Content
 from plait.ops.gradients import Gradient
 from plait.transforms.autodiff import collectives
 from plait.transforms.autodiff.activity import (
     active_values,
     aliases_in,
     fleeting_values,
+    holds_refs,
     no_gradient,
     reachable,
     within,
@@ -64,7 +65,7 @@ class Reverser:
         refs = {x for x in active if isinstance(x.any_type, RefType)}
         shadower = Shadower(composer, functions, refs)
         if refs:
-            self._require_first_order(nodes, refs)
+            _require_no_shadows(within(nodes, functions), active)
             older = older_refs(self.span.graph, nodes, refs, functions) if self.span else []
             nodes = shadower.nodes(nodes, older)
             active = (active - refs) | _tokens(within(nodes, functions))
@@ -90,13 +91,19 @@ class Reverser:
             self.tokens = [sweep.take(x).value for x in entering]
         return [*sweep.forward, *composer.region.nodes, *backward.nodes], cotangents
 
-    def _require_first_order(self, nodes: Sequence[Node], refs: set[Value]) -> None:
-        for node in within(nodes, self.functions) if self.is_nested else ():
-            if isinstance(node.op, Write | ScatterInto) and node.inputs[1] in refs:
-                reason = (
-                    "a higher derivative cannot follow this write to an array with several names"
-                )
-                raise no_gradient(node, reason, "Write to a `.copy()`, or make a new array")
+
+def _require_no_shadows(nodes: Iterable[Node], active: Collection[Value]) -> None:
+    """Those of an inner backward pass travel in containers, where a shadow cannot follow them."""
+    for node in nodes:
+        if (
+            isinstance(node.op, Content)
+            and node.output in active
+            and holds_refs(node.output.any_type)
+        ):
+            reason = "a second backward pass cannot follow an array with several names"
+            raise no_gradient(
+                node, reason, "Use `plait.hessian` or `plait.jvp`, or write to a `.copy()`"
+            )
 
 
 def older_refs(

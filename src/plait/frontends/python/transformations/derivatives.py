@@ -61,7 +61,7 @@ class Watched:
     def call(
         context: Context, call: Invocation, places: Sequence[int], has_aux: Abstract
     ) -> Watched:
-        if not isinstance(has_aux, int):
+        if not isinstance(has_aux, int | str):
             raise Undecidable("`has_aux` must be True or False, whatever the data")
         trace, args = context.trace, list(call.args)
         arguments = Tree(tuple, {n: flatten(context, args[n], f"argument {n}") for n in places})
