@@ -14,6 +14,7 @@ import re
 import numpy as np
 
 PRELUDE = """\
+import collections
 import contextlib
 import itertools
 import numpy as np
@@ -100,6 +101,17 @@ _LOOPS = [
     *("for i in range(I):", "for i in range(len(v)):", "for i in range(len(w) + 1):"),
     *("for i, y in zip(itertools.count(), v):", "for i in numbers:"),
 ]
+_CONTAINERS = [
+    "    counts, seen, line = collections.defaultdict(int), set(), collections.deque([1], n + 2)",
+    "    grid = [[0] * j for j in range(n)]",
+]
+_COLLECTING = [
+    *("counts[I] += 1", "counts[I] = I", "k = counts.pop(I)", "k = counts.get(I, 3) % 5"),
+    *("seen.add(I)", "seen.remove(I)", "k += I in seen", "k = sum(counts.values()) % 4"),
+    *("line.append(I)", "line.appendleft(I)", "k = line.popleft() % 5", "line[I] = line.pop()"),
+    *("grid[I].append(I)", "grid[I][I] = I", "grid[I] = grid[I]", "k = grid[I].pop() % 5"),
+    *("k = (I * 6364136223846793005 + k) % 1000003 % 5", "grid.append(grid[I][1:])"),
+]
 _CLAUSES = [
     *(["except IndexError:"], ["except (ValueError, ArithmeticError):", "else:"], ["finally:"]),
     *(["except LookupError as e:", "except ZeroDivisionError:", "finally:"], ["except Exception:"]),
@@ -112,6 +124,7 @@ _BODIES = ["x += v[i] % 3", "x += w[i + 1] % 3", "k = (k + i) % 5"]
 class _Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
+        self.has_containers = self.random.random() < 0.4
         self.has_effects = self.random.random() < 0.5
 
     def filled(self, template, depth=2):
@@ -128,7 +141,9 @@ class _Writer:
         lines = []
         for _ in range(count):
             draw = self.random.random() if depth < 2 else 1
-            if draw < 0.15:
+            if self.has_containers and self.random.random() < 0.4:
+                lines.append(self.line(_COLLECTING))
+            elif draw < 0.15:
                 jump = ["    " + self.line(_RAISES)] if self.random.random() < 0.4 else []
                 lines += [f"if {self.line(_TESTS)}:", *self.block(depth + 1, 1), *jump]
             elif draw < 0.3:
@@ -158,8 +173,9 @@ def random_program(seed):
         "def program(n, v, m, items, table, box, queue, rng):",
         "    k, x, w, t, log = 0, 1.0, v, m, box.log",
         "    numbers = iter((2, 0, 1))",
+        *_CONTAINERS * writer.has_containers,
         *writer.block(0, writer.random.randint(2, 5)),
-        "    return k, x, w, t",
+        "    return k, x, w, t" + ", counts, sorted(seen), line, grid" * writer.has_containers,
     ]
     return PRELUDE + "\n".join([*lines, ""])
 

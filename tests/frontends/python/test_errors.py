@@ -1,6 +1,5 @@
 """What cannot be compiled is refused with its line. What a program raises reaches the caller."""
 
-import bisect
 import inspect
 import pickle
 import runpy
@@ -29,8 +28,7 @@ def catches(x, n):
         return 0.0  # noqa: B012, SIM107
 
 
-def counts_in_a_dict(x, n):
-    counts = {}
+def counts_in_a_dict(x, n, counts={}):  # noqa: B006
     for item in x:
         counts[item] = n  # here
     return counts
@@ -41,7 +39,7 @@ def tuple_of_unknown_length(x, n):
 
 
 def changes_a_row_of_a_long_list(x, n):
-    rows = [[0, 0] for _ in range(n)]
+    rows = [{0: 0} for _ in range(n)]
     rows[n // 2][0] = 1  # here
     return rows
 
@@ -69,7 +67,7 @@ def changes_its_own_list_recursively(x, n, items=None):
     [
         (rank_grows, "`x` has another type on every pass.*an array of rank"),
         (catches, "a jump out of `finally`"),
-        (counts_in_a_dict, "keys of a compiled dict"),
+        (counts_in_a_dict, "a dict or a set that the function has not made"),
         (tuple_of_unknown_length, "known only as the program runs"),
         (changes_a_row_of_a_long_list, "Keep the numbers in an array"),
         (uses_an_iterator_twice, "may have been used before"),
@@ -174,17 +172,6 @@ def test_a_raised_error_can_go_to_another_process():
         plait.jit(lambda n: {1: 2}[n + n // 2**40])(2**41)
     again = pickle.loads(pickle.dumps(caught.value))
     assert (type(again), again.args) == (type(caught.value), caught.value.args)
-
-
-@pytest.mark.falls_back
-def test_a_library_cannot_change_a_list_unseen():
-    def inserts(x):
-        items = [x[0], x[3]]
-        bisect.insort(items, x[1])
-        return items
-
-    with pytest.warns(plait.FallbackWarning, match="insort"):
-        assert plait.jit(inserts)(X) == inserts(X)
 
 
 def test_recursion_that_never_ends_raises():

@@ -15,7 +15,7 @@ def check_program(seed, folder):
     source = random_program(seed)
     (path := folder / f"program_{seed}.py").write_text(source)
     plain = runpy.run_path(str(path))["program"]
-    jitted, compiles = plait.jit(plain), True
+    jitted, compiles = plait.jit(plain, control="actors" if seed % 4 == 3 else "auto"), True
     for call in range(4):
         ours, theirs = (random_arguments(4 * seed + call, call == 3) for _ in range(2))
         with warnings.catch_warnings(record=True) as caught:

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -18,19 +18,17 @@ from plait.frontends.numpy import dialect
 from plait.frontends.numpy.host_runs import Runner
 from plait.frontends.python.exits import Exit
 from plait.frontends.python.translate import Translator
-from plait.frontends.traced.faults import LIMITS, NOT_REAL
+from plait.frontends.traced.faults import LIMITS, NEED_REPLAY, NOT_REAL
 from plait.frontends.traced.trace import Budget
 from plait.ir.assumptions import Undecidable
 from plait.ir.compound import INTEGER, ListType, Type
-from plait.ir.graph import Graph, IllTyped, Module, Value
+from plait.ir.graph import Graph, IllTyped, Module, Node, Value
 from plait.ir.types import TensorType
 from plait.ops.assembling import OUT_OF_RANGE
 from plait.ops.collectives import Collective
-from plait.ops.control import Call
 from plait.ops.effects import HostCall, Raise, ScatterInto, Write
-from plait.ops.externs import StatefulCall
 from plait.runtime.calls import Convention, Role
-from plait.runtime.failures import Carried
+from plait.runtime.failures import SITE, Carried
 
 
 @dataclass(frozen=True)
@@ -133,6 +131,10 @@ def _settle(
             if translator.needs_replay and budget and not can_replay:
                 raise CompileError(translator.needs_replay)
             early, late = (set(), set()) if can_replay or not budget else _limits(module)
+            for origin, template in late:
+                if template.startswith(NEED_REPLAY):
+                    reason = template.partition(SITE)[0]
+                    raise CompileError(f"{origin}: after an effect, it may turn out that {reason}")
             powers = {origin for origin, template in late if template.startswith(NOT_REAL)}
             lacks_spills = translator.needs_spills and not (can_replay or translator.spills)
             if lacks_spills or not powers <= translator.after_effects:
@@ -185,14 +187,24 @@ def _limits(module: Module) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]
     early: set[tuple[str, str]] = set()
     late: set[tuple[str, str]] = set()
     found = early
-    for node in (x for graph in module.functions.values() for x in graph.nodes):
-        inner = list(Graph((), (node,), ()).walk())
-        kinds = (Write, ScatterInto, HostCall, StatefulCall, Collective, Call)
-        if any(isinstance(x.op, kinds) for x in inner):
+    for node in module.main.nodes:
+        inner = list(_reached(module, node))
+        if any(isinstance(x.op, Write | ScatterInto | HostCall | Collective) for x in inner):
             found = late
         raises = ((x.origin.text, x.op.template) for x in inner if isinstance(x.op, Raise))
         found.update(pair for pair in raises if pair[1].startswith(LIMITS))
     return early, late
+
+
+def _reached(module: Module, node: Node) -> Iterator[Node]:
+    """The node, those in its regions, and those of the functions that they call."""
+    pending, seen = [Graph((), (node,), ())], set()
+    while pending:
+        for inner in pending.pop().walk():
+            yield inner
+            if (callee := inner.op.calls) and callee.name not in seen:
+                seen.add(callee.name)
+                pending.append(module.functions[callee.name])
 
 
 def _names_of_positionals(

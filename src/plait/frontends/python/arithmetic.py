@@ -74,18 +74,28 @@ def unary(trace: Trace, op: Operator, x: Abstract) -> Abstract:
 def require_no_wrap(trace: Trace, op: Operator, may_wrap: Term, *operands: Abstract) -> None:
     """Unless it `may_wrap`, the result of `op` on these integers must fit in 64 bits."""
     x, y = (term_of(trace, n, DType.INT64) for n in (operands[0], operands[-1]))
-    if op in (operator.add, operator.mul):
-        test = ew.MULTIPLY_OVERFLOWS if op is operator.mul else ew.ADD_OVERFLOWS
-        overflows = elementwise(test, x, y)
-    elif op is operator.sub:
-        overflows = elementwise(ew.XOR, x - y < x, y > 0)
+    if op in (operator.add, operator.sub, operator.mul):
+        wraps = overflows(op, x, y)
     elif op in (operator.neg, operator.abs):
-        overflows = x.equals(SMALLEST)
+        wraps = x.equals(SMALLEST)
     elif op in (operator.floordiv, divmod):
-        overflows = x.equals(SMALLEST) & y.equals(-1)
+        wraps = x.equals(SMALLEST) & y.equals(-1)
     else:
         return
-    trace.require(may_wrap | ~overflows, FailureKind.OVERFLOW, TOO_LARGE)
+    trace.require(may_wrap | ~wraps, FailureKind.OVERFLOW, TOO_LARGE)
+
+
+def wrapping(op: Operator, a: Term, b: Term) -> Term:
+    """On unsigned ints, since the passes fold arithmetic on sizes, and a size never wraps."""
+    x, y = a.bitcast(DType.UINT64), b.bitcast(DType.UINT64)
+    return (elementwise(ew.XOR, x, y) if op is operator.xor else op(x, y)).bitcast(DType.INT64)
+
+
+def overflows(op: Operator, x: Term, y: Term) -> Term:
+    """For a sum, a difference or a product."""
+    if op is operator.sub:
+        return elementwise(ew.XOR, wrapping(op, x, y) < x, y > 0)
+    return elementwise(ew.MULTIPLY_OVERFLOWS if op is operator.mul else ew.ADD_OVERFLOWS, x, y)
 
 
 def as_size(trace: Trace, number: Abstract) -> Size:
@@ -189,8 +199,8 @@ def _polynomial(trace: Trace, op: Operator, a: Size, b: Size) -> Size:
         if op is operator.sub:
             _require_size(trace, b, operator.gt, SMALLEST, FailureKind.OVERFLOW, TOO_LARGE)
         test = ew.MULTIPLY_OVERFLOWS if op is operator.mul else ew.ADD_OVERFLOWS
-        overflows = elementwise(test, x, 0 - y if op is operator.sub else y)
-        trace.require(~overflows, FailureKind.OVERFLOW, TOO_LARGE)
+        wraps = elementwise(test, x, 0 - y if op is operator.sub else y)
+        trace.require(~wraps, FailureKind.OVERFLOW, TOO_LARGE)
     if op is operator.mul or not is_simple(size):
         return trace.bounded(op(x, y), *bounds(size))
     trace.equate(size, op(x, y))

@@ -17,7 +17,7 @@ from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.python.context import Arguments, Context
-from plait.frontends.python.objects import Items, Outside, is_list
+from plait.frontends.python.objects import Box, Items, Outside, is_list
 from plait.frontends.traced.values import Abstract
 
 _BUFFERS = (array.array, bytearray, memoryview, mmap.mmap)
@@ -62,7 +62,7 @@ def converted(context: Context, function: Abstract, args: Arguments) -> Argument
     def taken(value: Abstract) -> Abstract:
         if is_array_like(value) and (takes_any or _is_buffer(value.type)):
             return as_array(context, value)
-        content = context.trace.load(value) if is_list(value) else None
+        content = context.trace.load(value) if is_list(value) and isinstance(value, Box) else None
         items = content.items if isinstance(content, Items) else value
         is_sequence = type(items) is tuple and any(map(is_array_like, items))
         return tuple(map(taken, items)) if is_sequence else value

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import operator
+from collections import deque
 from functools import cached_property, partial
 from types import FunctionType, ModuleType
 from typing import Any
@@ -24,12 +25,17 @@ from plait.frontends.python.objects import (
     Either,
     Fields,
     Marker,
+    Members,
+    NeedsGeneralForm,
     Outside,
     Raised,
     Range,
+    Row,
     Text,
+    View,
     bound,
     is_array,
+    is_collection,
     is_python_real,
     is_static,
     new_box,
@@ -37,6 +43,7 @@ from plait.frontends.python.objects import (
     walk,
     write,
 )
+from plait.frontends.python.prelude import collections
 from plait.frontends.python.promotion import blended, has_one_dtype
 from plait.frontends.python.stand_ins import performs
 from plait.frontends.traced.errors import evaluated
@@ -60,6 +67,13 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
         return kind
     if isinstance(x, ModuleType | type):
         return _read(context, context.captures.holder(x), name, x)
+    if isinstance(x, Members):
+        raise NeedsGeneralForm(f"cannot compile `.{name}` of this set", x.sites)
+    if is_collection(x) and name == "maxlen" and kind is deque:
+        return trace.load(x).maxlen
+    if is_collection(x):
+        evaluated(getattr, kind, name)
+        return collection_method(x, name)
     if is_python_real(x) and not callable(evaluated(getattr, kind, name)):
         if name in ("real", "numerator"):
             return arithmetic.unary(trace, operator.pos, x) if kind is bool else x
@@ -86,10 +100,20 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
         )
     if is_static(x) and not isinstance(x, str | tuple) and not is_python_real(x):
         return imported(trace, evaluated(getattr, x, name))
-    if isinstance(x, Compound | DictView) and not isinstance(x, Range | Text):
+    if isinstance(x, Compound | DictView) and not isinstance(x, Range | Row | Text):
         raise CompileError(f"cannot compile `.{name}` of this {kind.__name__}")
     evaluated(getattr, kind, name)
     return Method(x, name)
+
+
+def collection_method(x: Abstract, name: str, other: type | None = None) -> Abstract:
+    """`other` is the type of an operator's right operand."""
+    kind = type({}.keys()) if isinstance(x, View) else type_of(x)
+    if function := collections.method_of(kind, name, other):
+        return bound(function, x)
+    if name == "__iter__":
+        raise CompileError("a loop over a set could tell its order. Loop over `sorted` of it.")
+    raise CompileError(f"cannot compile `{type_of(x).__name__}.{name}` here")
 
 
 def _of_outside(context: Context, x: Outside, name: str) -> Abstract:
@@ -167,7 +191,7 @@ def set_attribute(context: Context, x: Abstract, name: str, value: Abstract) -> 
         protocols.require_plain_write(kind, name)
         given = x.given if isinstance(x, Outside) else context.captures.holder(x)
         write(trace, context.captures.attribute(given, name), value)
-    elif isinstance(x, Box) and kind not in (list, dict):
+    elif isinstance(x, Box) and kind not in (list, dict) and not is_collection(x):
         protocols.require_plain_write(kind, name)
         write(trace, x, Fields.of({**entries(trace, x), name: value}))
     else:

@@ -17,7 +17,9 @@ from plait.frontends.python.objects import (
     Items,
     Outside,
     Range,
+    Row,
     Text,
+    VaryingKeys,
     is_dict,
     is_list,
     new_box,
@@ -30,7 +32,6 @@ from plait.frontends.python.prelude import iterables
 from plait.frontends.python.promotion import blended, has_one_dtype, is_lossless
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
-from plait.ir.assumptions import Undecidable
 
 
 class _Undecided(Exception):
@@ -85,7 +86,8 @@ def entries(trace: Trace, box: Box) -> dict[Any, Abstract]:
     content = trace.load(box)
     if not isinstance(content, Fields):
         what = "keys of this dict" if box.type is dict else "attributes of this object"
-        raise Undecidable(f"the {what} depend on the data. Give it all of them from the start.")
+        message = f"the {what} depend on the data. Give it all of them from the start."
+        raise VaryingKeys(message, box.sites)
     return content.entries
 
 
@@ -102,6 +104,8 @@ def _exported(
     if isinstance(value, Range):
         if all(isinstance(end, int) for end in value.items):
             return range(*value.items)
+        value = context.call(iterables.to_list, value)
+    if isinstance(value, Row):
         value = context.call(iterables.to_list, value)
     if is_list(value):
         content = trace.load(value)

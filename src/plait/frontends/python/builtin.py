@@ -16,7 +16,7 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.libraries import Behaviour, behaviour_of
-from plait.frontends.python import arithmetic, array_likes, maths, operators, sequences
+from plait.frontends.python import arithmetic, array_likes, collecting, maths, operators, sequences
 from plait.frontends.python.arithmetic import Operator, as_size, as_value
 from plait.frontends.python.attributes import get_attribute, set_attribute
 from plait.frontends.python.branching import choose, dispatch
@@ -36,8 +36,10 @@ from plait.frontends.python.objects import (
     Lazy,
     Outside,
     Range,
+    Row,
     Text,
     is_array,
+    is_collection,
     is_number,
     is_python_real,
     is_static,
@@ -157,6 +159,11 @@ def _can_run_ahead(x: Abstract) -> bool:
     return isinstance(code, Code) and not code.owner and code.definition.name in _OF_COPIES
 
 
+def _iterable(context: Context, x: Abstract) -> Abstract:
+    """A table or a deque has no positions that a loop could count."""
+    return context.call(iter, x) if is_collection(x) else x
+
+
 def _is_computed(x: Abstract) -> bool:
     """Whether taking an item of it may run the program's code."""
     return any(
@@ -168,7 +175,7 @@ def _in_turns(
     context: Context, head: Abstract, first: Sequence[Abstract], given: Sequence[Abstract]
 ) -> Abstract:
     """`zip` or `map`, whose sources are each asked for an item in turn until one has none."""
-    trace = context.trace
+    trace, given = context.trace, [_iterable(context, x) for x in given]
     if not any(map(_is_computed, given)) or (len(given) == 1 and not _is_generator(given[0])):
         return lazy(trace, head, *first, *given)
     given = [
@@ -199,6 +206,7 @@ def _map(context: Context, function: Abstract, *given: Abstract) -> Abstract:
 
 def _zip(context: Context, *given: Abstract, strict: Abstract = False) -> Abstract:
     if strict is not False:
+        given = tuple(context.call(iterables.to_list, x) if is_collection(x) else x for x in given)
         if any(isinstance(x, Lazy) for x in given):
             iterators = tuple(context.call(iter, x) for x in given)
             return context.call(iterables.stepped_strictly, iterators)
@@ -211,7 +219,7 @@ def _zip(context: Context, *given: Abstract, strict: Abstract = False) -> Abstra
 
 
 def _enumerate(context: Context, iterable: Abstract, start: Abstract = 0) -> Abstract:
-    if _is_generator(iterable):
+    if _is_generator(iterable := _iterable(context, iterable)):
         return context.call(iterables.numbered, iterable, start)
     return lazy(context.trace, enumerate, iterable, start)
 
@@ -249,7 +257,7 @@ def _replace(context: Context, instance: Abstract, /, **changes: Abstract) -> Ab
 
 def _unchanging(context: Context, x: Abstract) -> Abstract:
     """What `copy` may hand on as it is. A deep copy of other things keeps their sharing."""
-    if any(isinstance(part, Box | Outside) or is_array(part) for part in walk(x)):
+    if any(isinstance(part, Box | Outside | Row) or is_array(part) for part in walk(x)):
         raise CompileError(
             "`copy` compiles for arrays, lists and dicts, and `deepcopy` only if their items "
             "cannot change. Copy the parts one by one."
@@ -334,7 +342,6 @@ def _in_place(op: Abstract) -> Rule:
 
 
 _REFUSED: dict[Abstract, str] = {
-    set: "Use a list or an array.",
     **dict.fromkeys(
         (eval, exec, globals, locals, vars, id, super), "Do that outside the function."
     ),
@@ -346,6 +353,8 @@ NEVER_FOLDED = (
     *_LAZY,
     *POSITIONAL,
     *_MAKERS,
+    *collecting.MAKERS,
+    dict,
     iter,
     next,
     print,
@@ -359,6 +368,7 @@ NEVER_FOLDED = (
 RULES: dict[object, Rule] = {
     **maths.RULES,
     array_likes.to_numpy: array_likes.to_numpy,
+    **collecting.RULES,
     **{op: _operation(op) for op in (*OPERATORS.values(), operator.abs, divmod)},
     **{
         getattr(operator, name): _in_place(op)
@@ -442,4 +452,10 @@ WRITTEN_IN_PYTHON: dict[object, object] = {
     heapq.heappush: containers.heap_push,
     heapq.heappop: containers.heap_pop,
     heapq.heapify: containers.heapify,
+    heapq.heappushpop: containers.heap_push_pop,
+    heapq.heapreplace: containers.heap_replace,
+    heapq.nsmallest: containers.smallest,
+    heapq.nlargest: containers.largest,
+    bisect.insort_left: containers.insort_left,
+    bisect.insort_right: containers.insort_right,
 }

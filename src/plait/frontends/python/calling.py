@@ -28,6 +28,7 @@ from plait.frontends.python.objects import (
     Fields,
     Outside,
     Raised,
+    Row,
     is_array,
     is_dict,
     is_static,
@@ -145,7 +146,7 @@ class Caller:
             return self.call(attribute("func"), [*attribute("args"), *args], {**named, **kwargs})
         if isinstance(plain, MethodType) and not is_library(plain.__func__):
             return self.call(attribute("__func__"), [attribute("__self__"), *args], kwargs)
-        if isinstance(plain, FunctionType) and not (is_library(plain) or is_transformation(plain)):
+        if isinstance(plain, FunctionType) and _is_compiled_in(plain):
             code = Code(definition_of(plain), function.given)
             return self.functions.call(code, function, args, kwargs)
         if type(plain) is np.vectorize:
@@ -210,7 +211,13 @@ class Caller:
         return through(self._context, embed, *inputs.values())
 
 
+def _is_compiled_in(function: FunctionType) -> bool:
+    """What is known of a library's functions does not hold for its closures or its tests."""
+    is_private = "<" in function.__qualname__ or "tests" in str(function.__module__).split(".")
+    return not is_transformation(function) and (is_private or not is_library(function))
+
+
 def _is_immutable(value: Abstract) -> bool:
     if isinstance(value, Outside):
         return value.type is FunctionType
-    return not (isinstance(value, Box) or is_array(value))
+    return not (isinstance(value, Box | Row) or is_array(value))

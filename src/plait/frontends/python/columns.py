@@ -16,10 +16,10 @@ from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.python.carrying import PYTHON_INT, Carriage, Parts, Path, under
 from plait.frontends.python.layouts import Arrayed, Layout, Number, Side, Union
-from plait.frontends.python.objects import Items, new_box
+from plait.frontends.python.objects import Items, is_number, new_box
 from plait.frontends.python.prelude import containers
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract, Rolled
+from plait.frontends.traced.values import Abstract, Rolled, python_type
 from plait.ir.compound import Type
 from plait.ir.sizes import Size, maximum
 from plait.ir.types import TensorType
@@ -64,7 +64,9 @@ class Listed(Layout):
         if content.layout == self:
             return content
         target = new_box(trace, list, self.columns_of(side, Items(None, ())))
+        thrown = trace.state.pop(trace.thrown, None)  # a path that has raised needs this loop too
         trace.call(containers.extend, [target, new_box(trace, list, content)])
+        trace.state[trace.thrown] = thrown
         return cast(Columns, trace.load(target))
 
     def row(self, side: Side, item: Abstract) -> dict[Path, Term]:
@@ -136,6 +138,37 @@ class Columns(Rolled):
             for key, x in self.columns.items()
         }
         return replace(self, count=trace.size(last, 0), columns=columns)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether its items are made of scalars."""
+        return all(column.value.is_tensor for column in self.columns.values())
+
+    @property
+    def has_only_floats(self) -> bool:
+        return is_number(self.item) and np.dtype(python_type(self.item)) == np.float64
+
+    def lengthened(self, count: Term) -> Columns:
+        """A flat list, with any items up to a length that is no less than its own."""
+        trace = self.trace
+
+        def longer(column: Term) -> Term:
+            def grown() -> list[Term]:
+                extra = trace.size_of(count + _LEAST_GROWTH, 0)
+                return [
+                    concatenate([column, trace.constant(0, column.dtype).broadcast([extra])], 0)
+                ]
+
+            return branch(count <= trace.integer(column.shape[0]), (grown, lambda: [column]))[0]
+
+        columns = {key: longer(column) for key, column in self.columns.items()}
+        return replace(self, count=trace.size(count, 0), columns=columns)
+
+    def doubled(self) -> Columns:
+        """A flat list, twice over."""
+        columns = {key: concatenate([self.filled(key)] * 2, 0) for key in self.columns}
+        count = self.trace.size(self.trace.integer(self.count) * 2, 0)
+        return replace(self, count=count, columns=columns)
 
     def repeated(self, times: Size) -> Columns:
         """It has one item, which is made of scalars."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ from plait.frontends.calls.given import Given
 from plait.frontends.python.captures import Captures
 from plait.frontends.python.definitions import Definition
 from plait.frontends.python.inlining import Inlining
+from plait.frontends.python.objects import Box
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.graph import Origin
@@ -19,16 +20,28 @@ Arguments: TypeAlias = Sequence[Abstract]
 Keywords: TypeAlias = Mapping[str, Abstract]
 
 
+@dataclass
+class Forms:
+    """What earlier passes have found that the program's containers need. See `making.py`."""
+
+    general: set[Hashable] = field(default_factory=set)  # the sites of tables and of rows
+    removes: bool = False  # whether any table loses a key
+
+
 @dataclass(eq=False)
 class Context:
     trace: Trace
     captures: Captures
     inlining: Inlining
+    forms: Forms
     invoke: Callable[[Abstract, Arguments, Keywords], Abstract] = field(init=False)
     lines: dict[Origin, str] = field(default_factory=dict)  # the source at each origin
     site: ast.Call | None = None  # the latest call to be made
     is_in_program: bool = False  # whether the statement under way is the user's, not the prelude's
     chained_raise: Origin | None = None  # a `raise ... from`, which needs a replay
+    pools: dict[Hashable, Box] = field(default_factory=dict)  # by their sites
+    reorders_sets: bool = False  # whether CPython's order of a set may differ from that of `add`
+    returns_sets: bool = False
     shows_objects: bool = False  # whether Python prints an outside object as the program runs
 
     def call(self, function: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Abstract:

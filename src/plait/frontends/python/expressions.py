@@ -11,12 +11,15 @@ from functools import partial
 from types import CellType
 from typing import Any
 
+import numpy as np
+
 from plait.errors import CompileError
-from plait.frontends.python import operators, sequences
+from plait.frontends.python import making, modular, operators, sequences
 from plait.frontends.python.arithmetic import Operator, as_value, fail_unless
 from plait.frontends.python.attributes import get_attribute, inherited, set_attribute
 from plait.frontends.python.branching import Truth, choose, dispatch
 from plait.frontends.python.bridge import entries
+from plait.frontends.python.columns import Columns
 from plait.frontends.python.context import Consumer, Context, Frame
 from plait.frontends.python.definitions import Function, assigned
 from plait.frontends.python.iteration import endless, for_each, known_items, lazy
@@ -36,13 +39,12 @@ from plait.frontends.python.objects import (
     is_list,
     is_number,
     is_static,
-    new_box,
     new_list,
     type_name,
     type_of,
     write,
 )
-from plait.frontends.python.prelude import containers, iterables
+from plait.frontends.python.prelude import collections, containers, iterables
 from plait.frontends.python.promotion import blended
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.faults import Fault
@@ -82,6 +84,17 @@ class Expressions:
         self.context, self.trace, self.frame = context, context.trace, frame
 
     def evaluate(self, node: ast.expr) -> Abstract:
+        value = self._value(node)
+        may_be_new = isinstance(
+            node, ast.List | ast.ListComp | ast.BinOp | ast.Call | ast.Subscript
+        )
+        return (
+            making.settled(self.context, value, node)
+            if may_be_new and self.frame.code.owner
+            else value
+        )
+
+    def _value(self, node: ast.expr) -> Abstract:
         context, evaluate = self.context, self.evaluate
         match node:
             case ast.Constant(value):
@@ -90,6 +103,8 @@ class Expressions:
                 return self.read(name)
             case ast.Subscript(value, index):
                 return operators.get_item(context, evaluate(value), evaluate(index))
+            case ast.BinOp() if modular.may_be_wide(node):
+                return modular.reduced(context, node, evaluate)
             case ast.BinOp(left, op, right):
                 return operators.binary(
                     context, OPERATORS[type(op)], evaluate(left), evaluate(right)
@@ -208,7 +223,17 @@ class Expressions:
                 raise TypeError(f"got multiple values for keyword argument '{twice}'")
             kwargs |= more
         self.context.site = node
+        if self.frame.code.owner and _infers_dtype(function, args, kwargs):
+            return self._array_of(args[0], partial(self.context.invoke, function, args, kwargs))
         return self.context.invoke(function, args, kwargs)
+
+    def _array_of(self, items: Abstract, convert: Callable[[], Abstract]) -> Abstract:
+        """With no item to go by, NumPy makes a vector of floats."""
+        content = sequences.content_of(self.trace, items)
+        if not isinstance(content, Columns) or content.has_only_floats:
+            return convert()
+        has_items = operators.truth(self.context, items)
+        return choose(self.trace, has_items, convert, partial(self.context.call, np.zeros, 0))
 
     def _entries(self, value: Abstract) -> dict[Any, Abstract]:
         if not is_dict(value):
@@ -300,17 +325,23 @@ class Expressions:
                         sequences.push(trace, box, self.evaluate(item))
                 return box
             case ast.Set(items):
-                members = (sequences.fixed_key(trace, x) for x in self._spread(items))
-                return Members(frozenset(members), ())
+                return self._set(self._spread(items))
+            case ast.SetComp(element, clauses):
+                box = making.new_table(context, set)
+                add = partial(context.call, collections.add, box)
+                self._drain(self._generator(element, clauses), add)
+                return box
             case ast.Dict(keys, values):
-                found: dict[Any, Abstract] = {}
+                box = making.new_dict(context)
                 for key, value in zip(keys, values, strict=True):
-                    if key is None:
-                        found |= self._entries(self.evaluate(value))
-                    else:
-                        name = sequences.fixed_key(trace, self.evaluate(key))
-                        found[name] = self.evaluate(value)
-                return new_box(trace, dict, Fields.of(found))
+                    pairs = (
+                        [(self.evaluate(key), self.evaluate(value))]
+                        if key
+                        else self._entries(self.evaluate(value)).items()
+                    )
+                    for pair in pairs:
+                        operators.set_item(context, box, *pair)
+                return box
             case ast.GeneratorExp(element, clauses):
                 if any(map(_may_stop, ast.walk(node))):
                     raise CompileError(_STOPS)
@@ -320,13 +351,23 @@ class Expressions:
                 self._drain(self._generator(element, clauses), partial(sequences.push, trace, box))
                 return box
             case ast.DictComp(key, value, clauses):
-                box = new_box(trace, dict, Fields((), ()))
-                pairs = self._generator(ast.Tuple([key, value], ast.Load()), clauses)
-                self._drain(pairs, lambda pair: operators.set_item(context, box, *pair))
+                box = making.new_dict(context)
+                made = self._generator(ast.Tuple([key, value], ast.Load()), clauses)
+                self._drain(made, lambda pair: operators.set_item(context, box, *pair))
                 return box
         raise CompileError(
             f"cannot compile this {type(node).__name__} expression. Use lists and loops."
         )
+
+    def _set(self, keys: Sequence[Abstract]) -> Abstract:
+        context, site = self.context, f"set at {self.trace.origin.text}"
+        if is_static(tuple(keys)) and site not in context.forms.general:
+            return Members(evaluated(frozenset, keys), (site,))
+        context.reorders_sets |= is_static(tuple(keys)) and len(keys) > 2  # as CPython folds them
+        box = making.new_table(context, set)
+        for key in keys:
+            context.call(collections.add, box, key)
+        return box
 
     def _drain(self, iterable: Abstract, body: Callable[[Abstract], None]) -> None:
         for_each(self.context, iterable, Consumer(body, endless(self.trace), most_unrolled=FEW))
@@ -364,6 +405,11 @@ class Expressions:
                     del trace.state[slot]
 
         for_each(self.context, iterable, replace(consumer, body=body, most_unrolled=FEW))
+
+
+def _infers_dtype(function: Abstract, args: Sequence[Abstract], kwargs: dict[str, Any]) -> bool:
+    converts = function is np.array or function is np.asarray
+    return converts and len(args) == 1 and is_list(args[0]) and "dtype" not in kwargs
 
 
 def _may_stop(node: ast.AST) -> bool:

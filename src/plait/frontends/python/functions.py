@@ -177,6 +177,8 @@ class Functions:
         try:
             given = definition.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
+            if not code.owner:  # the builtin itself may take more
+                raise CompileError(f"cannot compile this call: {error}") from None
             self._context.trace.operation = None
             evaluated(self._hollow(code), *(None for _ in args), **dict.fromkeys(kwargs))
             raise TypeError(f"{definition.name}(): {error}") from None
@@ -192,13 +194,11 @@ class Functions:
 
     def _hollow(self, code: Code) -> Callable[..., None]:
         """A function that does nothing, and refuses the same arguments in the same words."""
-        definition, name = code.definition, code.definition.name
+        assert code.owner
+        definition, owner = code.definition, self._context.captures.object(code.owner)
         function: FunctionType = eval(f"lambda {str(definition.signature)[1:-1]}: None")
-        if code.owner:
-            owner = self._context.captures.object(code.owner)
-            is_inner = definition_of(owner) is not definition
-            name = f"{owner.__qualname__}.<locals>.{name}" if is_inner else owner.__qualname__
-        function.__qualname__ = name
+        inner = f".<locals>.{definition.name}" if definition_of(owner) is not definition else ""
+        function.__qualname__ = owner.__qualname__ + inner
         return function
 
     def _default(

@@ -22,6 +22,7 @@ from plait.frontends.python.objects import (
     Marker,
     Range,
     is_array,
+    is_collection,
     is_dict,
     is_list,
     is_static,
@@ -60,6 +61,8 @@ def lazy(trace: Trace, maker: object, *sources: Abstract) -> Lazy:
 
 def for_each(context: Context, iterable: Abstract, consumer: Consumer) -> None:
     trace = context.trace
+    if is_collection(iterable):
+        iterable = context.call(iter, iterable)
     if is_stepped(trace, iterable):
         iterable = context.call(iterables.stepped, iterable)
     if isinstance(iterable, Either):
@@ -115,7 +118,7 @@ def _source(context: Context, iterable: Abstract) -> _Source:
         and not is_stepped(trace, iterable)
     ):
         return _combined(context, iterable.head, _spent(trace, iterable))
-    if isinstance(iterable, Lazy | Either):
+    if isinstance(iterable, Lazy | Either) or is_collection(iterable):
         iterable = context.call(iterables.to_list, iterable)
     elif is_dict(iterable):
         iterable = tuple(entries(trace, iterable))

@@ -50,6 +50,9 @@ class Side:
         """Whether a box has several names, so that it cannot be replaced by a copy."""
         return box.given is not None or self._references[box] > 1
 
+    def is_named(self, box: Box) -> bool:
+        return self._references[box] > 0
+
     @cached_property
     def _references(self) -> Counter[Box]:
         counts: Counter[Box] = Counter()
@@ -137,6 +140,7 @@ class Copied(Layout):
     type: type
     content: Layout
     is_frozen: bool
+    sites: frozenset[Hashable] = field(compare=False)
 
     def flatten(self, side: Side, value: Abstract, path: Path, parts: Parts) -> None:
         value.is_frozen |= self.is_frozen
@@ -144,7 +148,7 @@ class Copied(Layout):
 
     def build(self, trace: Trace, path: Path, parts: Parts) -> Abstract:
         trace.store(box := Box(self.type), self.content.build(trace, path, parts))
-        box.is_frozen = self.is_frozen
+        box.is_frozen, box.sites = self.is_frozen, self.sites
         return box
 
 

@@ -199,7 +199,9 @@ class Meeting:
         if not stays:
             is_item = self._place is Place.ITEM
             content = self.layout([(side[box], side) for box, side in samples], is_item)
-            return Copied(first.type, content, is_item or any(x.is_frozen for x, _ in samples))
+            is_frozen = is_item or any(box.is_frozen for box, _ in samples)
+            sites = frozenset(site for box, _ in samples for site in box.sites)
+            return Copied(first.type, content, is_frozen, sites)
         if self._before[first] is Marker.ABSENT:
             if self._place is not Place.BRANCH:
                 raise Aliased(
@@ -241,6 +243,13 @@ class _InputsOnly(Scope):
         if isinstance(part, Term) or IN_FUNCTION in self._trace.region.memo:
             return super().hides(part)
         return self._trace.assumptions.is_run_time(part)
+
+
+def as_columns(trace: Trace, content: Items | Columns, *newcomers: Abstract) -> Columns:
+    """The content of a list, in a layout that would hold the newcomers too."""
+    side = Side(trace, dict(trace.state))
+    samples = [(content, side), (Items(None, newcomers), side)]
+    return Meeting(trace, Place.ITEM, {}).listed(samples).columns_of(side, content)
 
 
 def flattened(layouts: StateLayout, side: Side) -> Parts:

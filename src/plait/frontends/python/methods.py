@@ -15,7 +15,7 @@ from plait.frontends.python.objects import (
     DictView,
     Either,
     Fields,
-    Items,
+    Row,
     Text,
     is_python_real,
     is_static,
@@ -23,7 +23,7 @@ from plait.frontends.python.objects import (
     type_of,
     write,
 )
-from plait.frontends.python.prelude import containers, numbers
+from plait.frontends.python.prelude import containers, iterables, numbers
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Dynamic, Method
@@ -48,7 +48,7 @@ _IN_PYTHON: dict[tuple[type, str], object] = {
 
 _DIRECT: dict[tuple[type, str], Callable[..., Abstract]] = {
     (list, "append"): sequences.append,
-    (list, "clear"): lambda trace, box: write(trace, box, Items(None, ())),
+    (list, "clear"): sequences.clear,
     (dict, "clear"): lambda trace, box: write(trace, box, Fields((), ())),
     **{(k, "copy"): lambda trace, x: new_box(trace, x.type, trace.load(x)) for k in (list, dict)},
     (dict, "keys"): lambda trace, box: DictView(entries(trace, box)),
@@ -67,6 +67,8 @@ def call_method(context: Context, method: Method, args: Arguments, kwargs: Keywo
         return dispatch(
             trace, receiver, lambda x: call_method(context, Method(x, name), args, kwargs)
         )
+    if isinstance(receiver, Row) and name == "copy":
+        return context.call(iterables.to_list, receiver)
     key = (tuple if isinstance(receiver, tuple) else type_of(receiver), name)
     if type_of(receiver) in (str, tuple, bool, int, float) and is_static(
         (receiver, *args, *kwargs.values())

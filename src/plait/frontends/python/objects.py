@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
@@ -15,6 +16,7 @@ from plait.errors import CompileError
 from plait.frontends.calls.given import Given
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Dynamic, Method, Rolled, Scalar, python_type
+from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr
 from plait.ops.composites.terms import Term
 
@@ -37,12 +39,33 @@ class Box(Slot):
     A box is frozen once a copy of it is in a list of run-time length, or if it is such a copy.
     """
 
-    __slots__ = ("given", "is_frozen", "is_rewritten", "type")
+    __slots__ = ("given", "is_frozen", "is_rewritten", "sites", "type")
 
     def __init__(self, type: type, name: str = "", given: Given | None = None) -> None:
         super().__init__(name)
         self.type, self.given, self.is_frozen = type, given, False
         self.is_rewritten = False  # whether anything but appending may have changed it
+        self.sites: frozenset[Hashable] = frozenset()  # where it may have been made
+
+
+class HashDict:
+    """As the type of a box, a dict whose content is a table."""
+
+
+COLLECTIONS = (HashDict, defaultdict, Counter, set, deque)
+"""The types of the boxes whose methods are in `prelude/collections.py`."""
+
+
+class NeedsGeneralForm(CompileError):
+    """The containers from these sites would do as tables, or as rows."""
+
+    def __init__(self, message: str, sites: frozenset[Hashable]) -> None:
+        super().__init__(message)
+        self.sites = sites
+
+
+class VaryingKeys(NeedsGeneralForm, Undecidable):
+    """To unroll a loop may help too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +149,22 @@ BINARY = (str.format, "{:#b}")
 
 
 class Members(Compound):
-    """A set that never changes. The head is a frozenset. It answers only `in` and `len`."""
+    """A set that never changes. The head is a frozenset. It answers only `in` and `len`.
+
+    The item is the site that made it, if the program did.
+    """
+
+    @property
+    def sites(self) -> frozenset[Hashable]:
+        return frozenset(site for site in self.items if isinstance(site, str))
+
+
+class Row(Compound):
+    """A list in a pool (`rows.py`). The head is the pool's box, and the item its number."""
+
+
+class View(Compound):
+    """The keys, values or items of a table. The head says which, and the item is its box."""
 
 
 class DictView(tuple[Abstract, ...]):
@@ -169,10 +207,11 @@ def new_list(trace: Trace, items: Sequence[Abstract]) -> Box:
 
 def write(trace: Trace, slot: Slot, content: Abstract, appends: bool = False) -> None:
     if isinstance(slot, Box) and slot.is_frozen:
-        what = "closure's variable" if slot.type is CellType else slot.type.__name__
-        raise CompileError(
+        what = "closure's variable" if slot.type is CellType else type_of(slot).__name__
+        raise NeedsGeneralForm(
             f"this changes a {what} that is held by a list whose length is known "
-            "only as the program runs. Keep the numbers in an array, or replace the whole item."
+            "only as the program runs. Keep the numbers in an array, or replace the whole item.",
+            slot.sites if slot.type is list else frozenset(),
         )
     if isinstance(slot, Box) and not appends:
         slot.is_rewritten = True
@@ -185,7 +224,11 @@ def type_of(value: Abstract) -> type:
     """The type that a value has in plain Python. It is not an `Either`."""
     match value:
         case Box() | Outside():
-            return value.type
+            return dict if value.type is HashDict else value.type
+        case Row():
+            return list
+        case View(part):
+            return type(getattr({}, part)())
         case Raised(head):
             return cast(type, head)
         case Compound():
@@ -213,7 +256,11 @@ def is_array(value: Abstract) -> bool:
 
 
 def is_list(value: Abstract) -> bool:
-    return isinstance(value, Box) and value.type is list
+    return isinstance(value, Row) or (isinstance(value, Box) and value.type is list)
+
+
+def is_collection(value: Abstract) -> bool:
+    return isinstance(value, View) or (isinstance(value, Box) and value.type in COLLECTIONS)
 
 
 def is_dict(value: Abstract) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -12,7 +13,7 @@ from plait.frontends.numpy import dialect
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.python import arithmetic, array_likes, sequences, sparse
 from plait.frontends.python.arithmetic import COMPARISONS, Operator, as_value
-from plait.frontends.python.attributes import class_attribute
+from plait.frontends.python.attributes import class_attribute, collection_method
 from plait.frontends.python.branching import Truth, dispatch
 from plait.frontends.python.bridge import entries, imported, through
 from plait.frontends.python.context import Context
@@ -23,17 +24,21 @@ from plait.frontends.python.objects import (
     Either,
     Fields,
     Members,
+    NeedsGeneralForm,
     Outside,
     Range,
+    Row,
     Text,
     bound,
     identity,
     is_array,
+    is_collection,
     is_dict,
     is_list,
     is_number,
     is_python_real,
     is_static,
+    type_name,
     type_of,
     walk,
     write,
@@ -83,7 +88,10 @@ def binary(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract
     if isinstance(a, Either) or isinstance(b, Either):
         return _with_unions(context, op, a, b)
     if any(isinstance(x, DictView | Members) for x in (a, b)):
-        raise CompileError("cannot compile an operator on a set, or on the view of a dict")
+        sites = frozenset(site for x in (a, b) if isinstance(x, Members) for site in x.sites)
+        raise NeedsGeneralForm("cannot compile an operator on this set, or on a dict's view", sites)
+    if (is_collection(a) or is_collection(b)) and a is not None and b is not None:
+        return _between_collections(context, op, a, b)
     if is_static(a) and is_static(b):
         return imported(trace, evaluated(op, a, b))
     if is_python_real(a) and is_python_real(b):
@@ -104,6 +112,8 @@ def in_place(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstra
     name = f"i{op.__name__.strip('_')}"
     if isinstance(a, Either) and not a.blend:
         return dispatch(context.trace, a, lambda option: in_place(context, op, option, b))
+    if is_collection(a):
+        return context.call(collection_method(a, f"__{name}__", type_of(b)), b)
     if is_array(a):
         work = partial(dialect.operate, context.trace, function := getattr(operator, name))
         during(context.trace, Operation(function, (a, b), {}), through, context, work, a, b)
@@ -151,6 +161,8 @@ def truth(context: Context, x: Abstract) -> Truth:
         return dialect.truth(trace, x)
     if isinstance(x, Text):
         raise CompileError("cannot tell whether a formatted string is empty")
+    if is_collection(x):
+        return truth(context, length(context, x))
     if is_list(x) or is_dict(x) or isinstance(x, Range | Members) or _special(context, x, "len"):
         found = _special(context, x, "bool")
         return truth(context, context.call(found) if found else length(context, x))
@@ -175,6 +187,8 @@ def length(context: Context, x: Abstract) -> Abstract:
         return dialect.length(context.trace, x)
     if isinstance(x, tuple) or is_static(x):
         return evaluated(len, x)
+    if is_collection(x):
+        return context.call(collection_method(x, "__len__"))
     if isinstance(x, Members):
         return len(x.head)
     return context.call(_needed(context, x, "len"))
@@ -192,7 +206,13 @@ def is_same(context: Context, a: Abstract, b: Abstract) -> Truth:
         return a is b or (is_static(a) and identity(a) == identity(b))
     if type_of(a) is bool:
         return truth(context, binary(context, operator.eq, a, b))
+    if isinstance(a, Row) or isinstance(b, Row):
+        are_alike = isinstance(a, Row) and isinstance(b, Row) and a.head is b.head
+        return are_alike and arithmetic.compare(context.trace, operator.eq, a.items[0], b.items[0])
     if isinstance(a, Box) and isinstance(b, Box) and not (a.given and b.given):
+        if a.is_frozen and b.is_frozen:
+            message = f"cannot tell whether these are one {type_name(a)}. Compare values."
+            raise NeedsGeneralForm(message, a.sites | b.sites if a.type is list else frozenset())
         return False
     if isinstance(a, Array) and isinstance(b, Array):
         if (one := dialect.given_as(a)) and (other := dialect.given_as(b)):
@@ -210,6 +230,8 @@ def contains(context: Context, container: Abstract, item: Abstract) -> Abstract:
     trace = context.trace
     if isinstance(container, Either):
         return dispatch(trace, container, lambda option: contains(context, option, item))
+    if is_collection(container) and type_of(container) is not deque:
+        return context.call(collection_method(container, "__contains__"), item)
     if is_dict(container):
         container = tuple(entries(trace, container))
     elif isinstance(container, Members):
@@ -232,6 +254,8 @@ def get_item(context: Context, x: Abstract, index: Abstract) -> Abstract:
         return dispatch(trace, x, lambda option: get_item(context, option, index))
     if isinstance(x, Dynamic | np.ndarray | np.generic):
         return through(context, partial(dialect.operate, trace, operator.getitem), x, index)
+    if is_collection(x):
+        return context.call(collection_method(x, "__getitem__"), index)
     if isinstance(index, Either):
         return for_each_type(context, partial(get_item, context, x), index)
     if isinstance(x, DictView):
@@ -240,7 +264,7 @@ def get_item(context: Context, x: Abstract, index: Abstract) -> Abstract:
         found = entries(trace, x)
         if isinstance(index, Scalar) or (is_number(index) and trace.assumptions.is_run_time(index)):
             return context.call(iterables.look_up, tuple(found.items()), index)
-        return evaluated(operator.getitem, found, sequences.fixed_key(trace, index))
+        return evaluated(operator.getitem, found, sequences.fixed_key(trace, index, x.sites))
     if type(x) is range:
         x = imported(trace, x)
     if isinstance(x, tuple) and (found := _special(context, x, "getitem")):
@@ -263,10 +287,13 @@ def set_item(context: Context, x: Abstract, index: Abstract, value: Abstract) ->
         if isinstance(value, Either) and is_lossless(value):
             value = blended(trace, value)
         through(context, partial(dialect.operate, trace, operator.setitem), x, index, value)
+    elif is_collection(x):
+        context.call(collection_method(x, "__setitem__"), index, value)
     elif isinstance(index, Either):
         for_each_type(context, lambda option: set_item(context, x, option, value), index)
     elif is_dict(x):
-        write(trace, x, Fields.of({**entries(trace, x), sequences.fixed_key(trace, index): value}))
+        key = sequences.fixed_key(trace, index, x.sites)
+        write(trace, x, Fields.of({**entries(trace, x), key: value}))
     elif is_list(x):
         sequences.set_item(trace, x, _plain_index(context, index), value)
     else:
@@ -277,8 +304,10 @@ def set_item(context: Context, x: Abstract, index: Abstract, value: Abstract) ->
 def delete_item(context: Context, x: Abstract, index: Abstract) -> None:
     if is_dict(x):
         found = entries(context.trace, x)
-        evaluated(operator.delitem, found, sequences.fixed_key(context.trace, index))
+        evaluated(operator.delitem, found, sequences.fixed_key(context.trace, index, x.sites))
         write(context.trace, x, Fields.of(found))
+    elif is_collection(x):
+        context.call(collection_method(x, "__delitem__"), index)
     elif is_list(x) and isinstance(index, slice):
         set_item(context, x, index, ())
     elif is_list(x):
@@ -358,6 +387,14 @@ def _blended_beside(context: Context, x: Abstract, other: Abstract) -> Abstract:
     return x
 
 
+def _between_collections(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract:
+    if not (is_collection(a) and is_collection(b) and type_of(a) is type_of(b) is set):
+        raise CompileError(f"cannot compile {op.__name__} of a {type_name(a)} and a {type_name(b)}")
+    if op is operator.ne:
+        return as_value(negated(truth(context, binary(context, operator.eq, a, b))))
+    return context.call(collection_method(a, f"__{op.__name__.strip('_')}__", set), b)
+
+
 def _between_containers(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract:
     are_lists = is_list(a) and is_list(b)
     are_alike = are_lists or (isinstance(a, tuple) and isinstance(b, tuple))
@@ -383,7 +420,8 @@ def _between_containers(context: Context, op: Operator, a: Abstract, b: Abstract
 
 def _special(context: Context, x: Abstract, name: str) -> Abstract:
     """The bound method `__name__`, if a class of the user's defines it."""
-    if not isinstance(x, Box | Outside | tuple) or type_of(x) in (list, dict, tuple):
+    is_built_in = is_collection(x) or type_of(x) in (list, dict, tuple)
+    if is_built_in or not isinstance(x, Box | Outside | tuple):
         return None
     method = getattr(type_of(x), f"__{name}__", None)
     base = tuple if isinstance(x, tuple) else object

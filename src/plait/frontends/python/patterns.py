@@ -19,6 +19,7 @@ from plait.frontends.python.objects import (
     Range,
     is_dict,
     is_list,
+    type_of,
 )
 from plait.frontends.python.prelude import iterables
 from plait.frontends.traced.values import Abstract
@@ -69,9 +70,9 @@ class _Matcher:
         if (
             isinstance(subject, Box | Outside)
             and not is_builtin
-            and hasattr(subject.type, "__len__")
+            and hasattr(type_of(subject), "__len__")
         ):
-            raise CompileError(f"cannot compile this pattern for a {subject.type.__name__}")
+            raise CompileError(f"cannot compile this pattern for a {type_of(subject).__name__}")
         if isinstance(pattern, ast.MatchMapping):
             return self._mapping(pattern, subject) if is_dict(subject) else None
         assert isinstance(pattern, ast.MatchSequence)

@@ -1,7 +1,7 @@
 """Says how the outputs of the module make up a function's result, and what else a call changes."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -23,25 +23,32 @@ from plait.frontends.calls.results import (
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.python.carrying import PYTHON_INT, Path
-from plait.frontends.python.columns import Columns
+from plait.frontends.python.columns import Columns, Listed
 from plait.frontends.python.context import Context
 from plait.frontends.python.layouts import Arrayed, Composed, Copied, Layout, Number, Union
 from plait.frontends.python.layouts import Same as SameLayout
 from plait.frontends.python.objects import (
+    COLLECTIONS,
     Box,
     DictView,
     Either,
     Fields,
+    HashDict,
     Items,
     Marker,
+    NeedsGeneralForm,
     Outside,
     Range,
+    Row,
     Text,
+    is_collection,
     is_static,
     type_of,
     walk,
 )
+from plait.frontends.python.rings import Ring
 from plait.frontends.python.sequences import are_plain
+from plait.frontends.python.tables import Table
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.graph import Value
@@ -133,6 +140,8 @@ class Returner:
                 return dialect.as_result(self._trace, value, self.output)
             case Outside(given) | Box(given=given) if given:
                 return Passed(given)
+            case Row(pool, (number,)):
+                return Built(_row, (self._pool(pool), self.result(number)))
             case Box():
                 return self._box(value)
             case Either(tag, options):
@@ -166,13 +175,33 @@ class Returner:
     def _box(self, box: Box) -> Result:
         if box not in self._boxes:
             self._boxes[box] = None
-            content = self.result(self._trace.load(box))
-            is_builtin = box.type in (list, dict)
+            held = self._trace.load(box)
+            content = self._collection(box.type, held) if is_collection(box) else self.result(held)
+            is_builtin = box.type in (list, dict, *COLLECTIONS)
             self._boxes[box] = (
                 content if is_builtin else Built(partial(_instance, box.type), (content,))
             )
         if (result := self._boxes[box]) is None:
             raise CompileError(f"a {box.type.__name__} that holds itself cannot be returned")
+        return result
+
+    def _collection(self, kind: type, content: Table | Ring) -> Result:
+        if isinstance(content, Ring):
+            return self._built(_deque, content.buffer, content.start, content.size, content.maxlen)
+        if not isinstance(content, Table):
+            raise CompileError(f"cannot tell what this {kind.__name__} holds")
+        self._context.returns_sets |= kind is set
+        parts = content.keys, content.values, content.alive, content.factory
+        return self._built(partial(_table, dict if kind is HashDict else kind), *parts)
+
+    def _pool(self, box: Box) -> Result:
+        """It makes each of its rows once, when that is first wanted."""
+        if box not in self._boxes:
+            self._boxes[box] = None
+            pool = self._trace.load(box)
+            self._boxes[box] = self._built(_Rows, pool.starts, pool.lengths, pool.items)
+        if (result := self._boxes[box]) is None:
+            raise CompileError("lists that hold others of their kind cannot be returned")
         return result
 
     def _column(self, items: Columns, layout: Layout, path: Path) -> Result:
@@ -200,7 +229,11 @@ class Returner:
                     kind, partial(_as_tuple, kind)
                 )
                 return Built(partial(_across, make), tuple(pieces))
-            case Copied(kind, content):
+            case Composed((kind, pool, _), (number,)) if kind is Row:
+                return Built(_each_row, (self._pool(pool), self._column(items, number, (*path, 0))))
+            case Copied(kind, Listed(), sites=sites) if kind is list:
+                raise NeedsGeneralForm("cannot return these lists of run-time length", sites)
+            case Copied(kind, content) if kind not in COLLECTIONS:
                 column = self._column(items, content, path)
                 is_builtin = kind in (list, dict)
                 return (
@@ -222,6 +255,39 @@ def _first(result: object, *changes: None) -> object:
 
 def _last(*parts: object) -> object:
     return parts[-1]
+
+
+def _table(kind: Any, keys: Any, values: Any, alive: Any, factory: Any) -> object:
+    if alive is not None:
+        keys, values = itertools.compress(keys, alive), itertools.compress(values, alive)
+    if kind is set:
+        return set(keys)
+    table = kind(factory) if kind is defaultdict else kind()
+    dict.update(table, zip(keys, values, strict=True))
+    return table
+
+
+def _deque(buffer: list[object], start: int, size: int, maxlen: int | None) -> object:
+    return deque((buffer[start:] + buffer[:start])[:size], maxlen)
+
+
+class _Rows(dict[int, object]):
+    def __init__(self, starts: Sequence[int], lengths: Sequence[int], items: list[object]) -> None:
+        self._starts, self._lengths, self._items = starts, lengths, items
+
+    def __missing__(self, number: int) -> object:
+        if not 0 <= number < len(self._starts):  # it is made up, for an option that is not chosen
+            return None
+        start = self._starts[number]
+        return self.setdefault(number, self._items[start : start + self._lengths[number]])
+
+
+def _row(rows: _Rows, number: int) -> object:
+    return rows[number]
+
+
+def _each_row(rows: _Rows, numbers: Iterable[int]) -> Iterable[object]:
+    return map(rows.__getitem__, numbers)
 
 
 def _appended(count: int, items: list[object]) -> tuple[list[object], list[object]]:

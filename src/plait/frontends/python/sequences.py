@@ -5,18 +5,20 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import cast
 
-from plait.frontends.python import arithmetic
+from plait.frontends.python import arithmetic, rows
 from plait.frontends.python.arithmetic import as_size, compare, require
 from plait.frontends.python.branching import branch
 from plait.frontends.python.columns import Columns
-from plait.frontends.python.layouts import Side
 from plait.frontends.python.looping import FEW, INNERMOST, Loop, NeedsCounter
-from plait.frontends.python.meeting import Meeting, Place
+from plait.frontends.python.meeting import as_columns
 from plait.frontends.python.objects import (
     Box,
     Either,
     Items,
     Range,
+    Row,
+    VaryingKeys,
+    is_list,
     is_number,
     is_static,
     new_box,
@@ -30,7 +32,6 @@ from plait.frontends.python.objects import (
 from plait.frontends.python.prelude import containers
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
-from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr, Size, bounds, maximum, symbols_of
 from plait.ops.composites.terms import Term, where
 from plait.runtime.plan import FailureKind
@@ -46,6 +47,8 @@ _NAMES: dict[type, str] = {range: "range object", str: "string", list: "list"}
 
 def content_of(trace: Trace, sequence: Abstract) -> Sequence[Abstract] | Columns:
     """The items of a list, a tuple or a string."""
+    if isinstance(sequence, Row):
+        return rows.content_of(trace, sequence)
     content = trace.load(sequence) if isinstance(sequence, Box) else sequence
     return content.items if isinstance(content, Items) else cast(Columns, content)
 
@@ -111,7 +114,7 @@ def item_at(trace: Trace, sequence: Abstract, position: Size) -> Abstract:
     if not are_plain(content):
         _ask_for(trace, position)
     elif len(content) > 2:
-        return _as_columns(trace, Items(None, tuple(content))).get(trace.integer(position))
+        return as_columns(trace, Items(None, tuple(content))).get(trace.integer(position))
     return branch(trace, trace.integer(position), [partial(lambda x: x, item) for item in content])
 
 
@@ -123,63 +126,81 @@ def get_item(trace: Trace, sequence: Abstract, index: Abstract) -> Abstract:
         numbers = range(*map(trace.fixed, sequence.items))[fixed_slice(trace, index)]
         return Range(None, (numbers.start, numbers.stop, numbers.step))
     content = content_of(trace, sequence)
-    if not isinstance(sequence, Box):
+    if not is_list(sequence):
         return cast(Sequence[Abstract], content)[fixed_slice(trace, index)]
     if isinstance(content, Columns) or not is_static(index):
         return trace.call(containers.sliced, [sequence, index.start, index.stop, index.step])
     return new_list(trace, content[index])
 
 
-def set_item(trace: Trace, box: Box, index: Abstract, item: Abstract) -> None:
+def set_item(trace: Trace, box: Box | Row, index: Abstract, item: Abstract) -> None:
     content = content_of(trace, box)
     if isinstance(index, slice):
         trace.call(containers.set_slice, [box, index.start, index.stop, index.step, item])
         return
     position = checked(trace, index, length_of(trace, box), NOT_ASSIGNABLE)
+    if isinstance(box, Row):
+        rows.put(trace, box, position, item)
+        return
     if isinstance(position, int) and not isinstance(content, Columns):
         write(trace, box, Items(None, (*content[:position], item, *content[position + 1 :])))
         return
     if not isinstance(content, Columns) and not are_plain([item, *content]):
         _ask_for(trace, position)
-    write(trace, box, _as_columns(trace, trace.load(box), item).put(trace.integer(position), item))
+    write(trace, box, as_columns(trace, trace.load(box), item).put(trace.integer(position), item))
 
 
-def append(trace: Trace, box: Box, item: Abstract) -> None:
+def append(trace: Trace, box: Box | Row, item: Abstract) -> None:
     # A few arrays or objects are better kept apart, each with its own shape and identity.
     loop = cast(Loop | None, trace.region.memo.get(INNERMOST))
     is_short = loop and loop.count is not None and 0 < loop.count <= FEW
-    if is_short and isinstance(trace.load(box), Items) and not are_plain([item]):
+    if (
+        is_short
+        and isinstance(box, Box)
+        and isinstance(trace.load(box), Items)
+        and not are_plain([item])
+    ):
         raise NeedsCounter([loop])
     push(trace, box, item)
 
 
-def push(trace: Trace, box: Box, item: Abstract) -> None:
-    content = content_of(trace, box)
-    if isinstance(content, Columns):
-        write(trace, box, _as_columns(trace, content, item).appended(item), appends=True)
+def push(trace: Trace, box: Box | Row, item: Abstract) -> None:
+    if isinstance(box, Row):
+        rows.append(trace, box, item)
+    elif isinstance(content := content_of(trace, box), Columns):
+        write(trace, box, as_columns(trace, content, item).appended(item), appends=True)
     else:
         write(trace, box, Items(None, (*content, item)), appends=True)
 
 
-def drop_last(trace: Trace, box: Box) -> None:
+def drop_last(trace: Trace, box: Box | Row) -> None:
     """The list is known not to be empty."""
     content = content_of(trace, box)
-    if isinstance(content, Columns):
+    if isinstance(box, Row):
+        rows.set_length(trace, box, trace.integer(length_of(trace, box)) - 1)
+    elif isinstance(content, Columns):
         write(trace, box, content.shortened())
     else:
         write(trace, box, Items(None, tuple(content[:-1])))
 
 
+def clear(trace: Trace, box: Box | Row) -> None:
+    if isinstance(box, Row):
+        rows.set_length(trace, box, trace.integer(0))
+    else:
+        write(trace, box, Items(None, ()))
+
+
 def repeated(trace: Trace, sequence: Abstract, times: Abstract) -> Abstract:
     content, times = content_of(trace, sequence), as_size(trace, times)
-    if not isinstance(sequence, Box):
+    if not is_list(sequence):
         return cast(tuple[Abstract, ...], content) * trace.fixed(times)
     if not isinstance(content, Columns):
         is_number_list = len(content) == 1 and are_plain(content)
         if isinstance(times, int) and (times <= _LONGEST_REPEATED or not is_number_list):
             return new_list(trace, tuple(content) * times)
         if is_number_list:
-            return new_box(trace, list, _as_columns(trace, trace.load(sequence)).repeated(times))
+            return new_box(trace, list, as_columns(trace, trace.load(sequence)).repeated(times))
     return trace.call(containers.repeated, [sequence, times])
 
 
@@ -197,9 +218,9 @@ def require_count(trace: Trace, length: Size, count: int) -> None:
 
 
 def are_plain(items: Sequence[Abstract]) -> bool:
-    """Whether they are numbers, or tuples of numbers. Those have no identity to lose."""
+    """Whether they are numbers, rows, or tuples of those. Those have no identity to lose."""
     parts = (part for item in items for part in walk(item))
-    return all(is_number(x) or x is None or isinstance(x, tuple | Either) for x in parts)
+    return all(is_number(x) or x is None or isinstance(x, tuple | Either | Row) for x in parts)
 
 
 def fixed_slice(trace: Trace, index: slice) -> slice:
@@ -207,17 +228,19 @@ def fixed_slice(trace: Trace, index: slice) -> slice:
     return slice(*(None if x is None else trace.fixed(as_size(trace, x)) for x in ends))
 
 
-def fixed_key(trace: Trace, key: Abstract) -> Hashable:
+def fixed_key(trace: Trace, key: Abstract, sites: frozenset[Hashable] = frozenset()) -> Hashable:
+    """`sites` are those of the container that it is for."""
     if isinstance(key, Expr):
         _ask_for(trace, key)
         if not trace.assumptions.is_run_time(key):
             return trace.fixed(key)
     elif isinstance(key, tuple) and (pieces := taken_apart(key)):
-        return cast(Hashable, put_together(pieces[0], [fixed_key(trace, x) for x in key]))
+        return cast(Hashable, put_together(pieces[0], [fixed_key(trace, x, sites) for x in key]))
     if not is_static(key):
-        raise Undecidable(
-            "the keys of a compiled dict or set must be known at compile time. "
-            "For keys that depend on the data, index an array or a list."
+        raise VaryingKeys(
+            "the keys of a dict or a set that the function has not made must be known at compile "
+            "time. For keys that depend on the data, make a new one, or index an array.",
+            sites,
         )
     return cast(Hashable, key)
 
@@ -227,13 +250,6 @@ def _ask_for(trace: Trace, size: Size) -> None:
     loops = [trace.region.memo.get((COUNTER, symbol)) for symbol in symbols_of(size)]
     if loops and all(loops):
         raise NeedsCounter(loops)
-
-
-def _as_columns(trace: Trace, content: Items | Columns, *newcomers: Abstract) -> Columns:
-    """The content in a layout that would hold the newcomers too."""
-    side = Side(trace, dict(trace.state))
-    samples = [(content, side), (Items(None, newcomers), side)]
-    return Meeting(trace, Place.ITEM, {}).listed(samples).columns_of(side, content)
 
 
 def _calculated(trace: Trace, op: arithmetic.Operator, a: Size, b: Size) -> Size:

@@ -10,6 +10,7 @@ from typing import cast
 
 from plait.errors import CompileError
 from plait.frontends.python import arithmetic, operators
+from plait.frontends.python.attributes import collection_method
 from plait.frontends.python.branching import choose, dispatch
 from plait.frontends.python.context import Context
 from plait.frontends.python.iteration import POSITIONAL, lazy
@@ -21,6 +22,7 @@ from plait.frontends.python.objects import (
     Outside,
     Range,
     is_array,
+    is_collection,
     is_dict,
     is_list,
     is_static,
@@ -43,6 +45,8 @@ def iterator_of(context: Context, x: Abstract) -> Abstract:
         return dispatch(context.trace, x, lambda option: iterator_of(context, option))
     if isinstance(x, Lazy):
         return _started(context, x) if can_step(x) and x.head is not iter else x
+    if is_collection(x):
+        return context.call(collection_method(x, "__iter__"))
     if is_dict(x) or (is_static(x) and not is_array(x) and type(x) is not range):
         x = context.call(tuple, x)
     if not _is_sequence(x):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from plait.errors import CompileError, InputError
-from plait.frontends.calls.boundary import Boundary
+from plait.frontends.calls.boundary import Boundary, Restart
 from plait.frontends.calls.given import Given
 from plait.frontends.calls.results import Result, Same
 from plait.frontends.numpy import dialect
@@ -12,9 +12,10 @@ from plait.frontends.python.branching import attempt
 from plait.frontends.python.bridge import imported
 from plait.frontends.python.calling import Caller
 from plait.frontends.python.captures import Captures
-from plait.frontends.python.context import Context
+from plait.frontends.python.context import Context, Forms
 from plait.frontends.python.exits import Exit, Exits
 from plait.frontends.python.inlining import Inlining
+from plait.frontends.python.objects import NeedsGeneralForm
 from plait.frontends.python.returning import Returner
 from plait.frontends.traced.errors import BUILT_IN
 from plait.frontends.traced.trace import Budget, Trace, Unreachable
@@ -31,6 +32,7 @@ class Translator:
 
     def __init__(self, strict: bool, budget: Budget | None, keeps_orders: bool = False) -> None:
         self._strict, self._budget, self._hints = strict, budget, dialect.Hints()
+        self._forms = Forms()
         self._keeps_orders = keeps_orders  # whether results must be in NumPy's memory order
         self.inlining = Inlining()
         self.has_effects = False  # whether a call into Python changes something outside
@@ -58,7 +60,7 @@ class Translator:
         boundary: Boundary,
     ) -> tuple[Module, Result]:
         trace = self._trace
-        context = Context(trace, captures := Captures(trace, boundary), self.inlining)
+        context = Context(trace, captures := Captures(trace, boundary), self.inlining, self._forms)
         caller, returner = Caller(context), Returner(context)
         trace.assume_not_negative, trace.after_effects = (
             captures.assume_not_negative,
@@ -84,6 +86,9 @@ class Translator:
             message = "calls and branches are nested too deeply to compile"
             raise CompileError(_located(context, message)) from None
         except (CompileError, InputError) as error:
+            if isinstance(error, NeedsGeneralForm) and not error.sites <= self._forms.general:
+                self._forms.general |= error.sites
+                raise Restart from None
             kind = next(x for x in (InputError, Undecidable, CompileError) if isinstance(error, x))
             raise kind(_located(context, str(error))) from error.__cause__
         except BUILT_IN as error:
@@ -92,6 +97,8 @@ class Translator:
         except (AssertionError, IllTyped, RuntimeError) as error:
             message = f"the compiler has a bug, and met {type(error).__name__}: {error}"
             raise CompileError(_located(context, message)) from error
+        if context.returns_sets and context.reorders_sets:
+            raise CompileError("the caller could tell that a set is not in CPython's order")
         dialect.guard_memory(trace, boundary, self._keeps_orders)
         self.may_lose_aliases, self.has_effects = returner.copies_items, dialect.has_effects(trace)
         if context.chained_raise:

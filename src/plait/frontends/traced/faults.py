@@ -14,7 +14,11 @@ from plait.runtime.plan import FailureKind
 
 TOO_LARGE = "an int does not fit in 64 bits. Use floats, or NumPy's integers to wrap around."
 NOT_REAL = "a negative float to a fractional power is not real. Make it complex first."
-LIMITS = (TOO_LARGE, NOT_REAL)
+NAN_KEY = "a key is NaN, which only its identity tells from others"
+CHANGED_KEYS = "the keys of a dict change in a loop over it"
+FULL_POOL = "nested lists have taken too much memory, which compiled code does not free"
+NEED_REPLAY = (NAN_KEY, CHANGED_KEYS, FULL_POOL)
+LIMITS = (TOO_LARGE, NOT_REAL, *NEED_REPLAY)
 """Python raises nothing where compiled code fails with one of these."""
 
 

@@ -1,5 +1,7 @@
 """The methods of lists and dicts, and the functions of `bisect`, `copy` and `heapq`."""
 
+import operator
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -98,7 +100,15 @@ def pop(items: Any, index: Any = -1) -> Any:
 
 
 def insert(items: Any, index: Any, item: Any) -> None:
-    items[index:index] = (item,)
+    count, place = len(items), operator.index(index)
+    place = max(place + count, 0) if place < 0 else min(place, count)
+    if isinstance(item, (int, float, np.number)):
+        push(items, item)
+        for n in range(count, place, -1):
+            items[n] = items[n - 1]
+        items[place] = item
+    else:
+        items[place:place] = (item,)
 
 
 def remove(items: Any, value: Any) -> None:
@@ -164,15 +174,15 @@ def update(entries: Any, pairs: Any = (), /, **named: Any) -> None:
 
 
 def shallow_copy(x: Any) -> Any:
-    return x.copy() if isinstance(x, (np.ndarray, list, dict)) else unchanging(x)
+    return x.copy() if isinstance(x, (np.ndarray, list, dict, set, deque)) else unchanging(x)
 
 
 def deep_copy(x: Any) -> Any:
     if isinstance(x, list):
         return [unchanging(item) for item in x]
-    if isinstance(x, dict):
+    if type(x) is dict:
         return {key: unchanging(item) for key, item in x.items()}
-    return shallow_copy(x)
+    return x.copy() if isinstance(x, np.ndarray) else unchanging(x)
 
 
 def unchanging(x: Any) -> Any:
@@ -204,6 +214,14 @@ def _first(is_past: Any, items: Any, low: Any, high: Any) -> Any:
     return low
 
 
+def insort_left(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(bisect_left(a, x if key is None else key(x), lo, hi, key=key), x)
+
+
+def insort_right(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(bisect_right(a, x if key is None else key(x), lo, hi, key=key), x)
+
+
 # Heaps
 
 
@@ -221,6 +239,26 @@ def heap_pop(heap: Any) -> Any:
     if heap:
         _settle(heap, 0)
     return least
+
+
+def heap_replace(heap: Any, item: Any) -> Any:
+    if not heap:
+        raise IndexError("index out of range")
+    least, heap[0] = heap[0], item
+    _settle(heap, 0)
+    return least
+
+
+def heap_push_pop(heap: Any, item: Any) -> Any:
+    return heap_replace(heap, item) if heap and heap[0] < item else item
+
+
+def smallest(n: Any, iterable: Any, key: Any = None) -> Any:
+    return in_order(iterable, key=key)[:n] if n > 0 else []
+
+
+def largest(n: Any, iterable: Any, key: Any = None) -> Any:
+    return in_order(iterable, key=key, reverse=True)[:n] if n > 0 else []
 
 
 def heapify(heap: Any) -> None:

@@ -14,7 +14,14 @@ def to_list(items: Any = ()) -> Any:
 
 def to_dict(pairs: Any = (), /, **named: Any) -> Any:
     result = {key: value for key, value in (pairs.items() if isinstance(pairs, dict) else pairs)}  # noqa: C416
-    return {**result, **named}
+    for key, value in named.items():
+        result[key] = value
+    return result
+
+
+def unordered(items: Any, makes_set: Any = False) -> Any:
+    """The interpreter gives the keys of a set, and anything else as it is."""
+    return items
 
 
 def total(items: Any, /, start: Any = 0) -> Any:
@@ -45,7 +52,7 @@ def all_true(items: Any, /) -> Any:
 
 def extreme(beats: Any, items: Any, key: Any = None, default: Any = NOTHING) -> Any:
     best = rank = None
-    for item in items:
+    for item in unordered(items) if key is None else items:
         score = item if key is None else key(item)
         if rank is None or beats(score, rank):
             best, rank = item, score
@@ -168,7 +175,7 @@ def reduced(function: Any, items: Any, start: Any = NOTHING) -> Any:
 
 def in_order(items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     """A merge sort, which is stable."""
-    values = to_list(items)
+    values = to_list(unordered(items) if key is None else items)
     keys = values if key is None else [key(value) for value in values]
     count = len(values)
     order, spare, width = np.arange(count), np.arange(count), 1
