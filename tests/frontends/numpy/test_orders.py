@@ -158,3 +158,15 @@ def test_random_programs_over_views_and_orders(seeds, lengths, tmp_path):
     outcomes = [random_views.compare(seed, tmp_path, lengths) for seed in seeds]
     assert not (problems := [problem for problem, _ in outcomes if problem]), "\n".join(problems)
     assert sum(reason is None for _, reason in outcomes) >= 0.8 * len(seeds)
+
+
+@pytest.mark.falls_back
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_the_order_a_sees_the_gaps_of_an_array_that_a_branch_chose():
+    def read(x, flags):
+        y = x * 2
+        return (y[:2] if flags[0] else y[:2] + 1).ravel("A")
+
+    x = np.asfortranarray(np.arange(12.0).reshape(4, 3))
+    for flags in ([True], [False]):
+        assert_alike(plait.jit(read)(x, np.array(flags)), read(x, flags))

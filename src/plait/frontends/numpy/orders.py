@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from plait.frontends.numpy.arrays import Array
     from plait.frontends.numpy.storages import Storage
 
+_UNKNOWN = "the memory order of this array is not known. Use 'C' or 'F'."
+
 
 @dataclass
 class Orders:
@@ -29,7 +31,7 @@ class Orders:
     _relied_on: set[Place] = field(default_factory=set)
     _reshapes: list[tuple[Origin, Storage, dict[Storage, int]]] = field(default_factory=list)
     """With the source, and the number of writes that it and the result had had by then."""
-    _readings: list[tuple[Origin, Storage]] = field(default_factory=list)
+    _readings: list[tuple[Origin, Storage, bool]] = field(default_factory=list)
 
     def note_results(self, results: Iterable[Array], operands: list[Array] | None) -> None:
         """For new arrays in C order, which NumPy's are in too if all the operands are."""
@@ -57,9 +59,13 @@ class Orders:
         if given := array.planes[0].storage.given:
             self._relied_on.add(given.place)
 
-    def note_reading(self, array: Array) -> None:
-        """The program's values depend on the array's order."""
-        self._readings.append((array.trace.origin, array.planes[0].storage))
+    def note_reading(self, array: Array, letter: str) -> None:
+        """The program's values depend on the array's order, and for 'A' on whether it has gaps."""
+        layout, needs_gaps = array.planes[0].layout, letter == "A" and not array.is_in_c_order
+        is_fixed = all(isinstance(size, int) for size in (*layout.shape, *layout.strides))
+        if needs_gaps and not (is_fixed or array.is_fortran):
+            raise CompileError(_UNKNOWN)
+        self._readings.append((array.trace.origin, array.planes[0].storage, needs_gaps))
 
     def settle(self) -> set[Place]:
         """The arguments that must have no gaps, or else be passed with their strides."""
@@ -70,11 +76,9 @@ class Orders:
                     f"{origin}: memory order decides whether this gives a view or a copy, and a "
                     "later write shows which. Take a `.copy()` of the array first."
                 )
-        for origin, storage in self._readings:
-            if not self.is_sure(storage):
-                raise CompileError(
-                    f"{origin}: the memory order of this array is not known. Use 'C' or 'F'."
-                )
+        for origin, storage, needs_gaps in self._readings:
+            if not self.is_sure(storage) or (needs_gaps and not self._is_dense(storage)):
+                raise CompileError(f"{origin}: {_UNKNOWN}")
         return self._relied_on
 
     def _is_dense(self, storage: Storage) -> bool:

@@ -52,7 +52,7 @@ def _unpacked(args: tuple[Abstract, ...]) -> Abstract:
 def _as_read(x: Array, order: Abstract) -> Array:
     """A view whose elements, in C order, are those of `x` in this order."""
     if (letter := order_letter(order, "C")) in "AK":
-        ledger_of(x.trace).orders.note_reading(x)
+        ledger_of(x.trace).orders.note_reading(x, letter)
     return x.transposed(x.order if letter == "K" else named_order(letter, x, x.ndim))
 
 
@@ -81,7 +81,7 @@ def reshape(trace: Trace, a: Abstract, shape: Abstract, order: str = "C") -> Arr
     if (letter := order_letter(order, "C")) == "K":
         raise ValueError("order 'K' is not permitted for reshaping")
     if letter == "A":
-        ledger_of(trace).orders.note_reading(x)
+        ledger_of(trace).orders.note_reading(x, letter)
     if letter == "F" or (letter == "A" and is_fortran(x)):
         return transpose(trace, reshape(trace, transpose(trace, x), sizes[::-1]))
     like = trace.constant(False).broadcast(x.shape)
