@@ -32,6 +32,7 @@ from benchmarks.suites import (
     operators,
     overlap,
     programs,
+    pytorch,
     runtime,
     startup,
 )
@@ -64,6 +65,8 @@ PARTS = {
     "gradients.transformations": gradients.transformations,
     "gradients.growth": gradients.growth,
     "overlap.siblings": overlap.siblings,
+    "pytorch.inference": pytorch.inference,
+    "pytorch.training": pytorch.training,
     "startup.cold": startup.cold,
     "startup.warm": startup.warm,
     "startup.growth": startup.growth,
@@ -105,6 +108,8 @@ def _conditions(part: str) -> str:
         packages = {each.package: each.package for each in Compiler}
     elif part == "eager" or part.startswith("overlap"):
         packages = {"plait": "Plait", "numpy": "NumPy"}
+    elif part.startswith("pytorch"):
+        packages = {"plait": "Plait", "torch": "PyTorch", "transformers": "transformers"}
     elif part.startswith("gradients"):
         packages = {each.package: each.package for each in Differentiator}
     versions = (f"{title} {importlib.metadata.version(name)}" for name, title in packages.items())

@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 from plait.api.request import Request
 from plait.api.torch.backend import GraphCompiler
 from plait.frontends.torch.decompositions import decompositions
+from plait.frontends.torch.partitioning import partition
 
 DTYPES = torch.float32, torch.int64, torch.bool
 
@@ -59,10 +60,12 @@ def operators(dtype: torch.dtype) -> list[Any]:
     return [op for op in known if dtype in op.supported_dtypes("cpu")]
 
 
-def cases_of(op: Any, dtype: torch.dtype, most: int | None, seed: int = 0) -> list[Case]:
+def cases_of(
+    op: Any, dtype: torch.dtype, most: int | None, seed: int = 0, requires_grad: bool = False
+) -> list[Case]:
     """A seeded choice among the samples that eager mode accepts."""
     torch.manual_seed(seed)
-    samples = list(op.sample_inputs("cpu", dtype))
+    samples = list(op.sample_inputs("cpu", dtype, requires_grad))
     random.Random(seed).shuffle(samples)
     cases = []
     for sample in samples:
@@ -94,6 +97,34 @@ def run_together(cases: list[Case], dynamic: bool = False) -> tuple[list[Any], l
         warnings.simplefilter("always")
         results = compiled([case.tensors for case in cases])
     return results, [str(w.message) for w in caught if "Plait" in str(w.message)]
+
+
+def gradients_together(cases: list[Case]) -> tuple[list[Any], list[Any]]:
+    """Those of a weighted sum of all results: through the back end, and in eager mode."""
+
+    def program(groups: list[list[torch.Tensor]]) -> list[Any]:
+        results = [case(tensors) for case, tensors in zip(cases, groups, strict=True)]
+        return [x for x in pytree.tree_leaves(results) if torch.is_tensor(x) and x.requires_grad]
+
+    def gradients(run: Any) -> list[Any]:
+        groups = [case.tensors for case in cases]
+        for case, tensors in zip(cases, groups, strict=True):
+            given = (x for x in pytree.tree_leaves(case.arguments) if torch.is_tensor(x))
+            for original, x in zip(given, tensors, strict=True):
+                x.requires_grad_(original.requires_grad)
+        torch.manual_seed(0)
+        results = run(groups)
+        leaves = [x for tensors in groups for x in tensors if x.requires_grad]
+        weights = [torch.randn(x.shape, dtype=x.dtype) for x in results]
+        return list(torch.autograd.grad(results, leaves, weights, materialize_grads=True))
+
+    compiler = GraphCompiler(Request())
+    compiled = aot_function(
+        program, compiler.forward, compiler.backward, partition, decompositions=decompositions()
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return gradients(compiled), gradients(program)
 
 
 def assert_agrees(case: Case, result: Any) -> None:

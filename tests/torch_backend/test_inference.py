@@ -246,3 +246,17 @@ def test_reports_and_profiles_name_modules_and_lines():
     for text in (str(report), str(profile)):
         assert re.search(r"test_inference\.py:\d+ in layers\.3: addmm", text), text
     assert [fallback.op for fallback in report.fallbacks] == ["plait_tests.twice"]
+
+
+def test_the_fused_encoder_layer_is_native():
+    layers = [
+        nn.TransformerEncoderLayer(16, 2, 32, 0, activation, 1e-5, True, norm_first).eval()
+        for activation, norm_first in (("relu", False), ("gelu", True))
+    ]
+    causal, padding = torch.ones(6, 6).triu(1).bool(), torch.arange(6) >= torch.tensor([[4], [0]])
+
+    def program(x):
+        return layers[0](x), layers[0](x, causal), layers[1](x, src_key_padding_mask=padding)
+
+    x = torch.randn(2, 6, 16)
+    assert_close(compiled(program)(x), program(x), equal_nan=True)

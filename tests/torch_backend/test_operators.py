@@ -9,7 +9,14 @@ import torch
 from plait.frontends.torch.capture import name_of
 from plait.frontends.torch.decompositions import decompositions
 from plait.frontends.torch.operators import OPERATORS
-from support.torch_ops import DTYPES, assert_agrees, cases_of, operators, run_together
+from support.torch_ops import (
+    DTYPES,
+    assert_agrees,
+    cases_of,
+    gradients_together,
+    operators,
+    run_together,
+)
 
 pytestmark = pytest.mark.models
 
@@ -34,6 +41,14 @@ def check(cases):
 def test_a_seeded_part_of_the_database_agrees(dtype):
     chosen = random.Random(0).sample(traceable(dtype), 50)
     check([case for op in chosen for case in cases_of(op, dtype, 2)])
+
+
+def test_gradients_of_windows_and_norms_agree():
+    names = "conv2d conv_transpose1d max_pool2d avg_pool2d adaptive_avg_pool2d instance_norm"
+    names = [f"nn.functional.{name}" for name in names.split()]
+    chosen = [op for op in operators(torch.float32) if op.name in names]
+    cases = [case for op in chosen for case in cases_of(op, torch.float32, 4, requires_grad=True)]
+    torch.testing.assert_close(*gradients_together(cases), atol=2e-3, rtol=1e-3)
 
 
 def test_nine_in_ten_core_operators_are_native():

@@ -78,3 +78,14 @@ def test_training_takes_dynamic_shapes_and_autocast():
     fast = torch.compile(model, backend="plait", dynamic=True)
     ours, theirs = (torch.autocast("cpu", torch.bfloat16)(run) for run in (fast, twin))
     assert_close(train(model, ours, batches), train(twin, theirs, batches), atol=0.02, rtol=0.02)
+
+
+def test_large_masks_leave_the_generator_where_eager_mode_does():
+    def program(x):
+        return F.dropout(x, 0.3), torch.rand(3), F.dropout(x.t(), 0.9), torch.randn(5)
+
+    x, results = torch.randn(301, 257), []
+    for run in (torch.compile(program, backend="plait"), program):
+        torch.manual_seed(2)
+        results.append((run(x), run(x), torch.rand(700)))
+    assert_close(*results)

@@ -14,7 +14,6 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
 from plait.api.names import plain
@@ -25,6 +24,7 @@ from plait.devices.registry import backend_for
 from plait.errors import CompileError, FallbackWarning
 from plait.frontends.torch.capture import arguments_of, origin_of, value_of
 from plait.frontends.torch.decompositions import decompositions
+from plait.frontends.torch.partitioning import partition
 from plait.frontends.torch.splitting import Split
 
 _MODES = {"reduce-overhead": {}, "max-autotune": {"tune": True}}
@@ -43,7 +43,8 @@ def compile_graph(
     """What Dynamo calls. `options` are those of `plait.load`."""
     if mode is not None and mode not in _MODES:
         raise ValueError(f"unknown mode {mode!r}; the modes are default, {', '.join(_MODES)}")
-    request = Request().updated(None, None, {**_MODES.get(mode or "", {}), **(options or {})})
+    defaults = {"threads": torch.get_num_threads(), **_MODES.get(mode or "", {})}
+    request = Request().updated(None, None, {**defaults, **(options or {})})
     backend_for(request.options.device)  # an unknown device fails before any long work
     compiler = GraphCompiler(request)
     devices = {x.device.type for x in example_inputs if isinstance(x, torch.Tensor)}
@@ -53,7 +54,7 @@ def compile_graph(
     compile = aot_autograd(
         fw_compiler=compiler.forward,
         bw_compiler=compiler.backward,
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partition,
         decompositions=decompositions(),
     )
     return compile(module, example_inputs)  # type: ignore[no-any-return]
@@ -88,7 +89,8 @@ class GraphCompiler:
                 self.report([reasons.get(node) or origin_of(node) for node in split.fallbacks])
                 for segment in segments.values():
                     segment.fallbacks = list(map(origin_of, split.fallbacks))
-                return split.assemble({stage: x.run for stage, x in segments.items()})
+                runners = {stage: segment.run for stage, segment in segments.items()}
+                return split.assemble(runners, {torch.ops.aten.bernoulli.p: _bernoulli})
 
     def report(self, fallbacks: Sequence[str]) -> None:
         if not (new := [x for x in dict.fromkeys(fallbacks) if x not in self._reported]):
@@ -100,6 +102,12 @@ class GraphCompiler:
             raise CompileError(f"Plait has no kernel for these, and `strict` is set:{lines}")
         message = "Plait has no kernel for these, so PyTorch runs them."
         warnings.warn(f"{message} With strict=True they are errors.{lines}", FallbackWarning, 2)
+
+
+def _bernoulli(*args: Any, **kwargs: Any) -> Any:
+    from plait.api.torch.dropout import bernoulli  # which imports the Python front end
+
+    return bernoulli(*args, **kwargs)
 
 
 def _parameters(graph: fx.Graph) -> set[fx.Node]:

@@ -1,5 +1,5 @@
 """Translates PyTorch's ATen graphs.
 
-Only `capture`, `decompositions`, `exporting`, `pt2` and `splitting` import PyTorch. The translator
-works on plain data, so a saved model compiles where PyTorch is not installed.
+Only `capture`, `decompositions`, `exporting`, `partitioning`, `pt2` and `splitting` import PyTorch.
+The translator works on plain data, so a saved model compiles where PyTorch is not installed.
 """

@@ -9,7 +9,7 @@ the aliases, that it has in eager mode.
     return z + y                    return segment_1(z, y)
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from operator import getitem
@@ -70,15 +70,18 @@ class Split:
                 self.parts[stage] = Part(inputs, nodes, outputs)
                 needed.update(inputs)
 
-    def assemble(self, runners: dict[int, Callable[..., Sequence[Any]]]) -> fx.GraphModule:
-        """The graph in which a call of its runner stands for each part."""
+    def assemble(
+        self, runners: Mapping[int, Callable[..., Any]], stand_ins: Mapping[Any, Callable[..., Any]]
+    ) -> fx.GraphModule:
+        """The graph in which a call of its runner stands for each part. `stand_ins` replace ops."""
         graph = fx.Graph()
         copies: dict[fx.Node, fx.Node] = {}
 
         def copy(node: fx.Node) -> fx.Node:
             if node not in copies:
                 for missing in self._reach([node], None, copies)[0]:
-                    copies[missing] = graph.node_copy(missing, copies.__getitem__)
+                    new = copies[missing] = graph.node_copy(missing, copies.__getitem__)
+                    new.target = stand_ins.get(new.target, new.target)
             return copies[node]
 
         for stage in range(max(self._stages.values(), default=0) + 1):

@@ -106,14 +106,27 @@ def _patches(x: Term, axes: Sequence[Sliding], fill: float) -> Term:
 
 
 def _weight_gradient(x: Term, gradient: Term, axes: Sequence[Sliding], groups: int) -> Term:
-    """A product of the gradient and the patches of `x`, whose channels come last."""
+    """A convolution of `x` with the gradient, in which the batch and the channels change places."""
     rank, (batch, out, *space) = len(axes), gradient.shape
-    window = tuple(axis.size for axis in axes)
+    window, each = tuple(axis.size for axis in axes), x.shape[1] // groups
+    if each == 1 and out == groups:  # depthwise, where no product has more than one column
+        products = _cropped(_patches(x, axes, 0), space) * gradient.along(0, 2 * rank + 2)
+        return add_up(products, [0, *range(2, rank + 2)]).reshape((out, 1, *window))
+    if all(isinstance(size, int) for size in space):
+        gradient, batch = _static(gradient), x.assumptions.fix(batch)
+        swapped = [
+            Sliding(x.assumptions.fix(n), a.dilation, a.stride, a.before, a.after)
+            for a, n in zip(axes, space, strict=True)
+        ]
+        x = split_axis(x, 1, groups).transpose([2, 1, 0, *range(3, rank + 3)])
+        x = x.reshape((each, groups * batch, *x.shape[3:]))
+        sums = convolve(x, move_axis(gradient, 0, 1), swapped, groups)
+        return move_axis(_cropped(sums, window), 0, 1)
+    # A window must have a fixed size, so with dynamic lengths it is a product with the patches.
     patches = split_axis(_cropped(_patches(x, axes, 0), space), 1, groups)
-    each, places = patches.shape[2], batch * product(space)
     patches = patches.transpose([1, 0, *range(3, 3 + 2 * rank), 2])
-    patches = patches.reshape((groups, places, product(window) * each))
-    rows = move_axis(gradient, 0, 1).reshape((groups, out // groups, places))
+    patches = patches.reshape((groups, batch * product(space), product(window) * each))
+    rows = move_axis(gradient, 0, 1).reshape((groups, out // groups, batch * product(space)))
     return move_axis(matmul(rows, patches).reshape((out, *window, each)), rank + 1, 1)
 
 
@@ -156,11 +169,20 @@ def _max_pool_backward(rank: int, call: Call, gradient: Term, x: Term, *settings
     batched, axes = _pooling(x, rank, *settings[:-1])
     gradient, places = (y.along(rank + 2 - y.rank, rank + 2) for y in (gradient, settings[-1]))
     if all(axis.extent <= axis.stride and axis.before == 0 for axis in axes):  # a map, which fuses
-        for n, axis in enumerate(axes, 2):
-            gradient, places = (repeat_elements(y, n, axis.stride) for y in (gradient, places))
-        gradient, places = (_cropped(y, batched.shape[2:]) for y in (gradient, places))
-        return _like(where(places.equals(_places(batched)), gradient, 0), x)
+        dtype = _index_dtype(batched)
+        gradient, places = (_repeated(y, axes, batched) for y in (gradient, places.cast(dtype)))
+        return _like(where(places.equals(_places(batched).cast(dtype)), gradient, 0), x)
     return _add_at(gradient, places, batched).reshape(x.shape)
+
+
+def _repeated(pooled: Term, axes: Sequence[Sliding], x: Term) -> Term:
+    """Each element of `x` gets that of its window. This is done with the channels last, so that
+    the transposes cancel those of the convolutions around it.
+    """
+    y = move_axis(pooled, 1, x.rank - 1)
+    for n, axis in enumerate(axes, 1):
+        y = repeat_elements(y, n, axis.stride)
+    return _cropped(move_axis(y, x.rank - 1, 1), x.shape[2:])
 
 
 def _add_at(gradient: Term, places: Term, x: Term) -> Term:
@@ -201,9 +223,7 @@ def _average_pool_backward(rank: int, call: Call, gradient: Term, x: Term, *sett
     shares = gradient.widened().along(rank + 2 - x.rank, rank + 2)
     shares = shares / _divisors(batched, axes, shares.shape[2:], count_padding, override)
     if all(axis.size == axis.stride and axis.before == 0 for axis in axes):
-        for n, axis in enumerate(axes, 2):
-            shares = repeat_elements(shares, n, axis.stride)
-        return _like(_cropped(shares, batched.shape[2:]), x)
+        return _like(_repeated(shares, axes, batched), x)
     channels = x.assumptions.fix(batched.shape[1])
     ones = shares.like(1).broadcast((channels, 1, *(axis.size for axis in axes)))
     return _like(_spread(shares, ones, axes, channels, batched.shape[2:]), x)
