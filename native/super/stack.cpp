@@ -54,11 +54,12 @@ namespace plait::super {
 namespace {
 
 constexpr size_t kMostBytes = size_t{1} << 30;
-constexpr size_t kFewestBytes = 4 << 20;
+constexpr size_t kFewestBytes = 8 << 20;
 constexpr size_t kMostGrowth = 64 << 20;
 constexpr size_t kSlots = 1024;
-// For one generated frame and whatever it calls, Python's signal handlers included.
-constexpr size_t kMargin = 2 << 20;
+// For one generated frame and whatever it calls, Python's signal handlers included. OpenBLAS's LU
+// recurses with frames of half a megabyte, so this is nearly what a thread has.
+constexpr size_t kMargin = 7 << 20;
 
 thread_local Stack::Mapping spare;
 

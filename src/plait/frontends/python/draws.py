@@ -41,6 +41,10 @@ def call(context: Context, function: Abstract, args: Arguments, kwargs: Keywords
     if not isinstance(function, Method | Outside):
         function = context.captures.held(function)
     native = _native_form(context, function)
+    if isinstance(native, partial) and native.args[-1] is np.random.default_rng:
+        seeds = [*args, *(x for name, x in kwargs.items() if name == "seed")]
+        if len(seeds) == len(args) + len(kwargs) == 1 and _is_generator(seeds[0]):
+            return seeds[0]
     if isinstance(native, partial) and native.func in PYTHON_METHODS.values():
         try:
             return _apply(native, args, kwargs)
@@ -59,6 +63,10 @@ def call(context: Context, function: Abstract, args: Arguments, kwargs: Keywords
         return dialect.call(trace, _fixed(context, function), given, named)
 
     return through(context, work, tuple(args), *kwargs.values())
+
+
+def _is_generator(value: Abstract) -> bool:
+    return isinstance(value, Outside | Array) and type_of(value) is np.random.Generator
 
 
 def _fixed(context: Context, function: Abstract) -> Abstract:

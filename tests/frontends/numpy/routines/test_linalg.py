@@ -117,6 +117,15 @@ def test_a_power_may_come_at_run_time():
     check(powers, np.array([[0.5, 1], [-1, 0.25]]), tolerance=64, strict=True)
 
 
+@pytest.mark.conformance
+def test_lapack_has_room_at_the_bottom_of_a_recursion():
+    def descend(a, depth):
+        return descend(a, depth - 1) * 0.5 + 0.5 if depth else np.linalg.det(a)
+
+    jitted = plait.jit(descend, strict=True, control="native", max_depth=10**7)
+    assert [jitted(np.eye(1200), 15_000 * n) for n in range(1, 9)] == [1] * 8
+
+
 def test_a_gradient_through_a_routine_is_refused():
     with pytest.raises(plait.CompileError, match=r"test_linalg.py:\d+.*eigvalsh"):
         plait.grad(lambda a: np.linalg.eigvalsh(a)[0])(np.eye(2))

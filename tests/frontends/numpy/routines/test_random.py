@@ -35,8 +35,8 @@ wald(1, v) | vonmises(0, 2) | noncentral_chisquare(3, 1) | noncentral_f(3, 4, 1)
 multinomial(9, v / 4, k) | multinomial(5, [0.5, 0.5])
 multivariate_normal(v, np.diag(v), 2, method="cholesky") | logseries(0.5)
 dirichlet([0.01, 0, 0.05, 0, 0], 5) | dirichlet([0, 0]) | negative_binomial(v, 0.3) | zipf(2, 3)
-binomial(100, 0.4, 9) | binomial([3, 9], 0.5) | integers(k) | integers(-5, 2**40, 3)
-integers(0, 3, 9, np.uint8, True) | integers([1, 2], 9) | integers(0, 0, 0)
+binomial(100, 0.4, 9) | binomial([3, 9], 0.5) | integers(k) | integers(2**63)
+integers(-5, 2**40, 3) | integers(0, 3, 9, np.uint8, True) | integers([1, 2], 9) | integers(0, 0, 0)
 integers(2, size=9, dtype=bool) | integers(9, dtype=int) | integers(k, [7, 8], dtype=np.int32)
 permutation(m, 1) | choice(m, 2, axis=1) | choice(m) | choice(20000, 5, False, shuffle=False)
 """)
@@ -97,9 +97,9 @@ def test_draws_and_states_are_exact(kind, tmp_path):
 
 BAD = {
     "new": lines("""
-normal(0, -k) | normal(0, -v) | beta(0, 1) | uniform(k, 0) | uniform(0, k * np.inf) | poisson(-k)
-poisson(v * np.nan) | poisson(1e30 * k) | binomial(-k, 0.5) | binomial(3, k) | binomial(3, v)
-geometric(0 * k) | logseries(k) | dirichlet(-v) | negative_binomial(k, 1e-30)
+normal(0, -k) | random(-k) | normal(0, -v) | beta(0, 1) | uniform(k, 0) | uniform(0, k * np.inf)
+poisson(-k) | poisson(v * np.nan) | poisson(1e30 * k) | binomial(-k, 0.5) | binomial(3, k)
+binomial(3, v) | geometric(0 * k) | logseries(k) | dirichlet(-v) | negative_binomial(k, 1e-30)
 negative_binomial(-k, 0.5) | multinomial(k, v) | multinomial(k, v[::-1] / 3 * [1, 1, 0])
 zipf(1 / k) | triangular(k, 1, 3) | integers(-k) | integers(5, k)
 integers(300 * k, dtype=np.uint8) | choice(-k) | choice(v, p=v) | choice(v, p=-v)
@@ -144,7 +144,7 @@ def own_generators(n):
 
 def global_generators(rng, n):
     np.random.seed(n)
-    total = descend(rng, 4)
+    total = descend(np.random.default_rng(rng), 4)
     for _ in range(n):
         if np.random.rand() < 0.5:
             total += np.random.normal() + random.gauss(0, 1) * random.random() + np.random.ranf()

@@ -28,6 +28,7 @@ from plait.frontends.numpy.positions import at_least_zero, holds
 from plait.frontends.numpy.routines.calling import require_all, require_bound, warn_unless
 from plait.frontends.numpy.routines.streams import Stream
 from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.traced.faults import Operation
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import Size, minimum, product
@@ -84,6 +85,8 @@ _RULES: dict[str, tuple[_Refusal, ...]] = {
 
 
 def _number(trace: Trace, value: Abstract, kinds: str = "biuf") -> Term:
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        raise Untranslated("an int beyond 64 bits")
     if (x := tensor(trace, value)).dtype.kind not in kinds or x.dtype == np.uint64:
         raise Untranslated(f"a parameter of {x.dtype}")
     return x.real.cast(DType.FLOAT64 if "f" in kinds else DType.INT64)
@@ -100,7 +103,8 @@ def _shape(trace: Trace, size: Abstract, parameters: Sequence[Term] = ()) -> Sha
         return broadcast_shapes(trace.assumptions, (), *(x.shape for x in parameters))
     if python_type(size) is bool:
         raise Untranslated("a bool as the size")
-    shape = lengths(trace, size)
+    outer, trace.operation = trace.operation, Operation(np.empty, [size], {})  # for its errors
+    shape, trace.operation = lengths(trace, size), outer
     for x in parameters:
         x.broadcast(shape)
     return shape
@@ -373,7 +377,10 @@ def _integers(
     endpoint: Abstract = False,
 ) -> Abstract:
     trace, is_closed = stream.trace, bool(fixed(stream.trace, endpoint))
-    least, limit = (_number(trace, x, "iu") for x in ((0, low) if high is None else (low, high)))
+    low, high = (0, low) if high is None else (low, high)
+    if type(high) is type(low) is int and low < high == 2**63 and not is_closed:  # as for a seed
+        high, is_closed = high - 1, True
+    least, limit = (_number(trace, x, "iu") for x in (low, high))
     wanted = np.dtype(dtype)
     is_narrow = wanted.itemsize < 4 and (least.rank or limit.rank)  # NumPy then shares its bits
     if wanted.kind not in "biu" or not wanted.isnative or is_narrow:

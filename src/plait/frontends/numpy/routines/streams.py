@@ -158,8 +158,6 @@ def new_generator(trace: Trace, maker: Any, seed: Abstract = None) -> Array:
     """`np.random.default_rng`, `np.random.RandomState` or `random.Random`."""
     kind = np.random.Generator if maker is np.random.default_rng else maker
     require_bound(f"plait:seed_{_SEEDERS[kind]}")
-    if kind is np.random.Generator and python_type(seed) is kind and isinstance(seed, Array):
-        return seed
     if can_seed(kind, seed):
         state = generators.unseeded(kind)
     elif is_static(seed) and isinstance(seed, int | np.integer | str | tuple | list):
