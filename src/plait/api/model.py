@@ -205,7 +205,7 @@ def load(
 
     `dims` pins named sizes, and `outputs` names the only outputs to compute. The options are
     `device`, `threads`, `fuse`, `control`, `tune`, `exact`, `tf32`, `strict`, `cache`,
-    `memory_limit`, `timeout` and `max_depth`.
+    `memory_limit`, `timeout`, `max_depth`, `weights` and `precision`.
 
     The machine code in a .plait file is used only if this user saved that very file. Otherwise the
     model inside it is compiled. `trust=True` uses the code anyway, which is to run a program.
