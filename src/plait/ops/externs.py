@@ -23,7 +23,7 @@ from plait.ir.types import Array, DType, TensorType
 from plait.ops.effects import Effect
 from plait.runtime.externs import address_of
 
-_PLUMBING = ("c:", "data:", "plait:loop_fails", "plait:open_")
+_PLUMBING = ("c:", "data:", "plait:open_")
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class ExternCall(Op):
 
     @property
     def name(self) -> str:
-        return " ".join(x for x in self.symbols if not x.startswith(_PLUMBING))
+        return " ".join(x for x in self.symbols if not (x.startswith(_PLUMBING) or "_fails" in x))
 
     @property
     def symbols(self) -> list[str]:

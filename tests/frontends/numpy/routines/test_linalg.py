@@ -15,7 +15,7 @@ def factorise(a, b):
 
 
 @pytest.mark.parametrize(
-    "n", [3, 7, *(pytest.param(n, marks=pytest.mark.conformance) for n in (1, 2, 6, 100))]
+    "n", [3, 7, *(pytest.param(n, marks=pytest.mark.conformance) for n in (1, 2, 6, 32, 79, 100))]
 )
 def test_stacks_of_each_size_agree(n, four_threads):
     rng, count = np.random.default_rng(n), 3 if n > 7 else 500
@@ -37,8 +37,10 @@ HARD = [
 ]
 
 
-@pytest.mark.parametrize("name", ["inv", "det", "cholesky"])
-def test_a_hard_small_matrix_gets_just_what_lapack_gives(name):
+@pytest.mark.parametrize(
+    ("name", "n"), [("inv", 3), ("det", 3), ("cholesky", 3), ("inv", 9), ("cholesky", 9)]
+)
+def test_a_hard_small_matrix_gets_just_what_lapack_gives(name, n):
     function = getattr(np.linalg, name)
 
     def in_a_loop(stack, out):
@@ -46,16 +48,18 @@ def test_a_hard_small_matrix_gets_just_what_lapack_gives(name):
             out[i] = function(stack[i])
 
     jitted = plait.jit(in_a_loop, strict=True)
-    for matrix in HARD:
+    for corner in HARD:
+        matrix = np.eye(n)
+        matrix[-3:, -3:] = corner
         try:
             with np.errstate(all="ignore"):
                 expected = function(matrix[None])
         except np.linalg.LinAlgError as error:
             with pytest.raises(np.linalg.LinAlgError, match=str(error)):
-                jitted(matrix[None], np.zeros((1, 3, 3)))
+                jitted(matrix[None], np.zeros((1, n, n)))
         else:
-            jitted(matrix[None], out := np.zeros((1, 3, 3)))
-            np.testing.assert_array_equal(out[0], np.broadcast_to(expected[0], (3, 3)))
+            jitted(matrix[None], out := np.zeros((1, n, n)))
+            np.testing.assert_array_equal(out[0], np.broadcast_to(expected[0], (n, n)))
 
 
 @pytest.mark.parametrize("n", [8, 20, 97])

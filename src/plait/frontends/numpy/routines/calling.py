@@ -142,6 +142,7 @@ class InnerLoop(NamedTuple):
     inputs: Sequence[Core]
     outputs: Sequence[Core]
     sizes: Shape = ()
+    shortcut: str = "loop"  # names the routine that calls it, and may serve easy items by itself
 
     @property
     def symbol(self) -> str:
@@ -166,7 +167,7 @@ class InnerLoop(NamedTuple):
         if status is None:
             return CCall(f"loop:{self.symbol}", arguments)
         loop = BoundAddress(f"loop:{self.symbol}")
-        return CCall("plait:loop_fails", (loop, *arguments), DType.INT64, status)
+        return CCall(f"plait:{self.shortcut}_fails", (loop, *arguments), DType.INT64, status)
 
     def over(
         self,

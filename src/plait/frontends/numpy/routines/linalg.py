@@ -108,6 +108,8 @@ def _solved(loop: InnerLoop, operands: Sequence[Tensor], failure: str = "") -> l
     has_routine = loop.name in ("cholesky_lo", "det", "inv", "solve") and cores[0].dtype == _REAL
     elements = cores[0].width + loop.outputs[0].width
     run, unrolled, cycles = 1, "", elements * (minimum(m, n) + 8) + 500
+    if has_routine and not is_small and loop.name != "det":
+        loop = loop._replace(shortcut=loop.name)
     if is_small and has_routine:
         unrolled, cycles = loop.name, elements * n // 2 + 10
     elif product(stack) != 1 and not trace.assumptions.is_run_time(m, n):
