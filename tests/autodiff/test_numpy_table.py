@@ -45,7 +45,7 @@ def loss_of(line, folder):
     return load(text, folder).loss, length
 
 
-def disagreement(line, folder):
+def disagreement(line, folder, derivative):
     loss, length = loss_of(line, folder)
     x, direction = np.random.default_rng(0).uniform(0.2, 3, (2, length))
     step, tolerance = (1e-2, 1e-3) if "np.complex64" in line else (1e-7, 1e-5)  # it rounds coarsely
@@ -56,7 +56,7 @@ def disagreement(line, folder):
     if length == 1 or not np.isfinite(expected):
         return None
     try:
-        module = differentiate(trace(plait.grad(loss).__wrapped__, [x], {}, History(), True).module)
+        module = differentiate(trace(derivative(loss).__wrapped__, [x], {}, History(), True).module)
     except plait.CompileError as error:
         return None if re.search(REFUSED, line) else f"{line}: {error}"
     verify(module)
@@ -67,6 +67,7 @@ def disagreement(line, folder):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("family", FAMILIES)
-def test_gradients_agree_with_finite_differences(family, tmp_path):
-    problems = [found for line in FAMILIES[family] if (found := disagreement(line, tmp_path))]
+@pytest.mark.parametrize("mode", [plait.grad, pytest.param(plait.jacfwd, marks=pytest.mark.fuzz)])
+def test_gradients_agree_with_finite_differences(mode, family, tmp_path):
+    problems = [found for line in FAMILIES[family] if (found := disagreement(line, tmp_path, mode))]
     assert not problems, "\n".join(problems)

@@ -37,7 +37,7 @@ LINES = [
     "[sl.solve_triangular(p, b, n, n < 2, n == 1) for n in (0, 1, 2)]",
     "sl.cho_factor(p)[0], sl.cho_solve(sl.cho_factor(big, True), z[:7]), sl.cholesky(p)",
     "sl.lu_factor(a)[0], [sl.lu_solve(sl.lu_factor(a), b, n) for n in (0, 2)]",
-    "sl.solve_banded((2, 1), a, b), sl.solve_banded((1, 1), a[:3], v)",
+    "sl.expm(3 * a), sl.solve_banded((2, 1), a, b), sl.solve_banded((1, 1), a[:3], v)",
     "fft.fft(z, 32), fft.ifft(t, 7, 0, 'ortho'), fft.irfft(z, 64), fft.irfft(t, 5), fft.fft2(a)",
 ]
 REAL_LINES = [
