@@ -208,6 +208,12 @@ def simulate(u, rate, count, step=advance):
     return u @ u
 
 
+def four_steps(u, rate):
+    for _ in range(int(u[0] < 9) + 3):
+        u = advance(u, rate)
+    return u
+
+
 def until_level(u, rate, count):
     while u.std() > 1 / count:
         u = plait.checkpoint(advance)(u, rate)
@@ -227,13 +233,14 @@ def test_a_checkpoint_changes_no_derivative():
             plait.grad(each_step)(u, 0.1, 40),
             plait.grad(plait.checkpoint(simulate))(u, 0.1, 40),
             plait.grad(simulate)(u, 0.1, 20, step=layered),
+            plait.grad(simulate)(u, 0.1, 10, step=plait.checkpoint(four_steps)),
             plait.jacfwd(each_step)(u, 0.1, 40),
             plait.grad(until_level)(u, 0.1, 9000),
             plait.hessian(each_step)(u, 0.1, 40),
         )
 
     *slopes, level, hessian = interpreted(all_ways, u := X % 3)
-    assert_close(slopes, [differences(simulate, u, 0.1, 40)] * 4)
+    assert_close(slopes, [differences(simulate, u, 0.1, 40)] * 5)
     assert_close(level, differences(until_level, u, 0.1, 9000))
     assert_close(hessian, interpreted(lambda u: plait.hessian(simulate)(u, 0.1, 40), u)[0])
 

@@ -20,6 +20,7 @@ from plait.ir.rewriting import replay, rewrite
 from plait.ir.scopes import attribute_symbols, bound_in
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
+from plait.ops.composites.branches import branch
 from plait.ops.composites.terms import Composer, Term, maximum
 from plait.ops.control import If, While
 from plait.ops.gradients import Checkpoint
@@ -30,6 +31,7 @@ from plait.transforms.autodiff.spans import Span
 
 _LEVELS = 2
 """One level would save a forward pass, but what a chunk keeps would not fit in the cache."""
+_MAX_OWN_CHUNKS = 256  # more of them are taken for steps, and chunked in turn
 _FIRST_CHUNK = 8  # trips, where their number is not known. Each later chunk has one more
 
 
@@ -85,12 +87,28 @@ def _in_chunks(builder: Builder, op: While, inputs: Sequence[Value]) -> Sequence
     else:
         root = maximum(trips.cast(DType.FLOAT64), 1) ** (1 / (_LEVELS + 1))
         length, growth = root.cast(DType.INT64) + 1, 0
-    for _ in range(_LEVELS):
-        op, terms = _over_chunks(op, terms, length, growth)
-    outputs = composer.control(op, *terms)[_LEVELS:]
+
+    def chunked() -> list[Term]:
+        loop, given = op, terms
+        for _ in range(_LEVELS):
+            loop, given = _over_chunks(loop, given, length, growth)
+        return composer.control(loop, *given)[_LEVELS:]
+
+    if trips is not None and _has_chunks(op.body):
+        outputs = branch(trips > _MAX_OWN_CHUNKS, [lambda: composer.control(op, *terms), chunked])
+    else:
+        outputs = chunked()
     for node in composer.region.nodes:
         builder.keep_all(node)
     return [x.value for x in outputs]
+
+
+def _has_chunks(body: Graph) -> bool:
+    """Whether a checkpoint in it holds a loop, as where the user has cut a time loop by hand."""
+    held = (
+        x for x in body.walk() if isinstance(x.op, If) and isinstance(x.inputs[0].op, Checkpoint)
+    )
+    return any(isinstance(y.op, While) for x in held for y in x.op.regions[0].walk())
 
 
 def _over_chunks(

@@ -167,13 +167,11 @@ def _without(
         elif node in needed:
             composer.keep_all(node)
         elif has_effect(node):
-            before, after = ([x for x in xs if x.any_type == TOKEN] for xs in _ends(node))
+            before, after = (
+                [x for x in xs if x.any_type == TOKEN] for xs in (node.inputs, node.outputs)
+            )
             composer.keep_all(draft(Watch(), before[:1] * len(after), after, node.origin))
     return composer.region.nodes
-
-
-def _ends(node: Node) -> tuple[Sequence[Value], Sequence[Value]]:
-    return node.inputs, node.outputs
 
 
 def _has_side_effect(end: Node) -> CompileError:
