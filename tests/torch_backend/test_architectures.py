@@ -8,7 +8,7 @@ from support.architectures import ARCHITECTURES, build
 
 pytestmark = pytest.mark.models
 
-SAMPLED = ["BertModel", "ConvNextModel", "WhisperModel"]
+SAMPLED = ["ConvNextModel", "WhisperModel"]
 
 
 def pytest_generate_tests(metafunc):

@@ -155,7 +155,10 @@ def test_sizes_may_depend_on_data():
         assert_close(fast(x), program(x))
 
 
-def test_control_flow_is_native():
+@pytest.mark.parametrize(
+    "options", [{"control": "actors"}, {"control": "native"}, {"device": "cuda"}], ids=str
+)
+def test_control_flow_is_native(options, simulated_gpu):
     def program(x, w):
         y = torch.cond(x.sum() > 0, lambda x: x @ w, lambda x: x.cos(), (x,))
         count, z = while_loop(
@@ -163,7 +166,7 @@ def test_control_flow_is_native():
         )
         return count, *scan(lambda total, row: (total + row, total * row), z[0].clone(), z)
 
-    fast, w = compiled(program, options={"strict": True}), torch.randn(3, 3)
+    fast, w = compiled(program, options={"strict": True, **options}), torch.randn(3, 3)
     for sign in (1, -1):
         x = torch.rand(4, 3) * sign
         assert_close(fast(x, w), program(x, w))

@@ -78,7 +78,7 @@ def expand(
         call = Call(composer, node.types, lambda body, given: expand(composer, body, given, where))
         try:
             values.append(_node(call, node.target, read(node.arguments)))
-        except (IllTyped, CompileError) as error:
+        except (IllTyped, CompileError, TypeError) as error:  # the last, for a symbolic attribute
             raise UntranslatableNode(position, node, error) from None
     results = list(read(graph.results))
     composer.origin = outer
