@@ -16,7 +16,7 @@ from plait.scheduling.formulas import Formulas
 from plait.scheduling.overwriting import overwritten
 from plait.scheduling.schedule import Overwrite, plan_checks, plan_segment
 from plait.scheduling.tables import Tables
-from plait.scheduling.turns import Turns, has_spawns
+from plait.scheduling.turns import Turns, needs_turns
 from plait.scheduling.wiring import Place, Wiring, without_tokens
 
 
@@ -26,9 +26,11 @@ def schedule_program(
     """`objects` hold the code of `kernels`, and of the super-kernels that the steps name."""
     tables = Tables(dict.fromkeys(("main", *program.functions)), kernels)
     changes = overwritten(program)
-    spawns = has_spawns(program)
+    has_turns = needs_turns(program)
     functions = [
-        _FunctionScheduler(tables, kernels, changes, spawns).schedule(name, program.functions[name])
+        _FunctionScheduler(tables, kernels, changes, has_turns).schedule(
+            name, program.functions[name]
+        )
         for name in tables.functions
     ]
     parameters = without_tokens(program.functions["main"].parameters)
@@ -56,12 +58,12 @@ class _FunctionScheduler:
         tables: Tables,
         kernels: Mapping[FusedArea, Kernel],
         changes: Mapping[steps.Step, set[Value]],
-        spawns: bool,
+        has_turns: bool,
     ) -> None:
         self._tables, self._kernels, self._changes = tables, kernels, changes
         self._wiring = Wiring(tables)
         self._last_check: list[Place] = []
-        self._turns = Turns(is_needed=spawns)
+        self._turns = Turns(is_needed=has_turns)
 
     def schedule(self, name: str, function: steps.Function) -> flow.Function:
         wiring = self._wiring

@@ -1,4 +1,4 @@
-"""Keeps a program that spawns calls failing as it would in order, on one thread.
+"""Keeps a program failing as it would in order, on one thread.
 
 Tokens order only the steps that take them. A check, a gather or a loop without one could otherwise
 fail, or never end, ahead of an earlier call that is about to fail. So such a step waits for the
@@ -7,13 +7,22 @@ last step that a token passed through, and the next of those waits for it.
 
 from plait.ir.compound import TOKEN
 from plait.ir.scopes import types_of
+from plait.ops.updates import Take, Update
 from plait.partition import steps
 from plait.scheduling.wiring import Place
 
 
-def has_spawns(program: steps.Program) -> bool:
-    functions = program.functions.values()
-    return any(isinstance(step, steps.Spawn) for x in functions for step in x.steps)
+def needs_turns(program: steps.Program) -> bool:
+    """Whether it spawns calls, or could read an item of a list ahead of its index's check."""
+    every = [step for function in program.functions.values() for step in function.steps]
+    has_checks = any(type(step) in (steps.Fail, steps.HostCall) for step in every)
+    spawns = any(isinstance(step, steps.Spawn) for step in every)
+    return spawns or (has_checks and _has_windows(every))
+
+
+def _has_windows(every: list[steps.Step]) -> bool:
+    areas = (area for step in every if isinstance(step, steps.Run) for area in step.segment.areas)
+    return any(isinstance(node.op, Take | Update) for area in areas for node in area.nodes)
 
 
 class Turns:

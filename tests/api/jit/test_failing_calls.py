@@ -142,7 +142,7 @@ def test_the_exception_is_pythons_own():
 @pytest.mark.falls_back
 def test_a_wide_int_ahead_of_all_effects_is_pythons():
     def store(out, n):
-        out[0] = n * n % 7
+        out[0] = n * n // 2**60
 
     with pytest.warns(plait.FallbackWarning, match="64 bits"):
         check_all(store, [(np.zeros(1), 2**40)])
@@ -160,3 +160,13 @@ def test_a_loop_that_threads_share_keeps_the_changes_before_it(four_threads):
     with pytest.raises(IndexError, match=r"^index 7 is out of bounds for axis 0 with size 2$"):
         plait.jit(spread)(state, np.zeros(len(places)), np.ones(2), places)
     assert state.calls == 1
+
+
+def test_a_loop_in_vectors_keeps_the_changes_before_it():
+    def smooth(u, v, count, log):
+        for _ in range(3):
+            log.append(v[1])
+            for i in range(1, count):
+                v[i] = 0.5 * (u[i - 1] + u[i + 1])
+
+    check_all(smooth, [(np.arange(99.0), np.ones(99), np.int64(n), []) for n in (98, 99)])

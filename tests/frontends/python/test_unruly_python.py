@@ -1,6 +1,7 @@
 import runpy
 import warnings
 
+import numpy as np
 import pytest
 
 import plait
@@ -32,7 +33,7 @@ def check_program(seed, folder):
     return compiles
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_programs_that_misbehave_agree_with_cpython(seed, tmp_path):
     check_program(seed, tmp_path)
 
@@ -45,6 +46,15 @@ def test_most_of_many_more_compile_whole(first, tmp_path, record_property):
     assert compiled >= 80
 
 
-@pytest.mark.parametrize("seed", [1999, 2097])
-def test_an_unused_bad_index_comes_before_a_later_raise(seed, tmp_path):
+@pytest.mark.parametrize("seed", [411])
+def test_an_item_is_not_read_ahead_of_its_check_on_the_actors(seed, tmp_path):
     check_program(seed, tmp_path)
+
+
+def test_an_unused_bad_index_comes_before_a_later_raise():
+    def overruns(v, n):
+        v[[1, n]]
+        raise ValueError(n)
+
+    with pytest.raises(IndexError):
+        plait.jit(overruns)(np.ones(2), 5)

@@ -187,7 +187,12 @@ def _limits(module: Module) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]
     early: set[tuple[str, str]] = set()
     late: set[tuple[str, str]] = set()
     found = early
-    for node in module.main.nodes:
+    pending, entered = list(module.main.nodes)[::-1], set()
+    while pending:
+        if (callee := (node := pending.pop()).op.calls) and callee.name not in entered:
+            entered.add(callee.name)  # any later call of it is taken as a whole
+            pending += module.functions[callee.name].nodes[::-1]
+            continue
         inner = list(_reached(module, node))
         if any(isinstance(x.op, Write | ScatterInto | HostCall | Collective) for x in inner):
             found = late

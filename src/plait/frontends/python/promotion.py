@@ -77,6 +77,9 @@ def is_lossless(either: Either) -> bool:
     if either.blend is None:
         return False
     target = either.blend.type
+    kinds = {np.dtype(python_type(option)).kind for option in either.options}
+    if "c" in kinds and len(kinds) > 1:  # much takes a real number that refuses a complex one
+        return False
 
     def survives(option: Abstract) -> bool:
         if isinstance(option, Scalar | Expr):

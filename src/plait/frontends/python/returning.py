@@ -225,6 +225,8 @@ class Returner:
             case Composed(key, layouts) if issubclass(key[0], tuple | Items | Fields):
                 kind, head, _ = key
                 pieces = (self._column(items, x, (*path, n)) for n, x in enumerate(layouts))
+                if kind is tuple and layouts:  # the commonest, and this runs no Python for an item
+                    return Built(zip, tuple(pieces))
                 make: Any = {Items: _as_list, Fields: partial(_as_dict, head)}.get(
                     kind, partial(_as_tuple, kind)
                 )

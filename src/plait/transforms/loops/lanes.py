@@ -72,8 +72,11 @@ class LanePlan:
         assert isinstance(loop.op, For)
         self.forms, self.loop, self.body = forms, loop, loop.op.body
         self.counter, self.memories = forms.counters[loop], accesses.memories
-        self.accesses = {x.place.node: x for x in accesses.all if x.is_window}
         self.nodes = list(live_in(self.body.nodes))
+        live = set(self.nodes)  # an arm that raises may read whole lists, and is never in vectors
+        self.accesses = {
+            x.place.node: x for x in accesses.all if x.is_window and x.place.node in live
+        }
         if len(self.nodes) > _MAX_NODES:
             raise Obstacle("has too long a body")
         for node in self.nodes:
