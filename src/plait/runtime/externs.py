@@ -53,7 +53,7 @@ def find(symbol: str) -> int | None:
         if library in ("loop", "data"):
             return _of_ufunc(library, *name.split(":"))
         if library == "lapack":
-            return pointer_in(
+            return _pointer_in(
                 importlib.import_module("scipy.linalg.cython_lapack").__pyx_capi__[name]
             )
         module, prefix = _SHARED[library] if library != "c" else ("", "")
@@ -76,7 +76,7 @@ def cells_for(objects: Iterable[bytes]) -> dict[str, int]:
     return {PREFIX + symbol: ctypes.addressof(cell) for symbol, cell in cells.items()}
 
 
-def pointer_in(capsule: object) -> int:
+def _pointer_in(capsule: object) -> int:
     return int(_capsule_pointer(capsule, _capsule_name(capsule)))
 
 

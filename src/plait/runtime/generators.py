@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.runtime.externs import find, pointer_in
+from plait.runtime.externs import find
 
 MAX_GENERATORS = 8
 SOURCE_BYTES = 48
@@ -27,6 +27,9 @@ OWN_BYTES = 2624
 _BITGEN_BYTES = 40
 _POINTER = struct.Struct("P")
 _TWISTER = struct.Struct("625I")
+_bitgen_in = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_char), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class _Spare(ctypes.Structure):
@@ -84,8 +87,8 @@ class _Lease(bytearray):
         self._outer, _thread.lease = _thread.lease, weakref.ref(self)
         # Sources point into these, and `set_bit_generator` could free one while Python runs.
         self._owners = owners = [_owner_of_state(x) for x in generators]
-        locks = {id(lock := getattr(x, "lock", _python_lock)): lock for x in owners}
-        self._locks = [locks[key] for key in sorted(locks)]  # one order, so no two calls deadlock
+        locks = {getattr(x, "lock", _python_lock) for x in owners}
+        self._locks = sorted(locks, key=id)  # one order, so no two calls deadlock
         self += b"".join(map(self._source, generators, owners)).ljust(TABLE_BYTES, b"\0")
         self.acquire()
 
@@ -115,7 +118,7 @@ class _Lease(bytearray):
         else:
             is_legacy = type(generator) is np.random.RandomState
             spare = id(generator) + (_spare_offset() or 0) if is_legacy else 0
-            bits = ctypes.string_at(pointer_in(owner.capsule), _BITGEN_BYTES)
+            bits = _bitgen_in(owner.capsule, b"BitGenerator")[:_BITGEN_BYTES]
         return bits + _POINTER.pack(spare)
 
 
@@ -129,7 +132,7 @@ def _spare_offset() -> int | None:
     sample, marker = np.random.RandomState(0), 0.1234567
     key = np.arange(624, dtype=np.uint32)
     sample.set_state(("MT19937", key, 321, 1, marker))
-    state = _POINTER.unpack(ctypes.string_at(pointer_in(_owner_of_state(sample).capsule), 8))[0]
+    state = _POINTER.unpack(_bitgen_in(_owner_of_state(sample).capsule, b"BitGenerator")[:8])[0]
     if ctypes.string_at(state, _TWISTER.size) != _TWISTER.pack(*key, 321):
         return None
     memory = ctypes.string_at(id(sample), type(sample).__basicsize__)

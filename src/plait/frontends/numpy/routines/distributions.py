@@ -27,6 +27,7 @@ from plait.frontends.numpy.conversion import (
 from plait.frontends.numpy.positions import at_least_zero, holds
 from plait.frontends.numpy.routines.calling import require_all, require_bound, warn_unless
 from plait.frontends.numpy.routines.streams import Stream
+from plait.frontends.numpy.storages import ledger_of
 from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.traced.faults import Operation
 from plait.frontends.traced.trace import Trace
@@ -177,9 +178,15 @@ def _float_type(dtype: Any) -> DType:
 def _filled(
     name: str, stream: Stream, size: Abstract = None, dtype: Any = np.float64, out: Abstract = None
 ) -> Abstract:
-    if out is not None:
-        raise Untranslated("`out`")
-    return _result(_standard(stream, name, _shape(stream.trace, size), _float_type(dtype)), size)
+    kind = _float_type(dtype)
+    if out is None:
+        return _result(_standard(stream, name, _shape(stream.trace, size), kind), size)
+    fits = isinstance(out, Array) and out.dtype == kind.numpy and out.is_writeable and out.is_packed
+    if size is not None or not fits:
+        raise Untranslated("this `out`")
+    ledger_of(stream.trace).orders.note_contiguity(out)
+    out.write(Tensor(_standard(stream, name, out.shape, kind)))
+    return out
 
 
 def _legacy_filled(name: str, stream: Stream, size: Abstract = None) -> Abstract:

@@ -33,6 +33,9 @@ fused = Family("`scipy.special`, fused with the work around them", is_routine=Tr
 like_operand = replace(fused, order=rule_for("cumsum", np.cumsum))
 looped = Family("", is_routine=True)
 
+_OF_COUNTS = {"bdtr", "bdtrc", "bdtri", "expn", "kn", "nbdtr", "nbdtrc", "nbdtri", "pdtri", "yn"}
+_OF_COUNTS |= {"smirnov", "smirnovi", "sph_harm"}
+"""Their loops for floats take the GIL, to warn that they truncate."""
 _CYCLES, _RUN = 200, 256
 _IS_REENTRANT = np.lib.NumpyVersion(scipy.__version__) >= "1.15.0"
 """Earlier ones have routines that keep state between calls."""
@@ -99,6 +102,8 @@ def _compute(name: str, inputs: Sequence[Tensor], dtypes: Sequence[NumpyType]) -
     given, made = cores[: len(inputs)], cores[len(inputs) :]
     if not _IS_REENTRANT or len({plane_type(core.dtype) for core in made}) > 1:
         raise Untranslated("this ufunc")
+    if name in _OF_COUNTS and not any(core.dtype.kind == "i" for core in given):
+        raise Untranslated("a count that is given as a float")
     loop = InnerLoop("scipy.special", name, given, made)
     return tuple(loop.over(inputs, inputs[0].shape, _CYCLES, _RUN))
 
