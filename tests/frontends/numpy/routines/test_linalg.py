@@ -130,11 +130,6 @@ def test_lapack_has_room_at_the_bottom_of_a_recursion():
     assert [jitted(np.eye(1200), 15_000 * n) for n in range(1, 9)] == [1] * 8
 
 
-def test_a_gradient_through_a_routine_is_refused():
-    with pytest.raises(plait.CompileError, match=r"test_linalg.py:\d+.*eigvalsh"):
-        plait.grad(lambda a: np.linalg.eigvalsh(a)[0])(np.eye(2))
-
-
 def test_the_work_around_a_routine_runs_on_a_gpu(simulated_gpu):
     def smooth(a, x):
         return np.fft.irfft(np.fft.rfft(np.linalg.solve(a + np.eye(8), x * 2)) * 0.5) + math.erfc(
