@@ -138,6 +138,17 @@ def test_the_parts_of_complex_arrays_share_their_memory():
     assert (args[0][1], z[0].imag, w[0].imag) == (7 + 4j, 8, 9)
 
 
+def test_a_reshape_is_a_view_for_just_the_lengths_that_make_it_one():
+    jitted = plait.jit(lambda x, rows: (x.T.reshape(rows, -1), x.T.ravel()))
+    for shape, rows in [((2, 3), 2), ((4, 6), 2), ((4, 6), 6), ((6, 1), 2), ((8, 6), 3)]:
+        x = np.zeros(shape)
+        for ours, theirs in zip(jitted(x, rows), jitted.__wrapped__(x, rows), strict=True):
+            assert (ours.shape, np.shares_memory(ours, x)) == (
+                theirs.shape,
+                np.shares_memory(theirs, x),
+            )
+
+
 def through(x, depth):
     return x if depth == 0 else through(x[1:], depth - 1)
 

@@ -86,7 +86,29 @@ def reshape(trace: Trace, a: Abstract, shape: Abstract, order: str = "C") -> Arr
         return transpose(trace, reshape(trace, transpose(trace, x), sizes[::-1]))
     like = trace.constant(False).broadcast(x.shape)
     sizes = shaping.reshape(like, _completed(trace, sizes, x.size)).shape
-    return by_order(x, x.reshaped_view(sizes) or reshaped_copy(x, sizes))
+    view = x.reshaped_view(sizes) or _settled(trace, x, sizes).reshaped_view(sizes)
+    return by_order(x, view or reshaped_copy(x, sizes))
+
+
+def _settled(trace: Trace, x: Array, shape: Shape) -> Array:
+    """Guards on the equalities that would make a reshape a view. Gives `x` with its lengths of 1.
+
+    Two lengths that are found equal get one symbol in the next pass.
+    """
+    assumptions, old, strides = trace.assumptions, x.shape, x.planes[0].layout.strides
+
+    def are_equal(a: Size, b: Size) -> bool:
+        is_open = trace.budget is not None and not assumptions.is_run_time(a, b)
+        return a == b or (is_open and assumptions.decide_equal(a, b))
+
+    for n in range(1, len(old)):
+        are_equal(strides[n - 1], strides[n] * old[n])
+        for m in range(1, len(shape)):
+            are_equal(product(old[:n]), product(shape[:m]))
+    lengths = tuple(1 if are_equal(size, 1) else size for size in old)
+    steps = tuple(1 if assumptions.are_equal(step, 1) else step for step in strides)
+    starts, ones = (0,) * x.ndim, (1,) * x.ndim
+    return x.view(lambda layout: replace(layout.sliced(starts, lengths, ones), strides=steps))
 
 
 def by_order(source: Array, result: Array) -> Array:
@@ -104,7 +126,8 @@ def reshape_method(trace: Trace, a: Abstract, *shape: Abstract, order: str = "C"
 @family("ravel .ravel")
 def ravel(trace: Trace, a: Abstract, order: str = "C") -> Array:
     x = _as_read(array(trace, a), order)
-    return by_order(x, x.reshaped((x.size,)) if x.is_packed else reshaped_copy(x, (x.size,)))
+    y = x if x.is_packed else _settled(trace, x, (x.size,))
+    return by_order(x, y.reshaped((y.size,)) if y.is_packed else reshaped_copy(x, (x.size,)))
 
 
 @family(".flatten")
