@@ -163,7 +163,7 @@ def test_a_recursion_hands_on_a_view():
 @pytest.mark.falls_back
 @pytest.mark.parametrize(
     ("seeds", "lengths"),
-    [([*range(14), 311], (3,)), pytest.param(range(14, 1000), (3, 4), marks=pytest.mark.fuzz)],
+    [([*range(5, 10), 311], (3,)), pytest.param(range(1000), (3, 4), marks=pytest.mark.fuzz)],
 )
 def test_random_programs_over_views_and_orders(seeds, lengths, tmp_path):
     outcomes = [random_views.compare(seed, tmp_path, lengths) for seed in seeds]
