@@ -36,9 +36,10 @@ $.matrix_power(q, 0.5)
 SCIPY_LINALG = _lines("""
 $.solve_triangular($P, v) | $.solve_triangular($P, a.T, "C", True) | $.solve_triangular(q * 0, v)
 $.solve_triangular(q, v, 1, unit_diagonal=True) | $.solve_triangular(q / 0, v) | $.cholesky($P)
-$.cholesky($P, True) | $.cholesky(-$P) | $.cho_factor($P) | $.cho_solve($.cho_factor($P, True), a.T)
-$.lu_factor(a) | $.lu_solve($.lu_factor(q), v) | $.lu_solve($.lu_factor(q), a.T, 2)
-$.solve_banded((1, 1), a + 9, v) | $.solve_banded((2, 1), q, a.T) | $.solve_banded((0, 2), a * 0, v)
+$.cholesky($P, True) | $.cholesky(-$P) | np.triu($.cho_factor($P)[0]) | $.cho_factor($P)[1]
+$.cho_solve($.cho_factor($P, True), a.T) | $.lu_factor(a) | $.lu_solve($.lu_factor(q), v)
+$.lu_solve($.lu_factor(q), a.T, 2) | $.solve_banded((1, 1), a + 9, v)
+$.solve_banded((2, 1), q, a.T) | $.solve_banded((0, 2), a * 0, v)
 """)
 
 SPECIAL = _real("""

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from plait.frontends.numpy import tensors
+from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.conversion import fixed, index, is_static, tensor
 from plait.frontends.numpy.positions import at_least_zero
+from plait.frontends.numpy.result_orders import of_map
 from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import Tensor, Untranslated
 from plait.frontends.traced.errors import evaluated
@@ -58,13 +61,18 @@ for _name in ("geomspace", "kaiser"):
     family(_name, "For arguments that are known at compile time.")(partial(_known, _name))
 
 
-@family("iscomplex")
+def _of_parts(ndim: int, x: Abstract) -> tuple[int, ...]:
+    """Of real numbers, NumPy makes new zeros."""
+    return of_map(ndim, x) if isinstance(x, Array) and x.dtype.kind == "c" else tuple(range(ndim))
+
+
+@replace(family, order=_of_parts)("iscomplex")
 def iscomplex(trace: Trace, x: Abstract) -> Term:
     z = tensor(trace, x)
     return ~z.imaginary.equals(0) if z.imaginary else trace.constant(False).broadcast(z.shape)
 
 
-@family("isreal")
+@replace(family, order=of_map)("isreal")
 def isreal(trace: Trace, x: Abstract) -> Abstract:
     found = ~iscomplex(trace, x)
     return Scalar(bool, found) if python_type(x) in (bool, int, float, complex) else found
