@@ -185,3 +185,14 @@ def test_cmath_raises(function):
         else:
             with without_replay():
                 jitted(complex(*parts))
+
+
+def test_a_string_shows_a_list_as_it_was():
+    def describe(x, n):
+        items = [n]
+        text = f"{items} {x}"
+        items.append(1)
+        x[0] = 9
+        return text
+
+    check(describe, X, 2)

@@ -352,13 +352,13 @@ def loops_in_itself(x, limit):
 
 
 def loops_in_a_callee(x, limit):
-    return {limit}, smoothed(x, 3)
+    return [*{limit}], smoothed(x, 3)
 
 
 def loops_within_a_refused_loop(x, limit):
     seen, total = set(), 0.0
     for row in range(3):
-        seen.add(row)
+        seen.add(str(row) + str(limit))
         for i in range(len(x)):
             total += x[i] * row
         else:
@@ -383,7 +383,7 @@ def test_loops_are_still_compiled(function):
 
 
 def last_of(x):
-    assert {0}.isdisjoint([1])
+    assert [*{0}]
     for item in x:
         last = item
     return last
@@ -400,20 +400,20 @@ def collects_views(x):
     views = []
     for i in range(len(x)):
         views.append(x[i:])
-    views[0][0] = len(set(x))
+    views[0][0] = len([*set(x)])
 
 
 def narrows(x):
     for _ in range(len(x) // 2):
         x = x[1:]
-    x[0] = -len(set(x))
+    x[0] = -len([*set(x)])
 
 
 def names_one_array_twice(x):
     a, b = x * 2, x * 3
     for _ in range(len(x)):
         a = b = a + b
-    a[0] = -len(set(x))
+    a[0] = -len([*set(x)])
     return b
 
 
@@ -442,7 +442,7 @@ def weighted(x, weight=1):
 
 def test_a_rewritten_callee_follows_its_defaults(monkeypatch):
     def caller(x):
-        return weighted(x), len(set(x))
+        return weighted(x), len([*set(x)])
 
     check(jitted := plait.jit(caller), X)
     monkeypatch.setattr(weighted, "__defaults__", (2,))
@@ -501,7 +501,7 @@ def test_a_loop_that_writes_to_the_functions_own_array_is_replayed():
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_failed_call_with_tensors_on_a_device_keeps_its_changes(simulated_gpu, device):
     def note(x, log):
-        log.append(len(set(x)))
+        log.append(len([*set(x)]))
         raise Diverged(1)
 
     with pytest.raises(Diverged):
@@ -538,7 +538,7 @@ def test_what_a_loop_leaves_is_in_numpys_memory_order():
 
 def test_a_refused_function_follows_its_defaults():
     def total(x, weight=1):
-        result = len(set(x))
+        result = len([*set(x)])
         for item in x:
             result += item * weight
         return result

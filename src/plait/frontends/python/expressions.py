@@ -304,6 +304,8 @@ class Expressions:
                 template += self.evaluate(piece).replace("{", "{{").replace("}", "}}")
                 continue
             value = self.evaluate(piece.value)
+            if is_list(value) or is_dict(value) or is_array(value):  # it is formatted only later
+                value = self.context.call(get_attribute(self.context, value, "copy"))
             value = as_text(value) if piece.conversion in (-1, ord("s")) else value
             values.append(blended(self.trace, value) if getattr(value, "blend", None) else value)
             template += "{" + (f"!{chr(piece.conversion)}" if piece.conversion >= 0 else "")
