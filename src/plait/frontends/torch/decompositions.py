@@ -18,7 +18,7 @@ adaptive_max_pool2d adaptive_max_pool3d batch_norm_backward dist grid_sampler_2d
 narrow_copy native_batch_norm new_empty_strided permute_copy unbind_copy view_copy
 tril_indices triu_indices
 """
-_KEPT = "bernoulli"  # its decomposition would draw other numbers
+_KEPT = "bernoulli"  # whole, since its decomposition would draw other numbers
 
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
@@ -46,7 +46,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {
         op: function
         for op, function in table.items()
-        if name_of(op) not in OPERATORS and name_of(op) not in _KEPT.split()
+        if name_of(op) not in OPERATORS and name_of(op) != _KEPT
     }
     for op in table:
         if name_of(op).startswith(("linspace", "logspace")):
