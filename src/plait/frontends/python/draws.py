@@ -33,6 +33,7 @@ from plait.runtime.failures import raising
 from plait.runtime.generators import MAX_GENERATORS, can_lend
 
 _TABLE = "lent generators"
+_MAX_SAMPLED = 21
 
 
 def call(context: Context, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
@@ -115,7 +116,7 @@ def _lent(context: Context, generator: Given) -> Stream | None:
     slot = trace.regions[0].memo.setdefault(_TABLE, Slot(_TABLE))  # so recursions pass it on
     assert isinstance(slot, Slot)
     trace.initial.setdefault(slot, captures.value(table))
-    return Stream(type(plain), trace.load(slot), place)
+    return Stream(type(plain), trace.load(slot), place, captures.value(generator))
 
 
 # Python's `random`. Its methods are arithmetic on Python's numbers, around a few kinds of draw.
@@ -208,6 +209,21 @@ def _choice(context: Context, stream: Stream, seq: Abstract) -> Abstract:
     return context.call(operator.getitem, seq, _below(stream, count))
 
 
+def _shuffle(context: Context, stream: Stream, x: Abstract) -> None:
+    require_bound("plait:python_below")
+    if not (is_list(x) or (isinstance(x, Array) and x.ndim == 1)):
+        raise Untranslated("this sequence")
+    context.call(routines.shuffle, stream.generator, x)
+
+
+def _sample(context: Context, stream: Stream, population: Abstract, k: Abstract) -> Abstract:
+    require_bound("plait:python_below")
+    is_sequence = is_list(population) or isinstance(population, tuple | Range)
+    if not (is_sequence and type(k) is int and 0 <= k <= _MAX_SAMPLED):
+        raise Untranslated("this population, or this many items")
+    return context.call(routines.sample, stream.generator, population, tuple(range(k)))
+
+
 def _seed(context: Context, stream: Stream, a: Abstract = None) -> None:
     _require((int, type(None)), a)
     if isinstance(a, Either | Array):
@@ -229,6 +245,8 @@ PYTHON_METHODS: dict[str, Callable[..., Abstract]] = {
     "randint": _randint,
     "random": _random,
     "randrange": _randrange,
+    "sample": _sample,
     "seed": _seed,
+    "shuffle": _shuffle,
     "uniform": _uniform,
 }

@@ -50,7 +50,9 @@ if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":  # where it runs in Pyth
 PYTHONS = lines("""
 random() | uniform(1, k) | gauss(1, 2) | gauss() | normalvariate(0, v[0]) | expovariate(2)
 randrange(k) | randrange(-4, 2**40) | randint(1, 6) | getrandbits(7) | getrandbits(50) | choice(v)
-choice([(1, 2), (3, 4)]) | choice(range(5)) | seed(-k) | random() | seed(2**40) | gauss()
+choice([(1, 2), (3, 4)]) | choice(range(5)) | shuffle(m[:, 0]) | sample(range(11 * k), 5)
+sample([1.5, 2.5, 4.0], 2) | sample(range(85), 6) | sample(range(86), 21) | seed(-k) | random()
+seed(2**40) | gauss()
 """)
 KINDS = {
     "new": (NEW, np.random.default_rng),
@@ -107,7 +109,7 @@ integers(300 * k, dtype=np.uint8) | choice(-k) | choice(v, p=v) | choice(v, p=-v
 choice(k, 3, False)
 """),
     "old": lines("randint(k, k) | seed(-k) | choice(v, p=v) | choice(k, 3, False) | choice(v[:0])"),
-    "python": lines("randrange(-k) | randint(5, k) | choice(v[:0])"),
+    "python": lines("randrange(-k) | sample(range(k), 3) | randint(5, k) | choice(v[:0])"),
 }
 
 
@@ -202,6 +204,17 @@ def test_trips_that_have_a_generator_each_share_threads(four_threads):
     assert_alike(ours[:20], theirs[:20], 64)
     verdicts = re.findall(r"threads(?: and vectors)?: (\w+)", str(plait.explain(jitted, ours, rng)))
     assert (verdicts[0], verdicts[2]) == ("yes", "no")
+
+
+def test_a_list_is_shuffled_in_place():
+    def tour(cities, n):
+        own, order = random.Random(n), list(range(n))
+        own.shuffle(order)
+        own.shuffle(cities)
+        i, j = own.sample(range(n), 2)
+        return order, i, j
+
+    check(tour, [1.0, 2.0, 3.0, 4.0], 30, strict=True)
 
 
 def test_a_generator_with_no_seed_differs_in_each_call():

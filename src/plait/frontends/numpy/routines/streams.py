@@ -42,10 +42,15 @@ class Stream(NamedTuple):
     kind: type
     memory: Array
     place: int | None = None  # in that table
+    lent: Abstract = None  # the generator there, as the program sees it
 
     @property
     def trace(self) -> Trace:
         return self.memory.trace
+
+    @property
+    def generator(self) -> Abstract:
+        return self.memory if self.place is None else self.lent
 
     @property
     def is_legacy(self) -> bool:

@@ -16,6 +16,32 @@ def require_range(start: int, stop: int, width: int) -> None:
         raise ValueError(f"empty range for randrange() ({start}, {stop}, {width})")
 
 
+def shuffle(generator: Any, items: Any) -> None:
+    for last in range(len(items) - 1, 0, -1):
+        other = generator.randrange(last + 1)
+        items[last], items[other] = items[other], items[last]
+
+
+def sample(generator: Any, population: Any, turns: tuple[int, ...]) -> list[Any]:
+    """Of up to 21 items. Python draws from a pool if that is short, and else rejects repeats."""
+    total, count = len(population), len(turns)
+    if count > total:
+        raise ValueError("Sample larger than population or is negative")
+    places = np.full(count, -1)
+    if total <= (21 if count <= 5 else 85):
+        pool = np.arange(total)
+        for turn in range(count):
+            place = generator.randrange(total - turn)
+            places[turn], pool[place] = pool[place], pool[total - turn - 1]
+    else:
+        for turn in range(count):
+            place = generator.randrange(total)
+            while np.any(places == place):
+                place = generator.randrange(total)
+            places[turn] = place
+    return [population[int(places[turn])] for turn in turns]
+
+
 def real_if_possible(values: Any, *vectors: Any) -> Any:
     """The results of `np.linalg.eig` for a real matrix."""
     if np.all(values.imag == 0):
