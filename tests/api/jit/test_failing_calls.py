@@ -170,3 +170,12 @@ def test_a_loop_in_vectors_keeps_the_changes_before_it():
                 v[i] = 0.5 * (u[i - 1] + u[i + 1])
 
     check_all(smooth, [(np.arange(99.0), np.ones(99), np.int64(n), []) for n in (98, 99)])
+
+
+def test_nothing_to_stack_keeps_the_changes_before_it():
+    def frames(x, log):
+        x[1] = 1
+        log.append(1)
+        return np.stack([x * i for i in range(int(x[0]))])
+
+    check_all(frames, [(np.full(2, n), []) for n in (0.0, 2.0)])

@@ -29,6 +29,7 @@ from plait.ops.composites.terms import Term
 from plait.ops.containers import ListErase, ListInsert, ListItem, MakeList
 from plait.ops.sources import constant_of
 from plait.ops.updates import Take, Update
+from plait.runtime.plan import FailureKind
 
 _LEAST_GROWTH = 32
 _LENGTH = "length"
@@ -186,6 +187,9 @@ class Columns(Rolled):
         if isinstance(layout, Arrayed):
             if trace.is_catching:  # the join fails by itself, and not by a check
                 raise CompileError("cannot compile joining a list of arrays within a `try`")
+            if not trace.assumptions.is_known(self.count - 1):
+                message = f"need at least one array to {'stack' if stacks else 'concatenate'}"
+                trace.require(trace.integer(self.count) > 0, FailureKind.VALUE, message)
             return layout.merge.joined(list(map(self.filled, self.columns)), axis, stacks)
         if isinstance(layout, Number) or (isinstance(layout, Union) and layout.blend):
             type = layout.type if isinstance(layout, Number) else layout.blend

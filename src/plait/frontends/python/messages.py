@@ -109,6 +109,9 @@ def exception_of(trace: Trace | None, fault: Fault) -> Raised:
         raise CompileError(f"cannot compile catching a {kind.__name__}, which has a constructor")
     if isinstance(error, Raised):
         return error
+    if fault.cause is Cause.SIZES and issubclass(kind, TypeError | AttributeError):
+        # It may be a use that no rule has foreseen, and a handler would hide that.
+        raise CompileError(f"cannot compile catching this {kind.__name__}")
     if trace is None or fault.cause is not Cause.WORDED or callable(error):
         return Untold(kind, ())
     if error is not None:
