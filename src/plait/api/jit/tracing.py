@@ -27,6 +27,7 @@ from plait.ir.types import TensorType
 from plait.ops.assembling import OUT_OF_RANGE
 from plait.ops.collectives import Collective
 from plait.ops.effects import HostCall, Raise, ScatterInto, Write
+from plait.ops.externs import StatefulCall
 from plait.runtime.calls import Convention, Role
 from plait.runtime.failures import SITE, Carried
 
@@ -194,11 +195,18 @@ def _limits(module: Module) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]
             pending += module.functions[callee.name].nodes[::-1]
             continue
         inner = list(_reached(module, node))
-        if any(isinstance(x.op, Write | ScatterInto | HostCall | Collective) for x in inner):
+        if any(map(_has_effect, inner)):
             found = late
         raises = ((x.origin.text, x.op.template) for x in inner if isinstance(x.op, Raise))
         found.update(pair for pair in raises if pair[1].startswith(LIMITS))
     return early, late
+
+
+def _has_effect(node: Node) -> bool:
+    """Whether a replay could do it a second time."""
+    if isinstance(node.op, StatefulCall):
+        return not node.op.is_contained
+    return isinstance(node.op, Write | ScatterInto | HostCall | Collective)
 
 
 def _reached(module: Module, node: Node) -> Iterator[Node]:

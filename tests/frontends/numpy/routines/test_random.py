@@ -206,6 +206,21 @@ def test_trips_that_have_a_generator_each_share_threads(four_threads):
     assert (verdicts[0], verdicts[2]) == ("yes", "no")
 
 
+@pytest.mark.falls_back
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_call_that_has_drawn_is_not_replayed_for_a_large_int():
+    def scaled(rng, before, after):
+        first = before * 4 + np.random.default_rng(0).random()
+        return first, rng.random(), after * 4
+
+    jitted, ours, theirs = plait.jit(scaled), random.Random(0), random.Random(0)
+    assert jitted(ours, 2**62, 1) == scaled(theirs, 2**62, 1)
+    with pytest.raises(OverflowError):
+        jitted(ours, 1, 2**62)
+    theirs.random()
+    assert ours.getstate() == theirs.getstate()
+
+
 def test_a_list_is_shuffled_in_place():
     def tour(cities, n):
         own, order = random.Random(n), list(range(n))
