@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import plait
 from plait.devices.cpu.device import CpuDevice
@@ -58,6 +58,33 @@ def test_a_forest_agrees_at_every_edge(trees, branches, targets, targets_of, cha
     for rows in (1, 19, 1100):
         inputs = {"x0": x[:rows]}
         assert_close(list(model(inputs).values()), run_onnxruntime(proto, inputs), atol=1e-5)
+
+
+def test_a_float64_threshold_is_not_rounded_to_the_input():
+    """scikit-learn's lie between two float32, and rounding one up would swallow its neighbour."""
+    relations = {"LEQ": np.less_equal, "LT": np.less, "GTE": np.greater_equal, "GT": np.greater}
+    relations |= {"EQ": np.equal, "NEQ": np.not_equal}
+    thresholds = np.array([0.1, 0.7, -0.1, 1, 0, 1e-60, -1e-60, 1e300, -1e300])
+    stumps = [(name, threshold) for name in relations for threshold in thresholds]
+    trees = np.arange(len(stumps))
+    forest = {
+        "nodes_treeids": trees.repeat(3).tolist(),
+        "nodes_nodeids": [0, 1, 2] * len(stumps),
+        "nodes_modes": [x for name, _ in stumps for x in (f"BRANCH_{name}", "LEAF", "LEAF")],
+        "nodes_featureids": [0, 0, 0] * len(stumps),
+        "nodes_values_as_tensor": numpy_helper.from_array(np.repeat([t for _, t in stumps], 3)),
+        "nodes_truenodeids": [1, 0, 0] * len(stumps),
+        "nodes_falsenodeids": [2, 0, 0] * len(stumps),
+        "target_treeids": trees.tolist(),
+        "target_nodeids": [1] * len(stumps),
+        "target_ids": trees.tolist(),
+        "target_weights": [1.0] * len(stumps),
+    }
+    x = np.float32([0.1, 0.7, -0.1, np.finfo(np.float32).max, *EDGES])[:, None]
+    proto, _ = one_node("TreeEnsembleRegressor", [x], ["f"], **forest, n_targets=len(stumps))
+    (scores,) = plait.load(proto, strict=True, cache=False)(x0=x).values()
+    expected = np.hstack([relations[name](x.astype(np.float64), t) for name, t in stumps])
+    np.testing.assert_array_equal(scores, expected)
 
 
 @on_each_host

@@ -114,12 +114,16 @@ def _keys(x: Term, columns: Array) -> Term:
 
 
 def _key_range(values: Array, dtype: np.dtype[np.generic]) -> tuple[Array, Array]:
-    """For each value: the last key below it, and the last that equals it. Zero has two."""
+    """For each value: the last key below it, and the last that is not above it.
+
+    Zero has two keys, and a value that `dtype` cannot hold has none.
+    """
     with np.errstate(over="ignore"):
-        values = values.astype(dtype)
-    bits = values.view(f"i{dtype.itemsize}")
+        nearest = values.astype(dtype)
+    bits = nearest.view(f"i{dtype.itemsize}")
     keys = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
-    return np.where(values == 0, -2, keys - 1), np.where(values == 0, 0, keys)
+    before, last = np.where(nearest == 0, -2, keys - 1), np.where(nearest == 0, 0, keys)
+    return np.where(nearest < values, last, before), np.where(nearest > values, before, last)
 
 
 def _as_splits(forest: Forest, dtype: np.dtype[np.generic]) -> _Splits:
