@@ -1,5 +1,7 @@
 """What `jvp`, `vjp`, `jacobian`, `hessian` and `vmap` take, give and refuse."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -43,12 +45,54 @@ def test_vjp_gives_a_function_for_any_number_of_cotangents():
     assert_close(interpreted(plait.vmap(backward).__wrapped__, np.eye(2))[0], A * np.cos(X))
 
 
-def test_vjp_notices_that_its_function_has_changed():
-    a = A.copy()
-    _, backward = plait.vjp(lambda x: a @ x, X)
+def test_vjp_notices_a_change_that_leaves_the_result_as_it_was():
+    a, layer = A.copy(), SimpleNamespace(scales=[2.0], activation=np.sin)
+    _, backward = plait.vjp(lambda x: a @ layer.activation(x) * layer.scales[0], 0 * X)
+
+    def check(name):
+        with pytest.raises(ValueError, match=rf"{name}.* has changed since `vjp`"):
+            backward(np.ones(2))
+
     a += 1
-    with pytest.raises(ValueError, match="no longer gives the result"):
-        backward(np.ones(2))
+    check("a")
+    a, layer.scales[0] = A.copy(), 2.0 + 1e-12
+    check("scales")
+    layer.scales, layer.activation = [2.0], np.tanh
+    check("activation")
+    layer.activation = np.sin
+    assert_close(backward(np.ones(2))[0], 2 * A.sum(0))
+
+    def writing(g):
+        while g.sum() < 100:
+            g = g + backward(g)[0].sum()
+            a[0] += 1
+        return g
+
+    with pytest.raises(plait.CompileError, match="an earlier `vjp` reads"):
+        interpreted(writing, np.ones(2))
+
+
+def test_vjp_in_compiled_code_is_not_misled_by_a_later_change():
+    def rebinding(x, w):
+        scales = [2.0]
+        _, backward = plait.vjp(lambda x: w * x * scales[0], x)
+        total = backward(w)[0]
+        while total.sum() < 1e3:
+            total = total + backward(np.ones(3))[0]
+            w, scales[0] = w + 1, scales[0] + 1
+        return total
+
+    def writing(x, w):
+        _, backward = plait.vjp(lambda x: w * x, x)
+        total = x
+        while total.sum() < 1e3:
+            total = total + backward(np.ones(3))[0]
+            w += 1
+        return total
+
+    assert_close(interpreted(rebinding, np.zeros(3), np.full(3, 2.0))[0], np.full(3, 336.0))
+    with pytest.raises(ValueError, match="an array has changed since `vjp`"):
+        interpreted(writing, np.zeros(3), np.ones(3))
 
 
 def test_vjp_in_compiled_code_runs_its_function_once():

@@ -89,13 +89,16 @@ def vjp(fn: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
     `backward` maps a cotangent of the result to a tuple with that of each primal.
     """
-    value, aux, *saved = _called("vjp_forward", fn, primals, _fixed(has_aux))
-    return (value, functools.partial(vjp_backward, fn, tuple(saved)), aux)[: 2 + bool(has_aux)]
+    from plait.frontends.calls.snapshots import Snapshot
+
+    value, aux, saved, reads = _called("vjp_forward", fn, primals, _fixed(has_aux))
+    backward = functools.partial(vjp_backward, fn, saved, Snapshot(reads, fn))
+    return (value, backward, aux)[: 2 + bool(has_aux)]
 
 
 @transformation
-def vjp_backward(fn: _Function, saved: tuple[Any, ...], cotangent: Any) -> Any:
-    return _called("vjp_backward", fn, saved, cotangent)
+def vjp_backward(fn: _Function, saved: tuple[Any, ...], snapshot: object, cotangent: Any) -> Any:
+    return _called("vjp_backward", fn, saved, snapshot, cotangent)
 
 
 def _derivative(name: str, fn: _Function, argnums: _Positions, has_aux: bool) -> Jitted[..., Any]:

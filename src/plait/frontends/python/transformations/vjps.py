@@ -1,21 +1,27 @@
 """`vjp`, whose backward function is called later, and perhaps many times or from Python.
 
 Its first call uses what the forward pass saved, if it is in the same region. Any other call
-repeats the forward pass on a copy of the arguments, and checks that it still gives the same result.
+repeats the forward pass on a copy of the arguments. What else the function reads is put back as it
+was, or else checked to be unchanged. What it learns from Python shows only in its result, so that
+is checked too.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from plait.errors import CompileError
 from plait.frontends.calls.gradients import transformed
+from plait.frontends.calls.snapshots import Reads, Snapshot
 from plait.frontends.numpy.reals import anywhere
-from plait.frontends.numpy.storages import ledger_of
+from plait.frontends.numpy.storages import Storage, ledger_of
 from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import bound
 from plait.frontends.python.transformations.changes import Changes
 from plait.frontends.python.transformations.derivatives import Invocation, Watched, planes_of
 from plait.frontends.python.transformations.pytrees import Tree, flatten
+from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract
 from plait.ir.nesting import Region
 from plait.ops.composites.reductions import reduce
@@ -25,9 +31,10 @@ from plait.ops.gradients import Gradient, Stack, Unstack
 from plait.runtime.plan import FailureKind
 
 _CHANGED = (
-    "the function of this `vjp` no longer gives the result that it did: it draws random numbers, "
-    "or something that it reads has changed. Pass that as an argument."
+    "{} has changed since `vjp`, and `backward` would repeat the function with the new value. "
+    "Call `backward` before the change, or pass the value as a primal."
 )
+_OTHER_RESULT = "the function of this `vjp` no longer gives the result that it did"
 _TOLERANCES = {2: 1e-1, 4: 1e-3, 8: 1e-7}  # by the size of a float; two compilations round apart
 
 
@@ -36,11 +43,17 @@ class _Forward:
     watched: Watched
     results: Tree
     region: Region
+    state: Mapping[Slot, Abstract]  # as the function found it
+    contents: Mapping[Storage, Term]  # of the older arrays that it read
 
 
 def vjp(context: Context, function: Abstract, primals: Abstract, has_aux: Abstract) -> Abstract:
-    watched, results = _forward(context, function, primals, has_aux)
-    forward = _Forward(watched, results, context.trace.region)
+    state = dict(context.trace.state)
+    with Changes(context) as changes:
+        watched, results = _forward(context, function, primals, has_aux)
+    contents = {storage: storage.load() for storage in changes.accessed}
+    forward = _Forward(watched, results, context.trace.region, state, contents)
+    context.trace.region.memo[forward] = None  # known wherever its terms are in scope
     saved = (has_aux, *_copies(watched, results))
     backward = bound(transformed, "vjp_in_place", None, (), forward, function, saved)
     return (watched.value, backward, watched.aux)[: 2 + bool(has_aux)]
@@ -51,27 +64,32 @@ def vjp_forward(
 ) -> Abstract:
     """For a call from Python: the value, the aux, and what `vjp_backward` needs."""
     watched, results = _forward(context, function, primals, has_aux)
-    return watched.value, watched.aux, has_aux, *_copies(watched, results)
+    saved = (has_aux, *_copies(watched, results))
+    return watched.value, watched.aux, saved, Reads.of(context.captures.boundary)
 
 
 def vjp_backward(
-    context: Context, function: Abstract, saved: Abstract, cotangent: Abstract
+    context: Context, function: Abstract, saved: Abstract, snapshot: Abstract, cotangent: Abstract
 ) -> Abstract:
-    has_aux, primals, earlier = saved
-    ledger = ledger_of(context.trace)
-    had_effects, ledger.has_effects = ledger.has_effects, False
-    with Changes(context) as changes:
-        watched, results = _forward(context, function, primals, has_aux)
-    if changes.storages or changes.objects or ledger.has_effects:
-        raise CompileError(
-            "this call repeats the function of a `vjp`, which has a side effect. Call what `vjp` "
-            "returns once, in the same jitted function and outside any later loop or branch."
-        )
-    ledger.has_effects = had_effects
-    before = (x.tensor for x in flatten(context, earlier, "the result").leaves)
-    for old, new in zip(before, results.leaves, strict=True):
-        for a, b in zip(old.planes, new.tensor.planes, strict=True):
-            context.trace.require(~_differ(a.conform(b.shape), b), FailureKind.VALUE, _CHANGED)
+    """For a `vjp` that Python called. A guard compares the snapshot at the start of each call."""
+    if name := context.captures.boundary.converted(snapshot.given, Snapshot.changed):
+        raise ValueError(_CHANGED.format(f"`{context.captures.object(name)}`"))
+    trace, ledger = context.trace, ledger_of(context.trace)
+    earlier, trace.touched = trace.touched, {}
+    try:
+        watched, results, accessed = _repeated(context, function, saved)
+    finally:
+        touched, trace.touched = trace.touched, earlier | trace.touched
+
+    def is_left_alone() -> bool:
+        merged = {storage for storage, _ in ledger.links} if ledger.epoch else set()
+        is_written = any(x.writes or x in merged for x in accessed)
+        return not is_written and trace.written.keys().isdisjoint(touched)
+
+    # This is asked when all is traced, since a loop may write later. Calls reuse the answer.
+    questions = [is_left_alone]
+    problem = "this function changes something that the function of an earlier `vjp` reads"
+    ledger.conditions[cache(lambda: questions.pop()())] = problem
     return _pulled_back(watched, results, cotangent)
 
 
@@ -80,7 +98,43 @@ def vjp_in_place(
 ) -> Abstract:
     if _is_open(context, forward):
         return _pulled_back(forward.watched, forward.results, cotangent)
-    return vjp_backward(context, function, saved, cotangent)
+    trace, ledger = context.trace, ledger_of(context.trace)
+    if forward not in trace.region.memo:
+        raise CompileError("a recursive function cannot call the `backward` of a `vjp` outside it")
+    then = {slot: trace.initial[slot] for slot in context.captures.homes} | dict(forward.state)
+    now = {x: trace.state[x] for x in then if x in trace.state and x is not ledger.count}
+    trace.state |= {slot: then[slot] for slot in now}
+    watched, results, accessed = _repeated(context, function, saved)
+    trace.state |= now
+    for storage in filter(forward.contents.__contains__, accessed):
+        old, new = forward.contents[storage], storage.load()
+        if ledger.formula(old.value) != ledger.formula(new.value):
+            old = old.conform(new.shape)
+            differs = ~old.equals(new) & (old.equals(old) | new.equals(new))
+            trace.require(~anywhere(differs), FailureKind.VALUE, _CHANGED.format("an array"))
+    return _pulled_back(watched, results, cotangent)
+
+
+def _repeated(
+    context: Context, function: Abstract, saved: Abstract
+) -> tuple[Watched, Tree, list[Storage]]:
+    """The forward pass again, and the older arrays that it read."""
+    has_aux, primals, earlier = saved
+    trace, ledger = context.trace, ledger_of(context.trace)
+    had_effects, ledger.has_effects, draws = ledger.has_effects, False, ledger.draws
+    with Changes(context) as changes:
+        watched, results = _forward(context, function, primals, has_aux)
+    if changes.storages or changes.objects or ledger.has_effects or ledger.draws > draws:
+        raise CompileError(
+            "this call repeats the function of a `vjp`, which has a side effect. Call what `vjp` "
+            "returns once, in the same jitted function and outside any later loop or branch."
+        )
+    ledger.has_effects = had_effects
+    before = (x.tensor for x in flatten(context, earlier, "the result").leaves)
+    for old, new in zip(before, results.leaves, strict=True):
+        for a, b in zip(old.planes, new.tensor.planes, strict=True):
+            trace.require(~_differ(a.conform(b.shape), b), FailureKind.VALUE, _OTHER_RESULT)
+    return watched, results, changes.accessed
 
 
 def _is_open(context: Context, forward: _Forward) -> bool:
