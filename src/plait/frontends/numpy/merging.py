@@ -22,7 +22,7 @@ from plait.frontends.calls.boundary import Restart
 from plait.frontends.calls.memory_order import Order
 from plait.frontends.numpy.arrays import Array, Plane
 from plait.frontends.numpy.layouts import Layout
-from plait.frontends.numpy.locations import location_of, ref_location
+from plait.frontends.numpy.locations import Ancestry, location_of, ref_location
 from plait.frontends.numpy.storages import Access, Ledger, Storage, ledger_of
 from plait.frontends.numpy.tensors import Tensor
 from plait.frontends.traced.trace import Trace
@@ -259,7 +259,8 @@ def settle(ledger: Ledger, module: Module) -> None:
     lives = _lives(ledger, module) if ledger.links else {}
     has_changed = False
     for storages, merges in _alias_classes(ledger):
-        lost = _lost_write({s: lives[s] for s in storages if s in lives}, merges)
+        is_kept = any(_gives_copies(merge) for merge in merges if merge in ledger.returned)
+        lost = _lost_write({s: lives[s] for s in storages if s in lives}, merges, is_kept)
         by_elements = [merge for merge in merges if merge.carriage is Carriage.ELEMENTS]
         joins = [merge for merge in by_elements if merge.kind in ("join", "reshape")]
         if lost and by_elements and not joins:
@@ -287,8 +288,18 @@ def _alias_classes(ledger: Ledger) -> Iterator[tuple[list[Storage], list[Merge]]
         yield [member for member in members if isinstance(member, Storage)], merges
 
 
-def _lost_write(lives: dict[Storage, _Life], merges: Sequence[Merge]) -> Origin | None:
-    """A write to one storage while another, which may be the same array, is still to be read."""
+def _gives_copies(items: Merge) -> bool:
+    """Views of arguments are rebuilt after the call, so those do show a later write."""
+    return not all(root.given for root in Ancestry.of(items).roots)
+
+
+def _lost_write(
+    lives: dict[Storage, _Life], merges: Sequence[Merge], is_kept: bool
+) -> Origin | None:
+    """A write to one storage while another, which may be the same array, is still to be read.
+
+    If a list of them `is_kept`, the caller reads that after every write.
+    """
     # The order of events in different functions is not known.
     crosses_calls = any(merge.kind == "call" for merge in merges)
     for storage, life in lives.items():
@@ -299,6 +310,7 @@ def _lost_write(lives: dict[Storage, _Life], merges: Sequence[Merge]) -> Origin 
             others = (lives[other] for other in lives if other not in (storage, storage.twin))
             if life.shared_from < time and (
                 crosses_calls
+                or is_kept
                 or any(other.shared_from < time < other.read_until for other in others)
             ):
                 return origin
