@@ -127,6 +127,19 @@ def test_greedy_decoding_after_a_prompt_in_chunks(kind):
     assert list(plait.generate(model, prompt, 12, stop={stop})) == expected[: expected.index(stop)]
 
 
+def test_a_decoder_may_keep_its_own_last_logits():
+    proto, declared = decoder(), onnx.helper.make_tensor_value_info
+    expected, graph = Peer(proto).greedy([1, 2, 3], 6), proto.graph
+    graph.input.append(declared("num_logits_to_keep", onnx.TensorProto.INT64, [1]))
+    graph.output[0].CopyFrom(declared("logits", onnx.TensorProto.FLOAT, [None, None, VOCABULARY]))
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array([2**63 - 1]), "end"))
+    hidden = graph.node.pop().input[0]
+    graph.node.append(node("Neg", "num_logits_to_keep", "start"))
+    graph.node.append(node("Slice", f"{hidden} start end one", "kept"))
+    graph.node.append(node("MatMul", "kept head", "logits"))
+    assert list(plait.generate(plait.load(proto), [1, 2, 3], 6)) == expected
+
+
 def test_a_second_load_needs_no_compiler_and_stops_where_the_folder_says(tmp_path):
     onnx.save(decoder(), tmp_path / "model.onnx")
     expected = list(plait.generate(plait.load(tmp_path / "model.onnx"), [1, 2, 3], 8))

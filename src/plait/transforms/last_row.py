@@ -9,19 +9,25 @@ from plait.ir.builder import Builder
 from plait.ir.graph import Module, Pattern, Value
 from plait.ops.contractions import MatMul
 from plait.ops.views import Reshape, Slice
+from plait.transforms.stores import is_known_at_entry
 
 _MAX_DEPTH = 8
 """The product is looked for behind so many ops."""
 
 
 def keep_last_row(module: Module, result: int) -> Module:
-    """The result at that position is `[..., rows, columns]`, and gets one row."""
+    """The result at that position is `[..., rows, columns]`, and gets one row.
+
+    It stays as it is if only the run tells how many rows it has, since no guard can ask for one.
+    """
     graph = module.main
+    rows = graph.results[result].shape[-2]
+    if not is_known_at_entry(graph, (rows,)):
+        return module
     b = Builder(graph.parameters)
     for node in graph.nodes:
         b.keep_all(node)
     results = list(graph.results)
-    rows = results[result].shape[-2]
     results[result] = _last_row(b, results[result], _MAX_DEPTH)
     main = b.finish(results)
     guards = module.guards if isinstance(rows, int) else (*module.guards, rows - 1)

@@ -70,7 +70,7 @@ def grow_in_stores(module: Module, carry: Mapping[int, int]) -> InStores | None:
         is_read_elsewhere = len(users[past]) > 1 or past in graph.results
         is_unsafe = isinstance(node.op, Splice) and is_read_elsewhere  # it may overwrite the past
         is_shared = list(carry.values()).count(source) > 1
-        if not (is_unsafe or is_shared) and _is_known_at_entry(graph, present.shape):
+        if not (is_unsafe or is_shared) and is_known_at_entry(graph, present.shape):
             growths[position] = node
     if not growths:
         return None
@@ -111,7 +111,7 @@ def grow_in_stores(module: Module, carry: Mapping[int, int]) -> InStores | None:
     )
 
 
-def _is_known_at_entry(graph: Graph, shape: Shape) -> bool:
+def is_known_at_entry(graph: Graph, shape: Shape) -> bool:
     known = carried_symbols(types_of(graph.parameters))
     return all(symbols_of(size).issubset(known) for size in shape)
 
