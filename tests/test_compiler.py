@@ -20,7 +20,7 @@ from plait.ir.sizes import symbol
 from plait.ir.types import DType
 from plait.kernelbuild.fingerprint import compiler_fingerprint
 from plait.kernelbuild.manager import UnfusedWarning
-from plait.kernelbuild.store import Kind, default_store
+from plait.kernelbuild.store import EntryKind, default_store
 from plait.kernelbuild.tally import Count, total
 from plait.ops.assembling import Gather
 from plait.ops.contractions import MatMul
@@ -81,7 +81,7 @@ def test_a_tuned_plan_is_right_at_other_sizes(example, tmp_path, monkeypatch, ca
     monkeypatch.setenv("PLAIT_CACHE_DIR", str(tmp_path))
     graph = layers()
     plan = compile_module(Module({"main": graph}), CpuDevice(), Options(tune=True), example)
-    assert default_store().info().usage[Kind.TUNING].entries > 0
+    assert default_store().info().usage[EntryKind.TUNING].entries > 0
     assert caplog.text == ""
     for rows in (0, 1, 21, 67):
         assert_runs_as_interpreted(load(plan), graph, small_integers(graph, {"rows": rows}))

@@ -18,7 +18,7 @@ from support.onnx_cases import data_of, node_cases
 
 SHORT = range(200)
 LONG = [range(start, start + 1000) for start in range(1000, 21_000, 1000)]
-_MOST_OF_ONE_OPERATOR = 8
+_MAX_OF_ONE_OPERATOR = 8
 
 
 @cache
@@ -38,7 +38,7 @@ def valid_models():
     return {
         name: models[name]
         for names in groups.values()
-        for name in names[:: math.ceil(len(names) / _MOST_OF_ONE_OPERATOR)]
+        for name in names[:: math.ceil(len(names) / _MAX_OF_ONE_OPERATOR)]
     }
 
 

@@ -1,4 +1,4 @@
-"""The programs, rewritten for JAX. Those that draw are left out, since its draws are not NumPy's."""
+"""The programs, rewritten for JAX, less those that draw: its draws are not NumPy's."""
 
 import jax
 import jax.numpy as jnp

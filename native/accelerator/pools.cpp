@@ -10,8 +10,8 @@ namespace plait {
 namespace {
 
 constexpr int64_t kGrain = 512;
-constexpr int64_t kMostStagedBytes = 32 << 20;
-constexpr int64_t kMostStagedCopies = 32;
+constexpr int64_t kMaxStagedBytes = 32 << 20;
+constexpr int64_t kMaxStagedCopies = 32;
 
 }  // namespace
 
@@ -67,14 +67,14 @@ Extent PinnedPool::take(int64_t capacity) {
   Extent extent{.capacity = capacity};
   std::deque<Extent>& idle = idle_[capacity];
   const auto count = std::ssize(idle);
-  const bool has_enough = count >= kMostStagedCopies || count * capacity >= kMostStagedBytes;
+  const bool has_enough = count >= kMaxStagedCopies || count * capacity >= kMaxStagedBytes;
   if (count > 0 && (has_enough || !idle[0].busy || driver_.has_passed(idle[0].busy.get()))) {
     if (idle[0].busy) driver_.synchronize(idle[0].busy.get());
     extent.address = idle[0].address;
     idle.pop_front();
     idle_bytes_ -= capacity;
   } else {
-    if (idle_bytes_ > 2 * std::max(peak_bytes_, kMostStagedBytes)) trim();
+    if (idle_bytes_ > 2 * std::max(peak_bytes_, kMaxStagedBytes)) trim();
     extent.address = static_cast<char*>(driver_.allocate_pinned(capacity));
     if (!extent) {
       trim();

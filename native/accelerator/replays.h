@@ -28,7 +28,7 @@ class Replays {
     while (found != entries_.end() && found->key != key) ++found;
     if (found == entries_.end()) {
       queue();
-      if (entries_.size() == kMostKept) drop_oldest();
+      if (entries_.size() == kMaxKept) drop_oldest();
       entries_.push_front({key, nullptr});
       return;
     }
@@ -47,7 +47,7 @@ class Replays {
   }
 
  private:
-  static constexpr size_t kMostKept = 16;
+  static constexpr size_t kMaxKept = 16;
 
   struct Entry {
     std::vector<int64_t> key;

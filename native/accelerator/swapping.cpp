@@ -6,7 +6,7 @@
 namespace plait {
 namespace {
 
-constexpr int64_t kMostStepsAhead = 4;
+constexpr int64_t kMaxStepsAhead = 4;
 
 // The steps [begin, end), in which an item is alive and not used.
 struct Gap {
@@ -91,12 +91,12 @@ std::vector<Swap> plan_swaps(std::span<const SwapItem> items, std::span<const in
   };
   for (Gap& gap : away) {
     if (gap.end == std::ssize(loads)) continue;
-    const int64_t earliest = std::max(gap.begin, gap.end - kMostStepsAhead);
+    const int64_t earliest = std::max(gap.begin, gap.end - kMaxStepsAhead);
     while (gap.end > earliest && claim(gap.end - 1, gap)) --gap.end;
     add(gap.end, Swap::Kind::kFetch, gap);
   }
   for (const Gap& gap : away) {
-    const int64_t latest = std::min(gap.end, gap.begin + kMostStepsAhead);
+    const int64_t latest = std::min(gap.end, gap.begin + kMaxStepsAhead);
     int64_t leaves = gap.begin;
     while (!gap.is_upload && leaves < latest && claim(leaves, gap)) ++leaves;
     if (gap.is_upload || leaves == gap.end) continue;  // it has room to stay after all

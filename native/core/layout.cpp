@@ -28,7 +28,7 @@ void check_fit(int64_t bytes, int64_t room) {
 }
 
 int64_t bytes_of(const Port& port, const Sizes& sizes) {
-  int64_t shape[kMostAxes];
+  int64_t shape[kMaxAxes];
   size_t rank = 0;
   for (const Formula length : port.shape) shape[rank++] = sizes[length];
   return bytes_of(port.dtype, {shape, rank});

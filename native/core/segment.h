@@ -20,7 +20,7 @@ struct DType {
 
 inline constexpr DType kBool{'b', 1};
 inline constexpr DType kInt64{'i', 8};
-inline constexpr size_t kMostAxes = 64;
+inline constexpr size_t kMaxAxes = 64;
 
 // Throws a Failure unless NumPy could have such an array.
 int64_t bytes_of(DType dtype, std::span<const int64_t> shape);

@@ -12,7 +12,7 @@ namespace {
 using namespace cublas;
 
 constexpr int64_t kLargestBatch = 65535;  // its kernels give the batch an axis of the grid
-constexpr size_t kMostPlans = 1024;
+constexpr size_t kMaxPlans = 1024;
 constexpr int kRealTypes[] = {kReal16, kRealBrain, kReal32, kReal64};  // by Element
 
 // Matrices as cuBLAS sees them.
@@ -121,7 +121,7 @@ class Product final : public Operation {
   // Queued and captured work needs nothing of a plan, and making one is legal in a capture.
   const Plan& plan_for(const Problem& problem, const void* bias) const {
     if (const auto found = plans_.find(problem); found != plans_.end()) return found->second;
-    if (plans_.size() == kMostPlans) plans_.clear();
+    if (plans_.size() == kMaxPlans) plans_.clear();
     std::optional<Plan> plan = choose(problem, bias);
     if (!plan && bias) plan = choose(problem, nullptr);
     if (!plan) {
@@ -182,7 +182,7 @@ class Product final : public Operation {
 
   Owned<Preference> prefer(const Problem& problem) const {
     auto made = make(api_.create_preference, api_.destroy_preference);
-    set(api_.set_preference, made, kMostWorkspace, static_cast<uint64_t>(problem.workspace_bytes));
+    set(api_.set_preference, made, kMaxWorkspace, static_cast<uint64_t>(problem.workspace_bytes));
     // By default, the parts of a long sum may be added in the result's own precision.
     if (is_half(form_.element)) set(api_.set_preference, made, kReductions, kReduceInComputeType);
     for (const auto& [attribute, matrices] :

@@ -70,7 +70,7 @@ class DeviceRun {
 
   std::vector<void*> launch_buffers_;
   std::vector<int64_t> key_;
-  int64_t shape_[kMostAxes];
+  int64_t shape_[kMaxAxes];
 };
 
 }  // namespace plait::flow

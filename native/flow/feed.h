@@ -27,7 +27,7 @@ class Feed {
 
   // For the producer.
   void put(Item&& item);
-  bool is_full() const { return holds_more_than(kMostItems - 1, kMostBytes); }
+  bool is_full() const { return holds_more_than(kMaxItems - 1, kMaxBytes); }
   bool wait_for_room(Clock::duration timeout);  // returns false if the time is up
 
   // For the consumer. Returns nothing once the queue is closed and empty.
@@ -39,8 +39,8 @@ class Feed {
   bool is_closed() const { return is_closed_.load(); }
 
  private:
-  static constexpr int64_t kMostItems = 16;
-  static constexpr int64_t kMostBytes = 64 << 20;
+  static constexpr int64_t kMaxItems = 16;
+  static constexpr int64_t kMaxBytes = 64 << 20;
 
   // One item is always welcome, however large.
   bool holds_more_than(int64_t items, int64_t bytes) const {
@@ -48,7 +48,7 @@ class Feed {
     return count > items || (count > 0 && bytes_.load() > bytes);
   }
   // A producer that has filled the queue waits for half, so that it is seldom woken.
-  bool has_room() const { return is_closed() || !holds_more_than(kMostItems / 2, kMostBytes / 2); }
+  bool has_room() const { return is_closed() || !holds_more_than(kMaxItems / 2, kMaxBytes / 2); }
 
   std::mutex mutex_;
   std::deque<Item> items_;

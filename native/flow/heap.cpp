@@ -11,7 +11,7 @@ namespace plait::flow {
 namespace {
 
 constexpr int64_t kLargestInline = 4096 - kAlignment;
-constexpr int kMostKept = host_pool::kReusesCells ? 64 : 0;
+constexpr int kMaxKept = host_pool::kReusesCells ? 64 : 0;
 
 }  // namespace
 
@@ -126,7 +126,7 @@ void* Heap::take_cell(uint8_t cell_class) {
 void Heap::give_cell(void* cell, uint8_t cell_class, bool is_counted) noexcept {
   if (budget && is_counted) [[unlikely]]
     budget->credit(int64_t{1} << cell_class);
-  if (cell_class > kLargestKept || shelves_[cell_class].cells == kMostKept) {
+  if (cell_class > kLargestKept || shelves_[cell_class].cells == kMaxKept) {
     return host_pool::free_cell(cell, size_t{1} << cell_class);
   }
   Shelf& shelf = shelves_[cell_class];

@@ -70,8 +70,8 @@ void LoopCount::step(Call& call, Host& host) {
 
 void LoopCount::collect(size_t output, const Tensor& tensor, Value*& stack) {
   if (!stack) {
-    expect(tensor.rank < kMostAxes);
-    std::array<int64_t, kMostAxes> shape{count_};
+    expect(tensor.rank < kMaxAxes);
+    std::array<int64_t, kMaxAxes> shape{count_};
     std::ranges::copy(tensor.shape(), shape.begin() + 1);
     stack = heap.tensor(tensor.dtype, std::span(shape).first(tensor.rank + 1)).release();
   }

@@ -10,7 +10,7 @@ namespace {
 using Turn = Accelerator::Turn;
 
 // Beyond this many copies an item, a list is quicker to join on the host.
-constexpr int64_t kMostRowsJoined = 16;
+constexpr int64_t kMaxRowsJoined = 16;
 
 Resident* resident_if_any(Value* value) {
   const Tensor* tensor = if_tensor(value);
@@ -178,11 +178,11 @@ Held<> Offload::join(std::span<Value*> items, size_t axis, bool is_new_axis, Hea
   };
   const bool is_for_host = account.is_limited() || std::ranges::none_of(items, is_there);
   if (is_for_host) return heap.hold<Value>(nullptr);
-  std::array<int64_t, kMostAxes> lengths;
+  std::array<int64_t, kMaxAxes> lengths;
   const auto shape = joined_shape(items, axis, is_new_axis, lengths);
   const DType dtype = as_tensor(items[0]).dtype;
   const int64_t rows = bytes_of(kBool, shape.first(axis));
-  if (rows == 0 || rows > kMostRowsJoined) return heap.hold<Value>(nullptr);
+  if (rows == 0 || rows > kMaxRowsJoined) return heap.hold<Value>(nullptr);
   auto result = new_tensor(dtype, shape, bytes_of(dtype, shape), heap);
   char* column = resident_of(*result).address(account);
   for (Value* item : items) {

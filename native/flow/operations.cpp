@@ -62,7 +62,7 @@ Held<> concatenate(std::span<Value*> inputs, size_t axis, bool is_new_axis, Heap
     if (inputs.size() < 2) throw Failure{Failure::Kind::kEmptyList};
     return heap.take(inputs[1]);
   }
-  std::array<int64_t, kMostAxes> shape;
+  std::array<int64_t, kMaxAxes> shape;
   auto result =
       heap.tensor(as_tensor(items[0]).dtype, joined_shape(items, axis, is_new_axis, shape));
   if (result->bytes == 0) return result;
@@ -105,10 +105,10 @@ bool is_well_formed(Operation operation, size_t inputs, size_t outputs) {
 }
 
 std::span<const int64_t> joined_shape(std::span<Value*> items, size_t axis, bool is_new_axis,
-                                      std::array<int64_t, kMostAxes>& shape) {
+                                      std::array<int64_t, kMaxAxes>& shape) {
   const Tensor& first = as_tensor(items[0]);
   const size_t rank = first.rank + is_new_axis;
-  expect(axis < rank && rank <= kMostAxes);
+  expect(axis < rank && rank <= kMaxAxes);
   int64_t length = 0;
   for (size_t i = 0; i < items.size(); ++i) {
     const Tensor& item = as_tensor(items[i]);

@@ -37,7 +37,7 @@ size_t resolve(int64_t position, size_t count, bool may_be_end = false);
 
 // The shape of the items joined along `axis`, in `shape`. There is at least one.
 std::span<const int64_t> joined_shape(std::span<Value*> items, size_t axis, bool is_new_axis,
-                                      std::array<int64_t, kMostAxes>& shape);
+                                      std::array<int64_t, kMaxAxes>& shape);
 
 // A new bundle with the items of `first`, if there is one, and then `rest`, which it takes.
 Held<Bundle> join(Value::Kind kind, Bundle* first, std::span<Value*> rest, Heap& heap);

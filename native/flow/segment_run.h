@@ -39,7 +39,7 @@ class SegmentRun : public Job {
   // Any thread's heap may release these.
   std::vector<Tensor*> holders_;  // by owned buffer
   Tensor* arena_ = nullptr;
-  int64_t shape_[kMostAxes];
+  int64_t shape_[kMaxAxes];
 };
 
 }  // namespace plait::flow

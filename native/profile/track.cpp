@@ -65,7 +65,7 @@ int64_t Track::held() noexcept {
 void Track::trace(Index site, bool is_help, int64_t begin, int64_t end, int64_t bytes) noexcept {
   static thread_local const int32_t thread = gettid();
   try {
-    if (slices.size() < kMostSlices) {
+    if (slices.size() < kMaxSlices) {
       return slices.push_back({site, is_help, thread, begin, end, bytes});
     }
   } catch (const std::bad_alloc&) {

@@ -55,7 +55,7 @@ class alignas(kApart) Track {
     std::vector<int64_t> sizes;
   };
 
-  static constexpr size_t kMostSlices = 200'000;
+  static constexpr size_t kMaxSlices = 200'000;
 
   std::vector<Total> totals;  // by site
   std::vector<Slice> slices;

@@ -18,7 +18,7 @@ std::optional<DType> dtype_of(PyArray_Descr* descr);
 // The dtype that `spelling` names. Throws unless it is one of those.
 DType parse_dtype(nb::handle spelling);
 
-static_assert(std::is_same_v<npy_intp, int64_t> && NPY_MAXDIMS == kMostAxes);
+static_assert(std::is_same_v<npy_intp, int64_t> && NPY_MAXDIMS == kMaxAxes);
 
 inline std::span<const int64_t> shape_of(PyArrayObject* array) {
   return {PyArray_DIMS(array), static_cast<size_t>(PyArray_NDIM(array))};

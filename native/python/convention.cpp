@@ -141,23 +141,23 @@ Convention::Convention(nb::handle tables)
       keywords_(nb::handle(tables[1])),
       needs_elements_(nb::cast<bool>(tables[6])) {
   for (nb::handle row : tables[2]) {
-    Probe probe{nb::cast<size_t>(row[0]), enum_of<Step>(row[1]), row[2],
+    Guard guard{nb::cast<size_t>(row[0]), enum_of<Step>(row[1]), row[2],
                 enum_of<Test>(row[3]),    row[4],                row[5]};
-    if (probe.step == Step::kPositional || probe.step == Step::kItem || probe.step == Step::kCell) {
-      probe.index = nb::cast<Py_ssize_t>(probe.key);
+    if (guard.step == Step::kPositional || guard.step == Step::kItem || guard.step == Step::kCell) {
+      guard.index = nb::cast<Py_ssize_t>(guard.key);
     }
-    if (probe.test == Test::kArray) {
-      probe.shape = nb::cast<std::vector<int64_t>>(probe.expected[1]);
-      probe.expected = nb::handle(probe.expected[0]);
+    if (guard.test == Test::kArray) {
+      guard.shape = nb::cast<std::vector<int64_t>>(guard.expected[1]);
+      guard.expected = nb::handle(guard.expected[0]);
     }
-    probes_.push_back(std::move(probe));
+    guards_.push_back(std::move(guard));
   }
   for (nb::handle row : tables[3]) {
     feeds_.push_back({enum_of<Role>(row[0]), nb::cast<std::vector<size_t>>(row[1]), row[2],
                       nb::cast<std::vector<int>>(row[3]), nb::cast<std::vector<int64_t>>(row[4])});
   }
   for (nb::handle row : tables[4]) {
-    Piece piece{enum_of<Source>(row[0]), row[1], nb::cast<std::vector<size_t>>(row[2])};
+    OutputSpec piece{enum_of<Source>(row[0]), row[1], nb::cast<std::vector<size_t>>(row[2])};
     if (piece.source <= Source::kProbe) piece.index = nb::cast<size_t>(piece.value);
     pieces_.push_back(std::move(piece));
   }
@@ -169,9 +169,9 @@ Convention::Convention(nb::handle tables)
 bool Convention::match(Attempt& attempt) const {
   if (PyTuple_GET_SIZE(attempt.arguments) != positional_) return false;
   if (!has_keywords(attempt.keywords)) return false;
-  attempt.objects.reserve(probes_.size());
-  for (const Probe& probe : probes_) {
-    if (!passes(probe, attempt.objects.emplace_back(find(probe, attempt)).ptr())) return false;
+  attempt.objects.reserve(guards_.size());
+  for (const Guard& guard : guards_) {
+    if (!passes(guard, attempt.objects.emplace_back(find(guard, attempt)).ptr())) return false;
   }
   for (const auto& [first, second, is_same] : pairs_) {
     if (attempt.objects[first].is(attempt.objects[second]) != is_same) return false;
@@ -196,49 +196,49 @@ bool Convention::has_keywords(PyObject* keywords) const {
   return keywords ? has_keys(keywords, keywords_.ptr()) : PyTuple_GET_SIZE(keywords_.ptr()) == 0;
 }
 
-nb::object Convention::find(const Probe& probe, const Attempt& attempt) {
+nb::object Convention::find(const Guard& guard, const Attempt& attempt) {
   const auto entry = [&](PyObject* dict) {
-    PyObject* value = PyDict_GetItemWithError(dict, probe.key.ptr());
+    PyObject* value = PyDict_GetItemWithError(dict, guard.key.ptr());
     if (!value && PyErr_Occurred()) throw nb::python_error();
     return nb::borrow(value);
   };
-  if (probe.step == Step::kPositional) {
-    return nb::borrow(PyTuple_GET_ITEM(attempt.arguments, probe.index));
+  if (guard.step == Step::kPositional) {
+    return nb::borrow(PyTuple_GET_ITEM(attempt.arguments, guard.index));
   }
-  if (probe.step == Step::kKeyword) return entry(attempt.keywords);
-  if (probe.step == Step::kHolder) return nb::borrow(probe.key);
-  if (probe.step == Step::kContext) {
+  if (guard.step == Step::kKeyword) return entry(attempt.keywords);
+  if (guard.step == Step::kHolder) return nb::borrow(guard.key);
+  if (guard.step == Step::kContext) {
     PyObject* value = nullptr;
-    is_true(PyContextVar_Get(probe.key.ptr(), nullptr, &value));
+    is_true(PyContextVar_Get(guard.key.ptr(), nullptr, &value));
     return nb::steal(value);
   }
-  PyObject* parent = attempt.objects[probe.parent].ptr();
-  switch (probe.step) {
+  PyObject* parent = attempt.objects[guard.parent].ptr();
+  switch (guard.step) {
     case Step::kItem:  // a property that ran since the length was tested may have changed it
-      if (probe.index >= PySequence_Fast_GET_SIZE(parent)) return {};
-      return nb::borrow(PySequence_Fast_GET_ITEM(parent, probe.index));
+      if (guard.index >= PySequence_Fast_GET_SIZE(parent)) return {};
+      return nb::borrow(PySequence_Fast_GET_ITEM(parent, guard.index));
     case Step::kEntry:
       return entry(parent);
     case Step::kConversion: {
-      const nb::object converted = invoke_python(probe.key, nb::handle(parent));
+      const nb::object converted = invoke_python(guard.key, nb::handle(parent));
       return converted.is_none() ? nb::object() : converted;
     }
     case Step::kCell:
-      return nb::borrow(PyCell_GET(PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(parent), probe.index)));
+      return nb::borrow(PyCell_GET(PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(parent), guard.index)));
     default:
-      PyObject* value = parking_at_exit([&] { return PyObject_GetAttr(parent, probe.key.ptr()); });
+      PyObject* value = parking_at_exit([&] { return PyObject_GetAttr(parent, guard.key.ptr()); });
       if (value || !PyErr_ExceptionMatches(PyExc_AttributeError)) return checked(value);
       PyErr_Clear();
       return {};
   }
 }
 
-bool Convention::passes(const Probe& probe, PyObject* object) {
-  if (!object || probe.test == Test::kAbsent) return !object && probe.test == Test::kAbsent;
-  PyObject* expected = probe.expected.ptr();
-  if (probe.test == Test::kSame) return object == expected;
-  if (!probe.kind.is(reinterpret_cast<PyObject*>(Py_TYPE(object)))) return false;
-  switch (probe.test) {
+bool Convention::passes(const Guard& guard, PyObject* object) {
+  if (!object || guard.test == Test::kAbsent) return !object && guard.test == Test::kAbsent;
+  PyObject* expected = guard.expected.ptr();
+  if (guard.test == Test::kSame) return object == expected;
+  if (!guard.kind.is(reinterpret_cast<PyObject*>(Py_TYPE(object)))) return false;
+  switch (guard.test) {
     case Test::kEqual:
       return are_equal(object, expected);
     case Test::kBits:
@@ -256,10 +256,10 @@ bool Convention::passes(const Probe& probe, PyObject* object) {
       const auto agrees = [](int64_t length, int64_t size) { return size < 0 || length == size; };
       return its->kind == wanted->kind && PyDataType_ELSIZE(its) == PyDataType_ELSIZE(wanted) &&
              its->type_num < NPY_NTYPES_LEGACY &&
-             std::ranges::equal(shape_of(array), probe.shape, agrees);
+             std::ranges::equal(shape_of(array), guard.shape, agrees);
     }
     case Test::kPredicate:
-      return invoke_python(probe.expected, nb::handle(object)).is(Py_True);
+      return invoke_python(guard.expected, nb::handle(object)).is(Py_True);
     default:
       return true;
   }
@@ -268,7 +268,7 @@ bool Convention::passes(const Probe& probe, PyObject* object) {
 bool Convention::feed(const Feed& feed, Attempt& attempt) {
   if (!feed.arrange.is_none()) {
     nb::list members;
-    for (const size_t probe : feed.probes) members.append(attempt.objects[probe]);
+    for (const size_t guard : feed.guards) members.append(attempt.objects[guard]);
     const nb::object arranged = checked(call_python(feed.arrange.ptr(), nb::tuple(members).ptr()));
     if (arranged.is_none()) return false;
     Role role = feed.role;
@@ -277,7 +277,7 @@ bool Convention::feed(const Feed& feed, Attempt& attempt) {
     }
     return true;
   }
-  const nb::object& object = attempt.objects[feed.probes[0]];
+  const nb::object& object = attempt.objects[feed.guards[0]];
   if (feed.role >= Role::kRead) {
     return has_weights(as_array(object), feed.weights) &&
            feed_array(feed.role, transposed(object, feed.order), attempt);
@@ -320,11 +320,11 @@ void Convention::write_back(const Attempt& attempt) {
 nb::object Convention::finish(Attempt& attempt, nb::handle outputs) const {
   write_back(attempt);
   attempt.pieces.reserve(pieces_.size());
-  for (const Piece& piece : pieces_) attempt.pieces.push_back(build(piece, attempt, outputs));
+  for (const OutputSpec& piece : pieces_) attempt.pieces.push_back(build(piece, attempt, outputs));
   return std::move(attempt.pieces.back());
 }
 
-nb::object Convention::build(const Piece& piece, const Attempt& attempt, nb::handle outputs) {
+nb::object Convention::build(const OutputSpec& piece, const Attempt& attempt, nb::handle outputs) {
   if (piece.source == Source::kProbe) return attempt.objects.at(piece.index);
   if (piece.source == Source::kConstant) return nb::borrow(piece.value);
   if (piece.source < Source::kProbe) {

@@ -37,7 +37,7 @@ class Attempt {
 
   PyObject* const arguments;
   PyObject* const keywords;  // may be null
-  std::pmr::vector<nb::object> objects{&memory_};  // by probe; invalid where absent
+  std::pmr::vector<nb::object> objects{&memory_};  // by guard; invalid where absent
   std::pmr::vector<Borrowed> inputs{&memory_};
   std::pmr::vector<Fed> arrays{&memory_};
   std::pmr::vector<nb::object> pieces{&memory_};
@@ -67,7 +67,7 @@ class Convention {
   enum class Role { kNumber, kSize, kRead, kViewed, kWritten };
   enum class Source { kOutput, kScalar, kNumber, kProbe, kConstant, kTuple, kCall };
 
-  struct Probe {
+  struct Guard {
     size_t parent;
     Step step;
     nb::handle key;
@@ -84,12 +84,12 @@ class Convention {
   };
   struct Feed {
     Role role;
-    std::vector<size_t> probes;
+    std::vector<size_t> guards;
     nb::handle arrange;
     std::vector<int> weights;
     std::vector<int64_t> order;
   };
-  struct Piece {
+  struct OutputSpec {
     Source source;
     nb::handle value;
     std::vector<size_t> parts;
@@ -97,19 +97,19 @@ class Convention {
   };
 
   bool has_keywords(PyObject* keywords) const;
-  static nb::object find(const Probe& probe, const Attempt& attempt);
-  static bool passes(const Probe& probe, PyObject* object);
+  static nb::object find(const Guard& guard, const Attempt& attempt);
+  static bool passes(const Guard& guard, PyObject* object);
   static bool feed(const Feed& feed, Attempt& attempt);
   static bool feed_array(Role role, nb::object object, Attempt& attempt);
-  static nb::object build(const Piece& piece, const Attempt& attempt, nb::handle outputs);
+  static nb::object build(const OutputSpec& piece, const Attempt& attempt, nb::handle outputs);
 
   Py_ssize_t positional_;
   nb::handle keywords_;
   bool needs_elements_;
-  std::vector<Probe> probes_;
+  std::vector<Guard> guards_;
   std::vector<Pair> pairs_;
   std::vector<Feed> feeds_;
-  std::vector<Piece> pieces_;
+  std::vector<OutputSpec> pieces_;
 };
 
 }  // namespace plait

@@ -76,7 +76,7 @@ bool BoundSegment::bind(size_t position, const Borrowed& input,
 nb::list BoundSegment::take_outputs(Call& call) const {
   nb::list outputs;
   for (size_t i = 0; i < executable_.segment.outputs.size(); ++i) {
-    int64_t shape[kMostAxes];
+    int64_t shape[kMaxAxes];
     size_t rank = 0;
     const Port& port = executable_.segment.outputs[i];
     for (const Formula length : port.shape) shape[rank++] = call.size(length);

@@ -28,7 +28,7 @@ namespace plait {
 namespace {
 
 int checked_thread_count(int count) {
-  if (count < 1 || count > kMostThreads) throw std::invalid_argument("thread count out of range");
+  if (count < 1 || count > kMaxThreads) throw std::invalid_argument("thread count out of range");
   return count;
 }
 
@@ -120,7 +120,7 @@ NB_MODULE(_core, module) {
       .def("close", &Recording::close)
       .def("plans", &Recording::plans);
 
-  module.attr("MOST_THREADS") = kMostThreads;
+  module.attr("MAX_THREADS") = kMaxThreads;
   module.def("set_threads", [](int count) { set_thread_count(checked_thread_count(count)); });
   module.def("set_default_threads", [](int count) {
     if (thread_count() == 0) set_thread_count(checked_thread_count(count));

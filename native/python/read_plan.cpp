@@ -99,7 +99,7 @@ class SegmentReader {
     for (nb::handle item : items) {
       Port port{buffer(item.attr("buffer")), parse_dtype(item.attr("dtype")), {}};
       append_formulas(item.attr("shape"), port.shape);
-      if (port.shape.size() > kMostAxes) reject("a port has more axes than NumPy allows");
+      if (port.shape.size() > kMaxAxes) reject("a port has more axes than NumPy allows");
       ports.push_back(std::move(port));
     }
     return ports;
@@ -196,7 +196,7 @@ std::vector<SizeStep> read_sizes(nb::handle steps, size_t inputs) {
     if (code == SizeCode::kConstant) {
       sizes.push_back({code, integer(a), 0});
     } else if (code == SizeCode::kInput || code == SizeCode::kValue) {
-      sizes.push_back({code, read_index(a, inputs, "input"), read_index(b, kMostAxes, "axis")});
+      sizes.push_back({code, read_index(a, inputs, "input"), read_index(b, kMaxAxes, "axis")});
     } else {
       const size_t earlier = sizes.size();
       sizes.push_back({code, read_index(a, earlier, "formula"), read_index(b, earlier, "formula")});

@@ -67,7 +67,7 @@ class ProgramReader {
       tensor.shape.emplace_back();
       if (!length.is_none()) tensor.shape.back() = read_index(length, formulas, "formula");
     }
-    if (tensor.shape.size() > kMostAxes) reject("a form has more axes than NumPy allows");
+    if (tensor.shape.size() > kMaxAxes) reject("a form has more axes than NumPy allows");
     return tensor;
   }
 
@@ -131,7 +131,7 @@ class ProgramReader {
     }
     if (actor.role == Role::kValue) {
       actor.operation = read_enum(source.attr("operation"), flow::Operation::kFlatten, "operation");
-      actor.target = read_index(source.attr("axis"), kMostAxes, "axis");
+      actor.target = read_index(source.attr("axis"), kMaxAxes, "axis");
     }
     if (actor.role == Role::kHost || actor.role == Role::kSuperKernel) {
       actor.arguments = read_index(source.attr("arguments"), inputs + 1, "count");

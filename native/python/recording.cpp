@@ -28,7 +28,7 @@ void Recording::add(const PlanTables& tables, const profile::Track& track) {
   for (const auto& [site, layout] : track.layouts) {
     sum.add_sizes(site, layout.sizes, layout.arena_bytes);
   }
-  const size_t kept = std::min(track.slices.size(), profile::Track::kMostSlices - slices_);
+  const size_t kept = std::min(track.slices.size(), profile::Track::kMaxSlices - slices_);
   sum.slices.insert(sum.slices.end(), track.slices.begin(), track.slices.begin() + kept);
   slices_ += kept;
   sum.dropped += track.dropped + static_cast<int64_t>(track.slices.size() - kept);

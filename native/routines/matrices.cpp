@@ -12,8 +12,8 @@ namespace {
 
 typedef double Lanes [[gnu::vector_size(32), gnu::aligned(32), gnu::may_alias]];
 
-constexpr int64_t kMostUnknowns = 32, kMostFactored = 80;
-constexpr double kLeastPivot = 1e-8, kMostMagnitude = 1e30;  // the first as a share of the mean
+constexpr int64_t kMaxUnknowns = 32, kMaxFactored = 80;
+constexpr double kLeastPivot = 1e-8, kMaxMagnitude = 1e30;  // the first as a share of the mean
 
 int64_t vectors_for(int64_t count) { return (count + 3) / 4; }
 double* numbers(Lanes* row) { return reinterpret_cast<double*>(row); }
@@ -21,7 +21,7 @@ double* numbers(Lanes* row) { return reinterpret_cast<double*>(row); }
 // The least pivot of an easy matrix with this sum of magnitudes. No pivot exceeds a NaN.
 double least_pivot(const Lanes& sums, int64_t n) {
   const double mean = (sums[0] + sums[1] + sums[2] + sums[3]) / static_cast<double>(n);
-  return mean < kMostMagnitude ? std::max(mean, 1 / kMostMagnitude) * kLeastPivot : NAN;
+  return mean < kMaxMagnitude ? std::max(mean, 1 / kMaxMagnitude) * kLeastPivot : NAN;
 }
 
 void add_magnitudes(Lanes& sums, const Lanes* row, int64_t count) {
@@ -30,9 +30,9 @@ void add_magnitudes(Lanes& sums, const Lanes* row, int64_t count) {
 
 // Gaussian elimination with partial pivoting. With no `b`, it solves for the identity.
 bool solve(int64_t n, int64_t columns, const double* a, const double* b, double* x) {
-  if (n < 1 || columns < 1 || std::max(n, columns) > kMostUnknowns) return false;
+  if (n < 1 || columns < 1 || std::max(n, columns) > kMaxUnknowns) return false;
   const int64_t left = vectors_for(n), width = left + vectors_for(columns);
-  Lanes memory[kMostUnknowns * kMostUnknowns / 2], sums{}, others{}, *rows[kMostUnknowns];
+  Lanes memory[kMaxUnknowns * kMaxUnknowns / 2], sums{}, others{}, *rows[kMaxUnknowns];
   for (int64_t i = 0; i < n; ++i) {
     Lanes* row = rows[i] = memory + i * width;
     for (int64_t v = left - 1; v < width; ++v) row[v] = Lanes{};
@@ -81,9 +81,9 @@ void reduce(Lanes* upper, int64_t width, int64_t j, int64_t first) {
 
 // It works on the transpose, whose rows are then contiguous.
 bool cholesky(int64_t n, const double* a, double* lower) {
-  if (n < 1 || n > kMostFactored) return false;
+  if (n < 1 || n > kMaxFactored) return false;
   const int64_t width = vectors_for(n);
-  Lanes upper[kMostFactored * kMostFactored / 4], sums{};
+  Lanes upper[kMaxFactored * kMaxFactored / 4], sums{};
   for (int64_t j = 0; j < n; ++j) {
     Lanes* row = upper + j * width;
     row[j / 4] = row[width - 1] = Lanes{};

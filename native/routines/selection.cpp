@@ -8,7 +8,7 @@
 namespace plait {
 namespace {
 
-constexpr int64_t kFewest = 16, kMostSamples = 255;
+constexpr int64_t kFewest = 16, kMaxSamples = 255;
 
 // Moves the keys that pass to the front, with no branch on the data. `places` may be null.
 template <typename Test>
@@ -25,9 +25,9 @@ int64_t split(int64_t* keys, int64_t* places, int64_t begin, int64_t end, Test p
 
 // From a sample, a key just beyond the wanted one, so that the part that is left is the short one.
 int64_t pivot_for(const int64_t* keys, int64_t count, int64_t rank, uint64_t& noise) {
-  int64_t sample[kMostSamples];
+  int64_t sample[kMaxSamples];
   const auto length = static_cast<double>(count);
-  const int64_t size = std::min(kMostSamples, static_cast<int64_t>(std::sqrt(length) / 4) | 1);
+  const int64_t size = std::min(kMaxSamples, static_cast<int64_t>(std::sqrt(length) / 4) | 1);
   for (int64_t n = 0; n < size; ++n) {
     noise = noise * 6364136223846793005 + 1442695040888963407;
     sample[n] = keys[(noise >> 16) % count];

@@ -20,7 +20,7 @@ class Sampler {
     const int64_t time = profile::now() - last_;
     last_ += time;
     track.add_sample(site, time);
-    if (time < kInterval) fuel_ = std::min(fuel_ + fuel_ / 4, kMostFuel);
+    if (time < kInterval) fuel_ = std::min(fuel_ + fuel_ / 4, kMaxFuel);
     if (time > 2 * kInterval) fuel_ = std::max(fuel_ - fuel_ / 4, kLeastFuel);
     return fuel_ / 2 + static_cast<int64_t>(random_()) % fuel_;
   }
@@ -30,7 +30,7 @@ class Sampler {
  private:
   static constexpr int64_t kInterval = 3'000;  // in nanoseconds
   static constexpr int64_t kLeastFuel = 1'000;
-  static constexpr int64_t kMostFuel = 300'000;
+  static constexpr int64_t kMaxFuel = 300'000;
 
   int64_t last_ = profile::now();
   int64_t fuel_ = kLeastFuel;

@@ -53,9 +53,9 @@ plait_call_on_stack:
 namespace plait::super {
 namespace {
 
-constexpr size_t kMostBytes = size_t{1} << 30;
+constexpr size_t kMaxBytes = size_t{1} << 30;
 constexpr size_t kFewestBytes = 8 << 20;
-constexpr size_t kMostGrowth = 64 << 20;
+constexpr size_t kMaxGrowth = 64 << 20;
 constexpr size_t kSlots = 1024;
 // For one generated frame and whatever it calls, Python's signal handlers included. OpenBLAS's LU
 // recurses with frames of half a megabyte, so this is nearly what a thread has.
@@ -102,10 +102,10 @@ char* map(char* place, size_t bytes) {
 // is mapped.
 char* map_in_a_slot() {
   static constinit std::atomic<size_t> turns{0};  // relaxed: it only spreads the attempts
-  const uintptr_t middle = reinterpret_cast<uintptr_t>(&turns) / 2 / kMostBytes * kMostBytes;
+  const uintptr_t middle = reinterpret_cast<uintptr_t>(&turns) / 2 / kMaxBytes * kMaxBytes;
   for (int attempt = 0; attempt < 64; ++attempt) {
     const size_t slot = turns.fetch_add(1, std::memory_order_relaxed) % kSlots;
-    const uintptr_t top = middle - slot * kMostBytes;
+    const uintptr_t top = middle - slot * kMaxBytes;
     if (char* base = map(reinterpret_cast<char*>(top - kFewestBytes), kFewestBytes)) return base;
   }
   return nullptr;
@@ -126,9 +126,9 @@ Stack::Stack() {
   if (mapping_.base) return;
   mapping_.base = map_in_a_slot();
   mapping_.bytes = kFewestBytes;
-  mapping_.most_bytes = kMostBytes;
+  mapping_.most_bytes = kMaxBytes;
   // ThreadSanitizer, for one, lets nobody choose addresses. Then reserve as many as can be had.
-  for (size_t bytes = kMostBytes; !mapping_.base; bytes /= 2) {
+  for (size_t bytes = kMaxBytes; !mapping_.base; bytes /= 2) {
     if (bytes < kFewestBytes) throw out_of_memory(kFewestBytes);
     mapping_.base = map(nullptr, bytes);
     mapping_.bytes = mapping_.most_bytes = bytes;
@@ -159,7 +159,7 @@ bool Stack::deepen() {
 }
 
 void Stack::grow() {
-  const size_t more = std::min(mapping_.bytes, kMostGrowth);
+  const size_t more = std::min(mapping_.bytes, kMaxGrowth);
   if (!map(mapping_.base - more, more)) throw out_of_memory(more);
   mapping_.base -= more;
   mapping_.bytes += more;

@@ -8,7 +8,7 @@ namespace {
 // The last chunk of a share is about this fraction of it. That bounds both the idle time at the
 // join and the number of chunks, each of which repeats the kernel's set-up.
 constexpr int64_t kFinestSplit = 32;
-constexpr int64_t kMostUnits = int64_t{1} << 30;
+constexpr int64_t kMaxUnits = int64_t{1} << 30;
 
 constexpr uint64_t pack(uint64_t begin, uint64_t end) { return begin << 32 | end; }
 constexpr uint32_t begin_of(uint64_t word) { return static_cast<uint32_t>(word >> 32); }
@@ -19,7 +19,7 @@ constexpr uint32_t end_of(uint64_t word) { return static_cast<uint32_t>(word); }
 void Loop::start(LoopBody body, int64_t count, int shares, int64_t min_chunk) {
   body_ = body;
   count_ = count;
-  unit_ = (count - 1) / kMostUnits + 1;
+  unit_ = (count - 1) / kMaxUnits + 1;
   const int64_t units = (count - 1) / unit_ + 1;
   const int64_t min_claim = std::max(min_chunk / unit_, units / (shares * kFinestSplit));
   min_claim_.store(static_cast<uint32_t>(std::clamp<int64_t>(min_claim, 1, units)),

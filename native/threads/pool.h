@@ -13,7 +13,7 @@
 
 namespace plait {
 
-inline constexpr int kMostThreads = 512;
+inline constexpr int kMaxThreads = 512;
 
 // The count includes the caller. Calls in flight finish on the pool that they started with.
 void set_thread_count(int count);

@@ -5,7 +5,7 @@ A pass that few programs need is imported when it applies, since imports are mos
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from plait.collector import fewer_collections
@@ -15,7 +15,7 @@ from plait.fusion.engine import fuse
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Graph, Module
 from plait.kernelbuild.debugging import DebugFolder
-from plait.kernelbuild.manager import BuildManager, Built
+from plait.kernelbuild.manager import BuildManager, BuiltSegment
 from plait.kernelbuild.passes import Pass, run_passes
 from plait.kernelbuild.support import check_support, place_supported
 from plait.kernelbuild.tally import Count, record
@@ -24,15 +24,17 @@ from plait.kernels.kernel import Kernel
 from plait.ops.control import For
 from plait.ops.gradients import Marker
 from plait.options import Options
-from plait.partition.grain import CostRule, worth_spawning
+from plait.partition.cost_model import CostRule, worth_spawning
 from plait.partition.outline import computes, is_straight, map_tensor_work, outline
 from plait.partition.program import to_program
 from plait.partition.segment import Segment, partition
 from plait.partition.super_kernels import cut_out_regions
+from plait.records import dataclass
 from plait.runtime.flow import AnyPlan
 from plait.scheduling.copies import with_copies
 from plait.scheduling.program import schedule_program
 from plait.scheduling.schedule import schedule
+from plait.transforms.cache_appends import expand_cache_appends
 from plait.transforms.fold_scales import fold_scales
 from plait.transforms.grow import grow_in_place
 from plait.transforms.hoist import hoist
@@ -42,7 +44,6 @@ from plait.transforms.overlap import overlap_collectives
 from plait.transforms.rematerialise import rematerialise
 from plait.transforms.siblings import spawn_siblings
 from plait.transforms.simplify import simplify
-from plait.transforms.splices import expand_splices
 
 
 @fewer_collections()
@@ -90,7 +91,9 @@ class _Compilation:
             *first_passes(device, self.options),
             _on_functions("hoist", hoist),
             _on_functions("grow_in_place", grow_in_place),
-            _on_functions("expand_splices", expand_splices),  # those that no loop carries
+            _on_functions(
+                "expand_cache_appends", expand_cache_appends
+            ),  # those that no loop carries
             _on_functions("overlap_collectives", overlap_collectives),
             Pass("schedule_loops", self._schedule_loops),  # last, as it notes each loop's nodes
             Pass("outline", self._outline),
@@ -136,7 +139,7 @@ class _Compilation:
             return module
         from plait.transforms.autodiff.expand import differentiate
 
-        return differentiate(module.map(expand_splices), self.sizes)
+        return differentiate(module.map(expand_cache_appends), self.sizes)
 
     def _schedule_loops(self, module: Module) -> Module:
         is_native = not self.device.is_accelerator and self.options.control != "actors"
@@ -179,7 +182,7 @@ class _Compilation:
         fuse_line = partial(self._segment, self.device)
         return cut_out_regions(module, rule, partial(maker.compile, fuse_line))
 
-    def _build(self, device: Device, module: Module, graphs: Sequence[Graph]) -> list[Built]:
+    def _build(self, device: Device, module: Module, graphs: Sequence[Graph]) -> list[BuiltSegment]:
         """Fuse each straight line, and build its kernels."""
         manager, options = self.managers[device], self.options
         segments = [self._segment(device, graph, is_planned=True) for graph in graphs]

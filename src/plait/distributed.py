@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from plait.errors import InputError
 from plait.runtime import Eager
-from plait.runtime.ranks.exchange import Array, Kind, reduction
+from plait.runtime.ranks.exchange import Array, CollectiveKind, reduction
 from plait.runtime.ranks.world import world
 
 __all__ = ["all_gather", "all_reduce", "broadcast", "rank", "size"]
@@ -39,12 +39,12 @@ def all_reduce(x: ArrayLike, op: str = "sum") -> Any:
 
 def all_gather(x: ArrayLike) -> Any:
     """Each rank's `x`, stacked along a new first axis."""
-    return _exchanged(x, Kind.GATHER, _copied(x))
+    return _exchanged(x, CollectiveKind.GATHER, _copied(x))
 
 
 def broadcast(x: ArrayLike, root: int = 0) -> Any:
     """The `x` of rank `root`. That of another rank gives only the dtype and the shape."""
-    return _exchanged(x, Kind.BROADCAST, _copied(x), operator.index(root))
+    return _exchanged(x, CollectiveKind.BROADCAST, _copied(x), operator.index(root))
 
 
 def _copied(x: ArrayLike) -> Array:
@@ -57,7 +57,7 @@ def _copied(x: ArrayLike) -> Array:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def _exchanged(x: ArrayLike, kind: Kind, data: Array, root: int = 0) -> Any:
+def _exchanged(x: ArrayLike, kind: CollectiveKind, data: Array, root: int = 0) -> Any:
     """The result is of the same type as `x`, where it can be. A tensor does not wait for it."""
     finish = partial(world().finish, world().begin(kind, data, root))
     if isinstance(x, Eager):

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import plait
-from plait.ir.limits import MOST_AXES, MOST_NESTING, MOST_NODES
+from plait.ir.limits import MAX_AXES, MAX_NESTING, MAX_NODES
 from support.capped import Trial, outcomes
 from support.onnx_models import make_graph, make_model, node
 
@@ -73,7 +73,7 @@ def with_many_nodes():
     """A repeated field may come in pieces, so this takes no Python loop."""
     model = make_model([node("Neg", "x", "y")], X, ["y"])
     piece = onnx.GraphProto(node=[node("Neg", "x", "z")]).SerializeToString()
-    model.graph.MergeFromString(piece * MOST_NODES)
+    model.graph.MergeFromString(piece * MAX_NODES)
     return model
 
 
@@ -116,20 +116,20 @@ def doubling_the_formula(_, a, b):
     return [node("Mod", f"{a} seven", f"{b}'"), node("Add", f"{a} {b}'", b)]
 
 
-DEEP, NODES = f"nested more than {MOST_NESTING} deep", "more than 1,000,000 nodes"
-AXES, ELEMENTS = f"axes, and the limit is {MOST_AXES}", "the limit is 2**56 elements"
+DEEP, NODES = f"nested more than {MAX_NESTING} deep", "more than 1,000,000 nodes"
+AXES, ELEMENTS = f"axes, and the limit is {MAX_AXES}", "the limit is 2**56 elements"
 FORMULA = "the formula of a size has grown past the limit"
 EXCESSIVE = {
-    "branches": (lambda: nested_branches(MOST_NESTING + 1), DEEP),
+    "branches": (lambda: nested_branches(MAX_NESTING + 1), DEEP),
     "branches that protobuf refuses": (lambda: nested_branches(200), DEEP),
-    "functions": (lambda: nested_functions(MOST_NESTING + 1), DEEP),
+    "functions": (lambda: nested_functions(MAX_NESTING + 1), DEEP),
     "thousands of functions": (lambda: nested_functions(5000), DEEP),
     "loops whose sizes change": (lambda: nested_loops(25, grows=True), "over 1000 translations"),
     "nodes": (with_many_nodes, NODES),
     "functions that multiply": (lambda: nested_functions(25, calls=3), NODES),
-    "the rank of an input": (lambda: negating([1] * (MOST_AXES + 1)), AXES),
+    "the rank of an input": (lambda: negating([1] * (MAX_AXES + 1)), AXES),
     "the rank of a weight": (lambda: with_weight_of_shape([0] * 1000), AXES),
-    "the rank of a result": (lambda: unsqueezing(MOST_AXES + 1), AXES),
+    "the rank of a result": (lambda: unsqueezing(MAX_AXES + 1), AXES),
     "the elements of an input": (lambda: negating([2**62, 8]), ELEMENTS),
     "the elements of a weight": (lambda: with_weight_of_shape([2**32, 2**32]), ELEMENTS),
     "the elements of a result": (lambda: filling([2**40, 2**40, 0]), ELEMENTS),
@@ -174,15 +174,15 @@ def test_what_is_past_a_limit_is_refused_at_load(refusals, name):
 @pytest.mark.parametrize(
     ("model", "inputs", "shape"),
     [
-        (nested_branches(MOST_NESTING), {"x": ONES, "c": True}, [3]),
-        (nested_loops(MOST_NESTING), {"x0": ONES, "k": 1}, [3]),
+        (nested_branches(MAX_NESTING), {"x": ONES, "c": True}, [3]),
+        (nested_loops(MAX_NESTING), {"x0": ONES, "k": 1}, [3]),
         (nested_loops(9, grows=True), {"x0": -ONES, "k": 0}, [3]),
-        (nested_functions(MOST_NESTING), {"x": ONES}, [3]),
-        (unsqueezing(MOST_AXES), {"x": -ONES}, [1] * (MOST_AXES - 1) + [3]),
+        (nested_functions(MAX_NESTING), {"x": ONES}, [3]),
+        (unsqueezing(MAX_AXES), {"x": -ONES}, [1] * (MAX_AXES - 1) + [3]),
         (
             make_model([node("Mul", "x w", "y")], X, ["y"], {"w": -ONES.reshape([1] * 63 + [3])}),
             {"x": ONES},
-            [1] * (MOST_AXES - 1) + [3],
+            [1] * (MAX_AXES - 1) + [3],
         ),
     ],
     ids=[

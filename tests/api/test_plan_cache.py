@@ -8,7 +8,7 @@ import pytest
 
 import plait
 from plait.api import codec
-from plait.api.plan_cache import MOST_VARIANTS
+from plait.api.plan_cache import MAX_VARIANTS
 from plait.devices.cpu.device import CpuDevice
 from plait.fusion.fused import Mode
 from plait.kernelbuild import tuner
@@ -139,10 +139,10 @@ def test_a_variant_cached_after_load_is_taken_from_the_cache(dense):
 def test_an_entry_keeps_the_first_variant_and_the_newest():
     proto = make_model([node("Identity", "x", "y")], {"x": ("int8", None)}, ["y"])
     model = plait.load(proto)
-    for rank in range(MOST_VARIANTS + 1):
+    for rank in range(MAX_VARIANTS + 1):
         model(x=np.ones((1,) * rank, np.int8))
     model = plait.load(proto)
-    for rank, expected in ((0, 0), (MOST_VARIANTS, 0), (2, 0), (1, 1)):
+    for rank, expected in ((0, 0), (MAX_VARIANTS, 0), (2, 0), (1, 1)):
         with counting() as change:
             assert model(x=np.ones((1,) * rank, np.int8))["y"].ndim == rank
         assert change["graphs_compiled"] == expected

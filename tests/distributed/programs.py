@@ -234,8 +234,8 @@ class Narrow:
 def pieces():
     from plait.runtime.ranks import transfers, world
 
-    channel, transfers._MOST_MESSAGE_BYTES = world.world().channel, 100_000
-    channel._communicator = Narrow(channel._communicator, transfers._MOST_MESSAGE_BYTES)
+    channel, transfers._MAX_MESSAGE_BYTES = world.world().channel, 100_000
+    channel._communicator = Narrow(channel._communicator, transfers._MAX_MESSAGE_BYTES)
     rows = shares((23_003, 3))
     expected = in_rank_order("sum", rows), rows, rows[1]
     for found, wanted in zip(everything(rows[rank()], 1), expected, strict=True):

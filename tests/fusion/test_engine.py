@@ -3,7 +3,7 @@
 import pytest
 
 from plait.devices.cpu.device import CpuDevice
-from plait.fusion.areas import MOST_NODES
+from plait.fusion.areas import MAX_NODES
 from plait.fusion.engine import FusePattern, fuse, split
 from plait.fusion.fused import Mode
 from plait.fusion.patterns import Recompute
@@ -135,7 +135,7 @@ def test_a_merge_that_would_make_a_cycle_is_refused_and_names_both_ops():
 def test_a_formula_that_reuses_its_values_may_pass_the_size_cap():
     b = Sketch()
     values = [b.input(19), b.input(19)]
-    for n in range(2 * MOST_NODES):
+    for n in range(2 * MAX_NODES):
         values.append(
             b.apply(MAXIMUM if n % 2 else MINIMUM, values[-1], values[len(values) // 2 - 1])
         )
@@ -147,12 +147,12 @@ def test_a_formula_that_reuses_its_values_may_pass_the_size_cap():
 def test_a_long_chain_is_cut_at_the_size_cap():
     b = Sketch()
     y = b.input(19)
-    for _ in range(2 * MOST_NODES + 1):
+    for _ in range(2 * MAX_NODES + 1):
         y = b.apply(NEGATIVE, y)
     graph = b.finish([y])
     fused = fuse(graph, CpuDevice.fuse_patterns)
-    assert [len(area.nodes) for area in fused.areas] == [MOST_NODES, MOST_NODES, 1]
-    assert {str(MOST_NODES) in refusal.reason for refusal in fused.refusals} == {True}
+    assert [len(area.nodes) for area in fused.areas] == [MAX_NODES, MAX_NODES, 1]
+    assert {str(MAX_NODES) in refusal.reason for refusal in fused.refusals} == {True}
     assert_runs_as_interpreted(compiled(graph), graph, small_integers(graph))
 
 

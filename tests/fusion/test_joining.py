@@ -9,8 +9,8 @@ import plait
 from plait.compiler import compile_module
 from plait.devices.cpu.device import CpuDevice
 from plait.devices.cpu.loader import load
+from plait.fusion.concat_elision import join_in_place
 from plait.fusion.engine import fuse, split
-from plait.fusion.joining import join_in_place
 from plait.ir.graph import Module
 from plait.kernelbuild.manager import BuildManager
 from plait.ops.assembling import Concat

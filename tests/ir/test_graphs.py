@@ -10,7 +10,7 @@ from plait.ir.printer import format_module
 from plait.ir.rewriting import rewrite
 from plait.ir.sizes import as_atom, symbol
 from plait.ir.types import DType, TensorType
-from plait.ir.verifier import InvalidGraph, verify
+from plait.ir.verifier import VerificationError, verify
 from plait.ops.control import Call, Callee, If
 from plait.ops.elementwise import ADD, COS, EXP, MULTIPLY
 from plait.ops.interpreter import interpret
@@ -84,7 +84,7 @@ def broken_modules():
 
 @pytest.mark.parametrize("fault", broken_modules())
 def test_the_verifier_names_each_fault(fault):
-    with pytest.raises(InvalidGraph, match=fault):
+    with pytest.raises(VerificationError, match=fault):
         verify(broken_modules()[fault])
 
 

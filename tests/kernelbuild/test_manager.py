@@ -11,11 +11,11 @@ from plait.errors import CompileError
 from plait.ir.builder import Builder
 from plait.ir.graph import Module, Origin
 from plait.ir.types import DType, TensorType
-from plait.ir.verifier import InvalidGraph
+from plait.ir.verifier import VerificationError
 from plait.kernelbuild.jobs import JobKind, JobState
 from plait.kernelbuild.manager import BuildManager, UnfusedWarning
 from plait.kernelbuild.passes import Pass, run_passes
-from plait.kernelbuild.structure import structure_of
+from plait.kernelbuild.prebuild import structure_of
 from plait.kernelbuild.support import check_support
 from plait.kernelbuild.tally import Count, total
 from plait.ops.elementwise import ABS, ADD, CEIL, FLOOR, NEGATIVE, SUBTRACT
@@ -146,7 +146,7 @@ def test_a_pass_that_breaks_the_graph_is_named():
 
     builder = Builder()
     graph = builder.finish([builder.emit(ABS, builder.parameter("x", VECTOR))])
-    with pytest.raises(InvalidGraph, match="forget_nodes"):
+    with pytest.raises(VerificationError, match="forget_nodes"):
         run_passes(Module({"main": graph}), [Pass("forget_nodes", forget_nodes)])
 
 

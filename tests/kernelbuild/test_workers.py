@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from plait.errors import CompileError
-from plait.kernelbuild.jobs import JobKind, JobState, Ledger
+from plait.kernelbuild.jobs import JobKind, JobState, JobTable
 from plait.kernelbuild.manager import BuildManager, UnfusedWarning
 from plait.kernelbuild.pool import Policy, Pool, Task
 from plait.kernelbuild.process import WorkerProcess
@@ -51,7 +51,7 @@ def test_a_little_work_starts_no_worker(tmp_path):
 
 
 def test_the_costliest_job_is_built_first(tmp_path):
-    jobs, delivered = Ledger(lambda _: None), []
+    jobs, delivered = JobTable(lambda _: None), []
     pool = Pool(ScriptedToolchain(tmp_path), jobs, Policy(0))
     for seconds in (2, 3, 1):
         job = jobs.add(JobKind.COMPILE_OP, "an empty module")
@@ -199,7 +199,7 @@ def test_ctrl_c_while_workers_are_reaped_leaves_them_to_the_next_build(tmp_path,
 
     monkeypatch.setattr(WorkerProcess, "reap", interrupted)
     for _ in range(2):
-        pool = Pool(ScriptedToolchain(tmp_path), Ledger(lambda jobs: None), Policy(1))
+        pool = Pool(ScriptedToolchain(tmp_path), JobTable(lambda jobs: None), Policy(1))
         pool.expect(60)
         with pytest.raises(KeyboardInterrupt):
             pool.close()

@@ -12,7 +12,7 @@ from plait.ir.types import DType, TensorType
 from plait.ops import elementwise as ew
 from plait.ops.composites import ordering, random, scattering
 from plait.ops.composites.reductions import scan
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.interpreter import interpret
 from plait.options import Options
 from support.kernels import bits, fenced
@@ -35,10 +35,10 @@ def compiled(function, *types, host="native"):
     sizes = {name: assumptions.new_size(name, None) for name in sorted(names)}
     assumptions.restart()
     while True:
-        composer = Composer(assumptions)
+        composer = TracingBuilder(assumptions)
         shapes = [tuple(assumptions.current(sizes.get(n, n)) for n in shape) for _, shape in types]
         inputs = [
-            Term(composer, composer.parameter("x", TensorType(DType(dtype), shape)))
+            Tracer(composer, composer.parameter("x", TensorType(DType(dtype), shape)))
             for (dtype, _), shape in zip(types, shapes, strict=True)
         ]
         graph = composer.finish([x.value for x in function(*inputs)])

@@ -10,7 +10,7 @@ from plait.ops.elementwise import ADD, Cast
 from plait.ops.reductions import Reduce
 from plait.ops.sizing import BindSize
 from plait.ops.sources import Iota
-from plait.ops.updates import Take, TrueIndices, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, TrueIndices
 from plait.ops.views import Reshape
 from support.scripts import build, program
 
@@ -38,8 +38,8 @@ def positions(offset, shape, strides):
 @pytest.mark.parametrize(("shape", "strides"), WINDOWS)
 def test_a_window_is_read_and_written_wherever_it_fits(control, shape, strides):
     def body(s, x, offset):
-        window = s.emit(Take(shape, strides), x, offset)
-        return [window, s.emit(Update(strides), x, window * -2.0, offset)]
+        window = s.emit(DynamicSlice(shape, strides), x, offset)
+        return [window, s.emit(DynamicUpdateSlice(strides), x, window * -2.0, offset)]
 
     run, x = compiled(control, body, X, INTEGER), np.arange(LENGTH, dtype=np.float32)
     reach = np.asarray(positions(0, shape, strides))
@@ -58,7 +58,10 @@ def test_a_window_is_read_and_written_wherever_it_fits(control, shape, strides):
 
 def test_an_empty_window_fits_anywhere(control):
     def body(s, x, patch):
-        return [s.emit(Update((1,)), x, patch, 99), s.emit(Take((patch.length,), (1,)), x, 99)]
+        return [
+            s.emit(DynamicUpdateSlice((1,)), x, patch, 99),
+            s.emit(DynamicSlice((patch.length,), (1,)), x, 99),
+        ]
 
     run = compiled(control, body, X, X.with_shape((symbol("m"),)))
     updated, window = run(np.ones(4, np.float32), np.ones(0, np.float32))
@@ -72,7 +75,7 @@ def test_an_empty_window_fits_anywhere(control):
 def test_a_tensor_may_be_its_own_patch(control, length):
     def body(s, x):
         x = x + 1.0
-        return [s.emit(Update((-1,)), x, x, length - 1)]
+        return [s.emit(DynamicUpdateSlice((-1,)), x, x, length - 1)]
 
     x = np.arange(length, dtype=np.float32)
     (reversed_,) = compiled(control, body, TensorType.of(x))(x)
@@ -80,7 +83,9 @@ def test_a_tensor_may_be_its_own_patch(control, length):
 
 
 def test_a_window_of_a_tensor_that_is_never_stored(control):
-    run = compiled(control, lambda s, i: [s.emit(Take((20,), (2,)), s.emit(Iota(90)), i)], INTEGER)
+    run = compiled(
+        control, lambda s, i: [s.emit(DynamicSlice((20,), (2,)), s.emit(Iota(90)), i)], INTEGER
+    )
     assert run(7)[0].tolist() == list(range(7, 47, 2))
 
 

@@ -9,7 +9,7 @@ from plait.devices.cpu.device import CpuDevice
 from plait.ops.contractions import Conv
 from plait.ops.elementwise import ADD, MAXIMUM
 from plait.ops.interpreter import interpret
-from plait.ops.winograd import TiledConv, ToTiles
+from plait.ops.winograd import WinogradConv, WinogradInput
 from support.graphs import (
     Sketch,
     assert_runs_as_interpreted,
@@ -47,7 +47,7 @@ def layer(batch, space, window, padding, dilations=None):
 
 def both_forms(graph, host=HOSTS["native"]):
     """With a cache that holds the weights, a layer is one kernel, and with a small one three."""
-    for op, cache in ((TiledConv, 4 << 20), (ToTiles, 32 << 10)):
+    for op, cache in ((WinogradConv, 4 << 20), (WinogradInput, 32 << 10)):
         device = CpuDevice(replace(host, level2_bytes=cache))
         formatted = in_formats(graph, device)
         assert any(isinstance(node.op, op) for node in formatted.nodes)

@@ -10,7 +10,7 @@ from plait.ops import containers
 from plait.ops import elementwise as ew
 from plait.ops.contractions import MatMul
 from plait.ops.effects import HostCall
-from plait.partition.grain import CostRule
+from plait.partition.cost_model import CostRule
 from plait.partition.outline import outline
 from plait.partition.super_kernels import cut_out_regions
 from plait.transforms.simplify import simplify

@@ -16,7 +16,7 @@ from plait.ir.sizes import symbol
 from plait.ir.types import DType, TensorType
 from plait.ops.effects import HostCall
 from plait.ops.hosts import host_functions
-from plait.ops.updates import Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
 from plait.options import Options
 from plait.runtime import flow
 from support.scripts import Function, program
@@ -158,8 +158,13 @@ def test_an_update_in_a_branch_waits_for_an_earlier_read_and_so_copies_nothing()
     def main(s, x):
         def trip(s, i, x, total):
             (place,) = s.count(0, i, lambda s, _, k: [k + 1], 0)
-            total += s.emit(Take((), ()), x, place)
-            return [*s.choose(i < 0, lambda s: [s.emit(Update(()), x, i, i)], lambda s: [x]), total]
+            total += s.emit(DynamicSlice((), ()), x, place)
+            return [
+                *s.choose(
+                    i < 0, lambda s: [s.emit(DynamicUpdateSlice(()), x, i, i)], lambda s: [x]
+                ),
+                total,
+            ]
 
         return s.count(0, x.length, trip, x, 0)
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import plait
 from support.fences import guard_pages
 
-MOST_BYTES = 4 << 30
+MAX_BYTES = 4 << 30
 FAULT = "fault"
 
 
@@ -65,7 +65,7 @@ def outcomes(trials, seconds, guarded=False):
 
 
 def serve(descriptor):
-    resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_AS, (MAX_BYTES, MAX_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)

@@ -22,9 +22,9 @@ from plait.runtime.flow import FlowPlan
 from plait.runtime.plan import KernelActor
 
 _FENCE_BYTES = 1 << 20
-_MOST_BYTES = 64 << 20
-_MOST_CYCLES = 10**9  # a rehearsal cannot be cancelled
-_MOST_REPEATS = 3  # of one launch at the same sizes, as in a loop
+_MAX_BYTES = 64 << 20
+_MAX_CYCLES = 10**9  # a rehearsal cannot be cancelled
+_MAX_REPEATS = 3  # of one launch at the same sizes, as in a loop
 
 _WORDS = ctypes.POINTER(ctypes.c_int64)
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, *[_WORDS] * 3, *[ctypes.c_int64] * 2)
@@ -94,9 +94,9 @@ class _Rehearsing:
         own, count = len(self._launch.scalars), len(self._launch.buffers)
         numbers = tuple(scalars[: own + 3 + count])
         tasks, cost, scratch, *sizes = numbers[own:]
-        if begin == 0 and cost <= _MOST_CYCLES and scratch + sum(sizes) <= _MOST_BYTES:
+        if begin == 0 and cost <= _MAX_CYCLES and scratch + sum(sizes) <= _MAX_BYTES:
             self._repeats[numbers] += 1
-            if self._repeats[numbers] <= _MOST_REPEATS:
+            if self._repeats[numbers] <= _MAX_REPEATS:
                 places = list(zip(buffers[:count], sizes, strict=True))
                 for at_end in (True, False):
                     self._rehearse(context, places, scalars, tasks, scratch, at_end)

@@ -18,7 +18,7 @@ HUGE = (2**31 - 1, 2**31, 2**32 + 1, 2**40, 2**62, 2**63 - 1, -(2**31), -(2**62)
 FLOATS = (0.0, -0.0, -1.0, 0.5, 3.0, 1e-40, 1e-9, 1e9, 3e38, -3e38, math.inf, -math.inf, math.nan)
 DTYPES = ("bool", "int8", "uint8", "int32", "int64", "uint64", "float16", "float32", "float64")
 WORDS = ("", "SAME_UPPER", "VALID", "reflect", "wrap", "cubic", "reverse", "max", "ii,...j->j...")
-_MOST_ELEMENTS = 1 << 16
+_MAX_ELEMENTS = 1 << 16
 
 
 def mutated(seed, models):
@@ -257,7 +257,7 @@ class _Mutant:
 
 
 def _resized(array, shape):
-    return np.resize(array, shape) if math.prod(shape) <= _MOST_ELEMENTS else array
+    return np.resize(array, shape) if math.prod(shape) <= _MAX_ELEMENTS else array
 
 
 _WEIGHTS = {

@@ -14,20 +14,20 @@ import zlib
 
 import numpy as np
 
-from plait.frontends.calls.given import GivenArray
+from plait.frontends.calls.guarded import GuardedArray
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.conversion import is_static
 from plait.frontends.numpy.host_runs import Mismatch
 from plait.frontends.numpy.tensors import plane_type
 from plait.frontends.traced.trace import Trace, Unreachable
 from plait.frontends.traced.values import Dynamic, Method, python_type
-from plait.ir.assumptions import Assumptions, Misfit
+from plait.ir.assumptions import Assumptions, ShapeError
 from plait.ir.compound import INTEGER, RefType
 from plait.ir.graph import Module
 from plait.ir.sizes import Expr
 from plait.ir.types import TensorType
 from plait.ir.verifier import verify
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.interpreter import interpret
 
 DTYPES = [np.dtype(code) for code in "?bhilBHILefdFD"]
@@ -127,7 +127,7 @@ def _in_plait(line, inputs, outcomes, is_symbolic=False, strict=True):
         except dialect.Retrace:
             assumptions.restart()
             continue
-        except Misfit as error:
+        except ShapeError as error:
             if assumptions.restart():
                 continue
             raise ValueError(error) from None
@@ -190,11 +190,11 @@ def _interleaved(array):
 
 def _parameter(trace, name, value, sizes):
     if isinstance(value, int):
-        return trace.size(Term(trace, trace.parameter(name, INTEGER)))
+        return trace.size(Tracer(trace, trace.parameter(name, INTEGER)))
     shape = tuple(sizes.get(length, length) for length in value.shape)
     stored = TensorType(plane_type(value.dtype), shape + (2,) * (value.dtype.kind == "c"))
-    ref = Term(trace, trace.parameter(name, RefType(stored)))
-    return dialect.from_given(trace, GivenArray(value.dtype, shape, ref, 0, None, name))
+    ref = Tracer(trace, trace.parameter(name, RefType(stored)))
+    return dialect.from_given(trace, GuardedArray(value.dtype, shape, ref, 0, None, name))
 
 
 def _builder(trace, value, outputs):

@@ -20,9 +20,9 @@ from plait.ops import elementwise as ew
 from plait.ops.assembling import Concat, Gather
 from plait.ops.control import Apply, Bind, Call, Callee, If, Partial, Switch, While
 from plait.ops.reductions import Reduce
-from plait.ops.sizing import BindSize, Check
+from plait.ops.sizing import BindSize, RequireSize
 from plait.ops.sources import Constant, Iota, SizeValues
-from plait.ops.updates import Take, TrueIndices, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, TrueIndices
 from plait.ops.views import Broadcast, Reshape
 from plait.runtime.plan import FailureKind
 
@@ -179,9 +179,11 @@ class _Block(Builder):
     def update(self, _):
         vector = self.state.vector
         (length,) = vector.shape
-        patch = self.emit(Take((2,), (-1,)), vector, self.apply(ew.ADD, self.below(length - 1), 1))
+        patch = self.emit(
+            DynamicSlice((2,), (-1,)), vector, self.apply(ew.ADD, self.below(length - 1), 1)
+        )
         patch = self.apply(ew.ADD, patch, self.state.number)
-        vector = self.emit(Update((1,)), vector, patch, self.below(length - 1))
+        vector = self.emit(DynamicUpdateSlice((1,)), vector, patch, self.below(length - 1))
         self.state = replace(self.state, vector=vector)
 
     def write(self, _, ref=None):
@@ -230,7 +232,7 @@ class _Block(Builder):
             self.mix(self.emit(Gather(0), state.vector, far))
         elif kind == 1:
             self.control(BindSize(size := fresh_symbol()), far)
-            self.control(Check(-of_atom(size), "{} is not {}", (of_atom(size), 0)))
+            self.control(RequireSize(-of_atom(size), "{} is not {}", (of_atom(size), 0)))
             self.mix(self.emit(SizeValues((of_atom(size),), ())))
         else:
             calm, raising = self.region(), self.region()

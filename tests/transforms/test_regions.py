@@ -15,11 +15,11 @@ from plait.ir.types import DType, TensorType
 from plait.ir.verifier import verify
 from plait.ops import elementwise as ew
 from plait.ops.composites.branches import branch
-from plait.ops.composites.loops import Outcome, loop
+from plait.ops.composites.loops import LoopOutputs, loop
 from plait.ops.composites.products import matmul
-from plait.ops.composites.reductions import add_up
+from plait.ops.composites.reductions import reduce_sum
 from plait.ops.composites.shaping import concatenate, narrow
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.control import Apply, Callee, Partial, Switch, While
 from plait.ops.interpreter import interpret
 from plait.options import Options
@@ -32,9 +32,9 @@ INPUTS = [np.float32([1, -2, 0.5]), np.array(True), np.array(3)]
 
 def build(function):
     """The module of a function of a vector, a flag and a count."""
-    composer = Composer(Assumptions())
+    composer = TracingBuilder(Assumptions())
     types = TensorType(DType.FLOAT32, (composer.assumptions.new_size("n"),)), FLAG, INTEGER
-    x, flag, count = (Term(composer, composer.parameter("", type)) for type in types)
+    x, flag, count = (Tracer(composer, composer.parameter("", type)) for type in types)
     results = function(x, flag, composer.size_of(count))
     return Module({"main": composer.finish([result.value for result in results])})
 
@@ -56,7 +56,7 @@ def only_loop(module):
 
 
 def repeated(count, start, step):
-    return loop(start.composer, count, [start], lambda now: Outcome([step(*now.carried)]))[0]
+    return loop(start.composer, count, [start], lambda now: LoopOutputs([step(*now.carried)]))[0]
 
 
 def test_a_branch_that_is_known_to_be_taken_replaces_its_node():
@@ -86,7 +86,7 @@ def test_a_loop_carries_only_what_changes_and_is_needed():
         def body(now):
             wanted, unchanged, helper, unread = now.carried
             carried = [wanted + unchanged * helper, unchanged, -helper, unread.apply(ew.EXP)]
-            return Outcome(carried, [abs(wanted)])
+            return LoopOutputs(carried, [abs(wanted)])
 
         return loop(x.composer, count, [x] * 4, body)[0][:2]
 
@@ -106,7 +106,7 @@ def test_invariant_work_leaves_nested_loops():
 def test_an_invariant_that_is_larger_than_its_inputs_is_not_stored():
     def function(x, flag, count):
         def step(a):
-            return add_up((x.along(0, 2) - x) * a, [1]).reshape(a.shape)
+            return reduce_sum((x.along(0, 2) - x) * a, [1]).reshape(a.shape)
 
         return repeated(count, x, step)
 
@@ -117,7 +117,7 @@ def test_work_that_relies_on_a_check_stays_behind_it():
     def function(x, flag, count):
         def step(a):
             x.assumptions.check(x.shape[0] - 3, "too short", (0, 0))
-            return a + add_up(narrow(x, 0, 0, 3), [0])
+            return a + reduce_sum(narrow(x, 0, 0, 3), [0])
 
         return repeated(count, x, step)
 
@@ -129,7 +129,7 @@ def test_work_that_relies_on_a_check_stays_behind_it():
 
 def test_a_known_function_value_is_called_by_name():
     def unary(op):
-        composer = Composer(Assumptions())
+        composer = TracingBuilder(Assumptions())
         return composer.finish([composer.emit(op, composer.parameter("", INTEGER))])
 
     functions = {"abs": unary(ew.ABS), "negative": unary(ew.NEGATIVE)}
@@ -165,7 +165,7 @@ def test_a_weight_is_packed_and_stored_once_wherever_it_is_used(control):
         def body(a):
             return branch(flag, [lambda: [-step(a)], lambda: [step(a)]])[0]
 
-        return repeated(count, step(add_up(x, [0]).broadcast([2, 96])), body)
+        return repeated(count, step(reduce_sum(x, [0]).broadcast([2, 96])), body)
 
     module = build(function)
     plan = compile_module(module, CpuDevice(), Options(control=control))

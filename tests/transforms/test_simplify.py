@@ -10,11 +10,11 @@ from plait.ir.types import DType, TensorType
 from plait.ir.verifier import verify
 from plait.ops import elementwise as ew
 from plait.ops.composites import indexing, reductions, shaping
-from plait.ops.composites.terms import Composer, Term, elementwise, where
+from plait.ops.composites.tracer import Tracer, TracingBuilder, elementwise, where
 from plait.ops.interpreter import interpret
 from plait.ops.sources import Constant, SizeValues
 from plait.ops.views import Unpack
-from plait.transforms.constants import MOST_ELEMENTS
+from plait.transforms.constants import MAX_ELEMENTS
 from plait.transforms.simplify import simplify
 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 2, 0.5, -3, 1e-45, 3e38])
@@ -22,10 +22,10 @@ SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 2, 0.5, -3, 1e-
 
 def build(function, *shape):
     """The graph of a function of one float32 tensor, in whose shape "n" is symbolic."""
-    composer = Composer(Assumptions())
+    composer = TracingBuilder(Assumptions())
     n = composer.assumptions.new_size("n")
     type = TensorType(DType.FLOAT32, tuple(n if size == "n" else size for size in shape))
-    results = function(Term(composer, composer.parameter("x", type)))
+    results = function(Tracer(composer, composer.parameter("x", type)))
     return composer.finish([t.value for t in (results if isinstance(results, list) else [results])])
 
 
@@ -81,11 +81,11 @@ def test_a_rewrite_keeps_every_bit(name):
 
 
 def test_a_view_of_a_large_constant_shares_its_memory():
-    weight = np.arange(4 * MOST_ELEMENTS, dtype=np.float32).reshape(4, -1)
+    weight = np.arange(4 * MAX_ELEMENTS, dtype=np.float32).reshape(4, -1)
 
     def views(x):
         w = x.composer.constant(weight)
-        return shaping.narrow(w.reshape([8, MOST_ELEMENTS // 2]).transpose([1, 0]), 1, 1, 3, 2)
+        return shaping.narrow(w.reshape([8, MAX_ELEMENTS // 2]).transpose([1, 0]), 1, 1, 3, 2)
 
     (node,) = simplify(build(views)).nodes
     assert np.shares_memory(node.op.array, weight)

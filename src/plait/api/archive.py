@@ -9,7 +9,7 @@ import logging
 import struct
 import zipfile
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -25,6 +25,7 @@ from plait.api.source import Source
 from plait.errors import InputError, ModelError
 from plait.frontends import signatures
 from plait.options import Options
+from plait.records import dataclass
 from plait.runtime import aligned_empty
 
 FORMAT = 2

@@ -10,7 +10,7 @@ import os
 import stat
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -18,6 +18,7 @@ import numpy as np
 import xxhash
 
 from plait.errors import ModelError
+from plait.records import dataclass
 from plait.runtime import aligned_empty
 
 _SMALL_BYTES = 1 << 20  # cheaper to keep than a descriptor, of which a process has few

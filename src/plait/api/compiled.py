@@ -1,7 +1,7 @@
 """What compiling a model gives, as plain data."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from plait.frontends.spec import TensorSpec
+from plait.records import dataclass
 from plait.runtime import aligned_empty
 from plait.runtime.flow import AnyPlan
 

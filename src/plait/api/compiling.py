@@ -161,10 +161,10 @@ def _form(given: Any) -> tuple[int, ...]:
 
 def _compile(module: Module, request: Request, sizes: Mapping[str, int]) -> Variant:
     options = request.options
-    shortfalls = total(Count.SHORTFALLS)  # one on another thread costs only a cache entry
+    degraded = total(Count.DEGRADED_BUILDS)  # one on another thread costs only a cache entry
     plan = compile_module(module, backend_for(options.device).device(options), options, sizes)
     plan = replace(plan, weights=tuple(map(_detached, plan.weights)))
-    return Variant(None, (), plan, is_provisional=total(Count.SHORTFALLS) > shortfalls)
+    return Variant(None, (), plan, is_provisional=total(Count.DEGRADED_BUILDS) > degraded)
 
 
 def _detached(weight: Array) -> Array:

@@ -25,7 +25,7 @@ Runner: TypeAlias = Callable[[Arrays], Arrays | None]
 """Returns None for inputs that its variant does not accept, whatever their types."""
 _Linked: TypeAlias = tuple[Executable, tuple[Pin, ...]]
 
-MOST_LIVE_VARIANTS = 64  # each holds linked code, and a call may have to try them all
+MAX_LIVE_VARIANTS = 64  # each holds linked code, and a call may have to try them all
 
 _log = logging.getLogger("plait")
 
@@ -81,15 +81,15 @@ class Dispatcher:
         extended = self.compiled.extended(variants)
         if len(extended.variants) == len(self.runners):
             return False
-        if len(extended.variants) > MOST_LIVE_VARIANTS and not self._has_dropped:
+        if len(extended.variants) > MAX_LIVE_VARIANTS and not self._has_dropped:
             self._has_dropped = True
             _log.warning(
                 "%s has needed over %d variants, so the oldest are dropped. Calls keep bringing "
                 "new values for an input that decides a shape or an axis, and each one compiles.",
                 self.source.model.span.label,
-                MOST_LIVE_VARIANTS,
+                MAX_LIVE_VARIANTS,
             )
-        self._adopt(extended.trimmed(MOST_LIVE_VARIANTS))
+        self._adopt(extended.trimmed(MAX_LIVE_VARIANTS))
         return True
 
     def _adopt(self, compiled: Compiled) -> None:

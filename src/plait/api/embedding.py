@@ -13,8 +13,8 @@ from plait.frontends.onnx.support import require_supported
 from plait.frontends.onnx.translate import Expander
 from plait.frontends.spec import TensorSpec
 from plait.frontends.torch.model import AtenModel
-from plait.ir.assumptions import Assumptions, Misfit
-from plait.ops.composites.terms import Composer, Term
+from plait.ir.assumptions import Assumptions, ShapeError
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 
 # The passes of one translation share their assumptions. So they parse a model once, all its calls
 # share the weights, and those are freed afterwards.
@@ -24,8 +24,8 @@ _parsed: WeakKeyDictionary[Assumptions, dict[Dispatcher, OnnxModel | AtenModel]]
 
 
 def embed(
-    dispatcher: Dispatcher, composer: Composer, inputs: Mapping[str, Term], strict: bool
-) -> list[Term]:
+    dispatcher: Dispatcher, composer: TracingBuilder, inputs: Mapping[str, Tracer], strict: bool
+) -> list[Tracer]:
     """The model's outputs, in order."""
     specs, outputs = dispatcher.compiled.inputs, dispatcher.compiled.outputs
     if held := [spec for spec in (*specs, *outputs) if spec.containers or spec.is_encoded]:
@@ -49,18 +49,18 @@ def embed(
     expand = Expander(model, composer, KnownValues(composer, {}), strict, f" in {caller}")
     try:
         return expand(terms, names)
-    except Misfit as error:
+    except ShapeError as error:
         raise InputError(f"{composer.origin}: {error}") from None
     finally:
         composer.origin = caller
 
 
-def _conformed(term: Term, spec: TensorSpec) -> Term:
+def _conformed(term: Tracer, spec: TensorSpec) -> Tracer:
     refusal = InputError(f"input {spec.name!r} must be {describe_type(spec)}, not {term}")
     if term.dtype.numpy != spec.dtype or (spec.shape is not None and len(spec.shape) != term.rank):
         raise refusal
     pairs = zip(spec.shape or term.shape, term.shape, strict=True)
     try:
         return term.conform([fixed if isinstance(fixed, int) else size for fixed, size in pairs])
-    except Misfit:
+    except ShapeError:
         raise refusal from None

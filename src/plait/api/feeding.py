@@ -17,14 +17,14 @@ from plait.runtime import Relay, Repetition
 _R = TypeVar("_R")
 Steps: TypeAlias = Repetition | Relay
 
-_MOST_STEPS = 2**63 - 1
+_MAX_STEPS = 2**63 - 1
 _SECONDS_BETWEEN_SIGNALS = 0.02
 
 
 def checked_count(count: int) -> int:
     if isinstance(count, bool) or not hasattr(count, "__index__"):
         raise TypeError(f"`count` must be an int, not {count!r}")
-    if not 1 <= count <= _MOST_STEPS:
+    if not 1 <= count <= _MAX_STEPS:
         raise ValueError(f"`count` must be from 1 to 2**63 - 1, not {count}")
     return operator.index(count)
 

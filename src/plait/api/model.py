@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
     from plait.api.stateful import Stateful
-    from plait.ops.composites.terms import Composer, Term
+    from plait.ops.composites.tracer import Tracer, TracingBuilder
 
 SUFFIX = ".plait"
 
@@ -133,8 +133,8 @@ class Model(Embeddable):
             write_archive(file, dispatcher.source, dispatcher.request, dispatcher.compiled)
 
     def _embed(
-        self, composer: "Composer", inputs: "Mapping[str, Term]", strict: bool
-    ) -> "dict[str, Term]":
+        self, composer: "TracingBuilder", inputs: "Mapping[str, Tracer]", strict: bool
+    ) -> "dict[str, Tracer]":
         from plait.api.embedding import embed
 
         terms = embed(self._dispatcher, composer, inputs, strict)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 def plain(text: str) -> str:
@@ -12,8 +12,8 @@ def plain(text: str) -> str:
 
 def listing(names: Iterable[object]) -> str:
     quoted = [repr(name) for name in names]
-    more = f" and {len(quoted) - _MOST_LISTED} more" if len(quoted) > _MOST_LISTED else ""
-    return ", ".join(quoted[:_MOST_LISTED]) + more
+    more = f" and {len(quoted) - _MAX_LISTED} more" if len(quoted) > _MAX_LISTED else ""
+    return ", ".join(quoted[:_MAX_LISTED]) + more
 
 
 def describe_unknown(noun: str, unknown: Sequence[object], known: Sequence[str]) -> str:
@@ -22,7 +22,7 @@ def describe_unknown(noun: str, unknown: Sequence[object], known: Sequence[str])
 
     by_folded = {name.casefold(): name for name in known}
     parts = []
-    for name in unknown[:_MOST_LISTED]:
+    for name in unknown[:_MAX_LISTED]:
         close = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
         parts.append(repr(name) + (f" (did you mean {by_folded[close[0]]!r}?)" if close else ""))
     choices = f"Its {noun}s are {listing(known)}" if known else f"It has no {noun}s"

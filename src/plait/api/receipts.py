@@ -7,16 +7,16 @@ under the file's manifest, and holds the SHA-256 of its code. There is no secret
 from collections.abc import Iterable
 from hashlib import sha256
 
-from plait.kernelbuild.store import Kind, default_store
+from plait.kernelbuild.store import EntryKind, default_store
 
 
 def write_receipt(manifest: bytes, code: Iterable[memoryview]) -> None:
-    default_store().write(Kind.PLANS, _key(manifest), [code_digest(code)])
+    default_store().write(EntryKind.PLANS, _key(manifest), [code_digest(code)])
 
 
 def read_receipt(manifest: bytes) -> bytes | None:
     """The `code_digest` of what was saved with this manifest, if this user saved it."""
-    receipt = default_store().read(Kind.PLANS, _key(manifest))
+    receipt = default_store().read(EntryKind.PLANS, _key(manifest))
     return None if receipt is None else receipt.tobytes()
 
 

@@ -3,7 +3,7 @@
 import json
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from typing import Any, Self
 
 from plait.api.source import Source
@@ -11,6 +11,7 @@ from plait.devices.registry import backend_for
 from plait.errors import InputError
 from plait.kernelbuild.fingerprint import compiler_fingerprint
 from plait.options import Options
+from plait.records import dataclass
 
 _LARGEST_SIZE = 2**63 - 1
 

@@ -1,7 +1,6 @@
 """Chooses a token from a row of logits."""
 
 import math
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.errors import RunError
+from plait.records import dataclass
 
 _FIRST_CANDIDATES = 256
 

@@ -2,13 +2,14 @@
 
 import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from plait.api.blobs import Blob, Span
 from plait.errors import ModelError
 from plait.frontends import signatures
 from plait.frontends.signatures import LFS_POINTER
+from plait.records import dataclass
 
 _HUB_STORE_MARKER = ".huggingface-shared-blobs"
 

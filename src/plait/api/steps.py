@@ -5,14 +5,15 @@ They share the model's own weights, in memory and on disk. Only compiling import
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from plait.api import codec
 from plait.api.compiled import Compiled, aligned_copy, content_of
 from plait.api.dispatch import Dispatcher
 from plait.api.plan_cache import is_enabled, with_weights
-from plait.kernelbuild.store import Kind, default_store
+from plait.kernelbuild.store import EntryKind, default_store
+from plait.records import dataclass
 from plait.runtime.flow import AnyPlan
 
 Extent: TypeAlias = int | tuple[int, int]
@@ -43,7 +44,7 @@ class StepCache:
     def read(self) -> Steps | None:
         if not is_enabled(self._model.request):
             return None
-        if (block := default_store().read(Kind.PLANS, self._key())) is None:
+        if (block := default_store().read(EntryKind.PLANS, self._key())) is None:
             return None
         blank, stored, grows = cast(tuple[Any, ...], codec.decode(block))
         own = self._model_weights() if stored else {}
@@ -67,7 +68,7 @@ class StepCache:
 
         stored = tuple((plans.groups, plans.measure, named(plans.step)) for plans in steps.plans)
         parts = codec.encode(cast(Compiled, (steps.blank, stored, steps.grows)))
-        default_store().write(Kind.PLANS, self._key(), parts)
+        default_store().write(EntryKind.PLANS, self._key(), parts)
 
     def sharing(self, plan: AnyPlan, others: Sequence[StepPlans]) -> AnyPlan:
         """With the weights of the model and of the `others`, where those are equal to its own."""

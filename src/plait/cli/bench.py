@@ -28,7 +28,7 @@ from plait.cli.arguments import (
     settle_threads,
 )
 from plait.cli.array_files import read_arrays, write_arrays
-from plait.cli.measuring import Job, Measurement, relative_difference
+from plait.cli.measuring import Measurement, TimingRequest, relative_difference
 from plait.cli.profiling import profile_as_json, profile_calls
 from plait.cli.terminal import UsageError, print_json, print_rows, with_progress
 from plait.diagnostics.text import byte_size, duration
@@ -74,7 +74,7 @@ def run_bench(
         dtypes = {name: array.dtype.name for name, array in inputs.items()}
         for system in with_progress(systems * _ROUNDS, "Measuring"):
             settings = str(file.path), file.keywords(), threads, seconds / _ROUNDS
-            job = Job(system, *settings, str(files["inputs"]), dtypes, str(files[system]))
+            job = TimingRequest(system, *settings, str(files["inputs"]), dtypes, str(files[system]))
             rounds[system].append(_measure_apart(job))
         difference = relative_difference(*(read_arrays(files[s]) for s in ("plait", systems[-1])))
     summaries = {system: _summarise(rounds[system]) for system in systems}
@@ -117,7 +117,7 @@ def _check_peer(peer: str, file: ModelFile) -> None:
         raise UsageError(f"{_TITLES[peer]} cannot open a {SUFFIX} file. Give the ONNX model.")
 
 
-def _measure_apart(job: Job) -> Measurement:
+def _measure_apart(job: TimingRequest) -> Measurement:
     done = subprocess.run(
         [sys.executable, "-P", "-m", measuring.__name__],
         input=json.dumps(asdict(job)),

@@ -10,7 +10,7 @@ from plait.api.inputs import is_float
 from plait.cli.terminal import UsageError
 from plait.frontends.spec import TensorSpec
 
-_MOST_DIGITS = 20  # of a 64-bit integer
+_MAX_DIGITS = 20  # of a 64-bit integer
 
 
 def parse_literal(text: str, spec: TensorSpec) -> object:
@@ -28,7 +28,7 @@ def parse_literal(text: str, spec: TensorSpec) -> object:
 
     def whole(number: str) -> int:
         value = Decimal(number)
-        if value and (value.adjusted() >= _MOST_DIGITS or value != value.to_integral_value()):
+        if value and (value.adjusted() >= _MAX_DIGITS or value != value.to_integral_value()):
             raise refusal(number)
         return int(value)
 

@@ -16,12 +16,12 @@ from plait.diagnostics.difference import difference
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
-_FEWEST_CALLS = 3
+_MIN_CALLS = 3
 _WARM_UP_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Job:
+class TimingRequest:
     system: str
     model: str
     keywords: dict[str, Any]  # of `plait.load`
@@ -45,7 +45,7 @@ class Measurement:
 def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
     """The time of each call, over about `seconds`, after a warm-up."""
     times: list[float] = []
-    for budget, fewest in ((seconds * _WARM_UP_SHARE, 1), (seconds, _FEWEST_CALLS)):
+    for budget, fewest in ((seconds * _WARM_UP_SHARE, 1), (seconds, _MIN_CALLS)):
         times.clear()
         deadline = time.perf_counter() + budget
         while (start := time.perf_counter()) < deadline or len(times) < fewest:
@@ -59,14 +59,14 @@ def relative_difference(actual: Arrays, expected: Arrays) -> float:
     return difference([actual[name] for name in expected], list(expected.values()))
 
 
-def _open_plait(job: Job) -> Callable[[Arrays], Arrays]:
+def _open_plait(job: TimingRequest) -> Callable[[Arrays], Arrays]:
     import plait
 
     plait.set_threads(job.threads)
     return plait.load(job.model, **job.keywords)
 
 
-def _open_onnxruntime(job: Job) -> Callable[[Arrays], Arrays]:
+def _open_onnxruntime(job: TimingRequest) -> Callable[[Arrays], Arrays]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -96,7 +96,7 @@ def _comparable(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.float32) if array.dtype.isbuiltin == 2 else array
 
 
-def _measure(job: Job) -> Measurement:
+def _measure(job: TimingRequest) -> Measurement:
     inputs = {k: _as_given(x, job.dtypes[k]) for k, x in read_arrays(Path(job.inputs)).items()}
     start = time.perf_counter()
     run = {"plait": _open_plait, "onnxruntime": _open_onnxruntime}[job.system](job)
@@ -110,4 +110,4 @@ def _measure(job: Job) -> Measurement:
 
 
 if __name__ == "__main__":
-    print(json.dumps(asdict(_measure(Job(**json.load(sys.stdin))))))
+    print(json.dumps(asdict(_measure(TimingRequest(**json.load(sys.stdin))))))

@@ -1,8 +1,9 @@
 """The limits of a device, against which a profile holds each kernel."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from plait.records import dataclass
 
 
 class Limit(NamedTuple):

@@ -11,7 +11,7 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
 from plait.kernels.regions.entry import RegionKernel
 from plait.kernels.regions.unit import Compilers
-from plait.partition.super_kernels import Region
+from plait.partition.super_kernels import NativeRegion
 
 
 class Toolchain(Protocol):
@@ -61,7 +61,7 @@ class Device(Protocol):
     def lower(self, area: FusedArea, schedule: Hashable | None = None) -> Kernel:
         """Equal areas are lowered once, so the numbers in a weight must not matter."""
 
-    def lower_region(self, region: Region, compilers: Compilers) -> RegionKernel:
+    def lower_region(self, region: NativeRegion, compilers: Compilers) -> RegionKernel:
         """One routine for a region and its control flow."""
 
     def emit(self, routine: Routine) -> str:

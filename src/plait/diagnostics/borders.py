@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from plait.fusion.areas import MOST_NODES
+from plait.fusion.areas import MAX_NODES
 from plait.fusion.fused import FusedArea
+from plait.fusion.legality import survey
 from plait.fusion.space import Unfusable
-from plait.fusion.survey import survey
 from plait.ir.graph import Graph, Node, Pattern, Value
 from plait.kernelbuild.transcript import Transcript
 from plait.ops.compute import Compute
@@ -20,19 +20,19 @@ from plait.partition.segment import Segment
 
 
 @dataclass(frozen=True)
-class Border:
+class FusionBoundary:
     producer: FusedArea
     consumer: FusedArea
     reason: str
 
 
-def borders_of(transcript: Transcript, is_fused: bool) -> Iterator[Border]:
+def borders_of(transcript: Transcript, is_fused: bool) -> Iterator[FusionBoundary]:
     for segment in transcript.segments.values():
         line = _Line(segment)
         for producer, consumers in line.users.items():
             for consumer in consumers:
                 reason = line.obstacle(producer, consumer) if is_fused else "fusion is turned off"
-                yield Border(producer, consumer, reason)
+                yield FusionBoundary(producer, consumer, reason)
     module = transcript.final
     regions = (region for node in module.walk() for region in node.op.regions)
     for graph in (*module.functions.values(), *regions):
@@ -74,8 +74,8 @@ class _Line:
         if not given.issubset(producer.outputs):
             return "it is written into a concatenation, which is read as a whole"
         nodes = tuple(dict.fromkeys((*producer.nodes, *consumer.nodes)))
-        if len(nodes) > MOST_NODES:
-            return f"the area would have more than {MOST_NODES} ops"
+        if len(nodes) > MAX_NODES:
+            return f"the area would have more than {MAX_NODES} ops"
         kept = [
             x for x in producer.outputs if x in self._results or {*self._readers[x]} - {consumer}
         ]
@@ -113,7 +113,7 @@ def _repeaters(area: FusedArea, given: set[Value], only_views: bool) -> Iterator
                 reached.add(node.output)
 
 
-def _between_segments(graph: Graph, segments: Mapping[Graph, Segment]) -> Iterator[Border]:
+def _between_segments(graph: Graph, segments: Mapping[Graph, Segment]) -> Iterator[FusionBoundary]:
     made: dict[Value, tuple[Node, Sequence[FusedArea]]] = {}
     for node in graph.nodes:
         if not (isinstance(op := node.op, Compute) and (segment := segments.get(op.body))):
@@ -124,7 +124,7 @@ def _between_segments(graph: Graph, segments: Mapping[Graph, Segment]) -> Iterat
                 reason = _why_cut(source, node, op)
                 for consumer in segment.areas:
                     if parameter in map(segment.storage, consumer.inputs):
-                        yield from (Border(each, consumer, reason) for each in producers)
+                        yield from (FusionBoundary(each, consumer, reason) for each in producers)
         for value, result in zip(node.outputs, segment.results, strict=False):
             if value.is_tensor:
                 parts = set(segment.sources(result))

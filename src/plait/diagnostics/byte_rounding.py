@@ -9,12 +9,14 @@ from plait.ir.rewriting import map_regions, rewrite
 from plait.ir.types import Array
 from plait.ops.contractions import MatMul
 from plait.ops.interpreter import Step, apply
-from plait.ops.weights import Dequantise, ToBytes
+from plait.ops.weights import Dequantise, QuantiseRows
 
 
 def rounds_to_bytes(module: Module) -> bool:
     """Whether a device has taken up the offer."""
-    return any(isinstance(node.op, ToBytes) and len(node.inputs) == 1 for node in module.walk())
+    return any(
+        isinstance(node.op, QuantiseRows) and len(node.inputs) == 1 for node in module.walk()
+    )
 
 
 def without_bytes(graph: Graph) -> Graph:
@@ -32,6 +34,6 @@ def with_bytes(step: Step, node: Node, inputs: Sequence[Array], sizes: Mapping[s
     """A step that rounds wherever that is allowed."""
     weight = node.inputs[1].op if isinstance(node.op, MatMul) else None
     if isinstance(weight, Dequantise) and weight.allows_bytes:
-        op = ToBytes(weight.block)
+        op = QuantiseRows(weight.block)
         inputs = op.as_floats(apply(op, inputs[:1], sizes)), inputs[1]
     return step(node, inputs, sizes)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from plait.diagnostics.borders import Border, borders_of
+from plait.diagnostics.borders import FusionBoundary, borders_of
 from plait.diagnostics.subject import Subject
 from plait.diagnostics.timings import FlowTime, KernelTime, flow_times, kernel_times
 from plait.errors import RunError
@@ -13,17 +13,17 @@ from plait.kernelbuild.transcript import Transcript
 from plait.ops.hosts import host_functions
 from plait.runtime.flow import FlowPlan
 from plait.runtime.plan import SegmentPlan, launches_of
-from plait.runtime.recording import Record, Recording
+from plait.runtime.recording import PlanRecord, Recording
 
 _TRIAL_SECONDS = 0.3
-_MOST_TRIALS = 8
+_MAX_TRIALS = 8
 
 
 @dataclass(frozen=True)
 class Facts:
     subject: Subject
     transcript: Transcript
-    record: Record  # of one call
+    record: PlanRecord  # of one call
     failure: str  # the error with which that call ended, if it did
 
     @property
@@ -56,7 +56,7 @@ class Facts:
         return {id(site): number for number, site in enumerate(self.record.sites)}
 
     @cached_property
-    def borders(self) -> Sequence[Border]:
+    def borders(self) -> Sequence[FusionBoundary]:
         return list(borders_of(self.transcript, self.subject.options.fuse))
 
 
@@ -64,7 +64,7 @@ def gather(subject: Subject) -> Facts:
     """The fastest of a few runs counts. A program that calls Python, which may act, runs once."""
     executable, transcript = subject.compile()
     deadline, records, failure = time.monotonic() + _TRIAL_SECONDS, [], None
-    for trial in range(1 if host_functions(subject.module) else _MOST_TRIALS):
+    for trial in range(1 if host_functions(subject.module) else _MAX_TRIALS):
         recording = Recording()
         try:
             subject.call(executable)

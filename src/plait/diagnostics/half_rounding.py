@@ -14,7 +14,7 @@ from plait.ops.elementwise import ADD, Bitcast, Cast
 from plait.ops.interpreter import Step, apply, apply_node
 from plait.ops.views import Reshape
 
-_MOST_SUSPECTS = 8  # each takes a run of the reference
+_MAX_SUSPECTS = 8  # each takes a run of the reference
 
 
 def coarsest_half(module: Module) -> DType | None:
@@ -65,10 +65,10 @@ def find_culprit(
     suspects: Sequence[Node], wide: Sequence[Any], reference: Reference, dtype: DType
 ) -> Node | None:
     """The first suspect whose rounding alone spoils the outputs. A mask may overflow harmlessly."""
-    for node in suspects[:_MOST_SUSPECTS]:
+    for node in suspects[:_MAX_SUSPECTS]:
         if difference(reference(WithoutRounding(node)), wide) > tolerance(dtype):
             return node
-    return suspects[_MOST_SUSPECTS] if len(suspects) > _MOST_SUSPECTS else None
+    return suspects[_MAX_SUSPECTS] if len(suspects) > _MAX_SUSPECTS else None
 
 
 def offers_half_products(module: Module) -> bool:

@@ -27,10 +27,10 @@ from plait.partition.segment import Segment, partition
 from plait.runtime.plan import Plan
 from plait.scheduling.copies import offloaded
 from plait.scheduling.formulas import Formulas
-from plait.scheduling.schedule import Overwrite, plan_segment
+from plait.scheduling.schedule import OverwriteTarget, plan_segment
 from plait.scheduling.tables import Tables
 
-_MOST_TRIALS = 16  # of a kernel that a loop launches again and again
+_MAX_TRIALS = 16  # of a kernel that a loop launches again and again
 
 
 @dataclass
@@ -60,7 +60,7 @@ class KernelTester(ExitStack):
         result = apply_node(node, inputs, sizes)
         for area in self._ending_at.get(node, ()):
             self._trials[area] += 1
-            if self._trials[area] <= _MOST_TRIALS:
+            if self._trials[area] <= _MAX_TRIALS:
                 self._test(area, sizes)
         return result
 
@@ -99,7 +99,7 @@ class KernelTester(ExitStack):
         areas = built.segment.areas
         tables, formulas = Tables(areas=areas), Formulas([x.shape for x in segment.parameters])
         in_place = any(isinstance(area.dominant.op, updates.Overwrite) for area in areas)
-        overwrite = Overwrite.TENSOR if in_place else Overwrite.NOTHING
+        overwrite = OverwriteTarget.TENSOR if in_place else OverwriteTarget.NOTHING
         part = plan_segment(built.segment, built.kernels, formulas, tables, overwrite=overwrite)
         kernels, weights = tuple(tables.kernels), tables.weights()
         plan = Plan(**vars(part), weights=weights, kernels=kernels, objects=built.objects)

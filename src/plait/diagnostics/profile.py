@@ -10,9 +10,9 @@ from plait.diagnostics.text import counted, duration, first_of, table
 from plait.diagnostics.timings import HOST, FlowTime, KernelTime, flow_times, kernel_times
 from plait.diagnostics.trace import trace_of
 from plait.files import replace_with
-from plait.runtime.recording import Record, Recording
+from plait.runtime.recording import PlanRecord, Recording
 
-_MOST_ROWS = 20
+_MAX_ROWS = 20
 
 
 class Profile:
@@ -20,7 +20,7 @@ class Profile:
 
     def __init__(self) -> None:
         self._recording: Recording | None = None
-        self._records: list[Record] = []
+        self._records: list[PlanRecord] = []
         self._thread_names: dict[int, str] = {}
 
     def __enter__(self) -> Self:
@@ -84,7 +84,7 @@ class Profile:
         times = (time for record in self._finished() for time in kernel_times(record).values())
         return sorted((time for time in times if time.launches), key=lambda time: -time.seconds)
 
-    def _finished(self) -> list[Record]:
+    def _finished(self) -> list[PlanRecord]:
         if self._recording:
             raise RuntimeError("a profile can be read only after its `with` block")
         return self._records
@@ -95,7 +95,7 @@ def profile() -> Profile:
     return Profile()
 
 
-def kernel_table(times: Sequence[KernelTime], whole: float, most: int = _MOST_ROWS) -> str:
+def kernel_table(times: Sequence[KernelTime], whole: float, most: int = _MAX_ROWS) -> str:
     rows = [("Share", "Time", "Runs", "GFLOP/s", "GB/s", "Of the limit", "Pattern", "Origin")]
     for time in times[:most]:
         flops, bytes = (_rate(amount, time.seconds) for amount in (time.flops, time.bytes))
@@ -110,7 +110,7 @@ def kernel_table(times: Sequence[KernelTime], whole: float, most: int = _MOST_RO
 
 def flow_table(times: Sequence[FlowTime], whole: float) -> str:
     rows = [("Share", "Time", "Runs", "Loop or function", "Origin")]
-    for time in times[:_MOST_ROWS]:
+    for time in times[:_MAX_ROWS]:
         count = "sampled" if time.count is None else f"{time.count:,}"
         rows.append((*_spent(time.seconds, whole), count, time.name or time.kind, time.origin))
     return table(rows, words=(3, 4))

@@ -19,12 +19,12 @@ from plait.diagnostics.text import byte_size, counted, duration, table
 from plait.diagnostics.timings import HOST, KernelTime
 from plait.files import replace_with
 
-_MOST_KERNELS = 12
-_MOST_REASONS = 6
+_MAX_KERNELS = 12
+_MAX_REASONS = 6
 
 
 @dataclass(frozen=True)
-class Fallback:
+class FallbackRow:
     op: str
     origin: str
     reason: str
@@ -40,7 +40,8 @@ class Report:
         origins = dict.fromkeys(time.origins[0] for time in times if time.pattern == HOST)
         reason = facts.subject.fallback_reason
         self.fallbacks = [
-            Fallback(op_of(origin), origin, reason) for origin in (*origins, *facts.subject.outside)
+            FallbackRow(op_of(origin), origin, reason)
+            for origin in (*origins, *facts.subject.outside)
         ]
         self.loops = loop_reports(facts)
         self.peak_bytes = facts.record.most_held
@@ -78,12 +79,12 @@ class Report:
             lines = (plain(f"  {each.origin}: {each.reason}") for each in self.fallbacks)
             yield "\n".join(["These leave native code:", *lines])
         if times := sorted(facts.times.values(), key=lambda time: -time.seconds):
-            yield kernel_table(times, facts.seconds, _MOST_KERNELS)
+            yield kernel_table(times, facts.seconds, _MAX_KERNELS)
         if facts.flow:
             yield flow_table(facts.flow, facts.seconds)
         if self.loops:
             yield loop_lines(self.loops)
-        if reasons := Counter(border.reason for border in facts.borders).most_common(_MOST_REASONS):
+        if reasons := Counter(border.reason for border in facts.borders).most_common(_MAX_REASONS):
             counts = ((str(count), reason) for reason, count in reasons)
             yield table([("Pairs", "Why neighbours were not fused"), *counts], words=(1,))
 

@@ -19,7 +19,7 @@ from plait.kernelbuild.transcript import Transcript
 from plait.ops.hosts import host_functions
 from plait.options import Options
 from plait.runtime import Executable
-from plait.runtime.calls import Piece, Source
+from plait.runtime.calls import OutputSource, OutputSpec
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ def of_function(
     retrace = partial(trace, jitted.__wrapped__, args, kwargs, History(), options.strict)
     traced, _ = traced_for_real(retrace, retrace(), Attempt(), jitted._request, args, kwargs)
     feeds = tuple(on_copies(feed, lambda x: x) for feed in traced.convention.feeds)
-    convention = traced.convention._replace(feeds=feeds, pieces=(Piece(Source.CONSTANT),))
+    convention = traced.convention._replace(
+        feeds=feeds, pieces=(OutputSpec(OutputSource.CONSTANT),)
+    )
 
     def call(executable: Executable) -> None:
         Sole((executable.entry(convention),), name)(*args, **kwargs)

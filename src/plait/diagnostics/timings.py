@@ -8,7 +8,7 @@ from plait.devices.peaks import Limit
 from plait.runtime import flow
 from plait.runtime.flow import Part, PartKind
 from plait.runtime.plan import Launch, launches_of
-from plait.runtime.recording import Record, Total
+from plait.runtime.recording import PlanRecord, Total
 
 SUPER, HOST, COLLECTIVE = "super", "host", "collective"
 
@@ -49,7 +49,7 @@ class FlowTime:
     seconds: float
 
 
-def kernel_times(record: Record) -> dict[int, KernelTime]:
+def kernel_times(record: PlanRecord) -> dict[int, KernelTime]:
     """By site, for every launch, super-kernel and host actor, whether it ran or not."""
     times, kernels, offloaded = {}, record.plan.kernels, _offloaded(record.plan)
     for number, (site, total) in enumerate(zip(record.sites, record.totals, strict=True)):
@@ -94,7 +94,7 @@ def _time(
     return KernelTime(name, pattern, origins, runs, *amounts, element_bytes)
 
 
-def flow_times(record: Record) -> Iterator[FlowTime]:
+def flow_times(record: PlanRecord) -> Iterator[FlowTime]:
     if isinstance(plan := record.plan, flow.FlowPlan):
         yield from _on_actors(
             plan, {id(s): t for s, t in zip(record.sites, record.totals, strict=True)}

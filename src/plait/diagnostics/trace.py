@@ -6,10 +6,10 @@ from typing import Any
 
 from plait.api.names import plain
 from plait.diagnostics.timings import KernelTime, kernel_times
-from plait.runtime.recording import Record
+from plait.runtime.recording import PlanRecord
 
 
-def trace_of(records: Sequence[Record], thread_names: Mapping[int, str]) -> dict[str, Any]:
+def trace_of(records: Sequence[PlanRecord], thread_names: Mapping[int, str]) -> dict[str, Any]:
     """A thread that has no name is one of the pool's."""
     slices = [each for record in records for each in record.slices]
     start = min((each.begin for each in slices), default=0)
@@ -27,7 +27,7 @@ def trace_of(records: Sequence[Record], thread_names: Mapping[int, str]) -> dict
     }
 
 
-def _events(record: Record, start: int) -> Iterator[dict[str, Any]]:
+def _events(record: PlanRecord, start: int) -> Iterator[dict[str, Any]]:
     labels = {site: _label(time) for site, time in kernel_times(record).items()}
     for site, is_help, thread, begin, end, _ in record.slices:
         label = labels.get(site, {"name": "loop" if is_help else "call", "cat": "call"})

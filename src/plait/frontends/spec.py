@@ -10,7 +10,7 @@ import numpy as np
 from plait.frontends.strings import STRING
 
 if TYPE_CHECKING:
-    from plait.ops.composites.terms import Composer, Term
+    from plait.ops.composites.tracer import Tracer, TracingBuilder
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,6 @@ class Embeddable(ABC):
 
     @abstractmethod
     def _embed(
-        self, composer: "Composer", inputs: "Mapping[str, Term]", strict: bool
-    ) -> "dict[str, Term]":
+        self, composer: "TracingBuilder", inputs: "Mapping[str, Tracer]", strict: bool
+    ) -> "dict[str, Tracer]":
         """Emit the program's nodes, and return its outputs by name."""

@@ -9,19 +9,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 
 from plait.fusion.attention import survey_attention
 from plait.fusion.fused import FusedArea, Mode
+from plait.fusion.legality import survey
 from plait.fusion.space import Unfusable
-from plait.fusion.survey import survey
 from plait.ir.graph import Graph, Node, Pattern, Value
 from plait.ops.sources import Constant
-from plait.ops.updates import Update
+from plait.ops.updates import DynamicUpdateSlice
 from plait.ops.views import Reshape
+from plait.records import dataclass
 
-MOST_NODES = 200
+MAX_NODES = 200
 """The size cap of an area, since building takes time superlinear in the size of a kernel."""
 MAX_FORMULA = 1000
 """The cap of an elementwise area that no cut could split at a single value."""
@@ -87,7 +88,9 @@ class AreaGraph:
 
     def merge_into_update(self) -> None:
         """An update is one kernel with the work that partitioning has put beside it."""
-        for update in [area for area in self.areas if isinstance(area.dominant.op, Update)]:
+        for update in [
+            area for area in self.areas if isinstance(area.dominant.op, DynamicUpdateSlice)
+        ]:
             while update.inputs:
                 self._absorb(max(update.inputs, key=lambda area: area.order), update)
 
@@ -252,8 +255,8 @@ class AreaGraph:
 
 
 def _require_room(a: Area, b: Area) -> None:
-    if a.size + b.size > MOST_NODES and not (a.size + b.size <= MAX_FORMULA and _are_knit(a, b)):
-        raise Unfusable(f"the area would have more than {MOST_NODES} ops")
+    if a.size + b.size > MAX_NODES and not (a.size + b.size <= MAX_FORMULA and _are_knit(a, b)):
+        raise Unfusable(f"the area would have more than {MAX_NODES} ops")
 
 
 def _are_knit(a: Area, b: Area) -> bool:

@@ -7,8 +7,8 @@ of the second one's first input, and to nothing else.
 from collections.abc import Sequence
 
 from plait.fusion.fused import FusedArea
+from plait.fusion.legality import survey
 from plait.fusion.space import Space, Unfusable, extent
-from plait.fusion.survey import survey
 from plait.ir.graph import Value
 from plait.ir.indexing import Index, flatten
 from plait.ir.sizes import Size, of_atom, product

@@ -1,13 +1,14 @@
 """What fusion produces."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum
 
 from plait.ir.graph import Graph, Node, Pattern, Value
 from plait.ir.indexing import Index, recombine
 from plait.ir.sizes import Size, product, total
 from plait.ir.types import Shape
+from plait.records import dataclass
 
 
 class Mode(Enum):

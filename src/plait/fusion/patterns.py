@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from math import prod
 
 from plait.fusion.areas import Area, AreaGraph, Relation
+from plait.fusion.concat_elision import join_in_place
 from plait.fusion.engine import FusePattern
 from plait.fusion.fused import FusedGraph
-from plait.fusion.joining import join_in_place
-from plait.fusion.survey import converted
+from plait.fusion.legality import converted
 from plait.ir.graph import Node, Pattern
 from plait.ir.sizes import nominal
 from plait.ops.assembling import Pad

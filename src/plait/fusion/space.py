@@ -16,7 +16,7 @@ from plait.ops.contractions import Conv, MatMul
 from plait.ops.reductions import Reduce
 from plait.ops.views import Reshape, Transpose, View
 from plait.ops.weights import QuantizedMatMul
-from plait.ops.winograd import FromTiles, TiledConv
+from plait.ops.winograd import WinogradConv, WinogradOutput
 
 
 class Unfusable(Exception):
@@ -139,12 +139,12 @@ class Space:
             depth = self._axis(self.columns, node.inputs[0].shape[-1])
             self._contracted = [(*index[:-1], depth), (0,) * right.rank]
             return
-        if isinstance(op, TiledConv):  # its schedule reads whole tiles
+        if isinstance(op, WinogradConv):  # its schedule reads whole tiles
             depth = self._axis(self.columns, right.shape[-2])
             plain = (0,) * right.rank
             self._contracted = [(*(0 for _ in outer), depth), (0, depth, column), plain]
             return
-        if isinstance(op, FromTiles):  # its schedule reads whole tiles
+        if isinstance(op, WinogradOutput):  # its schedule reads whole tiles
             self._contracted = [(0, 0, column), (0,) * right.rank, (0,) * right.rank]
             return
         assert isinstance(op, Conv) and op.channels_last

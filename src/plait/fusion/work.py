@@ -11,10 +11,10 @@ from plait.ops.assembling import Gather, GatherElements, Pad
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import Elementwise
 from plait.ops.libraries import LibraryConv, LibraryMatMul
-from plait.ops.updates import Overwrite, Take
+from plait.ops.updates import DynamicSlice, Overwrite
 from plait.ops.views import Reshape, Slice, Window
 from plait.ops.weights import QuantizedMatMul
-from plait.ops.winograd import FromTiles, TiledConv
+from plait.ops.winograd import WinogradConv, WinogradOutput
 
 _MAX_OPS_IN_A_WINDOW = 3  # between a window and its reduction, as in a norm
 
@@ -52,7 +52,7 @@ def _operations(node: Node) -> Shape | None:
             return (2, depth, *node.output.shape)
         case LibraryConv():
             return (2, *node.inputs[1].shape[1:], *node.output.shape)
-        case TiledConv(first):
+        case WinogradConv(first):
             return (2, *first.infer([node.inputs[0].type]).shape, node.output.shape[-1])
         case Elementwise():
             return _without_padding(node.output)
@@ -77,11 +77,11 @@ def _without_padding(value: Value) -> Shape:
 def _is_for_outliers(value: Value, area: FusedArea) -> bool:
     """Whether a Winograd kernel reads it only for the tiles that it convolves directly."""
     dominant = area.dominant
-    if not isinstance(dominant.op, FromTiles | TiledConv):
+    if not isinstance(dominant.op, WinogradOutput | WinogradConv):
         return False
     weight = dominant.inputs[2].node
     readers = [node for node in area.nodes if value in node.inputs]
-    is_image = isinstance(dominant.op, FromTiles) and value is dominant.inputs[1]
+    is_image = isinstance(dominant.op, WinogradOutput) and value is dominant.inputs[1]
     return readers == [weight] or (is_image and readers == [dominant])
 
 
@@ -91,7 +91,7 @@ def _needed(value: Value, area: FusedArea) -> Size:
     while pending:
         source = pending.pop()
         for node in (node for node in area.nodes if source in node.inputs):
-            picks = isinstance(node.op, Gather | GatherElements | Slice | Take)
+            picks = isinstance(node.op, Gather | GatherElements | Slice | DynamicSlice)
             if picks and source is node.inputs[0]:
                 parts.append(node)
             elif isinstance(node.op, Reshape):

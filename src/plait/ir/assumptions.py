@@ -42,14 +42,14 @@ from plait.ir.sizes import (
 LARGEST_AXIS = 2**31 - 1
 _LONGEST_FORMULA = 8
 _LONGEST_CHAIN = 4
-_MOST_BOUNDS = 3
+_MAX_BOUNDS = 3
 
 
 class NeedsExample(Exception):
     """The module cannot be made without a call: a rank, an axis or a shape depends on it."""
 
 
-class Misfit(IllTyped):
+class ShapeError(IllTyped):
     """Shapes do not fit together, which may be the fault of the call."""
 
 
@@ -57,7 +57,7 @@ class Undecidable(CompileError):
     """Something that compiling must know depends on the data."""
 
 
-class Program(Protocol):
+class ProgramUnderConstruction(Protocol):
     """The program that is being built."""
 
     region: Region
@@ -71,7 +71,7 @@ class Program(Protocol):
 
 class Assumptions:
     def __init__(self) -> None:
-        self.program: Program | None = None
+        self.program: ProgramUnderConstruction | None = None
         self._guards_refusals = False
         self.any_made = False
         self._example: dict[str, int] = {}
@@ -225,7 +225,7 @@ class Assumptions:
             raise NeedsExample(f"the size {size} must be known at compile time")
         value = evaluate(size, self._example)
         if abs(value) > LARGEST:
-            raise Misfit("a size overflows 64 bits with these shapes")
+            raise ShapeError("a size overflows 64 bits with these shapes")
         self.assume_equal(size, value)
         return value
 
@@ -278,7 +278,7 @@ def _follows(size: Size, facts: Sequence[Size], steps: int) -> bool:
         and _youngest(fact) == youngest
         and (split_by(fact, youngest) or (0,))[0] == (1 if slope > 0 else -1)
     )
-    rests = (size - abs(slope) * fact for fact in islice(bounding, _MOST_BOUNDS))
+    rests = (size - abs(slope) * fact for fact in islice(bounding, _MAX_BOUNDS))
     return is_nonnegative(size) or any(_follows(rest, facts, steps - 1) for rest in rests)
 
 

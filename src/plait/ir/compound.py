@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias, TypeVar, cast
 
 from plait.ir.sizes import (
@@ -23,6 +22,7 @@ from plait.ir.sizes import (
     symbols_of,
 )
 from plait.ir.types import DType, Shape, TensorType
+from plait.records import dataclass
 
 ANY = symbol("?", low=-1)
 """Stands for a size that is known only at run time. No two uses need be equal."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import IntEnum
 from typing import ClassVar, TypeAlias
 
 from plait.ir.compound import FunctionType, Type
 from plait.ir.sizes import Size, Symbol
 from plait.ir.types import Array, DType, Shape, TensorType
+from plait.records import dataclass
 
 Resolve: TypeAlias = Callable[[Size], int]
 """Gives the value that a size has in the call being interpreted."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from plait.ir.builder import Builder
 from plait.ir.graph import Graph, Node, Value
 from plait.ir.rewriting import replay
 from plait.ir.scopes import bound_by, live_nodes
 from plait.ir.sizes import Size, Symbol
+from plait.records import dataclass
 
 
 @dataclass(eq=False)

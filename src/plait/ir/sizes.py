@@ -21,7 +21,7 @@ from functools import lru_cache
 from typing import NoReturn, TypeAlias
 
 from plait.errors import CompileError
-from plait.ir.limits import MOST_SIZE_CHARACTERS, MOST_SIZE_FACTORS
+from plait.ir.limits import MAX_SIZE_CHARACTERS, MAX_SIZE_FACTORS
 
 Bound: TypeAlias = int | float  # a float only when infinite
 Monomial: TypeAlias = "tuple[Atom, ...]"  # sorted by key, with repeats for powers
@@ -78,7 +78,7 @@ class Opaque(Atom):
     def __init__(self, operator: Operator, left: Size, right: Size) -> None:
         self.operator, self.left, self.right = operator, left, right
         self.key = f"{operator.value}({_key(left)},{_key(right)})"
-        if len(self.key) > MOST_SIZE_CHARACTERS:
+        if len(self.key) > MAX_SIZE_CHARACTERS:
             _refuse_formula()
         self.symbols = symbols_of(left) | symbols_of(right)
         self.low, self.high = _opaque_bounds(operator, bounds(left), bounds(right))
@@ -116,8 +116,8 @@ class Expr:
             return self
         if isinstance(other, Expr) and (
             len(self.key) * len(other.terms) + len(other.key) * len(self.terms)
-            > MOST_SIZE_CHARACTERS
-            or len(self.terms[0][0]) + len(other.terms[0][0]) > MOST_SIZE_FACTORS
+            > MAX_SIZE_CHARACTERS
+            or len(self.terms[0][0]) + len(other.terms[0][0]) > MAX_SIZE_FACTORS
         ):
             _refuse_formula()
         return _collect(

@@ -1,7 +1,6 @@
 """The types of values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -9,8 +8,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from plait.ir.limits import MOST_AXES, MOST_ELEMENTS
+from plait.ir.limits import MAX_AXES, MAX_ELEMENTS
 from plait.ir.sizes import Expr, Size, product
+from plait.records import dataclass
 
 Shape: TypeAlias = tuple[Size, ...]
 Array: TypeAlias = NDArray[Any]
@@ -103,8 +103,8 @@ class TensorType:
 
 def describe_excess(shape: Sequence[object]) -> str | None:
     """What is past a limit in a shape. As in NumPy, a size of 0 does not excuse the others."""
-    if len(shape) > MOST_AXES:
-        return f"{len(shape)} axes, and the limit is {MOST_AXES}"
+    if len(shape) > MAX_AXES:
+        return f"{len(shape)} axes, and the limit is {MAX_AXES}"
     elements = 1
     for size in shape:
         if isinstance(size, int):
@@ -113,6 +113,6 @@ def describe_excess(shape: Sequence[object]) -> str | None:
             elements *= size or 1
         elif isinstance(size, Expr):  # it counts as if its symbols were 1
             elements *= max(sum([coefficient for _, coefficient in size.terms]), 1)
-    if elements > MOST_ELEMENTS:
+    if elements > MAX_ELEMENTS:
         return f"the shape {list(shape)}, and the limit is 2**56 elements"
     return None

@@ -17,7 +17,7 @@ from plait.ir.scopes import attribute_symbols, bound_by, types_of
 from plait.ir.sizes import Size, Symbol, symbols_of
 
 
-class InvalidGraph(Exception):
+class VerificationError(Exception):
     pass
 
 
@@ -26,7 +26,7 @@ def verify(module: Module) -> None:
         _verify_graph(graph, set())
     for guard in module.guards:
         if not symbols_of(guard) <= set(carried_symbols(types_of(module.main.parameters))):
-            raise InvalidGraph(f"the guard {guard} uses a size that no parameter binds")
+            raise VerificationError(f"the guard {guard} uses a size that no parameter binds")
     for node in module.walk():
         if callee := node.op.calls:
             _verify_callee(module, callee.name, callee.signature)
@@ -34,32 +34,32 @@ def verify(module: Module) -> None:
 
 def _verify_callee(module: Module, name: str, signature: FunctionType) -> None:
     if (graph := module.functions.get(name)) is None:
-        raise InvalidGraph(f"there is no function {name!r}")
+        raise VerificationError(f"there is no function {name!r}")
     if not fits(FunctionType(types_of(graph.parameters), types_of(graph.results)), signature):
-        raise InvalidGraph(f"{name!r} does not have the signature {signature}")
+        raise VerificationError(f"{name!r} does not have the signature {signature}")
 
 
 def _verify_graph(graph: Graph, around: Set[Symbol]) -> None:
     defined = set(graph.parameters)
     symbols = {*around, *carried_symbols(types_of(graph.parameters))}
     if not symbols_in(types_of(graph.parameters)) <= symbols:
-        raise InvalidGraph(f"the parameters {graph.parameters} have a size that nothing binds")
+        raise VerificationError(f"the parameters {graph.parameters} have a size that nothing binds")
     for node in graph.nodes:
         if not defined.issuperset(node.inputs):
-            raise InvalidGraph(f"{node} reads a value before it is defined")
+            raise VerificationError(f"{node} reads a value before it is defined")
         if not defined.isdisjoint(node.outputs):
-            raise InvalidGraph(f"{node} appears twice")
+            raise VerificationError(f"{node} appears twice")
         _verify_types(node)
         for region in node.op.regions:
             _verify_graph(region, symbols)
         if not symbols.isdisjoint(bound := bound_by(node)):
-            raise InvalidGraph(f"{node} binds a size a second time")
+            raise VerificationError(f"{node} binds a size a second time")
         symbols.update(bound)
         if not symbols_in(types_of(node.outputs)).union(attribute_symbols(node.op)) <= symbols:
-            raise InvalidGraph(f"{node} has a size that nothing binds: {node.outputs}")
+            raise VerificationError(f"{node} has a size that nothing binds: {node.outputs}")
         defined.update(node.outputs)
     if not defined.issuperset(graph.results):
-        raise InvalidGraph("a result is not defined")
+        raise VerificationError("a result is not defined")
 
 
 def _verify_types(node: Node) -> None:
@@ -67,9 +67,9 @@ def _verify_types(node: Node) -> None:
     try:
         inferred = node.op.infer_all(types_of(node.inputs))
     except IllTyped as error:
-        raise InvalidGraph(f"{node}: {error}") from error
+        raise VerificationError(f"{node}: {error}") from error
     if len(inferred) != len(declared) or not all(map(_agrees, inferred, declared)):
-        raise InvalidGraph(f"{node} is typed {list(declared)}, but gives {list(inferred)}")
+        raise VerificationError(f"{node} is typed {list(declared)}, but gives {list(inferred)}")
 
 
 def _agrees(inferred: Type, declared: Type) -> bool:

@@ -9,7 +9,7 @@ from plait.errors import CompileError
 from plait.fusion.fused import FusedArea, FusedGraph
 from plait.ir.graph import Module
 from plait.ir.printer import format_graph, format_module
-from plait.kernelbuild.jobs import Ledger
+from plait.kernelbuild.jobs import JobTable
 from plait.kernelbuild.settings import debug_folder
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
@@ -62,7 +62,7 @@ class DebugFolder:
     def keep_assembly(self, routine: Routine, assembly: str) -> None:
         self._write(f"kernels/{routine.name}.s", assembly)
 
-    def keep_jobs(self, jobs: Ledger) -> None:
+    def keep_jobs(self, jobs: JobTable) -> None:
         self._jobs += map(str, jobs)
         self._write("jobs.txt", "\n".join(self._jobs))
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 from plait.devices.protocol import Device
@@ -12,11 +12,10 @@ from plait.fusion.engine import split
 from plait.fusion.fused import FusedArea, FusedGraph, Mode
 from plait.ir.graph import Control, Graph, Module, Node, Pattern
 from plait.kernelbuild.debugging import DebugFolder
-from plait.kernelbuild.jobs import Ledger
+from plait.kernelbuild.jobs import JobTable, ProgressBar
 from plait.kernelbuild.objects import ObjectMaker
 from plait.kernelbuild.pool import Policy, Pool
-from plait.kernelbuild.prebuild import KernelMaker, Order
-from plait.kernelbuild.progress import ProgressBar
+from plait.kernelbuild.prebuild import KernelMaker, KernelRequest
 from plait.kernelbuild.settings import debug_folder
 from plait.kernelbuild.store import default_store
 from plait.kernelbuild.super_kernels import SuperKernelMaker
@@ -25,6 +24,7 @@ from plait.kernelbuild.tally import Count, record
 from plait.kernelbuild.transcript import Transcript
 from plait.kernels.kernel import Kernel
 from plait.partition.segment import Segment
+from plait.records import dataclass
 
 _SECONDS_PER_HEAVY_OP = 0.08
 _SECONDS_PER_LIGHT_OP = 0.005
@@ -35,7 +35,7 @@ class UnfusedWarning(RuntimeWarning):
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltSegment:
     segment: Segment  # with each area that failed to build replaced by its parts
     kernels: tuple[Kernel, ...]  # one for each area
     objects: tuple[bytes, ...]
@@ -58,7 +58,7 @@ class BuildManager:
         self._debug = debug
         self.store = default_store() if cache and not debug_folder() else None
         bar = ProgressBar()
-        self.jobs = Ledger(bar.update)
+        self.jobs = JobTable(bar.update)
         self._pool = Pool(device.toolchain, self.jobs, policy)
         objects = ObjectMaker(device, self.jobs, self._pool, self.store, self._debug)
         self.kernels = KernelMaker(device, self.jobs, objects)
@@ -95,9 +95,11 @@ class BuildManager:
 
     def build_all(
         self, segments: Sequence[Segment], schedules: Mapping[FusedArea, Hashable]
-    ) -> list[Built]:
+    ) -> list[BuiltSegment]:
         # All at once, so that no worker idles between segments.
-        self.kernels.make([Order(a, schedules.get(a)) for part in segments for a in part.areas])
+        self.kernels.make(
+            [KernelRequest(a, schedules.get(a)) for part in segments for a in part.areas]
+        )
         parts = [self.build(segment, schedules) for segment in segments]
         transcript, final = (
             self._transcript,
@@ -111,19 +113,21 @@ class BuildManager:
             transcript.kernels.update(zip(part.segment.areas, part.kernels, strict=True))
         return parts
 
-    def build(self, segment: Segment, schedules: Mapping[FusedArea, Hashable]) -> Built:
+    def build(self, segment: Segment, schedules: Mapping[FusedArea, Hashable]) -> BuiltSegment:
         """An area that is not in `schedules` gets its default."""
         areas = segment.areas
-        results = self.kernels.make([Order(area, schedules.get(area)) for area in areas])
+        results = self.kernels.make([KernelRequest(area, schedules.get(area)) for area in areas])
         fused = [(a, r) for a, r in zip(areas, results, strict=True) if a.mode is Mode.COMPOSITE]
         if unfused := _failures(fused):
             failed = {area for area, result in fused if isinstance(result, str)}
             areas = tuple(part for a in areas for part in (split(a) if a in failed else (a,)))
-            results = self.kernels.make([Order(area, schedules.get(area)) for area in areas])
+            results = self.kernels.make(
+                [KernelRequest(area, schedules.get(area)) for area in areas]
+            )
         if failures := _failures(zip(areas, results, strict=True)):
             raise CompileError(list_by_reason("these operations failed to compile", failures))
         if unfused:
-            record(Count.SHORTFALLS)
+            record(Count.DEGRADED_BUILDS)
             message = list_by_reason(
                 "these fused operations failed to compile, and run unfused", unfused
             )
@@ -131,7 +135,7 @@ class BuildManager:
         kernels = tuple(result for result in results if isinstance(result, Kernel))
         if self._debug:
             self._debug.keep_launches(areas, kernels)
-        return Built(replace(segment, areas=areas), kernels, self.kernels.objects(kernels))
+        return BuiltSegment(replace(segment, areas=areas), kernels, self.kernels.objects(kernels))
 
 
 def _failures(results: Iterable[tuple[FusedArea, Kernel | str]]) -> dict[Node, str]:

@@ -1,25 +1,78 @@
-"""Turns routines into objects: from this process's library, from the disk cache, or by a job."""
+"""Turns routines into objects: from this process's cache, from the disk cache, or by a job."""
 
 import logging
+import os
+import threading
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from dataclasses import field
 from functools import partial
 
 from plait.devices.protocol import Device
 from plait.kernelbuild.debugging import DebugFolder
 from plait.kernelbuild.fingerprint import compiler_fingerprint
-from plait.kernelbuild.jobs import JobKind, JobState, Ledger
-from plait.kernelbuild.library import PROCESS_LIBRARY, Claim, Library
-from plait.kernelbuild.messages import summarise
+from plait.kernelbuild.jobs import JobKind, JobState, JobTable
 from plait.kernelbuild.pool import Pool, Task
-from plait.kernelbuild.store import Kind, Store
+from plait.kernelbuild.store import EntryKind, Store
 from plait.kernelbuild.tally import Count, record
+from plait.kernelbuild.worker import summarise
 from plait.kernels.loops.code import Routine, count_statements
+from plait.records import dataclass
 
+_MAX_ENTRIES = 4096  # of some kilobytes each
 # A line fitted to LLVM's times for the kernels of real models.
 _SECONDS_PER_ROUTINE = 0.004
 _SECONDS_PER_STATEMENT = 0.00015
 
 _log = logging.getLogger("plait")
+
+
+@dataclass(eq=False)
+class Claim:
+    """Its owner makes the object. Others wait for `settled`, and ask again if there is none."""
+
+    owner: object
+    code: bytes | None = None
+    settled: threading.Event = field(default_factory=threading.Event)
+
+
+class ObjectCache:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._claims: OrderedDict[str, Claim] = OrderedDict()  # the most recently used last
+
+    def claim(self, key: str, owner: object) -> Claim:
+        """The claim on `key`, which is `owner`'s if there was none."""
+        with self._lock:
+            claim = self._claims.setdefault(key, Claim(owner))
+            self._claims.move_to_end(key)
+            while len(self._claims) > _MAX_ENTRIES and next(iter(self._claims.values())).code:
+                self._claims.popitem(last=False)
+            return claim
+
+    def settle(self, key: str, code: bytes | None) -> None:
+        """Called by the claim's owner. A failure is not remembered."""
+        with self._lock:
+            claim = self._claims.pop(key) if code is None else self._claims[key]
+            claim.code, claim.owner = code, None
+            claim.settled.set()
+
+    def abandon(self, owner: object) -> None:
+        with self._lock:
+            keys = [key for key, claim in self._claims.items() if claim.owner is owner]
+        for key in keys:
+            self.settle(key, None)
+
+    def forget_other_threads(self) -> None:
+        """In a child of fork, which has none of the threads that held the lock or a claim."""
+        self._lock = threading.Lock()
+        self._claims = OrderedDict(
+            item for item in self._claims.items() if item[1].code is not None
+        )
+
+
+PROCESS_CACHE = ObjectCache()
+os.register_at_fork(after_in_child=PROCESS_CACHE.forget_other_threads)
 
 
 class ObjectMaker:
@@ -28,7 +81,7 @@ class ObjectMaker:
     def __init__(
         self,
         device: Device,
-        jobs: Ledger,
+        jobs: JobTable,
         pool: Pool,
         store: Store | None,
         debug: DebugFolder | None,
@@ -38,7 +91,7 @@ class ObjectMaker:
         self._pool = pool
         self._store = store
         self._debug = debug
-        self._library = Library() if debug else PROCESS_LIBRARY
+        self._library = ObjectCache() if debug else PROCESS_CACHE
         self._key_prefix = f"{compiler_fingerprint()} {device.toolchain.key} "
         self._requested: set[str] = set()
         self._borrowed: list[tuple[Routine, JobKind, Claim]] = []
@@ -83,7 +136,7 @@ class ObjectMaker:
         claim = self._library.claim(key, self)
         if claim.owner is not self:
             self._borrowed.append((routine, kind, claim))
-        elif self._store and (cached := self._store.read(Kind.KERNELS, key)) is not None:
+        elif self._store and (cached := self._store.read(EntryKind.KERNELS, key)) is not None:
             record(Count.CACHE_HITS)
             self._settle(routine, cached.tobytes())
         else:
@@ -111,7 +164,7 @@ class ObjectMaker:
         if isinstance(result, bytes):
             record(Count.KERNELS_BUILT)
             if self._store:
-                self._store.write(Kind.KERNELS, self._key_prefix + routine.name, [result])
+                self._store.write(EntryKind.KERNELS, self._key_prefix + routine.name, [result])
             if self._debug:
                 self._debug.keep_assembly(routine, self._device.toolchain.assembly(source))
 

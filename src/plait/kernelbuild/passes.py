@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from plait.ir.graph import Module
-from plait.ir.verifier import InvalidGraph, verify
+from plait.ir.verifier import VerificationError, verify
 from plait.kernelbuild.debugging import DebugFolder
 from plait.kernelbuild.settings import verifies_passes
 from plait.kernelbuild.transcript import Transcript
@@ -35,7 +35,7 @@ def run_passes(
         try:
             if verifies_passes():
                 verify(stage)
-        except InvalidGraph as error:
+        except VerificationError as error:
             error.add_note(f"at the stage `{name}`")
             raise
 

@@ -14,17 +14,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from plait.devices.protocol import Toolchain
-from plait.kernelbuild.jobs import Job, JobState, Ledger
-from plait.kernelbuild.messages import Outcome, attempt
+from plait.kernelbuild.jobs import Job, JobState, JobTable
 from plait.kernelbuild.process import WorkerProcess
 from plait.kernelbuild.settings import chosen_workers
+from plait.kernelbuild.worker import Outcome, attempt
+from plait.records import dataclass
 from plait.runtime import thread_count
 
-_MOST_DEFAULT_WORKERS = 8  # one parent cannot emit source fast enough for more
-_MOST_ATTEMPTS = 3
+_MAX_DEFAULT_WORKERS = 8  # one parent cannot emit source fast enough for more
+_MAX_ATTEMPTS = 3
 _START_SECONDS = 30  # after which a worker that is not ready never will be
 _WAKE_MILLISECONDS = 100
 
@@ -43,7 +43,7 @@ class Policy:
         if getattr(sys, "frozen", False):  # `sys.executable` would start the user's application
             return Policy(0)
         if (workers := chosen_workers()) is None:
-            workers = min(thread_count() - 1, _MOST_DEFAULT_WORKERS)  # the parent has a core too
+            workers = min(thread_count() - 1, _MAX_DEFAULT_WORKERS)  # the parent has a core too
         return Policy(workers, parent_builds=True)
 
 
@@ -73,7 +73,7 @@ _licence = _Licence()
 
 
 class Pool:
-    def __init__(self, toolchain: Toolchain, jobs: Ledger, policy: Policy) -> None:
+    def __init__(self, toolchain: Toolchain, jobs: JobTable, policy: Policy) -> None:
         self._toolchain = toolchain
         self._jobs = jobs
         self._policy = policy
@@ -172,7 +172,7 @@ class Pool:
         reason = f"{what}: {worker.reap()}"
         if not worker.is_ready:
             self._stop_starting(f"it {reason}")
-        elif tasks and tasks[0].job.attempts >= _MOST_ATTEMPTS:
+        elif tasks and tasks[0].job.attempts >= _MAX_ATTEMPTS:
             self._settle(tasks.popleft(), Outcome(f"its build worker {reason}"))
         elif tasks:
             _log.warning("a build worker %s; retrying %s", reason, tasks[0].job.subject)

@@ -6,28 +6,30 @@ from typing import NamedTuple
 
 from plait.devices.protocol import Device
 from plait.fusion.fused import FusedArea, Mode
-from plait.kernelbuild.jobs import JobKind, Ledger
-from plait.kernelbuild.messages import summarise
+from plait.ir.graph import Value
+from plait.ir.types import DType
+from plait.kernelbuild.jobs import JobKind, JobTable
 from plait.kernelbuild.objects import ObjectMaker
-from plait.kernelbuild.structure import structure_of
+from plait.kernelbuild.worker import summarise
 from plait.kernels.kernel import Kernel
+from plait.ops.sources import Constant
 
 _log = logging.getLogger("plait")
 
 
-class Order(NamedTuple):
+class KernelRequest(NamedTuple):
     area: FusedArea
     schedule: Hashable | None = None  # None for the device's default
 
 
 class KernelMaker:
-    def __init__(self, device: Device, jobs: Ledger, objects: ObjectMaker) -> None:
+    def __init__(self, device: Device, jobs: JobTable, objects: ObjectMaker) -> None:
         self._device = device
         self._jobs = jobs
         self._objects = objects
         self._lowered: dict[Hashable, Kernel | str] = {}
 
-    def make(self, orders: Sequence[Order]) -> list[Kernel | str]:
+    def make(self, orders: Sequence[KernelRequest]) -> list[Kernel | str]:
         """For each order, a kernel whose code has been built, or why there is none."""
         keys = [key_of(order) for order in orders]
         new = {k: order for k, order in zip(keys, orders, strict=True) if k not in self._lowered}
@@ -55,11 +57,35 @@ class KernelMaker:
         )
 
 
-def key_of(order: Order) -> Hashable:
+def key_of(order: KernelRequest) -> Hashable:
     # A kernel's failures name the origins of the ops that can fail.
     origins = tuple(node.origin for node in order.area.nodes if node.op.can_fail)
     return structure_of(order.area), origins, order.schedule
 
 
-def _subject(order: Order) -> str:
+def _subject(order: KernelRequest) -> str:
     return f"{order.area.pattern.name.lower()} area of {len(order.area.nodes)} nodes"
+
+
+def structure_of(area: FusedArea) -> Hashable:
+    """Equal for areas that differ only in origins, and in the numbers of their weights.
+
+    A constant among the nodes is compared as an op is: by its bits.
+    """
+    numbers = {value: i for i, value in enumerate((*area.inputs, *(n.output for n in area.nodes)))}
+    return (
+        tuple((value.type, _known_about(value)) for value in area.inputs),
+        tuple((node.op, *(numbers[value] for value in node.inputs)) for node in area.nodes),
+        tuple(numbers[value] for value in area.outputs),
+        tuple((numbers[value], at.start, at.strides) for value, at in area.placements.items()),
+        numbers[area.dominant.output],
+        area.pattern,
+        area.mode,
+    )
+
+
+def _known_about(value: Value) -> Hashable:
+    if not isinstance(value.op, Constant):
+        return None
+    # These may be indices, whose values can spare a kernel its bounds check.
+    return value.op if value.dtype in (DType.INT32, DType.INT64) else "weight"

@@ -16,7 +16,7 @@ from contextlib import suppress
 
 from plait import forking
 from plait.devices.protocol import Toolchain
-from plait.kernelbuild.messages import Log, Outcome, Ready, encode, take_messages
+from plait.kernelbuild.worker import Log, Outcome, Ready, encode, take_messages
 from plait.runtime.affinity import usable_cores
 
 _PROGRAM = (

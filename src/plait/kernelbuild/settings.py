@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-MOST_WORKERS = 64
+MAX_WORKERS = 64
 DEFAULT_CACHE_BYTES = 4 << 30
 
 _BYTE_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?) *(?:([KMGT])I?)?B?")
@@ -20,9 +20,9 @@ def chosen_workers() -> int | None:
     """The most worker processes, if the user has chosen. With 0, everything builds in process."""
     if not (text := os.environ.get("PLAIT_BUILD_WORKERS", "").strip()):
         return None
-    if not (text.isdecimal() and int(text) <= MOST_WORKERS):
+    if not (text.isdecimal() and int(text) <= MAX_WORKERS):
         raise ValueError(
-            f"PLAIT_BUILD_WORKERS must be a whole number from 0 to {MOST_WORKERS}, not {text!r}"
+            f"PLAIT_BUILD_WORKERS must be a whole number from 0 to {MAX_WORKERS}, not {text!r}"
         )
     return int(text)
 

@@ -13,7 +13,6 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from pathlib import Path
@@ -25,11 +24,12 @@ from numpy.typing import NDArray
 
 from plait.files import ABANDONED_SECONDS
 from plait.kernelbuild.settings import DEFAULT_CACHE_BYTES, cache_limit
+from plait.records import dataclass
 from plait.runtime import aligned_empty
 
 Part: TypeAlias = bytes | bytearray | memoryview | NDArray[Any]
 
-MOST_ENTRIES = 20_000  # keeps a scan of the folder short
+MAX_ENTRIES = 20_000  # keeps a scan of the folder short
 
 _CHECKSUM_BYTES = 16
 _CHUNK_BYTES = 256 << 10  # hashed while it is still in the processor's cache
@@ -38,7 +38,7 @@ _OWN_NAME = re.compile(r"[0-9a-f]{32}\.(entry|[0-9a-f]{16}\.draft)")
 _log = logging.getLogger("plait")
 
 
-class Kind(Enum):
+class EntryKind(Enum):
     KERNELS = "kernels"
     PLANS = "plans"
     TUNING = "tuning"
@@ -54,7 +54,7 @@ class Usage:
 class Info:
     folder: Path
     limit: int  # in bytes
-    usage: dict[Kind, Usage]
+    usage: dict[EntryKind, Usage]
     problem: str | None  # why the folder is not used
 
 
@@ -78,7 +78,7 @@ class Store:
         self._entries_until_trim = 0
         self._has_warned = False
 
-    def read(self, kind: Kind, key: str) -> NDArray[np.uint8] | None:
+    def read(self, kind: EntryKind, key: str) -> NDArray[np.uint8] | None:
         """The parts that were written, end to end in one aligned block, or None."""
         path = self._path(kind, key)
         try:
@@ -96,7 +96,7 @@ class Store:
             os.utime(path)
         return content
 
-    def write(self, kind: Kind, key: str, parts: Sequence[Part]) -> None:
+    def write(self, kind: EntryKind, key: str, parts: Sequence[Part]) -> None:
         """Arrays must be C-ordered. No part is copied."""
         buffers = (p.data if isinstance(p, np.ndarray) else memoryview(p) for p in parts)
         views = [buffer.cast("B") for buffer in buffers if buffer.nbytes]
@@ -115,29 +115,29 @@ class Store:
 
     def info(self) -> Info:
         usage = {}
-        for kind in Kind:
+        for kind in EntryKind:
             sizes = [file.bytes for file in self._files(kind) if not file.is_draft]
             usage[kind] = Usage(len(sizes), sum(sizes))
-        return Info(self.folder, self.limit, usage, self._problem(*Kind))
+        return Info(self.folder, self.limit, usage, self._problem(*EntryKind))
 
     def clear(self) -> Usage:
         """Remove Plait's entries and nothing else. Returns what was removed. Raises OSError."""
-        files = [file for kind in Kind for file in self._files(kind)]
+        files = [file for kind in EntryKind for file in self._files(kind)]
         for file in files:
             Path(file.path).unlink(missing_ok=True)
         return Usage(len(files), sum(file.bytes for file in files))
 
-    def _path(self, kind: Kind, key: str) -> Path:
+    def _path(self, kind: EntryKind, key: str) -> Path:
         return self.folder / kind.value / f"{_checksum_for(kind, key).hexdigest()}.entry"
 
-    def _problem(self, *kinds: Kind) -> str | None:
+    def _problem(self, *kinds: EntryKind) -> str | None:
         for folder in (self.folder, *(self.folder / kind.value for kind in kinds)):
             with suppress(OSError):  # what cannot be reached holds nothing to distrust
                 if objection := _objection(folder.stat()):
                     return f"{str(folder)!r} {objection}"
         return None
 
-    def _is_trusted(self, kind: Kind) -> bool:
+    def _is_trusted(self, kind: EntryKind) -> bool:
         if problem := self._problem(kind):
             self._warn_once(f"not using the cache: {problem}")
         return problem is None
@@ -147,7 +147,7 @@ class Store:
             self._has_warned = True
             _log.warning("%s. Set PLAIT_CACHE_DIR to a private folder for faster starts.", message)
 
-    def _files(self, kind: Kind) -> Iterator[_File]:
+    def _files(self, kind: EntryKind) -> Iterator[_File]:
         with suppress(OSError), os.scandir(self.folder / kind.value) as entries:
             for entry in entries:
                 if _OWN_NAME.fullmatch(entry.name):
@@ -161,18 +161,20 @@ class Store:
         self._entries_until_trim -= 1
         if min(self._bytes_until_trim, self._entries_until_trim) < 0:
             self._bytes_until_trim = self.limit // 16
-            self._entries_until_trim = MOST_ENTRIES // 16
+            self._entries_until_trim = MAX_ENTRIES // 16
             self._trim()
 
     def _trim(self) -> None:
         total = 0
-        newest_first = sorted((file for kind in Kind for file in self._files(kind)), reverse=True)
+        newest_first = sorted(
+            (file for kind in EntryKind for file in self._files(kind)), reverse=True
+        )
         for rank, file in enumerate(newest_first):
             if file.is_draft:
                 must_go = time.time() - file.used > ABANDONED_SECONDS
             else:
                 total += file.bytes
-                must_go = total > self.limit or rank >= MOST_ENTRIES
+                must_go = total > self.limit or rank >= MAX_ENTRIES
             if must_go:
                 Path(file.path).unlink(missing_ok=True)
 
@@ -207,7 +209,7 @@ def _objection(status: os.stat_result) -> str | None:
     return None
 
 
-def _checksum_for(kind: Kind, key: str) -> xxhash.xxh3_128:
+def _checksum_for(kind: EntryKind, key: str) -> xxhash.xxh3_128:
     return xxhash.xxh3_128(f"{kind.value} {key!a}".encode())
 
 

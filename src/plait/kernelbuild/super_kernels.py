@@ -7,9 +7,9 @@ from plait.devices.protocol import Device
 from plait.errors import CompileError
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Graph
-from plait.kernelbuild.jobs import JobKind, Ledger
+from plait.kernelbuild.jobs import JobKind, JobTable
 from plait.kernelbuild.objects import ObjectMaker
-from plait.kernelbuild.prebuild import Order, key_of
+from plait.kernelbuild.prebuild import KernelRequest, key_of
 from plait.kernelbuild.transcript import Transcript
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
@@ -17,24 +17,24 @@ from plait.kernels.regions.unit import Compilers
 from plait.ops.sources import Constant
 from plait.ops.super_kernel import SuperKernel
 from plait.partition.segment import Segment
-from plait.partition.super_kernels import Region
+from plait.partition.super_kernels import NativeRegion
 
 
 class SuperKernelMaker:
     """`compile` each region, and `finish` once there is nothing else to do meanwhile."""
 
     def __init__(
-        self, device: Device, jobs: Ledger, objects: ObjectMaker, transcript: Transcript
+        self, device: Device, jobs: JobTable, objects: ObjectMaker, transcript: Transcript
     ) -> None:
         self._transcript = transcript
         self._device = device
         self._jobs = jobs
         self._objects = objects
         self._lowered: dict[Hashable, Kernel] = {}
-        self._regions: dict[Routine, Region] = {}
+        self._regions: dict[Routine, NativeRegion] = {}
 
     def compile(
-        self, fuse: Callable[[Graph], Segment], region: Region
+        self, fuse: Callable[[Graph], Segment], region: NativeRegion
     ) -> tuple[SuperKernel, Sequence[Constant]]:
         subject = f"region of {len(region.graph.nodes)} nodes"
         with self._jobs.running(self._jobs.add(JobKind.PREBUILD, subject)):
@@ -57,7 +57,7 @@ class SuperKernelMaker:
         return self._objects.objects(self._regions)
 
     def _lower(self, area: FusedArea) -> Kernel:
-        if (key := key_of(Order(area))) not in self._lowered:
+        if (key := key_of(KernelRequest(area))) not in self._lowered:
             self._lowered[key] = self._device.lower(area)
         self._transcript.kernels[area] = self._lowered[key]
         return self._lowered[key]

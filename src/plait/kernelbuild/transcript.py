@@ -1,7 +1,7 @@
 """What one compilation decided, kept for whoever explains or checks it."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from plait.devices.protocol import Device
 from plait.fusion.fused import FusedArea, Refusal
@@ -9,7 +9,8 @@ from plait.ir.graph import Graph, Module
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
 from plait.partition.segment import Segment
-from plait.partition.super_kernels import Region
+from plait.partition.super_kernels import NativeRegion
+from plait.records import dataclass
 
 
 @dataclass
@@ -22,4 +23,4 @@ class Transcript:
     kernels: dict[FusedArea, Kernel] = field(default_factory=dict)
     devices: dict[FusedArea, Device] = field(default_factory=dict)  # of those launched
     tuned: dict[FusedArea, Hashable] = field(default_factory=dict)
-    super_kernels: list[tuple[Routine, Region]] = field(default_factory=list)
+    super_kernels: list[tuple[Routine, NativeRegion]] = field(default_factory=list)

@@ -33,8 +33,8 @@ from plait.runtime.plan import (
 
 Loader: TypeAlias = Callable[[Plan], Executable]
 
-_MOST_COPIES = 64
-_MOST_COPIED_BYTES = 64 << 20
+_MAX_COPIES = 64
+_MAX_COPIED_BYTES = 64 << 20
 
 
 class Trial:
@@ -49,10 +49,10 @@ class Trial:
         random = np.random.default_rng(0)
         inputs = {v: self._made_up(area.holder(v), random) for v in area.inputs if v not in weights}
         own_bytes = sum(array.nbytes for array in weights.values())
-        copies = min(all_weight_bytes, _MOST_COPIED_BYTES) // own_bytes if own_bytes else 1
+        copies = min(all_weight_bytes, _MAX_COPIED_BYTES) // own_bytes if own_bytes else 1
         self._inputs = itertools.cycle(
             [inputs[v] if v in inputs else _aligned_copy(weights[v]) for v in area.inputs]
-            for _ in range(max(1, min(copies, _MOST_COPIES)))
+            for _ in range(max(1, min(copies, _MAX_COPIES)))
         )
 
     def plan(self, kernel: Kernel, objects: Sequence[bytes]) -> Plan:

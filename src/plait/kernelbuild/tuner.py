@@ -10,7 +10,6 @@ import math
 import statistics
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -24,16 +23,16 @@ from plait.ir.sizes import Symbol, as_atom, evaluate, symbols_of
 from plait.kernelbuild.fingerprint import compiler_fingerprint
 from plait.kernelbuild.jobs import JobKind, JobState
 from plait.kernelbuild.manager import BuildManager
-from plait.kernelbuild.prebuild import Order
-from plait.kernelbuild.store import Kind
-from plait.kernelbuild.structure import structure_of
+from plait.kernelbuild.prebuild import KernelRequest, structure_of
+from plait.kernelbuild.store import EntryKind
 from plait.kernelbuild.tally import Count, record
 from plait.kernelbuild.trials import Loader, Trial, agree
 from plait.kernels.kernel import Kernel
-from plait.ops.sizing import Check
+from plait.ops.sizing import RequireSize
 from plait.ops.sources import constant_of
 from plait.options import Options
 from plait.partition.segment import Segment
+from plait.records import dataclass
 from plait.runtime import Executable, thread_count
 
 Sizes: TypeAlias = Mapping[str, int]
@@ -42,7 +41,7 @@ BUDGET_SECONDS = 120.0
 
 _GUESSES = ((1, 32), (2, 256))  # for the first axis of an input, and for its other axes
 _STAGE_SECONDS = 0.5
-_FEWEST_RACE_ROUNDS, _FEWEST_DUEL_ROUNDS, _MOST_ROUNDS = 3, 11, 101
+_MIN_RACE_ROUNDS, _MIN_DUEL_ROUNDS, _MAX_ROUNDS = 3, 11, 101
 _CLEAR_GAIN = 0.97
 _CLEAR_MAJORITY = 0.75
 
@@ -79,7 +78,7 @@ def trial_sizes(module: Module, example: Sizes | None) -> list[Sizes]:
         for axis, size in enumerate(carried_shape(parameter.any_type))
         if isinstance(atom := as_atom(size), Symbol)
     }
-    checks = (node.op.size for node in module.walk() if isinstance(node.op, Check))
+    checks = (node.op.size for node in module.walk() if isinstance(node.op, RequireSize))
     guards = [*module.guards, *(size for size in checks if symbols_of(size) <= axes.keys())]
     found: list[Sizes] = []
     for guess in _GUESSES:
@@ -132,11 +131,11 @@ class Tuner:
                 with jobs.running(job):
                     winner = self._contest(areas[0], schedules, weight_bytes)
                 if self.manager.store:
-                    self.manager.store.write(Kind.TUNING, key, [ascii(winner).encode()])
+                    self.manager.store.write(EntryKind.TUNING, key, [ascii(winner).encode()])
             if winner != schedules[0]:
                 chosen.update(dict.fromkeys(areas, winner))
         if skipped := jobs.count(JobKind.TUNE, JobState.CANCELLED):
-            record(Count.SHORTFALLS)
+            record(Count.DEGRADED_BUILDS)
             _log.warning("tuning ran out of time; %d cheaper kernels keep their defaults", skipped)
         return chosen
 
@@ -145,7 +144,7 @@ class Tuner:
         equal: dict[Hashable, list[FusedArea]] = {}
         for area in areas:
             equal.setdefault(structure_of(area), []).append(area)
-        defaults = self.manager.kernels.make([Order(group[0]) for group in equal.values()])
+        defaults = self.manager.kernels.make([KernelRequest(group[0]) for group in equal.values()])
         groups = [
             (group, default)
             for group, default in zip(equal.values(), defaults, strict=True)
@@ -163,7 +162,7 @@ class Tuner:
 
     def _recall(self, key: str, schedules: Sequence[Hashable]) -> Hashable | None:
         store = self.manager.store
-        if store is None or (name := store.read(Kind.TUNING, key)) is None:
+        if store is None or (name := store.read(EntryKind.TUNING, key)) is None:
             return None
         return {ascii(schedule).encode(): schedule for schedule in schedules}.get(name.tobytes())
 
@@ -185,7 +184,9 @@ class Tuner:
     ) -> Iterator[_Entrant]:
         """The default, and then each other schedule that builds and gives the same results."""
         maker = self.manager.kernels
-        kernels = maker.make([Order(area), *(Order(area, other) for other in schedules[1:])])
+        kernels = maker.make(
+            [KernelRequest(area), *(KernelRequest(area, other) for other in schedules[1:])]
+        )
         # All are held, or a kernel that skips an element might find it right in reused memory.
         results = []
         for schedule, kernel in zip(schedules, kernels, strict=True):
@@ -204,7 +205,7 @@ def _rounds(entrants: Sequence[_Entrant], fewest: int) -> dict[_Entrant, list[li
     """Timings taken in turn, so that a drift in the machine's speed affects all alike."""
     deadline = time.monotonic() + _STAGE_SECONDS
     timings: dict[_Entrant, list[list[float]]] = {entrant: [] for entrant in entrants}
-    for number in range(_MOST_ROUNDS):
+    for number in range(_MAX_ROUNDS):
         if number >= fewest and time.monotonic() > deadline:
             break
         for entrant in reversed(entrants) if number % 2 else entrants:
@@ -215,13 +216,13 @@ def _rounds(entrants: Sequence[_Entrant], fewest: int) -> dict[_Entrant, list[li
 def _race(entrants: Sequence[_Entrant]) -> _Entrant:
     if len(entrants) == 1:
         return entrants[0]
-    timings = _rounds(entrants, _FEWEST_RACE_ROUNDS)
+    timings = _rounds(entrants, _MIN_RACE_ROUNDS)
     return min(entrants, key=lambda entrant: statistics.median(map(math.prod, timings[entrant])))
 
 
 def _beats(rival: _Entrant, default: _Entrant) -> bool:
     """At every trial size, by a clear margin and in most rounds."""
-    timings = _rounds([rival, default], _FEWEST_DUEL_ROUNDS)
+    timings = _rounds([rival, default], _MIN_DUEL_ROUNDS)
     for trial in range(len(default.runs)):
         ratios = [
             a[trial] / b[trial] for a, b in zip(timings[rival], timings[default], strict=True)

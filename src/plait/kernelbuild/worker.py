@@ -1,17 +1,58 @@
-"""The program of a worker process. It imports the toolchain, and nothing else of the compiler."""
+"""A worker process's program and messages. Of the compiler it imports only the toolchain."""
 
 import logging
 import os
+import pickle
 import queue
 import select
 import socket
 import threading
+import time
 import traceback
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from plait.kernelbuild.messages import Log, Ready, attempt, encode, take_messages
-
+_LENGTH_BYTES = 8
 _ORPHAN_CHECK_SECONDS = 0.5
+
+
+class Ready(NamedTuple):
+    pid: int
+
+
+class Log(NamedTuple):
+    level: int
+    text: str
+
+
+class Outcome(NamedTuple):
+    result: bytes | str  # the object, or why there is none
+    seconds: float = 0.0
+
+
+def attempt(build: Callable[[str], bytes], source: str) -> Outcome:
+    start = time.perf_counter()
+    try:
+        return Outcome(build(source), time.perf_counter() - start)
+    except Exception as error:
+        return Outcome(summarise(error), time.perf_counter() - start)
+
+
+def summarise(error: Exception) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+def encode(message: object) -> bytes:
+    data = pickle.dumps(message)
+    return len(data).to_bytes(_LENGTH_BYTES) + data
+
+
+def take_messages(received: bytearray) -> Iterator[Any]:
+    """Remove and decode each message that has arrived whole."""
+    while len(received) >= (end := _LENGTH_BYTES + int.from_bytes(received[:_LENGTH_BYTES])):
+        data = received[_LENGTH_BYTES:end]
+        del received[:end]
+        yield pickle.loads(data)
 
 
 def serve(parent: int) -> None:

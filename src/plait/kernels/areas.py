@@ -20,33 +20,33 @@ from plait.kernels.schedules.interleaving import (
     interleaved_schedule,
     write_interleaved,
 )
-from plait.kernels.schedules.product_form import Product, as_product
-from plait.kernels.schedules.products import ProductSchedule, ProductWriter, product_schedules
+from plait.kernels.schedules.matmul import MatmulWriter, ProductSchedule, product_schedules
+from plait.kernels.schedules.matmul_form import MatmulForm, as_matmul
 from plait.kernels.schedules.row_costs import RowSchedule, row_schedules
 from plait.kernels.schedules.rows import RowWriter
 from plait.kernels.schedules.siblings import write_side_by_side
 from plait.kernels.schedules.sliding import (
     SLIDING_SCHEDULES,
-    Sliding,
+    SlidingNest,
     SlidingSchedule,
     SlidingWriter,
     as_sliding,
     as_sliding_groups,
 )
 from plait.kernels.schedules.tile_outputs import write_from_tiles
-from plait.kernels.schedules.tiled import STRIP_SCHEDULES, StripSchedule, StripWriter
 from plait.kernels.schedules.transposing import (
     BlockSchedule,
     block_schedule,
     for_blocks,
     write_blocks,
 )
+from plait.kernels.schedules.winograd import STRIP_SCHEDULES, StripSchedule, StripWriter
 from plait.kernels.terms import Nest
 from plait.kernels.winograd import to_tiles
 from plait.kernels.writer import KernelWriter
-from plait.ops.winograd import FromTiles, TiledConv, ToTiles
+from plait.ops.winograd import WinogradConv, WinogradInput, WinogradOutput
 
-_Form: TypeAlias = Product | Sliding | Nest | Lowering | FusedArea | None
+_Form: TypeAlias = MatmulForm | SlidingNest | Nest | Lowering | FusedArea | None
 """What a schedule takes: those with several nests lower for themselves. No elements is None."""
 
 
@@ -65,9 +65,9 @@ def lower_area(area: FusedArea, machine: Machine, schedule: Hashable | None = No
         return write_side_by_side(KernelWriter(area, machine), area, kernels)
     writer, form = KernelWriter(area, machine), _form(area, machine)
     match form, schedule or _schedules(form, machine)[0]:
-        case Product() as product, ProductSchedule() as tiled:
-            return ProductWriter(writer, product, tiled).write()
-        case Sliding() as windows, SlidingSchedule() as by_pixels:
+        case MatmulForm() as product, ProductSchedule() as tiled:
+            return MatmulWriter(writer, product, tiled).write()
+        case SlidingNest() as windows, SlidingSchedule() as by_pixels:
             return SlidingWriter(writer, windows, by_pixels).write()
         case Nest() as nest, RowSchedule() as by_rows:
             return RowWriter(writer, nest, by_rows).write()
@@ -93,14 +93,14 @@ def _form(area: FusedArea, machine: Machine) -> _Form:
     if area.stages:
         return area
     lowering, node = Lowering(area), area.dominant
-    if isinstance(node.op, TiledConv | FromTiles):
+    if isinstance(node.op, WinogradConv | WinogradOutput):
         return lowering
-    if isinstance(node.op, ToTiles):
+    if isinstance(node.op, WinogradInput):
         return to_tiles(lowering, node, node.op)
     nest = lowering.nest()
     return (
         as_sliding_groups(nest, node, machine)
-        or as_product(lowering, nest, machine)
+        or as_matmul(lowering, nest, machine)
         or as_sliding(nest, machine)
         or for_blocks(refine(nest), machine)
     )
@@ -116,11 +116,11 @@ def _schedules(form: _Form, machine: Machine) -> Sequence[Hashable]:
                 or column_schedule(form, by_rows[0])
             )
             return [special, *by_rows] if special else by_rows
-        case Product():
+        case MatmulForm():
             return product_schedules(machine)
-        case Sliding():
+        case SlidingNest():
             return SLIDING_SCHEDULES
-        case Lowering() if isinstance(form.area.dominant.op, TiledConv):
+        case Lowering() if isinstance(form.area.dominant.op, WinogradConv):
             return STRIP_SCHEDULES
         case FusedArea():
             return ATTENTION_SCHEDULES

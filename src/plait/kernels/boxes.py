@@ -12,7 +12,7 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Code, Operand
 from plait.kernels.loops.flow import FALSE, TRUE
 from plait.kernels.lowering import Lowering
-from plait.kernels.maths.term import Term
+from plait.kernels.maths.vec import Vec
 from plait.kernels.scope import lanes_below
 from plait.kernels.writer import KernelWriter
 from plait.ops.boxes import SuppressBoxes
@@ -35,11 +35,11 @@ def write_suppression(
     def read(x: Value, *index: Operand) -> Operand:
         return read_element(writer, lowering, x, *index)
 
-    def is_suppressed(box: Sequence[Term], count: Operand) -> Operand:
-        is_hit, limit = b.variable(FALSE), Term(b, read(threshold))
+    def is_suppressed(box: Sequence[Vec], count: Operand) -> Operand:
+        is_hit, limit = b.variable(FALSE), Vec(b, read(threshold))
         with b.loop(0, count, lanes) as first, b.when(b.apply(Code.XOR, b.get(is_hit), True)):
             mask = lanes_below(b, b.subtract(count, first), lanes)
-            others = [Term(b, b.load(b.offset(column, first), lanes, mask)) for column in kept]
+            others = [Vec(b, b.load(b.offset(column, first), lanes, mask)) for column in kept]
             lows = (others[n].at_least(box[n]) for n in (0, 1))
             highs = (others[n].at_most(box[n]) for n in (2, 3))
             shared = _area([*lows, *highs])
@@ -56,7 +56,7 @@ def write_suppression(
             taken = b.get(count)
             with b.when(b.less(taken, room)), b.when(read(is_candidate, image, kind, rank)):
                 number = read(order, image, kind, rank)
-                box = [Term(b, read(edges, image, number, size(n))) for n in range(4)]
+                box = [Vec(b, read(edges, image, number, size(n))) for n in range(4)]
                 box.append(_area(box))
                 with b.when(b.apply(Code.XOR, is_suppressed(box, taken), True)):
                     for column, part in zip(kept, box, strict=True):
@@ -66,5 +66,5 @@ def write_suppression(
     return writer.finish("suppress", images * classes, order.type.elements * _CYCLES_PER_CANDIDATE)
 
 
-def _area(edges: Sequence[Term]) -> Term:
+def _area(edges: Sequence[Vec]) -> Vec:
     return (edges[2] - edges[0]).at_least(0) * (edges[3] - edges[1]).at_least(0)

@@ -14,12 +14,12 @@ from plait.kernels.loops.builder import RoutineBuilder, immediate, known
 from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.maths import circular, exact, exponentials, integers, logarithms, powers
 from plait.kernels.maths.erf import erf, erfc
-from plait.kernels.maths.term import Term
+from plait.kernels.maths.vec import Vec
 from plait.ops import elementwise as ops
 from plait.ops import special
 from plait.ops.elementwise import Bitcast, Cast, Elementwise, Select
 
-_Rule: TypeAlias = Callable[..., Term]
+_Rule: TypeAlias = Callable[..., Vec]
 
 
 def lower_elementwise(
@@ -33,7 +33,7 @@ def lower_elementwise(
     if isinstance(op, Bitcast):
         return builder.bitcast(operands[0], Type(op.dtype, operands[0].type.lanes))
     dtype = operands[0].type.dtype
-    terms = [Term(builder, _widen(builder, x)) for x in builder.unify(*operands)]
+    terms = [Vec(builder, _widen(builder, x)) for x in builder.unify(*operands)]
     rules = _FLOAT_RULES if dtype.is_float else _INTEGER_RULES
     result = rules[op](*terms)
     return (result if op.is_predicate else result.convert(dtype)).operand
@@ -56,10 +56,10 @@ def _from_libm(name: str) -> _Rule:
     return lambda x: x.libm(name)
 
 
-def _extreme(bound: Callable[[Term, Term], Term]) -> _Rule:
+def _extreme(bound: Callable[[Vec, Vec], Vec]) -> _Rule:
     """The machine's minimum and maximum pass on a NaN from one side only."""
 
-    def rule(a: Term, b: Term) -> Term:
+    def rule(a: Vec, b: Vec) -> Vec:
         for x, limit in ((a, b), (b, a)):
             value = known(limit.operand)
             if value is not None and not math.isnan(value):
@@ -69,11 +69,11 @@ def _extreme(bound: Callable[[Term, Term], Term]) -> _Rule:
     return rule
 
 
-def _sign(x: Term) -> Term:
+def _sign(x: Vec) -> Vec:
     return (x > 0).select(1, (x < 0).select(-x.like(1), abs(x)))
 
 
-def _divide(a: Term, b: Term) -> Term:
+def _divide(a: Vec, b: Vec) -> Vec:
     divisor = known(b.operand)
     is_power_of_two = divisor is not None and abs(math.frexp(divisor)[0]) == 0.5
     if is_power_of_two and abs(divisor) >= np.finfo(b.dtype.numpy).tiny:  # so 1 / divisor is exact
@@ -81,7 +81,7 @@ def _divide(a: Term, b: Term) -> Term:
     return a / b
 
 
-def _remainder(a: Term, b: Term) -> Term:
+def _remainder(a: Vec, b: Vec) -> Vec:
     builder = a.builder
     if not builder.machine.has_libm:
         return exact.fmod(a, b)
@@ -94,10 +94,10 @@ def _remainder(a: Term, b: Term) -> Term:
     result = builder.variable(rest.operand)
     with builder.when(builder.any(is_hard.operand), rarely=True):
         builder.set(result, a.libm("fmod", b).operand)
-    return Term(builder, builder.get(result))
+    return Vec(builder, builder.get(result))
 
 
-def _modulo(a: Term, b: Term) -> Term:
+def _modulo(a: Vec, b: Vec) -> Vec:
     rest = _remainder(a, b)
     adjusted = ((rest < 0) ^ (b < 0)).select(rest + b, rest)
     return rest.equals(0).select(b.like(0).times_sign_of(b), adjusted)
@@ -118,7 +118,7 @@ _COMMON_RULES: dict[Elementwise, _Rule] = {
 
 # These serve bools too.
 _INTEGER_RULES: dict[Elementwise, _Rule] = _COMMON_RULES | {
-    ops.NOT: Term.__invert__,
+    ops.NOT: Vec.__invert__,
     ops.AND: _instruction(Code.AND),
     ops.OR: _instruction(Code.OR),
     ops.XOR: _instruction(Code.XOR),
@@ -140,8 +140,8 @@ _FLOAT_RULES: dict[Elementwise, _Rule] = _COMMON_RULES | {
     ops.CEIL: _instruction(Code.CEIL),
     ops.ROUND: _instruction(Code.ROUND),
     ops.SQRT: _instruction(Code.SQRT),
-    ops.MAXIMUM: _extreme(Term.at_least),
-    ops.MINIMUM: _extreme(Term.at_most),
+    ops.MAXIMUM: _extreme(Vec.at_least),
+    ops.MINIMUM: _extreme(Vec.at_most),
     ops.DIVIDE: _divide,
     ops.REMAINDER: _remainder,
     ops.MODULO: _modulo,

@@ -1,9 +1,8 @@
 """A lowered area."""
 
-from dataclasses import dataclass
-
 from plait.ir.sizes import Size
 from plait.kernels.loops.code import Routine
+from plait.records import dataclass
 from plait.runtime.plan import Failure
 
 

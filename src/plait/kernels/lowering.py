@@ -9,17 +9,17 @@ from plait.ir.indexing import Index, flatten
 from plait.ir.sizes import Size, is_nonnegative
 from plait.ir.types import DType, Shape
 from plait.kernels.terms import (
-    Apply,
+    ApplyExpr,
     Checked,
-    Choice,
+    ChoiceExpr,
+    IndexedExpr,
     Literal,
     Lookup,
     Nest,
-    Read,
-    Reduction,
+    ReadExpr,
+    ReduceExpr,
     SizeValue,
-    Term,
-    Write,
+    WriteExpr,
 )
 from plait.ops.assembling import Concat, Gather, GatherElements, Pad
 from plait.ops.elementwise import ADD, MULTIPLY, Cast, Elementwise
@@ -35,7 +35,7 @@ class Lowering:
         self.space = Space(area.nodes, area.outputs)
         self.places = places or {x: n for n, x in enumerate((*area.inputs, *area.outputs))}
         self.buffers = {value: self.places[value] for value in area.inputs}
-        self._terms: dict[tuple[Value, Index], Term] = {}
+        self._terms: dict[tuple[Value, Index], IndexedExpr] = {}
 
     def nest(self) -> Nest:
         writes = []
@@ -43,22 +43,24 @@ class Lowering:
             if value.type.elements != 0:
                 index, place = self.space.indices[value], self.places[value]
                 offset = self._offset(value, index)
-                writes.append(Write(value.dtype, (self.term(value, index),), (offset,), place))
+                writes.append(WriteExpr(value.dtype, (self.term(value, index),), (offset,), place))
         return Nest(tuple(self.space.rows), tuple(self.space.columns), tuple(writes))
 
-    def leave_open(self, product: Value) -> Term:
+    def leave_open(self, product: Value) -> IndexedExpr:
         """A stand-in for a contraction's output, for a schedule that computes it by other means."""
-        hole = self._terms[product, self.space.indices[product]] = Term(product.dtype, (), ())
+        hole = self._terms[product, self.space.indices[product]] = IndexedExpr(
+            product.dtype, (), ()
+        )
         return hole
 
-    def term(self, value: Value, index: Index) -> Term:
+    def term(self, value: Value, index: Index) -> IndexedExpr:
         if self.space.contraction:
             index = self.space.indices.get(value, index)
         if (value, index) not in self._terms:
             if value.type.elements == 0:
-                term: Term = literal(0, value.dtype)  # never evaluated
+                term: IndexedExpr = literal(0, value.dtype)  # never evaluated
             elif value in self.buffers:
-                term = Read(value.dtype, (), (self._offset(value, index),), self.buffers[value])
+                term = ReadExpr(value.dtype, (), (self._offset(value, index),), self.buffers[value])
             else:
                 assert value.node
                 indices = self.space.input_indices(value.node, index)
@@ -72,8 +74,8 @@ class Lowering:
         return placement.offset(index) if placement else flatten(index, value.shape)
 
     def _combine(
-        self, node: Node, index: Index, operands: tuple[Term, ...], indices: Sequence[Index]
-    ) -> Term:
+        self, node: Node, index: Index, operands: tuple[IndexedExpr, ...], indices: Sequence[Index]
+    ) -> IndexedExpr:
         op, dtype = node.op, node.output.dtype
         match op:
             case View():
@@ -100,42 +102,44 @@ class Lowering:
             left, right = operands
             left = where_inside(indices[0], node.inputs[0].shape, left, literal(0, left.dtype))
             return self._reduction(ADD, (_cast(left, dtype), _cast(right, dtype)))
-        return Apply(dtype, operands, (), op)
+        return ApplyExpr(dtype, operands, (), op)
 
-    def _reduction(self, combiner: Elementwise, operands: tuple[Term, ...]) -> Term:
+    def _reduction(self, combiner: Elementwise, operands: tuple[IndexedExpr, ...]) -> IndexedExpr:
         dtype = operands[0].dtype
         columns = tuple(self.space.columns)
         if any(extent(column) == 0 for column in columns):
             return literal(identity(combiner, dtype), dtype)
         if not columns:  # as in any sum, the start from 0.0 loses the sign of -0.0
-            lone = Apply(dtype, operands, (), MULTIPLY) if operands[1:] else operands[0]
-            return Apply(dtype, (lone, literal(identity(combiner, dtype), dtype)), (), combiner)
+            lone = ApplyExpr(dtype, operands, (), MULTIPLY) if operands[1:] else operands[0]
+            return ApplyExpr(dtype, (lone, literal(identity(combiner, dtype), dtype)), (), combiner)
         wide = DType.FLOAT32 if dtype.is_half else dtype
         widened = tuple(_cast(operand, wide) for operand in operands)
-        return _cast(Reduction(wide, widened, (), combiner, columns), dtype)
+        return _cast(ReduceExpr(wide, widened, (), combiner, columns), dtype)
 
 
-def literal(value: float, dtype: DType) -> Term:
+def literal(value: float, dtype: DType) -> IndexedExpr:
     return Literal(dtype, (), (), value)
 
 
-def _cast(term: Term, dtype: DType) -> Term:
-    return term if term.dtype is dtype else Apply(dtype, (term,), (), Cast(dtype))
+def _cast(term: IndexedExpr, dtype: DType) -> IndexedExpr:
+    return term if term.dtype is dtype else ApplyExpr(dtype, (term,), (), Cast(dtype))
 
 
-def _choose(conditions: Sequence[Size], then: Term, otherwise: Term) -> Term:
+def _choose(conditions: Sequence[Size], then: IndexedExpr, otherwise: IndexedExpr) -> IndexedExpr:
     undecided = tuple(condition for condition in conditions if not is_nonnegative(condition))
     if any(is_nonnegative(-condition - 1) for condition in undecided):
         return otherwise
-    return Choice(then.dtype, (then, otherwise), undecided) if undecided else then
+    return ChoiceExpr(then.dtype, (then, otherwise), undecided) if undecided else then
 
 
-def where_inside(index: Index, shape: Shape, inside: Term, outside: Term) -> Term:
+def where_inside(
+    index: Index, shape: Shape, inside: IndexedExpr, outside: IndexedExpr
+) -> IndexedExpr:
     edges = [margin for i, n in zip(index, shape, strict=True) for margin in (i, n - 1 - i)]
     return _choose(edges, inside, outside)
 
 
-def _piecewise(pieces: Sequence[tuple[Size, Term]]) -> Term:
+def _piecewise(pieces: Sequence[tuple[Size, IndexedExpr]]) -> IndexedExpr:
     """The last piece whose position is not negative, found by bisection."""
     if len(pieces) == 1:
         return pieces[0][1]

@@ -1,8 +1,7 @@
 """What schedules need to know about a processor."""
 
-from dataclasses import dataclass
-
 from plait.ir.types import DType
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from plait.ops.ordering import BinCount, SearchSorted, Sort
 from plait.ops.reductions import Scan
 from plait.ops.sources import Entropy
 from plait.ops.trees import DescendTrees
-from plait.ops.updates import Scatter, Take, TrueIndices, Update
-from plait.ops.weights import ToBytes
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, Scatter, TrueIndices
+from plait.ops.weights import QuantiseRows
 
 
 def _write_entropy(writer: KernelWriter, lowering: Lowering, node: Node, op: Entropy) -> Kernel:
@@ -41,10 +41,10 @@ _WRITERS: dict[type[Op], Callable[[KernelWriter, Lowering, Node, Any], Kernel]] 
     SerialExternCall: write_extern,
     Sort: write_sort,
     SuppressBoxes: write_suppression,
-    Take: write_window,
-    ToBytes: write_to_bytes,
+    DynamicSlice: write_window,
+    QuantiseRows: write_to_bytes,
     TrueIndices: write_true_indices,
-    Update: write_window,
+    DynamicUpdateSlice: write_window,
 }
 OPAQUE_OPS = tuple(_WRITERS)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import reduce
 from typing import Self, cast
 
@@ -30,28 +30,29 @@ from plait.kernels.loops.builder import RoutineBuilder, immediate
 from plait.kernels.loops.code import Code, Operand, Register, Type
 from plait.kernels.refinement import stride
 from plait.kernels.terms import (
-    Apply,
+    ApplyExpr,
     Checked,
-    Choice,
+    ChoiceExpr,
     Combination,
+    IndexedExpr,
     Literal,
     Lookup,
-    Read,
+    ReadExpr,
     SizeValue,
-    Term,
-    Write,
+    WriteExpr,
     is_zero,
     walk,
 )
 from plait.kernels.writer import KernelWriter
 from plait.ops.elementwise import FLOOR_DIVIDE, MODULO, Bitcast, Cast, Elementwise, Select
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)
 class Scope:
     writer: KernelWriter
     registers: dict[Symbol, Operand] = field(default_factory=dict)  # for `vector`, its first lane
-    values: dict[Term, Operand] = field(default_factory=dict)
+    values: dict[IndexedExpr, Operand] = field(default_factory=dict)
     vector: Symbol | None = None
     lanes: int = 1
     mask: Operand | None = None
@@ -90,20 +91,20 @@ class Scope:
         with b.loop(start, stop) as first:
             yield self.at([(symbol, first)]), first
 
-    def hoist(self, roots: Iterable[Term]) -> None:
+    def hoist(self, roots: Iterable[IndexedExpr]) -> None:
         """Evaluate what `roots` will need that no loop still to be opened changes."""
         for term in walk(roots, lambda term: () if term in self.values else term.unconditional):
-            if term.indices.issubset(self.registers) and not isinstance(term, Write):
+            if term.indices.issubset(self.registers) and not isinstance(term, WriteExpr):
                 self.value(term)
 
-    def value(self, term: Term) -> Operand:
+    def value(self, term: IndexedExpr) -> Operand:
         """A reduction's value must have been put into `values`."""
         if term not in self.values:
             self.values[term] = self._evaluate(term)
         return self.values[term]
 
-    def write(self, term: Term) -> None:
-        assert isinstance(term, Write)
+    def write(self, term: IndexedExpr) -> None:
+        assert isinstance(term, WriteExpr)
         b, (offset, *conditions) = self.builder, term.sizes
         for shared in term.operands[1:]:
             self.value(shared)
@@ -148,16 +149,16 @@ class Scope:
                 tests.append(b.apply(Code.LESS_EQUAL, 0, self.index(condition)))
         return reduce(lambda x, y: b.apply(Code.AND, x, y), sorted(tests, key=_hoisting_order))
 
-    def _evaluate(self, term: Term) -> Operand:
+    def _evaluate(self, term: IndexedExpr) -> Operand:
         b = self.builder
         match term:
-            case Apply(op=Elementwise() | Select() | Cast() | Bitcast() as op):
+            case ApplyExpr(op=Elementwise() | Select() | Cast() | Bitcast() as op):
                 return lower_elementwise(b, op, tuple(map(self.value, term.operands)))
             case Literal():
                 return immediate(term.value, Type(term.dtype))
             case SizeValue():
                 return self.index(term.sizes[0])
-            case Read():
+            case ReadExpr():
                 pointer, offsets = self._address(term.buffer, term.sizes[0])
                 step = self._step(term.sizes[0])
                 if isinstance(step, int) and is_shuffled(step, self.lanes):
@@ -169,7 +170,7 @@ class Scope:
                 return b.load(pointer, self.lanes, self.mask)
             case Combination():
                 return self._combine(term)
-            case Choice():
+            case ChoiceExpr():
                 return self._read_or_zeros(term) or self._choose(term)
             case Checked():
                 return self._check(term)
@@ -191,10 +192,10 @@ class Scope:
         places = [(n * step, (n * step - low) // lanes) for n in range(lanes)]
         return pick_lanes(b, pieces, [(piece, at - starts[piece]) for at, piece in places])
 
-    def _read_or_zeros(self, term: Choice) -> Operand | None:
+    def _read_or_zeros(self, term: ChoiceExpr) -> Operand | None:
         """A padded pixel is the address of some zeros. That choice leaves the loop over lanes."""
         b, (read, fill) = self.builder, term.operands
-        if not (self.zeros and self.vector and isinstance(read, Read) and is_zero(fill)):
+        if not (self.zeros and self.vector and isinstance(read, ReadExpr) and is_zero(fill)):
             return None
         if self._step(read.sizes[0]) != 1 or any(self._step(size) != 0 for size in term.sizes):
             return None
@@ -203,7 +204,7 @@ class Scope:
         chosen = b.select(self.holds(term.sizes), pixel, b.bitcast(self.zeros, pixel.type))
         return b.load(b.offset(chosen, self.registers[self.vector]), self.lanes, self.mask)
 
-    def _choose(self, term: Choice) -> Operand:
+    def _choose(self, term: ChoiceExpr) -> Operand:
         b = self.builder
         if all(isinstance(size, int) for size in term.sizes):  # in a loop that has been unrolled
             return self.value(term.operands[not all(map(is_nonnegative, term.sizes))])
@@ -211,7 +212,7 @@ class Scope:
         lanes = self.lanes if any(map(self._is_vector, term.indices)) else 1
         then, otherwise = term.operands
         fill = self.value(otherwise) if isinstance(otherwise, Literal) else None
-        is_load = isinstance(then, Read) and self._step(then.sizes[0]) not in (0, None)
+        is_load = isinstance(then, ReadExpr) and self._step(then.sizes[0]) not in (0, None)
         if (
             fill and is_load and condition.type.lanes > 1
         ):  # then its mask does all that a branch would

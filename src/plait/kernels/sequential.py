@@ -9,7 +9,7 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Code, Operand
 from plait.kernels.lowering import Lowering
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Term
+from plait.kernels.terms import IndexedExpr
 from plait.kernels.windows import check_window
 from plait.kernels.writer import KernelWriter
 from plait.ops.ordering import BinCount
@@ -101,7 +101,7 @@ def write_bin_count(writer: KernelWriter, lowering: Lowering, node: Node, op: Bi
     return writer.finish("bin_count", op.parts, 2 * (length + op.parts * op.bins))
 
 
-def check_offsets(writer: KernelWriter, scatter: Node, row: Symbol, offset: Term) -> None:
+def check_offsets(writer: KernelWriter, scatter: Node, row: Symbol, offset: IndexedExpr) -> None:
     b, (x, patch, _) = writer.builder, scatter.inputs
     (count, width), length = patch.shape, writer.size(x.type.elements)
 

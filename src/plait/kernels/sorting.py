@@ -7,7 +7,6 @@ collected, and now and then sorted.
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -21,18 +20,19 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import Argument, RoutineBuilder, immediate
 from plait.kernels.loops.code import INDEX, Code, Operand, Register, Type, Variable
 from plait.kernels.lowering import Lowering
-from plait.kernels.maths.term import Term
+from plait.kernels.maths.vec import Vec
 from plait.kernels.scope import Scope
 from plait.kernels.writer import KernelWriter, may_be_long
 from plait.ops.elementwise import MINIMUM
 from plait.ops.ordering import SearchSorted, Sort
 from plait.ops.reductions import identity
+from plait.records import dataclass
 
 _Items: TypeAlias = Sequence[Operand]
 """A vector of keys, and perhaps one of their positions, which break ties."""
 
 _REGISTERS_PER_VECTOR = 4
-_MOST_LANES = 32
+_MAX_LANES = 32
 _LEAST_COLLECTED = 256
 _SEARCHES_AT_ONCE = 8
 _CYCLES_PER_ITEM = 20
@@ -42,7 +42,7 @@ def write_sort(writer: KernelWriter, lowering: Lowering, node: Node, op: Sort) -
     b, (x,) = writer.builder, node.inputs
     rows, length = x.shape
     parts = 1 + op.positions
-    lanes = min(_REGISTERS_PER_VECTOR * b.machine.lanes(x.dtype) // parts, _MOST_LANES)
+    lanes = min(_REGISTERS_PER_VECTOR * b.machine.lanes(x.dtype) // parts, _MAX_LANES)
     if isinstance(length, int):
         lanes = min(lanes, max(1 << (length - 1).bit_length(), 2))
     selects = op.count != length
@@ -226,7 +226,7 @@ def write_search(writer: KernelWriter, lowering: Lowering, node: Node, op: Searc
     target, size = writer.buffers[lowering.places[node.output]], writer.size(length)
 
     def precedes(position: Operand, value: Operand) -> Operand:
-        x, y = Term(b, Scope(writer).at([(probe, position)]).value(element)), Term(b, value)
+        x, y = Vec(b, Scope(writer).at([(probe, position)]).value(element)), Vec(b, value)
         if not x.dtype.is_float:
             return (x <= y if op.right else x < y).operand
         if op.right:

@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from plait.ir.graph import Op, Origin
 from plait.ir.sizes import Size, Symbol, symbols_of
 from plait.ir.types import DType
 from plait.ops.elementwise import Elementwise
+from plait.records import dataclass
 
 
 @dataclass(eq=False)
-class Term:
+class IndexedExpr:
     dtype: DType
-    operands: tuple[Term, ...]
+    operands: tuple[IndexedExpr, ...]
     sizes: tuple[Size, ...]
     indices: frozenset[Symbol] = field(init=False)  # the index symbols that it depends on
 
@@ -32,30 +33,30 @@ class Term:
         return frozenset()
 
     @property
-    def unconditional(self) -> tuple[Term, ...]:
+    def unconditional(self) -> tuple[IndexedExpr, ...]:
         """The operands that can be evaluated wherever the term itself can."""
         return self.operands
 
 
 @dataclass(eq=False)
-class Literal(Term):
+class Literal(IndexedExpr):
     value: float
 
 
 @dataclass(eq=False)
-class SizeValue(Term):
+class SizeValue(IndexedExpr):
     """`sizes[0]`, as an int64."""
 
 
 @dataclass(eq=False)
-class Read(Term):
+class ReadExpr(IndexedExpr):
     """The element at offset `sizes[0]`."""
 
     buffer: int
 
 
 @dataclass(eq=False)
-class Write(Term):
+class WriteExpr(IndexedExpr):
     """Stores `operands[0]` at offset `sizes[0]`, unless one of the other sizes is negative.
 
     The other operands are evaluated either way, so that later writes can share their parts.
@@ -64,40 +65,40 @@ class Write(Term):
     buffer: int
 
     @property
-    def unconditional(self) -> tuple[Term, ...]:
+    def unconditional(self) -> tuple[IndexedExpr, ...]:
         return self.operands[1:] if self.sizes[1:] else self.operands
 
 
 @dataclass(eq=False)
-class Combination(Term):
+class Combination(IndexedExpr):
     """The sum of the operands, each times its factor. It may use fused multiply-adds."""
 
     factors: tuple[float, ...]
 
 
 @dataclass(eq=False)
-class Apply(Term):
+class ApplyExpr(IndexedExpr):
     op: Op
 
 
 @dataclass(eq=False)
-class Choice(Term):
+class ChoiceExpr(IndexedExpr):
     """`operands[0]` where no `sizes` are negative, else `operands[1]`. The other is not read."""
 
     @property
-    def unconditional(self) -> tuple[Term, ...]:
+    def unconditional(self) -> tuple[IndexedExpr, ...]:
         return ()
 
 
 @dataclass(eq=False)
-class Checked(Term):
+class Checked(IndexedExpr):
     """`operands[0]` as an index into `sizes[0]` elements: counted from the start, or a failure."""
 
     origin: Origin
 
 
 @dataclass(eq=False)
-class Lookup(Term):
+class Lookup(IndexedExpr):
     """`operands[1]`, in which `position` stands for the value of `operands[0]`."""
 
     position: Symbol
@@ -106,12 +107,12 @@ class Lookup(Term):
         return frozenset([self.position])
 
     @property
-    def unconditional(self) -> tuple[Term, ...]:
+    def unconditional(self) -> tuple[IndexedExpr, ...]:
         return self.operands[:1]
 
 
 @dataclass(eq=False)
-class Reduction(Term):
+class ReduceExpr(IndexedExpr):
     """Combines `operands[0]` over `columns`. With two operands, it sums their products."""
 
     combiner: Elementwise
@@ -121,7 +122,7 @@ class Reduction(Term):
         return frozenset(self.columns)
 
     @property
-    def unconditional(self) -> tuple[Term, ...]:
+    def unconditional(self) -> tuple[IndexedExpr, ...]:
         return ()
 
 
@@ -131,10 +132,10 @@ class Nest:
 
     rows: tuple[Symbol, ...]
     columns: tuple[Symbol, ...]
-    writes: tuple[Term, ...]
+    writes: tuple[IndexedExpr, ...]
 
     @cached_property
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[IndexedExpr]:
         return walk(self.writes)
 
     def mapped(
@@ -142,7 +143,7 @@ class Nest:
         change: Callable[[Size], Size],
         rows: tuple[Symbol, ...],
         columns: tuple[Symbol, ...],
-        given: Mapping[Term, Term] | None = None,
+        given: Mapping[IndexedExpr, IndexedExpr] | None = None,
     ) -> Nest:
         """The nest for other loops, with its sizes changed and the `given` terms replaced."""
         new = dict(given or {})
@@ -151,7 +152,7 @@ class Nest:
                 continue
             operands = tuple(new[operand] for operand in term.operands)
             sizes = tuple(map(change, term.sizes))
-            if isinstance(term, Reduction):
+            if isinstance(term, ReduceExpr):
                 new[term] = replace(term, operands=operands, columns=columns)
             else:
                 new[term] = replace(term, operands=operands, sizes=sizes)
@@ -159,10 +160,11 @@ class Nest:
 
 
 def walk(
-    roots: Iterable[Term], below: Callable[[Term], Iterable[Term]] = lambda term: term.operands
-) -> list[Term]:
+    roots: Iterable[IndexedExpr],
+    below: Callable[[IndexedExpr], Iterable[IndexedExpr]] = lambda term: term.operands,
+) -> list[IndexedExpr]:
     """The terms that `below` leads to from `roots`, each once, operands first."""
-    done: dict[Term, None] = {}
+    done: dict[IndexedExpr, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
         term, is_ready = pending.pop()
@@ -174,15 +176,15 @@ def walk(
     return list(done)
 
 
-def is_zero(term: Term) -> bool:
+def is_zero(term: IndexedExpr) -> bool:
     """Whether it is a literal with no bit set."""
     return isinstance(term, Literal) and term.value == 0 and math.copysign(1, term.value) > 0
 
 
-def instructions(term: Term) -> int:
+def instructions(term: IndexedExpr) -> int:
     """Roughly what `term` costs, without its operands, if its accesses are contiguous."""
-    if isinstance(term, Apply) and isinstance(term.op, Elementwise):
+    if isinstance(term, ApplyExpr) and isinstance(term.op, Elementwise):
         return term.op.cost
     if isinstance(term, Combination):
         return len(term.factors) - 1
-    return {Literal: 0, Lookup: 0, Choice: 4, Checked: 4}.get(type(term), 1)
+    return {Literal: 0, Lookup: 0, ChoiceExpr: 4, Checked: 4}.get(type(term), 1)

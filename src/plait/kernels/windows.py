@@ -19,24 +19,26 @@ from plait.kernels.refinement import refine
 from plait.kernels.schedules.row_costs import row_schedules
 from plait.kernels.schedules.rows import RowWriter
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Lookup, Nest, Read, Term, Write
+from plait.kernels.terms import IndexedExpr, Lookup, Nest, ReadExpr, WriteExpr
 from plait.kernels.writer import KernelWriter
-from plait.ops.updates import OUTSIDE, Take, TrueIndices, Update
+from plait.ops.updates import OUTSIDE, DynamicSlice, DynamicUpdateSlice, TrueIndices
 from plait.ops.views import Reshape
 
 
-def write_window(writer: KernelWriter, lowering: Lowering, node: Node, op: Take | Update) -> Kernel:
+def write_window(
+    writer: KernelWriter, lowering: Lowering, node: Node, op: DynamicSlice | DynamicUpdateSlice
+) -> Kernel:
     if (nest := window_nest(writer, lowering, node, op)) is None:
         return writer.finish("nothing", 0, 0)
     return RowWriter(writer, nest, row_schedules(nest, writer.builder.machine)[0]).write()
 
 
 def window_nest(
-    writer: KernelWriter, lowering: Lowering, node: Node, op: Take | Update
+    writer: KernelWriter, lowering: Lowering, node: Node, op: DynamicSlice | DynamicUpdateSlice
 ) -> Nest | None:
     """Writes the check, and gives the map that is to follow it, if there is anything to move.
 
-    An `Update` writes only its patch: the output must already hold the rest.
+    An `DynamicUpdateSlice` writes only its patch: the output must already hold the rest.
     """
     place = lowering.places[node.output]
     x, *patch, offset = node.inputs
@@ -59,7 +61,7 @@ def window_nest(
         position = new_index("start", x.type.elements)
         element = _element(lowering, x, of_atom(position) + distance)
         value, target = Lookup(x.dtype, (start, element), (), position), flatten(index, shape)
-    return refine(Nest(loops, (), (Write(x.dtype, (value,), (target,), place),)))
+    return refine(Nest(loops, (), (WriteExpr(x.dtype, (value,), (target,), place),)))
 
 
 def reach(shape: Shape, strides: Sequence[Size]) -> tuple[Size, Size]:
@@ -96,12 +98,12 @@ def _loops(shape: Shape) -> tuple[tuple[Symbol, ...], Index]:
     return tuple(loops.values()), index
 
 
-def _element(lowering: Lowering, x: Value, position: Size) -> Term:
+def _element(lowering: Lowering, x: Value, position: Size) -> IndexedExpr:
     """The element of `x` at a position in C order."""
     while x not in lowering.buffers and x.node and isinstance(x.op, Reshape):
         x = x.node.inputs[0]
     if x in lowering.buffers:
-        return Read(x.dtype, (), (position,), lowering.buffers[x])
+        return ReadExpr(x.dtype, (), (position,), lowering.buffers[x])
     return lowering.term(x, unflatten(position, x.shape))
 
 

@@ -6,7 +6,7 @@ their even and their odd part.
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,10 +19,11 @@ from plait.ir.types import Shape
 from plait.kernels.loops.code import Operand
 from plait.kernels.lowering import Lowering, literal, where_inside
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Combination, Nest, Term, Write
-from plait.ops.winograd import FromTiles, Tiling, ToTiles
+from plait.kernels.terms import Combination, IndexedExpr, Nest, WriteExpr
+from plait.ops.winograd import Tiling, WinogradInput, WinogradOutput
+from plait.records import dataclass
 
-Tile = dict[tuple[int, ...], Term]
+Tile = dict[tuple[int, ...], IndexedExpr]
 
 
 @dataclass(frozen=True)
@@ -61,36 +62,38 @@ class TileLoops:
         return (batch, *(tiling.position(t, n) - pad for tiling, t, n, pad in axes), channel)
 
 
-def to_tiles(lowering: Lowering, node: Node, op: ToTiles) -> Nest:
+def to_tiles(lowering: Lowering, node: Node, op: WinogradInput) -> Nest:
     loops, output = TileLoops.over(node.inputs[0].shape, op.counts), node.output
     writes = []
     for n, point in enumerate(input_points(lowering, node.inputs[0], op, loops)):
         offset = flatten((n, loops.number, loops.channel), output.shape)
-        writes.append(Write(output.dtype, (point,), (offset,), lowering.places[output]))
+        writes.append(WriteExpr(output.dtype, (point,), (offset,), lowering.places[output]))
     return Nest(loops.symbols, (), tuple(writes))
 
 
-def padded_pixel(lowering: Lowering, x: Value, index: Index) -> Term:
+def padded_pixel(lowering: Lowering, x: Value, index: Index) -> IndexedExpr:
     return where_inside(index, x.shape, lowering.term(x, index), literal(0, x.dtype))
 
 
-def input_points(lowering: Lowering, x: Value, op: ToTiles, loops: TileLoops) -> list[Term]:
+def input_points(
+    lowering: Lowering, x: Value, op: WinogradInput, loops: TileLoops
+) -> list[IndexedExpr]:
     places = np.ndindex(*(tiling.points for tiling in op.tilings))
     tile = {at: padded_pixel(lowering, x, loops.index(op.tilings, at, op.before)) for at in places}
     tile = _separably(tile, op.tilings, _evaluate)
     return [tile[point] for point in sorted(tile)]
 
 
-def _as_tile(tilings: Sequence[Tiling], points: Sequence[Term]) -> Tile:
+def _as_tile(tilings: Sequence[Tiling], points: Sequence[IndexedExpr]) -> Tile:
     return dict(zip(np.ndindex(*(tiling.points for tiling in tilings)), points, strict=True))
 
 
-def interpolated(tilings: Sequence[Tiling], points: Sequence[Term]) -> Tile:
+def interpolated(tilings: Sequence[Tiling], points: Sequence[IndexedExpr]) -> Tile:
     """A tile's outputs, in order."""
     return dict(sorted(_separably(_as_tile(tilings, points), tilings, _interpolate).items()))
 
 
-def witnesses(tilings: Sequence[Tiling], points: Sequence[Term]) -> list[Term]:
+def witnesses(tilings: Sequence[Tiling], points: Sequence[IndexedExpr]) -> list[IndexedExpr]:
     """A few points that show an outlier even where weights of zero keep it from all outputs.
 
     Along an axis, each inner pixel reaches the second point, and an outer one only its own. A
@@ -103,10 +106,12 @@ def witnesses(tilings: Sequence[Tiling], points: Sequence[Term]) -> list[Term]:
     ]
 
 
-class Epilogue:
+class TileEpilogue:
     """The rest of the area, which is repeated for each output of a tile."""
 
-    def __init__(self, lowering: Lowering, output: Value, op: FromTiles, loops: TileLoops) -> None:
+    def __init__(
+        self, lowering: Lowering, output: Value, op: WinogradOutput, loops: TileLoops
+    ) -> None:
         self._op, self._loops, self._index = op, loops, lowering.space.indices[output]
         self._hole, self._nest = lowering.leave_open(output), lowering.nest()
 
@@ -115,7 +120,7 @@ class Epilogue:
         axes = zip(self._op.shape[1:-1], self._place(element)[1:-1], strict=True)
         return [size - 1 - i for size, i in axes if not is_nonnegative(size - 1 - i)]
 
-    def writes(self, element: Sequence[Size], value: Term) -> list[Term]:
+    def writes(self, element: Sequence[Size], value: IndexedExpr) -> list[IndexedExpr]:
         pairs = zip(self._index, self._place(element), strict=True)
         values = {symbol: new for old, new in pairs for symbol in symbols_of(old)}
         placed = self._nest.mapped(partial(substitute, values=values), (), (), {self._hole: value})
@@ -130,7 +135,9 @@ class Epilogue:
 
 
 def _separably(
-    tile: Tile, tilings: Sequence[Tiling], transform: Callable[[Tiling, list[Term]], list[Term]]
+    tile: Tile,
+    tilings: Sequence[Tiling],
+    transform: Callable[[Tiling, list[IndexedExpr]], list[IndexedExpr]],
 ) -> Tile:
     for axis, tiling in enumerate(tilings):
         result: Tile = {}
@@ -142,7 +149,7 @@ def _separably(
     return tile
 
 
-def _evaluate(tiling: Tiling, line: list[Term]) -> list[Term]:
+def _evaluate(tiling: Tiling, line: list[IndexedExpr]) -> list[IndexedExpr]:
     matrix = tiling.input_matrix
     results = [_combine(row, line) for row in matrix]
     for n in range(1, tiling.points - 1, 2):
@@ -153,7 +160,7 @@ def _evaluate(tiling: Tiling, line: list[Term]) -> list[Term]:
     return results
 
 
-def _interpolate(tiling: Tiling, line: list[Term]) -> list[Term]:
+def _interpolate(tiling: Tiling, line: list[IndexedExpr]) -> list[IndexedExpr]:
     pairs = range(1, tiling.points - 1, 2)
     if not pairs:
         return line
@@ -164,7 +171,9 @@ def _interpolate(tiling: Tiling, line: list[Term]) -> list[Term]:
     ]
 
 
-def _combine(coefficients: Sequence[float] | np.ndarray, terms: Sequence[Term]) -> Term:
+def _combine(
+    coefficients: Sequence[float] | np.ndarray, terms: Sequence[IndexedExpr]
+) -> IndexedExpr:
     used = [(float(c), term) for c, term in zip(coefficients, terms, strict=True) if c]
     used.sort(key=lambda pair: pair[0] != 1)
     factors, operands = zip(*used, strict=True)

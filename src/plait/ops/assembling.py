@@ -1,13 +1,13 @@
 """Primitives that choose each element from among several inputs, or by an index tensor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.sizes import Size, total
 from plait.ir.types import Array, DType, TensorType
+from plait.records import dataclass
 
 OUT_OF_RANGE = "index {} is out of range for an axis of length {}"
 

@@ -1,13 +1,13 @@
 """The primitive of non-maximum suppression."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from plait.ir.compound import INTEGER
 from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.types import Array, DType, TensorType
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)

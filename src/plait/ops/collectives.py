@@ -1,27 +1,31 @@
 """Ops in which every rank of a job takes part. Their tokens give all ranks the same order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from plait.ir.compound import INTEGER, Type
 from plait.ir.graph import IllTyped
 from plait.ir.types import TensorType
 from plait.ops.effects import Effect, HostCall
-from plait.runtime.ranks.exchange import Kind
+from plait.records import dataclass
+from plait.runtime.ranks.exchange import CollectiveKind
 
 
 @dataclass(frozen=True)
 class Collective(Effect):
     """`(token, x, root)` combines the `x` of all ranks, as an `Exchange` with that root does."""
 
-    kind: Kind
+    kind: CollectiveKind
     rank: int
     ranks: int
 
     def infer_rest(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         match inputs:
             case [TensorType() as x, root] if root == INTEGER:
-                return (x.with_shape((self.ranks, *x.shape)) if self.kind is Kind.GATHER else x,)
+                return (
+                    x.with_shape((self.ranks, *x.shape))
+                    if self.kind is CollectiveKind.GATHER
+                    else x,
+                )
         raise IllTyped(f"it takes a tensor and an integer, not {list(inputs)}")
 
 

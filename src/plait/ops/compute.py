@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from plait.ir.compound import TOKEN, RefType, Type
 from plait.ir.graph import Control, Graph, require
 from plait.ir.scopes import types_of
+from plait.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

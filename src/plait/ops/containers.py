@@ -5,12 +5,12 @@ range raises IndexError.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from plait.ir.compound import ANY, FLAG, INTEGER, ListType, OptionalType, TupleType, Type
 from plait.ir.fitting import common, fits
 from plait.ir.graph import Control, IllTyped, require
 from plait.ir.types import TensorType
+from plait.records import dataclass
 
 NO_SUCH_POSITION = "position {} is out of range for a list of length {}"
 

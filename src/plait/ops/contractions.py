@@ -7,7 +7,6 @@ therefore run it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +15,7 @@ from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.sizes import Size
 from plait.ir.types import Array, DType, TensorType
 from plait.ops.views import Window, window_count
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from the end if it is negative and raises IndexError if it is out of range.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from plait.ir.compound import (
@@ -28,6 +28,7 @@ from plait.ir.fitting import all_fit, bind, common, leaving
 from plait.ir.graph import Control, Graph, IllTyped, Signature, require
 from plait.ir.scopes import bound_in, types_of
 from plait.ir.sizes import LARGEST, Size, Symbol, as_atom, symbols_of
+from plait.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

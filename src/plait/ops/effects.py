@@ -6,7 +6,7 @@ is never dropped, so a region or a function that has an effect must give a token
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from plait.ir.compound import INTEGER, TOKEN, RefType, Type
@@ -15,7 +15,8 @@ from plait.ir.sizes import Size
 from plait.ir.types import Shape, TensorType
 from plait.ops.elementwise import Elementwise
 from plait.ops.sources import Entropy
-from plait.ops.updates import Scatter, Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, Scatter
+from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
 
@@ -115,23 +116,23 @@ class Load(Effect):
 
 @dataclass(frozen=True)
 class Read(Effect):
-    """`(token, ref, offset)` gives a copy of a window of the storage, as `Take` does."""
+    """`(token, ref, offset)` gives a copy of a window of the storage, as `DynamicSlice` does."""
 
     shape: Shape
     strides: tuple[Size, ...]
 
     def infer_rest(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
-        return Take(self.shape, self.strides).infer_all([_contents(inputs[0]), *inputs[1:]])
+        return DynamicSlice(self.shape, self.strides).infer_all([_contents(inputs[0]), *inputs[1:]])
 
 
 @dataclass(frozen=True)
 class Write(Effect):
-    """`(token, ref, patch, offset)` overwrites a window of the storage, as `Update` does."""
+    """`(token, ref, patch, offset)` writes a window, as `DynamicUpdateSlice` does."""
 
     strides: tuple[Size, ...]
 
     def infer_rest(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
-        Update(self.strides).infer_all([_contents(inputs[0]), *inputs[1:]])
+        DynamicUpdateSlice(self.strides).infer_all([_contents(inputs[0]), *inputs[1:]])
         return ()
 
 

@@ -6,12 +6,13 @@ and rounded after each op.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.types import Array, DType, TensorType
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.sizes import Expr, Size
 from plait.ir.types import Array, DType, TensorType
 from plait.ops.effects import Effect
+from plait.records import dataclass
 from plait.runtime.externs import address_of
 
 _PLUMBING = ("c:", "data:", "plait:open_")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from plait.ir.compound import TOKEN, FunctionType, Type
 from plait.ir.fitting import all_fit
 from plait.ir.graph import Control, Graph, require
 from plait.ir.scopes import types_of
+from plait.records import dataclass
 
 FUTURE = FunctionType((), ())
 """Only its `Await` knows what a future gives."""

@@ -11,12 +11,13 @@ They come in pairs within one graph, and the nodes between a pair are the transf
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeVar
 
 from plait.ir.compound import INTEGER, Type
 from plait.ir.graph import Control, require
 from plait.ir.types import TensorType
+from plait.records import dataclass
 
 _T = TypeVar("_T")
 

@@ -18,9 +18,9 @@ from plait.ops import containers, control, effects
 from plait.ops.collectives import Collective
 from plait.ops.compute import Compute
 from plait.ops.externs import StatefulCall
-from plait.ops.sizing import BindSize, Check
+from plait.ops.sizing import BindSize, RequireSize
 from plait.ops.sources import Entropy
-from plait.ops.updates import Scatter, Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, Scatter
 from plait.runtime.failures import described, raise_with
 from plait.runtime.plan import Failure
 from plait.runtime.ranks.world import world
@@ -134,7 +134,7 @@ def _control(node: Node, inputs: list[Any], sizes: dict[str, int], step: Step) -
         case BindSize(symbol):
             sizes[symbol.name] = int(inputs[0])
             return []
-        case Check(size, template, numbers, kind):
+        case RequireSize(size, template, numbers, kind):
             if evaluate(size, sizes) < 0:
                 failure = Failure(kind, node.origin.text, template)
                 raise described(failure, *(evaluate(n, sizes) for n in numbers))
@@ -170,10 +170,12 @@ def _effect(node: Node, inputs: list[Any], sizes: Mapping[str, int]) -> list[Arr
         case effects.Load():
             return [np.array(inputs[0])]
         case effects.Read(shape, strides):
-            return [apply(Take(shape, strides), inputs, sizes)]
+            return [apply(DynamicSlice(shape, strides), inputs, sizes)]
         case effects.Write(strides):
             ref, patch, offset = inputs
-            Update(strides).overwrite(ref, patch, offset, lambda size: evaluate(size, sizes))
+            DynamicUpdateSlice(strides).overwrite(
+                ref, patch, offset, lambda size: evaluate(size, sizes)
+            )
             return []
         case effects.ScatterInto(combiner):
             inputs[0][...] = apply(Scatter(combiner), inputs, sizes)

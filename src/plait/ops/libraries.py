@@ -4,7 +4,6 @@ They fuse with nothing, and each input must lie in memory.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.sizes import Size
 from plait.ir.types import Array, Shape, TensorType
 from plait.ops.contractions import Conv, MatMul
+from plait.records import dataclass
 
 
 class Matrices(NamedTuple):

@@ -1,13 +1,13 @@
 """Primitives that sort, that search what is sorted, and that count."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.sizes import Size
 from plait.ir.types import Array, DType, TensorType
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """Primitives that combine the elements along an axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.types import Array, DType, TensorType
 from plait.ops.elementwise import ADD, MAXIMUM, MINIMUM, MULTIPLY, Elementwise
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)

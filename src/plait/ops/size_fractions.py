@@ -7,10 +7,10 @@ mantissa, so arithmetic on it is arithmetic on fractions.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from plait.ir.sizes import Size, ceil_divide
 from plait.ops import elementwise as ew
+from plait.records import dataclass
 
 _LARGEST_DENOMINATOR = 256
 

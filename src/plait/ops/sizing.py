@@ -1,11 +1,11 @@
 """Ops that make sizes at run time, and check them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from plait.ir.compound import INTEGER, TOKEN, Type
 from plait.ir.graph import Control, require
 from plait.ir.sizes import Size, Symbol
+from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
 
@@ -28,7 +28,7 @@ class BindSize(Control):
 
 
 @dataclass(frozen=True)
-class Check(Control):
+class RequireSize(Control):
     """Fails the call if `size` is negative. The later nodes of its graph may rely on that.
 
     `template` is formatted with `numbers`. It may take a token, and then waits for it.

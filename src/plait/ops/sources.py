@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from plait.ir.graph import Op, Pattern, Resolve, Value, require
 from plait.ir.sizes import Size, product
 from plait.ir.types import Array, DType, TensorType
+from plait.records import dataclass
 
 _COMPARED_BY_CONTENT = 4096
 """Constants up to this many bytes are equal when their bits are. Larger ones: their memory."""

@@ -1,11 +1,12 @@
 """The op that stands for a region which is compiled, with its control flow, to one routine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from plait.ir.compound import Type
 from plait.ir.graph import Control
 from plait.ir.sizes import Size
+from plait.records import dataclass
 from plait.runtime.flow import Part
 from plait.runtime.plan import Failure
 

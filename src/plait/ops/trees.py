@@ -1,13 +1,13 @@
 """The primitive that descends decision trees."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.types import Array, DType, TensorType
 from plait.ops.elementwise import ADD, MINIMUM, Elementwise
+from plait.records import dataclass
 
 FIELDS = THRESHOLD, COLUMN, NEXT, LEAF = range(4)
 """The integers in the record of a node."""

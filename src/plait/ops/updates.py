@@ -7,7 +7,6 @@ and then nothing is written.
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,12 +15,13 @@ from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.sizes import Size
 from plait.ir.types import Array, DType, Shape, TensorType
 from plait.ops.elementwise import Elementwise
+from plait.records import dataclass
 
 OUTSIDE = "element {} is outside an array of {} elements"
 
 
 @dataclass(frozen=True)
-class Take(Op):
+class DynamicSlice(Op):
     """`(x, offset)` gives a window of `x`."""
 
     pattern = Pattern.OPAQUE
@@ -56,7 +56,7 @@ class Overwrite(Op):
 
 
 @dataclass(frozen=True)
-class Update(Overwrite):
+class DynamicUpdateSlice(Overwrite):
     """`(x, patch, offset)` replaces a window, whose elements must be distinct."""
 
     strides: tuple[Size, ...]
@@ -103,12 +103,12 @@ class Scatter(Overwrite):
 
 
 @dataclass(frozen=True)
-class Splice(Op):
+class CacheAppend(Op):
     """`(past, new, starts)` extends a cache of shape `[batch, head, token, feature]`.
 
     Each row of the batch gets its first `start` tokens of the past, then the new ones, then zeros.
     Whoever emits it makes sure that those and the whole past fit in `length`. No device sees it:
-    `transforms/splices.py` spells it out.
+    `transforms/cache_appends.py` spells it out.
     """
 
     pattern = Pattern.OPAQUE

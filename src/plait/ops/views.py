@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import ceil, prod
 
 import numpy as np
@@ -11,6 +10,7 @@ from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.indexing import Index, flatten, reshape_groups, unflatten
 from plait.ir.sizes import Size, maximum, product
 from plait.ir.types import Array, DType, Shape, TensorType
+from plait.records import dataclass
 
 
 class View(Op):

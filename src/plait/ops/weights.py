@@ -1,7 +1,6 @@
 """Narrow weights: float32 tensors that are stored as halves, or as int8 or int4 codes in blocks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from math import ceil
 from typing import Self
@@ -10,13 +9,14 @@ import numpy as np
 
 from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.types import Array, DType, TensorType
+from plait.records import dataclass
 
 BYTES_HEADER = 3
-"""The words before the bytes in a block of `ToBytes`."""
+"""The words before the bytes in a block of `QuantiseRows`."""
 LEAST_PEAK = 2.0**-120
 """A block with no larger magnitude rounds to zeros, since the reciprocal of its step overflows."""
 SHORTEST_BLOCK = 16
-"""Of `ToBytes`."""
+"""Of `QuantiseRows`."""
 
 _SAMPLE_ROWS = 2
 _CHUNK = 1 << 18
@@ -26,7 +26,7 @@ class Left(Enum):
     """The left operand of a `QuantizedMatMul`."""
 
     FLOATS = "floats"
-    BYTES = "bytes"  # from `ToBytes`, with zero points of 0
+    BYTES = "bytes"  # from `QuantiseRows`, with zero points of 0
     SHIFTED_BYTES = "shifted bytes"  # with one zero point for all blocks
 
 
@@ -60,7 +60,9 @@ class Dequantise(NarrowWeight):
     """
 
     block: int
-    allows_bytes: bool = False  # a device may round what this is multiplied by, as `ToBytes` does
+    allows_bytes: bool = (
+        False  # a device may round what this is multiplied by, as `QuantiseRows` does
+    )
     bits: int = 4
 
     def infer(self, inputs: Sequence[TensorType]) -> TensorType:
@@ -101,7 +103,7 @@ def _survives(array: Array, dtype: DType) -> bool:
 
 
 @dataclass(frozen=True)
-class ToBytes(Op):
+class QuantiseRows(Op):
     """Lays out rows as blocks of int8, for a `QuantizedMatMul`.
 
     `(x)` rounds float32, in steps of 1/127 of each block's largest magnitude. `(x, zero, scale)`
@@ -179,8 +181,8 @@ class QuantizedMatMul(Op):
         return cls(len(scales), width, weight.block, Left.FLOATS, weight.bits, header, zero)
 
     @property
-    def to_bytes(self) -> ToBytes:
-        return ToBytes(self.block, self.bits)
+    def to_bytes(self) -> QuantiseRows:
+        return QuantiseRows(self.block, self.bits)
 
     @property
     def block_steps(self) -> int:

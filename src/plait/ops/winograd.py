@@ -11,7 +11,6 @@ multiplied, and interpolated. Summed over channels, the products at one point ar
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
 
@@ -21,6 +20,7 @@ from plait.ir.graph import Op, Pattern, Resolve, require
 from plait.ir.sizes import Size, ceil_divide, product
 from plait.ir.types import Array, Shape, TensorType
 from plait.ops.contractions import Conv, MatMul
+from plait.records import dataclass
 
 _ROOTS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
 """By the number of points: those that come in pairs of opposite sign, beside 0 and infinity.
@@ -91,7 +91,7 @@ def tile_counts(tilings: Sequence[Tiling], space: Shape) -> Shape:
 
 
 @dataclass(frozen=True)
-class TileWeight(Op):
+class WinogradWeight(Op):
     """From `[*window, in, out]` to `[points, in, out]`. It is evaluated as the weight is packed."""
 
     pattern = Pattern.OPAQUE
@@ -109,7 +109,7 @@ class TileWeight(Op):
 
 
 @dataclass(frozen=True)
-class ToTiles(Op):
+class WinogradInput(Op):
     """From `[batch, *space, channels]` to `[points, batch * tiles, channels]`.
 
     The tiles start `before` elements ahead of the input, and what lies outside it is 0.
@@ -141,7 +141,7 @@ class ToTiles(Op):
 
 
 @dataclass(frozen=True)
-class FromTiles(Op):
+class WinogradOutput(Op):
     """`(products, x, w)` gives `conv(x, w)`, whose `shape` is `[batch, *space, channels]`.
 
     The products are `[points, batch * tiles, channels]`. They only save work, so the reference
@@ -172,12 +172,12 @@ class FromTiles(Op):
 
 
 @dataclass(frozen=True)
-class TiledConv(Op):
+class WinogradConv(Op):
     """The three steps as one op, whose kernel takes a few tiles at a time through all of them."""
 
     pattern = Pattern.CONTRACTION
-    first: ToTiles
-    last: FromTiles
+    first: WinogradInput
+    last: WinogradOutput
 
     def infer(self, inputs: Sequence[TensorType]) -> TensorType:
         x, tiled, weight = inputs

@@ -20,8 +20,8 @@ from plait.ops.control import Apply, Call
 from plait.ops.effects import Draw, Load, NewToken, Read, ScatterInto, Write
 from plait.ops.externs import SerialExternCall, StatefulCall
 from plait.ops.sources import Constant, Entropy
-from plait.ops.updates import Overwrite, Scatter, Take, Update
-from plait.partition.patches import Patch, find_patch, is_separate, separate_parameters
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, Overwrite, Scatter
+from plait.partition.update_fusion import Patch, find_patch, is_separate, separate_parameters
 
 _SLIGHT = 64
 """Work on at most this many elements costs less than a step of its own."""
@@ -192,7 +192,7 @@ class _Outliner:
         given = set(map(_source, node.inputs)) if may_overwrite and self._has_updates else set()
         needs = (need for value in given for need in self._needs[value] if need in self._waiting)
         readers = [need for need in needs if isinstance(need, Node)]
-        if isinstance(op, Update | Write) and (patch := self._patch(node, op)):
+        if isinstance(op, DynamicUpdateSlice | Write) and (patch := self._patch(node, op)):
             self._update(node, op, patch, readers)
             return
         if may_write := bool(self._loads or self._readers) and _may_write(node):
@@ -209,7 +209,7 @@ class _Outliner:
                     Compute(_alone(op, node, node.inputs), True), *inputs
                 )
             case Write(strides):
-                body = _alone(Update(strides), node, node.inputs[1:])
+                body = _alone(DynamicUpdateSlice(strides), node, node.inputs[1:])
                 outputs = builder.emit_control(Compute(body, True), *inputs[1:], inputs[0])
             case ScatterInto(combiner):
                 body = _alone(Scatter(combiner), node, node.inputs[1:])
@@ -221,13 +221,13 @@ class _Outliner:
                 body = _alone(call, node, node.inputs[1:])
                 outputs = builder.emit_control(Compute(body), *inputs[1:], inputs[0])[::-1]
             case Read(shape, strides):
-                body = _alone(Take(shape, strides), node, node.inputs[1:])
+                body = _alone(DynamicSlice(shape, strides), node, node.inputs[1:])
                 outputs = builder.emit_control(Compute(body), *inputs[1:], inputs[0])[::-1]
             case _:
                 outputs = builder.emit_like(node.outputs, op, inputs)
         self._stored.update(zip(node.outputs, outputs, strict=True))
 
-    def _patch(self, step: Node, op: Update | Write) -> Patch | None:
+    def _patch(self, step: Node, op: DynamicUpdateSlice | Write) -> Patch | None:
         """What the step can compute as it writes, if that is safe and worthwhile."""
         target, value, offset = step.inputs[-3:]
         separate = self._separate
@@ -259,7 +259,7 @@ class _Outliner:
         return patch if patch.nodes else None
 
     def _update(
-        self, step: Node, op: Update | Write, patch: Patch, readers: Sequence[Node]
+        self, step: Node, op: DynamicUpdateSlice | Write, patch: Patch, readers: Sequence[Node]
     ) -> None:
         *tokens, target, value, offset = step.inputs
         for node in patch.nodes:
@@ -279,7 +279,7 @@ class _Outliner:
         graph = Graph(inputs, tuple(patch.nodes), (target, value, offset))
         operands = replay(graph, [parameters[self._stored[x]] for x in inputs], inner)
         inner.origin = self._builder.origin = step.origin
-        body = inner.finish([inner.emit(Update(op.strides), *operands)])
+        body = inner.finish([inner.emit(DynamicUpdateSlice(op.strides), *operands)])
         output, *rest = self._builder.emit_control(Compute(body, True), *parameters, *waits)
         self._stored[step.output] = output
         self._readers += rest

@@ -48,13 +48,13 @@ _OPERATIONS: dict[type[Op], Operation] = {
 }
 
 
-def to_program(module: Module, segments: Mapping[Compute, Segment]) -> steps.Program:
+def to_program(module: Module, segments: Mapping[Compute, Segment]) -> steps.StepProgram:
     """It has only the functions that main reaches."""
-    functions: dict[str, steps.Function] = {}
+    functions: dict[str, steps.StepFunction] = {}
     for name, graph in module.reachable().functions.items():
         writer = _Writer(name, graph, (), segments, functions)
         functions[name] = writer.function(graph.results, is_nested=True)
-    return steps.Program({"main": functions["main"], **functions}, module.guards)
+    return steps.StepProgram({"main": functions["main"], **functions}, module.guards)
 
 
 class _Writer:
@@ -66,12 +66,14 @@ class _Writer:
         graph: Graph,
         captured: Sequence[Symbol],
         segments: Mapping[Compute, Segment],
-        functions: dict[str, steps.Function],
+        functions: dict[str, steps.StepFunction],
     ) -> None:
         self._name, self._segments, self._functions = name, segments, functions
         self._numbers = {symbol: Value(INTEGER) for symbol in captured}
         self._parameters = (*graph.parameters, *self._numbers.values())
-        self._steps: list[steps.Step] = [steps.BindSize(*pair) for pair in self._numbers.items()]
+        self._steps: list[steps.Step] = [
+            steps.BindSizeStep(*pair) for pair in self._numbers.items()
+        ]
         self._regions = 0
 
         scope = {*captured, *carried_symbols(types_of(graph.parameters))}
@@ -87,8 +89,8 @@ class _Writer:
                 self._steps.append(self._step(node))
                 self._measure(node.outputs)
 
-    def function(self, results: Sequence[Value], is_nested: bool = False) -> steps.Function:
-        return steps.Function(self._parameters, tuple(self._steps), tuple(results), is_nested)
+    def function(self, results: Sequence[Value], is_nested: bool = False) -> steps.StepFunction:
+        return steps.StepFunction(self._parameters, tuple(self._steps), tuple(results), is_nested)
 
     def _measure(self, values: Sequence[Value]) -> None:
         """Measuring a tensor at once keeps it alive no longer than it would be."""
@@ -104,7 +106,7 @@ class _Writer:
         inputs, outputs, origin = node.inputs, node.outputs, node.origin
         match op := node.op:
             case Compute():
-                return steps.Run(
+                return steps.RunStep(
                     self._segments[op], inputs, outputs, op.overwrites, op.is_offloaded
                 )
             case SuperKernel():
@@ -116,31 +118,31 @@ class _Writer:
                 return self._choose(node, self._loop(node, op))
             case futures.Spawn(body):
                 arguments = (*inputs, *(self._numbers[x] for x in self._captures[node]))
-                return steps.Spawn(self._branch(node, body), arguments, node.output, origin)
+                return steps.SpawnStep(self._branch(node, body), arguments, node.output, origin)
             case futures.Await():
-                return steps.Await(inputs[0], inputs[1:], outputs, origin)
+                return steps.AwaitStep(inputs[0], inputs[1:], outputs, origin)
             case control.Call(callee):
-                return steps.Call(callee.name, inputs, outputs, origin)
+                return steps.CallStep(callee.name, inputs, outputs, origin)
             case control.Apply():
-                return steps.Call(inputs[0], inputs[1:], outputs, origin)
+                return steps.CallStep(inputs[0], inputs[1:], outputs, origin)
             case control.Partial(callee):
-                return steps.Bind(callee.name, inputs, node.output, origin)
+                return steps.BindStep(callee.name, inputs, node.output, origin)
             case control.Bind():
-                return steps.Bind(inputs[0], inputs[1:], node.output, origin)
+                return steps.BindStep(inputs[0], inputs[1:], node.output, origin)
             case control.Switch():
-                return steps.Switch(inputs[0], inputs[1:], node.output, origin)
+                return steps.SwitchStep(inputs[0], inputs[1:], node.output, origin)
             case HalfCollective(name, waits=waits):
                 return steps.CollectiveCall(name, inputs, outputs, origin, waits)
             case effects.HostCall(name):
-                return steps.HostCall(name, inputs, outputs, origin)
+                return steps.HostCallStep(name, inputs, outputs, origin)
             case effects.RaiseWith(_, template):
-                return steps.HostCall(template, inputs, outputs, origin)
+                return steps.HostCallStep(template, inputs, outputs, origin)
             case effects.Raise(kind, template):
-                return steps.Fail(Failure(kind, origin.text, template), inputs, outputs)
+                return steps.FailStep(Failure(kind, origin.text, template), inputs, outputs)
             case sizing.BindSize(symbol):
                 self._numbers[symbol] = inputs[0]
-                return steps.BindSize(symbol, inputs[0])
-            case sizing.Check(size, template, numbers, kind):
+                return steps.BindSizeStep(symbol, inputs[0])
+            case sizing.RequireSize(size, template, numbers, kind):
                 failure = Failure(kind, origin.text, template)
                 return steps.CheckSize(size, failure, numbers, inputs, outputs)
             case containers.ListJoin(axis, stacks):
@@ -151,17 +153,17 @@ class _Writer:
                 return steps.ValueStep(operation, inputs, outputs, origin)
         return steps.ValueStep(_OPERATIONS[type(op)], inputs, outputs, origin)
 
-    def _choose(self, node: Node, choices: Sequence[str]) -> steps.Call:
+    def _choose(self, node: Node, choices: Sequence[str]) -> steps.CallStep:
         numbers = (self._numbers[symbol] for symbol in self._captures[node])
         return self._call(choices, (*node.inputs, *numbers), node.outputs, node.origin)
 
     def _call(
         self, choices: Sequence[str], inputs: Sequence[Value], results: Sequence[Value], at: Origin
-    ) -> steps.Call:
+    ) -> steps.CallStep:
         selector, *arguments = inputs
         partial = Value(FunctionType(types_of(arguments), types_of(results)))
-        self._steps.append(steps.Switch(selector, tuple(choices), partial, at))
-        return steps.Call(partial, tuple(arguments), tuple(results), at)
+        self._steps.append(steps.SwitchStep(selector, tuple(choices), partial, at))
+        return steps.CallStep(partial, tuple(arguments), tuple(results), at)
 
     def _branch(self, node: Node, graph: Graph) -> str:
         writer = self._region(node, graph, "branch")
@@ -181,7 +183,7 @@ class _Writer:
         inputs = (*op.body.results, *parameters[op.carried :])
         again = writer._call(choices, inputs, results, node.origin)
         writer._steps.append(again)
-        self._functions[choices[0]] = steps.Function(
+        self._functions[choices[0]] = steps.StepFunction(
             parameters, (), parameters[: op.carried], False
         )
         self._functions[choices[1]] = writer.function(results)

@@ -1,10 +1,11 @@
 """Straight-line segments, in which an area that only reshapes is an alias and runs nothing."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from plait.fusion.fused import FusedArea, FusedGraph
 from plait.ir.graph import Pattern, Value
+from plait.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,17 +4,17 @@ Steps are in an order that defines each value before its uses. A value made by a
 step. A token is a value like any other here, and orders the steps that make and use it.
 
 Within a function, a symbol is bound by the first parameter or result that has it, by itself, as the
-length of an axis, or by a `BindSize`.
+length of an axis, or by a `BindSizeStep`.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from plait.ir.graph import Origin, Value
 from plait.ir.sizes import Size, Symbol
 from plait.partition.segment import Segment
+from plait.records import dataclass
 from plait.runtime.flow import Operation, Part
 from plait.runtime.plan import Failure
 
@@ -23,7 +23,7 @@ Callee: TypeAlias = str | Value
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class RunStep:
     """The first arguments are the segment's parameters, and the first results are its results.
 
     The rest are tokens. `ops.compute.Compute` explains refs, and what it is to overwrite.
@@ -37,7 +37,7 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False)
-class Bind:
+class BindStep:
     """Makes a partial: `arguments` become the next parameters of `callee`."""
 
     callee: Callee
@@ -47,12 +47,12 @@ class Bind:
 
 
 @dataclass(frozen=True, eq=False)
-class Spawn(Bind):
-    """The partial is complete, and an idle thread may call it ahead of its `Await`."""
+class SpawnStep(BindStep):
+    """The partial is complete, and an idle thread may call it ahead of its `AwaitStep`."""
 
 
 @dataclass(frozen=True, eq=False)
-class Switch:
+class SwitchStep:
     """Picks by a scalar: an int64 index, or a bool, of which False is 0."""
 
     selector: Value
@@ -62,7 +62,7 @@ class Switch:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class CallStep:
     """It is a tail call if it is the last step, and its results are the function's."""
 
     callee: Callee
@@ -72,7 +72,7 @@ class Call:
 
 
 @dataclass(frozen=True, eq=False)
-class Await(Call):
+class AwaitStep(CallStep):
     """Its arguments are only tokens. It is never a tail call."""
 
 
@@ -88,7 +88,7 @@ class ValueStep:
 
 
 @dataclass(frozen=True, eq=False)
-class HostCall:
+class HostCallStep:
     name: str  # what the callable is bound to when the plan is loaded
     arguments: tuple[Value, ...]
     results: tuple[Value, ...]
@@ -96,7 +96,7 @@ class HostCall:
 
 
 @dataclass(frozen=True, eq=False)
-class CollectiveCall(HostCall):
+class CollectiveCall(HostCallStep):
     waits: bool
 
 
@@ -117,7 +117,7 @@ class SuperKernelCall:
 
 
 @dataclass(frozen=True, eq=False)
-class Fail:
+class FailStep:
     """The arguments are a token, and the numbers for the message. The results are never made."""
 
     failure: Failure
@@ -126,7 +126,7 @@ class Fail:
 
 
 @dataclass(frozen=True, eq=False)
-class BindSize:
+class BindSizeStep:
     """From here on, `symbol` is the number in `scalar`, an int64."""
 
     symbol: Symbol
@@ -145,21 +145,21 @@ class CheckSize:
 
 
 Step: TypeAlias = (
-    Run
-    | Bind
-    | Switch
-    | Call
+    RunStep
+    | BindStep
+    | SwitchStep
+    | CallStep
     | ValueStep
-    | HostCall
+    | HostCallStep
     | SuperKernelCall
-    | Fail
-    | BindSize
+    | FailStep
+    | BindSizeStep
     | CheckSize
 )
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class StepFunction:
     parameters: tuple[Value, ...]
     steps: tuple[Step, ...]
     results: tuple[Value, ...]
@@ -167,6 +167,6 @@ class Function:
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
-    functions: dict[str, Function]  # "main" is the entry
+class StepProgram:
+    functions: dict[str, StepFunction]  # "main" is the entry
     guards: tuple[Size, ...]

@@ -7,7 +7,7 @@ node is left to the actors, and the regions within it are considered in turn.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from plait.ir.builder import Builder
@@ -18,15 +18,16 @@ from plait.ir.sizes import Symbol, of_atom, symbols_of
 from plait.ir.types import TensorType
 from plait.ops.compute import Compute
 from plait.ops.control import If, While
-from plait.ops.sizing import Check
+from plait.ops.sizing import RequireSize
 from plait.ops.sources import Constant
 from plait.ops.super_kernel import SuperKernel
-from plait.partition.grain import CostRule, steers
+from plait.partition.cost_model import CostRule, steers
+from plait.records import dataclass
 from plait.runtime.plan import Failure
 
 
 @dataclass(frozen=True)
-class Region:
+class NativeRegion:
     """Tokens are the last of the graph's parameters, and of its results."""
 
     graph: Graph
@@ -60,7 +61,7 @@ def overwritten_in(graph: Graph) -> set[Value]:
     return {value for value in found if isinstance(value.any_type, TensorType)}
 
 
-Compile: TypeAlias = Callable[[Region], tuple[SuperKernel, Sequence[Constant]]]
+Compile: TypeAlias = Callable[[NativeRegion], tuple[SuperKernel, Sequence[Constant]]]
 """Gives the op that stands for a region, and the weights that it takes after the tensors."""
 
 
@@ -149,7 +150,9 @@ class _Cutter:
             carried = carried_symbols(types_of(self._outputs(span)))
             symbols = [s for node in nodes for s in bound_by(node) if s not in carried]
             # What relies on a check must be ordered after it, which actors know only of their own.
-            symbols += (s for x in nodes if isinstance(x.op, Check) for s in symbols_of(x.op.size))
+            symbols += (
+                s for x in nodes if isinstance(x.op, RequireSize) for s in symbols_of(x.op.size)
+            )
             first = min((span.start, *(self._made_at.get(x, -1) for x in entering)))
             last = max((span.stop - 1, *(self._last_use.get(x, 0) for x in (*leaving, *symbols))))
             if range(first, last + 1) == span:
@@ -187,7 +190,9 @@ class _Cutter:
         graph = Graph(tuple(inputs), (*constants.values(), *nodes), tuple(outputs))
         symbols = sorted(mentioned_in(graph) & self._scope, key=lambda symbol: symbol.key)
         origin = next(filter(steers, nodes)).origin
-        op, weights = self._compile(Region(graph, tuple(symbols), self._module.functions, origin))
+        op, weights = self._compile(
+            NativeRegion(graph, tuple(symbols), self._module.functions, origin)
+        )
         arguments = [*map(self._renamed.__getitem__, inputs), *map(self._builder.emit, weights)]
         self._emit(op, _tokens_last(arguments), outputs, origin)
         self._scope.update(symbol for node in nodes for symbol in bound_by(node))

@@ -9,7 +9,7 @@ from plait.runtime.plan import Plan
 
 _Result = TypeVar("_Result")
 
-MOST_THREADS: int
+MAX_THREADS: int
 
 class Setup:
     """How a plan is to run. Whatever is made with it keeps `owner` alive."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 
 class Step(IntEnum):
-    """How a probe finds its object, which may be absent."""
+    """How a guard finds its object, which may be absent."""
 
     POSITIONAL = 0  # the argument number `key`
     KEYWORD = 1  # the argument named `key`
@@ -24,7 +24,7 @@ class Step(IntEnum):
 
 
 class Test(IntEnum):
-    """From `TYPE` on, the object's type must be exactly the probe's `kind`."""
+    """From `TYPE` on, the object's type must be exactly the guard's `kind`."""
 
     ABSENT = 0
     SAME = 1  # it is `expected`
@@ -38,7 +38,7 @@ class Test(IntEnum):
     PREDICATE = 9  # `expected(object)` is True
 
 
-class Probe(NamedTuple):
+class Guard(NamedTuple):
     parent: int  # 0 for the steps that need none
     step: Step
     key: Any
@@ -48,7 +48,7 @@ class Probe(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """Whether the objects of two probes must be one, or must not."""
+    """Whether the objects of two guards must be one, or must not."""
 
     first: int
     second: int
@@ -65,8 +65,8 @@ class Role(IntEnum):
     WRITTEN = 4  # a C-ordered, writable array that overlaps no other input
 
 
-class Feed(NamedTuple):
-    """One input, which is the object of the one probe.
+class InputBinding(NamedTuple):
+    """One input, which is the object of the one guard.
 
     Or `arrange(*objects)` gives a tuple of inputs, or None to refuse the call. The first has the
     role, and the others are read.
@@ -76,24 +76,24 @@ class Feed(NamedTuple):
     """
 
     role: Role
-    probes: tuple[int, ...]
+    guards: tuple[int, ...]
     arrange: Callable[..., tuple[Any, ...] | None] | None = None
     weights: tuple[float, ...] = ()
     order: tuple[int, ...] = ()
 
 
-class Source(IntEnum):
+class OutputSource(IntEnum):
     OUTPUT = 0  # the plan's output number `value`
     SCALAR = 1  # that output, which has rank 0, as a NumPy scalar
     NUMBER = 2  # or as a Python number
-    PROBE = 3  # the object of probe number `value`
+    PROBE = 3  # the object of guard number `value`
     CONSTANT = 4  # `value` itself
     TUPLE = 5  # of the parts
     CALL = 6  # `value(*parts)`
 
 
-class Piece(NamedTuple):
-    source: Source
+class OutputSpec(NamedTuple):
+    source: OutputSource
     value: Any = None
     parts: tuple[int, ...] = ()
 
@@ -108,8 +108,8 @@ class Convention(NamedTuple):
 
     positional: int
     keywords: tuple[str, ...]  # in the order of the call, which `**kwargs` shows
-    probes: tuple[Probe, ...]
-    feeds: tuple[Feed, ...]
-    pieces: tuple[Piece, ...]
+    guards: tuple[Guard, ...]
+    feeds: tuple[InputBinding, ...]
+    pieces: tuple[OutputSpec, ...]
     pairs: tuple[Pair, ...]
     needs_elements: bool = True

@@ -13,7 +13,7 @@ from plait.runtime.threads import settle_pool
 Hosts: TypeAlias = Mapping[str, Callable[..., Sequence[Any]]]
 
 _DEEPEST = 2**62
-_MOST_BYTES = 2**63 - 1
+_MAX_BYTES = 2**63 - 1
 
 
 class Executable:
@@ -37,9 +37,9 @@ class Executable:
     ) -> None:
         settle_pool()
         options = options or Options()
-        threads = min(options.threads or _core.MOST_THREADS, _core.MOST_THREADS)
+        threads = min(options.threads or _core.MAX_THREADS, _core.MAX_THREADS)
         depth = min(options.max_depth, _DEEPEST)
-        memory = min(options.memory_limit or _MOST_BYTES, _MOST_BYTES)
+        memory = min(options.memory_limit or _MAX_BYTES, _MAX_BYTES)
         self.plan = plan
         self._setup = _core.Setup(
             entries, owner, threads, depth, options.timeout, memory, deferred, accelerator

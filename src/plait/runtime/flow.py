@@ -11,12 +11,12 @@ come. A branch is a switch between functions and a call; a loop is a function th
     done(i, x):   entrance -> exit
 """
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
+from plait.records import dataclass
 from plait.runtime.plan import ControlArrow, Failure, Formula, Plan, SegmentPlan, SizeStep
 
 Slot: TypeAlias = int

@@ -7,11 +7,12 @@ input shapes that pass its guards.
 A `Plan` is one straight-line segment with its code. `flow.py` joins segments with control actors.
 """
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
+
+from plait.records import dataclass
 
 Formula: TypeAlias = int
 """The position in its segment's `sizes` of the step that computes a size."""

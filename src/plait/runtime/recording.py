@@ -1,9 +1,9 @@
 """What the runtime records of calls while a profile is open. Times are in nanoseconds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from plait.records import dataclass
 from plait.runtime import _core
 from plait.runtime.flow import AnyPlan
 
@@ -16,7 +16,7 @@ class Total(NamedTuple):
     bytes: float = 0
 
 
-class Slice(NamedTuple):
+class TimeSlice(NamedTuple):
     """A stretch of one thread's time, at a launch, a super-kernel, a host actor or a whole call."""
 
     site: int
@@ -28,7 +28,7 @@ class Slice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Record:
+class PlanRecord:
     """The calls of one plan.
 
     Its sites are the plan itself, and then its launches, checks and actors. The parts of a
@@ -38,7 +38,7 @@ class Record:
     plan: AnyPlan
     sites: Sequence[object]
     totals: Sequence[Total]  # by site
-    slices: Sequence[Slice]
+    slices: Sequence[TimeSlice]
     sizes: Mapping[int, Sequence[int]]  # by a segment's first launch: those of its largest run
     dropped: int  # slices for which there was no room; the totals still have their time
     most_held: int
@@ -50,11 +50,15 @@ class Recording:
     def __init__(self) -> None:
         self._native = _core.Recording()
 
-    def finish(self) -> list[Record]:
+    def finish(self) -> list[PlanRecord]:
         self._native.close()
         return [
-            Record(
-                sites[0], sites, [Total(*x) for x in totals], [Slice(*x) for x in slices], *others
+            PlanRecord(
+                sites[0],
+                sites,
+                [Total(*x) for x in totals],
+                [TimeSlice(*x) for x in slices],
+                *others,
             )
             for sites, totals, slices, *others in self._native.plans()
         ]

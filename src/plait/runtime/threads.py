@@ -14,8 +14,8 @@ def set_threads(n: int) -> None:
     """Let a call use `n` threads, its caller included. Calls in flight are not affected."""
     if isinstance(n, bool) or not hasattr(n, "__index__"):
         raise TypeError(f"the thread count must be an int, not {n!r}")
-    if not 1 <= n <= _core.MOST_THREADS:
-        raise ValueError(f"the thread count must be from 1 to {_core.MOST_THREADS}, not {n}")
+    if not 1 <= n <= _core.MAX_THREADS:
+        raise ValueError(f"the thread count must be from 1 to {_core.MAX_THREADS}, not {n}")
     _core.set_threads(operator.index(n))
 
 
@@ -35,17 +35,17 @@ def settle_pool() -> None:
 
 def _default_count() -> int:
     if text := os.environ.get("PLAIT_THREADS", "").strip():
-        if not (text.isdecimal() and 1 <= int(text) <= _core.MOST_THREADS):
+        if not (text.isdecimal() and 1 <= int(text) <= _core.MAX_THREADS):
             raise ValueError(
-                f"PLAIT_THREADS must be a whole number from 1 to {_core.MOST_THREADS}, not {text!r}"
+                f"PLAIT_THREADS must be a whole number from 1 to {_core.MAX_THREADS}, not {text!r}"
             )
         return int(text)
     # This one lists a count for each level of nesting. It is meant for other libraries too, so a
     # value that makes no sense here is no error.
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal() and int(outermost) > 0:
-        return min(int(outermost), _core.MOST_THREADS)
-    return min(len(usable_cores()), _core.MOST_THREADS, *cgroup_quotas(Path("/")))
+        return min(int(outermost), _core.MAX_THREADS)
+    return min(len(usable_cores()), _core.MAX_THREADS, *cgroup_quotas(Path("/")))
 
 
 def cgroup_quotas(root: Path) -> Iterator[int]:

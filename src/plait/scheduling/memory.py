@@ -11,11 +11,12 @@ will need, and fills the gaps between the large ones instead.
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import islice
 
 from plait.ir.sizes import Size, substitute, symbols_of
-from plait.scheduling.order import Order
+from plait.records import dataclass
+from plait.scheduling.order import Reachability
 
 _NOMINAL = 128  # stands for each symbol where sizes must be ranked
 _SLOTS_TRIED = 16  # of the largest, and as many again of those that were freed last
@@ -41,7 +42,7 @@ class _Slot:
     tenants: list[_Tenant] = field(default_factory=list)  # each is over before the next begins
 
 
-def assign_slots(lifetimes: Sequence[Lifetime], order: Order) -> list[int]:
+def assign_slots(lifetimes: Sequence[Lifetime], order: Reachability) -> list[int]:
     """The slot of each buffer. Slots are numbered from 0, without gaps."""
     nominal = {size: _nominal(size) for size in {lifetime.bytes for lifetime in lifetimes}}
     planner = _Planner(order)
@@ -60,7 +61,7 @@ def _nominal(size: Size) -> int:
 
 
 class _Planner:
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: Reachability) -> None:
         self._order = order
         self._slots: list[_Slot] = []
         self._freed_by: defaultdict[int, list[_Slot]] = defaultdict(list)

@@ -6,7 +6,7 @@ HORIZON = 4096
 """How many launches back a path is followed. This keeps time and memory linear."""
 
 
-class Order:
+class Reachability:
     """What it says is ordered is ordered. It misses only paths that span more than `HORIZON`."""
 
     def __init__(self, senders: Sequence[Iterable[int]]) -> None:

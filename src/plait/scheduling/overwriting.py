@@ -10,7 +10,7 @@ from plait.runtime.flow import Operation
 _CHANGING = (Operation.INSERT, Operation.ERASE, Operation.OWN)
 
 
-def overwritten(program: steps.Program) -> dict[steps.Step, set[Value]]:
+def overwritten(program: steps.StepProgram) -> dict[steps.Step, set[Value]]:
     """A call overwrites what its callee does, as far as the callee is known by name."""
     found: defaultdict[steps.Step, set[Value]] = defaultdict(set)
     callers: defaultdict[Value, list[tuple[steps.Step, Value]]] = defaultdict(list)
@@ -23,7 +23,7 @@ def overwritten(program: steps.Program) -> dict[steps.Step, set[Value]]:
         pending += [
             (step, step.arguments[0])
             for step in function.steps
-            if (isinstance(step, steps.Run) and step.overwrites)
+            if (isinstance(step, steps.RunStep) and step.overwrites)
             or (isinstance(step, steps.ValueStep) and step.operation in _CHANGING)
         ]
         launches = (step for step in function.steps if isinstance(step, steps.SuperKernelCall))
@@ -35,9 +35,9 @@ def overwritten(program: steps.Program) -> dict[steps.Step, set[Value]]:
     return dict(found)
 
 
-def _calls(function: steps.Function) -> Iterator[tuple[steps.Call, str]]:
-    choices = {s.result: s.choices for s in function.steps if isinstance(s, steps.Switch)}
+def _calls(function: steps.StepFunction) -> Iterator[tuple[steps.CallStep, str]]:
+    choices = {s.result: s.choices for s in function.steps if isinstance(s, steps.SwitchStep)}
     for step in function.steps:
-        if isinstance(step, steps.Call):
+        if isinstance(step, steps.CallStep):
             callees = choices.get(step.callee, ()) if isinstance(step.callee, Value) else ()
             yield from ((step, name) for name in (step.callee, *callees) if isinstance(name, str))

@@ -11,17 +11,17 @@ from plait.kernels.kernel import Kernel
 from plait.partition import steps
 from plait.runtime import flow
 from plait.runtime.flow import Gathering, Operation, Slot
+from plait.scheduling.control_dependences import ControlDependences, needs_turns
 from plait.scheduling.forms import form_of
 from plait.scheduling.formulas import Formulas
 from plait.scheduling.overwriting import overwritten
-from plait.scheduling.schedule import Overwrite, plan_checks, plan_segment
+from plait.scheduling.schedule import OverwriteTarget, plan_checks, plan_segment
 from plait.scheduling.tables import Tables
-from plait.scheduling.turns import Turns, needs_turns
-from plait.scheduling.wiring import Place, Wiring, without_tokens
+from plait.scheduling.wiring import ActorDraft, Wiring, without_tokens
 
 
 def schedule_program(
-    program: steps.Program, kernels: Mapping[FusedArea, Kernel], objects: Sequence[bytes]
+    program: steps.StepProgram, kernels: Mapping[FusedArea, Kernel], objects: Sequence[bytes]
 ) -> flow.FlowPlan:
     """`objects` hold the code of `kernels`, and of the super-kernels that the steps name."""
     tables = Tables(dict.fromkeys(("main", *program.functions)), kernels)
@@ -62,10 +62,10 @@ class _FunctionScheduler:
     ) -> None:
         self._tables, self._kernels, self._changes = tables, kernels, changes
         self._wiring = Wiring(tables)
-        self._last_check: list[Place] = []
-        self._turns = Turns(is_needed=has_turns)
+        self._last_check: list[ActorDraft] = []
+        self._turns = ControlDependences(is_needed=has_turns)
 
-    def schedule(self, name: str, function: steps.Function) -> flow.Function:
+    def schedule(self, name: str, function: steps.StepFunction) -> flow.Function:
         wiring = self._wiring
         entrance = flow.EntranceActor((), wiring.define(function.parameters), "")
         wiring.add(entrance, (), function.parameters)
@@ -85,37 +85,37 @@ class _FunctionScheduler:
             wiring.add(flow.ExitActor(wiring.slots(function.results), (), ""), (), ())
         return wiring.function(name, function.is_nested)
 
-    def _step(self, step: steps.Step, is_tail: bool) -> Place | None:
+    def _step(self, step: steps.Step, is_tail: bool) -> ActorDraft | None:
         wiring = self._wiring
         actor: flow.FlowActor
         match step:
-            case steps.Run():
+            case steps.RunStep():
                 return self._run(step)
-            case steps.Await():
+            case steps.AwaitStep():
                 return self._call(step, Gathering.AWAIT)
-            case steps.Call():
+            case steps.CallStep():
                 return self._call(step, Gathering.TAIL_CALL if is_tail else Gathering.CALL)
             case steps.ValueStep():
                 return self._operate(step)
-            case steps.HostCall() | steps.SuperKernelCall():
+            case steps.HostCallStep() | steps.SuperKernelCall():
                 return wiring.add(self._foreign(step), step.arguments, step.results)
-            case steps.Bind(callee, arguments, result, origin):
+            case steps.BindStep(callee, arguments, result, origin):
                 inputs, outputs = wiring.slots((callee, *arguments)), wiring.define([result])
-                mode = Gathering.SPAWN if isinstance(step, steps.Spawn) else Gathering.PARTIAL
+                mode = Gathering.SPAWN if isinstance(step, steps.SpawnStep) else Gathering.PARTIAL
                 actor = flow.GatherActor(inputs, outputs, origin.text, mode)
                 return wiring.add(actor, arguments, ())
-            case steps.Switch(selector, choices, result, origin):
+            case steps.SwitchStep(selector, choices, result, origin):
                 inputs, outputs = wiring.slots((selector, *choices)), wiring.define([result])
                 return wiring.add(flow.SwitchActor(inputs, outputs, origin.text), (), ())
-            case steps.Fail(failure, arguments, results):
+            case steps.FailStep(failure, arguments, results):
                 inputs, outputs = wiring.slots(arguments), wiring.define(results)
                 actor = flow.RaiseActor(inputs, outputs, failure.origin, failure)
                 return wiring.add(actor, arguments, results)
-            case steps.BindSize(symbol, scalar):
+            case steps.BindSizeStep(symbol, scalar):
                 (wiring.numbers[symbol],) = wiring.slots([scalar])
         return None
 
-    def _call(self, step: steps.Call, mode: Gathering) -> Place:
+    def _call(self, step: steps.CallStep, mode: Gathering) -> ActorDraft:
         results = () if mode is Gathering.TAIL_CALL else step.results
         inputs, outputs = (
             self._wiring.slots((step.callee, *step.arguments)),
@@ -124,7 +124,7 @@ class _FunctionScheduler:
         actor = flow.GatherActor(inputs, outputs, step.origin.text, mode)
         return self._wiring.add(actor, step.arguments, results)
 
-    def _operate(self, step: steps.ValueStep) -> Place | None:
+    def _operate(self, step: steps.ValueStep) -> ActorDraft | None:
         wiring = self._wiring
         if step.operation is Operation.NONE and step.results[0].any_type == TOKEN:
             wiring.tokens[step.results[0]] = wiring.awaited(step.arguments)
@@ -137,13 +137,15 @@ class _FunctionScheduler:
         actor = flow.ValueActor(inputs, outputs, step.origin.text, step.operation, step.axis)
         return wiring.add(actor, step.arguments, step.results)
 
-    def _run(self, step: steps.Run) -> Place:
+    def _run(self, step: steps.RunStep) -> ActorDraft:
         wiring, segment = self._wiring, step.segment
         pairs = zip(segment.parameters, step.arguments, strict=False)
         refs = {parameter for parameter, given in pairs if isinstance(given.any_type, RefType)}
-        overwrite = Overwrite.NOTHING
+        overwrite = OverwriteTarget.NOTHING
         if step.overwrites:
-            overwrite = Overwrite.REF if segment.parameters[0] in refs else Overwrite.TENSOR
+            overwrite = (
+                OverwriteTarget.REF if segment.parameters[0] in refs else OverwriteTarget.TENSOR
+            )
         formulas = _formulas_over(segment.parameters)
         kernels = [self._kernels[area] for area in segment.areas]
         plan = plan_segment(segment, kernels, formulas, self._tables, overwrite=overwrite)
@@ -160,26 +162,26 @@ class _FunctionScheduler:
         for view, slot in zip(outputs, results, strict=True):
             if view != slot:
                 place.followers.append(
-                    Place(flow.ValueActor((view,), (slot,), origin, Operation.OWN))
+                    ActorDraft(flow.ValueActor((view,), (slot,), origin, Operation.OWN))
                 )
                 wiring.tokens[step.results[-1]].append(place.followers[-1])
         return place
 
-    def _foreign(self, step: steps.HostCall | steps.SuperKernelCall) -> flow.FlowActor:
+    def _foreign(self, step: steps.HostCallStep | steps.SuperKernelCall) -> flow.FlowActor:
         """An actor whose code is outside the plan."""
         arguments, results = without_tokens(step.arguments), without_tokens(step.results)
         formulas, outputs = _formulas_over(arguments), self._wiring.define(results)
-        is_host = isinstance(step, steps.HostCall)
+        is_host = isinstance(step, steps.HostCallStep)
         known = self._wiring.numbers.keys() | self._wiring.axes.keys() if is_host else ()
         forms = tuple(form_of(value.any_type, formulas, known) for value in results)
         scalars = (
-            () if isinstance(step, steps.HostCall) else tuple(map(formulas.exact, step.scalars))
+            () if isinstance(step, steps.HostCallStep) else tuple(map(formulas.exact, step.scalars))
         )
         inputs = self._inputs(arguments, formulas)
         common = (inputs, outputs, step.origin.text, len(arguments), formulas.steps, forms)
         if isinstance(step, steps.CollectiveCall):
             return flow.CollectiveActor(*common, self._tables.host(step.name), step.waits)
-        if isinstance(step, steps.HostCall):
+        if isinstance(step, steps.HostCallStep):
             return flow.HostActor(*common, self._tables.host(step.name))
         kernel, hosts = self._tables.kernel(step.name), tuple(map(self._tables.host, step.hosts))
         return flow.SuperKernelActor(
@@ -204,8 +206,8 @@ class _FunctionScheduler:
         return (*self._wiring.slots(arguments), *map(self._wiring.number, formulas.passed))
 
 
-def _tail_call(function: steps.Function) -> steps.Call | None:
+def _tail_call(function: steps.StepFunction) -> steps.CallStep | None:
     last = function.steps[-1] if function.steps else None
-    if not isinstance(last, steps.Call) or isinstance(last, steps.Await):
+    if not isinstance(last, steps.CallStep) or isinstance(last, steps.AwaitStep):
         return None
     return last if without_tokens(last.results) == without_tokens(function.results) else None

@@ -33,14 +33,14 @@ from plait.runtime.plan import (
 )
 from plait.scheduling.formulas import Formulas
 from plait.scheduling.memory import Lifetime, assign_slots
-from plait.scheduling.order import Order
+from plait.scheduling.order import Reachability
 from plait.scheduling.tables import Tables
 
 _CALLER = -1
 """Stands for the launch that writes a parameter."""
 
 
-class Overwrite(Enum):
+class OverwriteTarget(Enum):
     """What the first parameter is, if the segment's one launch writes into it."""
 
     NOTHING = auto()
@@ -80,11 +80,11 @@ def plan_segment(
     formulas: Formulas,
     tables: Tables,
     guards: tuple[Formula, ...] = (),
-    overwrite: Overwrite = Overwrite.NOTHING,
+    overwrite: OverwriteTarget = OverwriteTarget.NOTHING,
 ) -> SegmentPlan:
     """Its inputs are the parameters, and then a number for each of `formulas.passed`."""
     flow = _Flow(segment)
-    order = Order([[n for n, _ in needs if n != _CALLER] for needs in flow.needs[:-1]])
+    order = Reachability([[n for n, _ in needs if n != _CALLER] for needs in flow.needs[:-1]])
     buffers, slots = _house(flow, order, formulas, tables)
     launches = [
         _launch(area, kernel, tables, (*reads, *writes), formulas)
@@ -94,12 +94,12 @@ def plan_segment(
     ]
     inputs = _ports(segment.parameters, flow.parameters, formulas)
     outputs = _ports(segment.results, flow.results, formulas)
-    if overwrite is not Overwrite.NOTHING:
+    if overwrite is not OverwriteTarget.NOTHING:
         (launch,), (target,) = launches, flow.results
         launches = [replace(launch, copies=(Copy(flow.parameters[0], target),))]
-        home = Home.INPUT if overwrite is Overwrite.REF else Home.REUSED
+        home = Home.INPUT if overwrite is OverwriteTarget.REF else Home.REUSED
         buffers[target] = replace(buffers[target], home=home, index=0)
-        outputs = () if overwrite is Overwrite.REF else outputs
+        outputs = () if overwrite is OverwriteTarget.REF else outputs
     slot_bytes = tuple(formulas.largest(sizes) for sizes in slots)
     for _ in formulas.passed:  # now that nothing more can join it
         buffers.append(Buffer(Home.INPUT, len(inputs), formulas.exact(DType.INT64.bytes)))
@@ -173,7 +173,7 @@ def _launches_of(uses: Sequence[Sequence[int]]) -> defaultdict[int, list[int]]:
 
 
 def _house(
-    flow: _Flow, order: Order, formulas: Formulas, tables: Tables
+    flow: _Flow, order: Reachability, formulas: Formulas, tables: Tables
 ) -> tuple[list[Buffer], list[list[Size]]]:
     """Give each buffer a home. Also returns the sizes that each slot must hold."""
     homes = dict.fromkeys(flow.results, (Home.OWNED, 0))

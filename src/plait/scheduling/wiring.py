@@ -5,26 +5,27 @@ A token gets no slot. It stands for the actors that made it, and whatever takes 
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from plait.ir.compound import TOKEN, carried_shape
 from plait.ir.graph import Value
 from plait.ir.sizes import Symbol, as_atom
 from plait.ops.sources import Constant
 from plait.partition.steps import Callee
+from plait.records import dataclass
 from plait.runtime.flow import Fetch, FlowActor, Function, Operation, Slot, ValueActor
 from plait.runtime.plan import ControlArrow
 from plait.scheduling.tables import Tables
 
 
 @dataclass(eq=False)
-class Place:
+class ActorDraft:
     """An actor, before it has a position."""
 
     actor: FlowActor
-    after: list["Place"] = field(default_factory=list)
+    after: list["ActorDraft"] = field(default_factory=list)
     overwritten: Sequence[Slot] = ()
-    followers: list["Place"] = field(default_factory=list)  # they come straight after it
+    followers: list["ActorDraft"] = field(default_factory=list)  # they come straight after it
 
 
 def without_tokens(values: Iterable[Value]) -> list[Value]:
@@ -38,11 +39,11 @@ class Wiring:
         self._slot_count = 0
         self._weights: list[Fetch] = []
         self._functions: list[Fetch] = []
-        self._places: list[Place] = []
-        self.tokens: dict[Value, list[Place]] = {}
+        self._places: list[ActorDraft] = []
+        self.tokens: dict[Value, list[ActorDraft]] = {}
         self.numbers: dict[Symbol, Slot] = {}
         """The int64 scalars that symbols are known to have."""
-        self.axes: dict[Symbol, tuple[Place, Slot, int]] = {}
+        self.axes: dict[Symbol, tuple[ActorDraft, Slot, int]] = {}
         """The first tensor that has each symbol as the length of an axis, and what makes it."""
 
     def new_slot(self) -> Slot:
@@ -63,15 +64,17 @@ class Wiring:
             maker, tensor, axis = self.axes[symbol]
             self.numbers[symbol] = slot = self.new_slot()
             maker.followers.append(
-                Place(ValueActor((tensor,), (slot,), "", Operation.MEASURE, axis))
+                ActorDraft(ValueActor((tensor,), (slot,), "", Operation.MEASURE, axis))
             )
         return self.numbers[symbol]
 
-    def awaited(self, values: Iterable[Value]) -> list[Place]:
+    def awaited(self, values: Iterable[Value]) -> list[ActorDraft]:
         return list(dict.fromkeys(place for v in values for place in self.tokens.get(v, ())))
 
-    def add(self, actor: FlowActor, arguments: Iterable[Value], results: Iterable[Value]) -> Place:
-        self._places.append(place := Place(actor, self.awaited(arguments)))
+    def add(
+        self, actor: FlowActor, arguments: Iterable[Value], results: Iterable[Value]
+    ) -> ActorDraft:
+        self._places.append(place := ActorDraft(actor, self.awaited(arguments)))
         for value in results:
             if value.any_type == TOKEN:
                 self.tokens[value] = [place]
@@ -84,7 +87,7 @@ class Wiring:
         """An actor that overwrites a value waits for its earlier readers, and so needs no copy."""
         places = [each for place in self._places for each in (place, *place.followers)]
         positions = {place: position for position, place in enumerate(places)}
-        readers: defaultdict[Slot, list[Place]] = defaultdict(list)
+        readers: defaultdict[Slot, list[ActorDraft]] = defaultdict(list)
         arrows: list[ControlArrow] = []
         for position, place in enumerate(places):
             earlier = (reader for slot in place.overwritten for reader in readers.pop(slot, ()))

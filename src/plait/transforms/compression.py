@@ -17,7 +17,7 @@ from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import Cast
 from plait.ops.sources import Constant, constant_of
 from plait.ops.weights import Dequantise, Widen
-from plait.transforms.constants import MOST_ELEMENTS
+from plait.transforms.constants import MAX_ELEMENTS
 from plait.transforms.narrow_weights import QuantisedRows, emit_matrix, emit_rows
 
 _BLOCKS = (32, 16)
@@ -54,7 +54,7 @@ def _floats(weight: Value) -> Array | None:
     source = weight.node.inputs[0] if weight.node and isinstance(weight.op, Widen) else weight
     array = constant_of(source)
     is_float = source.dtype is DType.FLOAT32 or source.dtype.is_half
-    return array if array is not None and is_float and array.size > MOST_ELEMENTS else None
+    return array if array is not None and is_float and array.size > MAX_ELEMENTS else None
 
 
 def _compressed(rows: Array, format: str) -> Array | QuantisedRows | None:

@@ -18,10 +18,10 @@ from plait.ops.sources import SizeValues, constant_of
 from plait.ops.views import Broadcast, Reshape
 from plait.ops.weights import NarrowWeight
 
-MOST_ELEMENTS = 1 << 16
+MAX_ELEMENTS = 1 << 16
 """A fold may make a constant this large, or as large as the constants that it reads."""
 
-MOST_SIZES = 64
+MAX_SIZES = 64
 """The most elements in a folded tensor of symbolic sizes."""
 
 
@@ -63,7 +63,7 @@ def fold(op: Op, inputs: Sequence[Value], type: TensorType) -> Array | None:
     if len(sources) < len(inputs) or not op.is_repeatable:
         return None
     read = 0 if isinstance(op, NarrowWeight) else sum(source.size for source in sources)
-    limit = max(read, MOST_ELEMENTS)
+    limit = max(read, MAX_ELEMENTS)
     counts = [type.elements, *(value.type.elements for value in inputs)]
     if not all(isinstance(count, int) and count <= limit for count in counts):
         return None
@@ -73,7 +73,7 @@ def fold(op: Op, inputs: Sequence[Value], type: TensorType) -> Array | None:
         arrays = list(map(np.broadcast_to, sources, shapes))
         if all(array.dtype != object for array in arrays):
             return apply_with(op, arrays, proofs.fix)
-        if at_most(type.elements, MOST_SIZES) and type.dtype in (DType.INT64, DType.BOOL):
+        if at_most(type.elements, MAX_SIZES) and type.dtype in (DType.INT64, DType.BOOL):
             return evaluate_on_sizes(op, arrays, type.dtype, proofs)
     except (IndexError, _Unknown):
         pass

@@ -8,7 +8,6 @@ only a convolution is allowed. The graph must be simplified.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from plait.ops.contractions import Conv
 from plait.ops.elementwise import ADD, DIVIDE, MULTIPLY, SUBTRACT
 from plait.ops.sources import Constant, constant_of
 from plait.ops.views import Broadcast
+from plait.records import dataclass
 from plait.transforms.constants import stored
 from plait.transforms.simplify import simplify
 

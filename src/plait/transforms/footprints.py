@@ -4,7 +4,6 @@ A function that writes only to storage which it made itself leaves none.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from plait.ir.compound import FunctionType, ListType, OptionalType, RefType, TupleType, Type
 from plait.ir.graph import Graph, Module, Node, Value
@@ -12,6 +11,7 @@ from plait.ops.collectives import Collective
 from plait.ops.compute import Compute
 from plait.ops.control import Apply, Call, If, Partial, While
 from plait.ops.effects import HostCall
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)

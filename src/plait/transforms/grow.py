@@ -4,11 +4,10 @@
 
 The store doubles when it is full, so each element is copied a constant number of times. The loop
 carries it beside an empty tensor, the ruler, whose shape keeps the length that is in use. For a
-`Splice`, whose rows have lengths of their own, it carries those too.
+`CacheAppend`, whose rows have lengths of their own, it carries those too.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,16 +21,17 @@ from plait.ops.assembling import Concat, Pad
 from plait.ops.control import If, While
 from plait.ops.elementwise import LESS
 from plait.ops.sources import Constant, SizeValues
-from plait.ops.updates import Splice, Update
+from plait.ops.updates import CacheAppend, DynamicUpdateSlice
 from plait.ops.views import Broadcast, Reshape, Slice
-from plait.transforms.splices import splice_into
+from plait.records import dataclass
+from plait.transforms.cache_appends import append_into
 from plait.transforms.view_rules import source_of
 
 
 @dataclass(frozen=True)
 class _Growth:
     position: int  # among the carried values
-    node: Node  # a `Concat` or a `Splice`
+    node: Node  # a `Concat` or a `CacheAppend`
     axis: int
     capacity: Symbol
 
@@ -48,12 +48,12 @@ def _growths(loop: While) -> list[_Growth]:
         node, parameter = result.node, loop.body.parameters[position]
         if (
             node
-            and isinstance(node.op, Concat | Splice)
+            and isinstance(node.op, Concat | CacheAppend)
             and _extends(node, node.op.axis, parameter)
         ):
             others, axis = list(parameter.shape), node.op.axis
             is_varying = as_atom(others.pop(axis)) in loop.varying
-            suits = is_varying or isinstance(node.op, Splice)  # which may fill a buffer's room
+            suits = is_varying or isinstance(node.op, CacheAppend)  # which may fill a buffer's room
             if suits and all(symbols_of(size).isdisjoint(loop.varying) for size in others):
                 found.append(_Growth(position, node, axis, fresh_symbol()))
     return found
@@ -68,7 +68,7 @@ def _extends(node: Node, axis: int, parameter: Value) -> bool:
 
 
 def _splices(growths: Sequence[_Growth]) -> list[_Growth]:
-    return [growth for growth in growths if isinstance(growth.node.op, Splice)]
+    return [growth for growth in growths if isinstance(growth.node.op, CacheAppend)]
 
 
 def _rewrite_loop(builder: Builder, node: Node, inputs: tuple[Value, ...]) -> list[Value] | None:
@@ -110,8 +110,11 @@ def _body(loop: While, growths: Sequence[_Growth]) -> Graph:
 
     def append(builder: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
         if node in ends:
-            length, given = node.output.shape[Splice.axis], (stores[node], ends[node], *inputs[1:])
-            stores[node], ends[node] = splice_into(builder, length, *given)
+            length, given = (
+                node.output.shape[CacheAppend.axis],
+                (stores[node], ends[node], *inputs[1:]),
+            )
+            stores[node], ends[node] = append_into(builder, length, *given)
             return _used(builder, stores[node], node.output.shape)
         if node not in stores or not isinstance(op := node.op, Concat):
             return None
@@ -120,7 +123,7 @@ def _body(loop: While, growths: Sequence[_Growth]) -> Graph:
         strides = tuple(product(store.shape[axis + 1 :]) for axis in range(store.rank))
         for part in inputs[1:]:
             offset = _integer(builder, length * strides[op.axis])
-            store = builder.emit(Update(strides), store, part, offset)
+            store = builder.emit(DynamicUpdateSlice(strides), store, part, offset)
             length += part.shape[op.axis]
         stores[node] = store
         return _used(builder, store, shape)

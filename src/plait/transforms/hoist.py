@@ -13,7 +13,7 @@ from plait.ir.graph import Control, Graph, Node, Pattern, Value
 from plait.ir.rewriting import map_regions, replay, rewrite
 from plait.ir.scopes import bound_by, live_nodes, mentioned_by
 from plait.ops.control import While
-from plait.ops.sizing import Check
+from plait.ops.sizing import RequireSize
 from plait.ops.views import Transpose, View
 
 
@@ -50,7 +50,7 @@ def _invariant_nodes(loop: While) -> list[Node]:
     nodes = []
     for node in loop.body.nodes:
         if isinstance(node.op, Control):
-            local.update(mentioned_by(node) if isinstance(node.op, Check) else bound_by(node))
+            local.update(mentioned_by(node) if isinstance(node.op, RequireSize) else bound_by(node))
         elif (
             not node.op.can_fail
             and values.issuperset(node.inputs)

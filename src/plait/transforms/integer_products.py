@@ -8,7 +8,7 @@ float32 would have rounded them. It must run before constants are folded.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from math import prod
 
@@ -25,6 +25,7 @@ from plait.ops.contractions import Conv, MatMul
 from plait.ops.reductions import Reduce
 from plait.ops.sources import Constant
 from plait.ops.views import Broadcast, Reshape, Window
+from plait.records import dataclass
 from plait.transforms.constants import weight_of
 from plait.transforms.narrow_weights import as_affine, derived_weights, under_views
 

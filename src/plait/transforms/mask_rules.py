@@ -18,7 +18,7 @@ from plait.ops.sources import Constant
 from plait.ops.updates import Scatter, TrueIndices
 from plait.ops.views import Broadcast, Reshape
 
-_MOST_OPS = 200
+_MAX_OPS = 200
 
 
 def _scatter_as_select(builder: Builder, op: Op, inputs: tuple[Value, ...]) -> Value | None:
@@ -78,7 +78,7 @@ def _compact_values(root: Value) -> list[Value]:
     pending = [root]
     while pending:
         sources = _row_sources(pending[-1], root.shape[0])
-        if sources is None or len(done) > _MOST_OPS:
+        if sources is None or len(done) > _MAX_OPS:
             return []
         if missing := [value for value in sources if value not in done]:
             pending += missing

@@ -8,7 +8,6 @@ It looks at primitives, so it serves every front end. No bit of a weight changes
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple, cast
 
@@ -25,7 +24,8 @@ from plait.ops.interpreter import apply
 from plait.ops.sources import Constant
 from plait.ops.views import Broadcast, Reshape, Slice, Transpose, View
 from plait.ops.weights import Dequantise, Widen
-from plait.transforms.constants import MOST_ELEMENTS, weight_of
+from plait.records import dataclass
+from plait.transforms.constants import MAX_ELEMENTS, weight_of
 
 _MAX_OPS = 48
 """The most ops that are evaluated to find a weight."""
@@ -93,7 +93,7 @@ def keep_weights_narrow(graph: Graph) -> Graph:
 
     def is_large(value: Value) -> bool:
         is_matrix = value in derived and value.rank == 2 and value.dtype is DType.FLOAT32
-        return is_matrix and cast(int, value.type.elements) > MOST_ELEMENTS
+        return is_matrix and cast(int, value.type.elements) > MAX_ELEMENTS
 
     def keep(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
         if isinstance(node.op, MatMul) and is_large(weight := node.inputs[1]):

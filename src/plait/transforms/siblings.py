@@ -22,14 +22,14 @@ from plait.ir.scopes import bound_by, has_effect, mentioned_by, types_of
 from plait.ops.control import Apply, Call, If, While
 from plait.ops.effects import NewToken
 from plait.ops.futures import FUTURE, Await, Spawn
-from plait.ops.sizing import Check
+from plait.ops.sizing import RequireSize
 from plait.ops.sources import Constant
 from plait.transforms.footprints import Footprints, holds_ref
 
 IsTask: TypeAlias = Callable[[Node], bool]
 """Whether a branch, loop or call is worth a thread of its own."""
 
-_MOST_OVERTAKEN = 15
+_MAX_OVERTAKEN = 15
 """A call starts ahead of at most so many. That bounds the memory held, and this pass's time."""
 
 
@@ -85,9 +85,9 @@ class _Spawner:
         start, overtaken = None, 0
         for position in reversed(range(end)):
             node = self._nodes[position]
-            if self._barriers[position] or overtaken == _MOST_OVERTAKEN:
+            if self._barriers[position] or overtaken == _MAX_OVERTAKEN:
                 break
-            about = mentioned_by(node) if isinstance(node.op, Check) else bound_by(node)
+            about = mentioned_by(node) if isinstance(node.op, RequireSize) else bound_by(node)
             if not (values.isdisjoint(node.outputs) and symbols.isdisjoint(about)):
                 if self._tasks[position]:
                     break
@@ -128,7 +128,7 @@ class _Spawner:
         for position in reversed(range(start, end)):
             read.update(*(_data(spawn.inputs) for spawn in self._spawns.get(position + 1, ())))
             node = self._nodes[position]
-            decides = isinstance(node.op, Check | If | While | Call | Apply) or bound_by(node)
+            decides = isinstance(node.op, RequireSize | If | While | Call | Apply) or bound_by(node)
             if position in needed and not decides and read.isdisjoint(node.outputs):
                 moved.add(position)
             else:

@@ -6,7 +6,7 @@ An op is done in the layout that its input really has. So after a device has wra
 convolution in transposes, only those at the borders of the network remain.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from plait.ir.builder import Builder
@@ -17,6 +17,7 @@ from plait.ops.contractions import Conv
 from plait.ops.reductions import Reduce
 from plait.ops.sources import Constant
 from plait.ops.views import Broadcast, Reshape, Slice, Transpose, Window
+from plait.records import dataclass
 
 T = TypeVar("T")
 Layout = tuple[int, ...]

@@ -16,11 +16,11 @@ from plait.ops.sources import Constant
 from plait.ops.views import Reshape
 from plait.ops.weights import NarrowWeight
 
-_FEWEST_ELEMENTS = 1 << 17
-_MOST_TASKS = 3
+_MIN_ELEMENTS = 1 << 17
+_MAX_TASKS = 3
 _ADJACENT_IN_A_TASK = 512  # results that are next to each other, and so fill vectors
-_MOST_PARTS = 64
-_FEWEST_TERMS = 64  # in one part
+_MAX_PARTS = 64
+_MIN_TERMS = 64  # in one part
 _SHORT_AXIS = 32
 
 
@@ -37,9 +37,9 @@ def _split_product(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value |
     if isinstance(inputs[1].op, Constant | NarrowWeight):
         return None
     (row, matrix), (depth, columns) = inputs, inputs[1].shape
-    is_long = row.type.elements == depth and nominal(matrix.type.elements) >= _FEWEST_ELEMENTS
+    is_long = row.type.elements == depth and nominal(matrix.type.elements) >= _MIN_ELEMENTS
     parts = _parts(depth, depth)
-    if not (is_long and parts and _tasks(1, columns) <= _MOST_TASKS):
+    if not (is_long and parts and _tasks(1, columns) <= _MAX_TASKS):
         return None
     row = b.emit(Reshape((parts, 1, depth // parts)), row)
     sums = b.emit(node.op, row, b.emit(Reshape((parts, depth // parts, columns)), matrix))
@@ -52,8 +52,8 @@ def _tasks(apart: Size, adjacent: Size) -> int:
 
 def _parts(length: Size, terms: Size) -> int | None:
     """Into how many to cut an axis of `length`, of a reduction over `terms` in all."""
-    most = min(_MOST_PARTS, nominal(terms) // _FEWEST_TERMS)
-    return next((n for n in range(most, _MOST_TASKS, -1) if length % n == 0), None)
+    most = min(_MAX_PARTS, nominal(terms) // _MIN_TERMS)
+    return next((n for n in range(most, _MAX_TASKS, -1) if length % n == 0), None)
 
 
 def _outer_axes_first(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
@@ -64,7 +64,7 @@ def _outer_axes_first(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Valu
     (x,), (*outer, last) = inputs, op.axes
     between = product(x.shape[outer[-1] + 1 : last])
     is_short = last == x.rank - 1 and at_most(x.shape[last], _SHORT_AXIS) and between != 1
-    if not is_short or nominal(x.type.elements) < _FEWEST_ELEMENTS:
+    if not is_short or nominal(x.type.elements) < _MIN_ELEMENTS:
         return None
     return b.emit(Reduce(op.combiner, (last,)), b.emit(Reduce(op.combiner, tuple(outer)), x))
 
@@ -75,11 +75,11 @@ def _split(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
         return None
     (x,) = inputs
     axes = [axis for axis in op.axes if x.shape[axis] != 1]
-    if not axes or nominal(x.type.elements) < _FEWEST_ELEMENTS:
+    if not axes or nominal(x.type.elements) < _MIN_ELEMENTS:
         return None
     adjacent = product(x.shape[max(axes) + 1 :])
     apart = product(node.output.shape[: max(axes)])
-    if _tasks(apart, adjacent) > _MOST_TASKS:
+    if _tasks(apart, adjacent) > _MAX_TASKS:
         return None
     first, length = axes[0], x.shape[axes[0]]
     parts = _parts(length, product(x.shape[axis] for axis in axes))

@@ -11,7 +11,7 @@ shape of an empty tensor. `grow.py` does the same for the iterations of a loop.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -27,12 +27,13 @@ from plait.ir.types import DType, Shape, TensorType
 from plait.ops.assembling import Concat, Pad
 from plait.ops.composites.reductions import reduce
 from plait.ops.composites.shaping import replaced
-from plait.ops.composites.terms import Composer, Term, minimum
+from plait.ops.composites.tracer import Tracer, TracingBuilder, minimum
 from plait.ops.effects import Load, NewToken, ScatterInto
 from plait.ops.elementwise import ADD, MINIMUM
 from plait.ops.sources import Constant, SizeValues
-from plait.ops.updates import Splice
+from plait.ops.updates import CacheAppend
 from plait.ops.views import Broadcast, Reshape, Slice
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,12 @@ def grow_in_stores(module: Module, carry: Mapping[int, int]) -> InStores | None:
     for position, source in carry.items():
         past, present = graph.parameters[position], graph.results[source]
         node = present.node
-        if not (node and isinstance(node.op, Concat | Splice) and node.inputs[0] is past):
+        if not (node and isinstance(node.op, Concat | CacheAppend) and node.inputs[0] is past):
             continue
         is_read_elsewhere = len(users[past]) > 1 or past in graph.results
-        is_unsafe = isinstance(node.op, Splice) and is_read_elsewhere  # it may overwrite the past
+        is_unsafe = (
+            isinstance(node.op, CacheAppend) and is_read_elsewhere
+        )  # it may overwrite the past
         is_shared = list(carry.values()).count(source) > 1
         if not (is_unsafe or is_shared) and is_known_at_entry(graph, present.shape):
             growths[position] = node
@@ -78,7 +81,7 @@ def grow_in_stores(module: Module, carry: Mapping[int, int]) -> InStores | None:
     stages = _stages(graph, set(growths.values()))
     members: dict[tuple[Shape, Shape, int], dict[object, list[int]]] = defaultdict(dict)
     for position, node in growths.items():
-        past, axis = node.inputs[0], cast(Concat | Splice, node.op).axis
+        past, axis = node.inputs[0], cast(Concat | CacheAppend, node.op).axis
         together = members[past.shape, node.output.shape, axis]
         together.setdefault((stages[node.output], past.dtype), []).append(position)
 
@@ -162,7 +165,7 @@ class _StepBuilder(Builder):
             if node in growths:
                 place, inputs = self._places[node.inputs[0]], self._get(node.inputs[1:])
                 self.origin, self._places[node.output] = node.origin, place
-                rows = self._spliced if isinstance(node.op, Splice) else self._appended
+                rows = self._spliced if isinstance(node.op, CacheAppend) else self._appended
                 self._unwritten[place.store].append((place, rows(node, place.room, inputs)))
             elif isinstance(node.op, Control):
                 inputs = self._get(node.inputs)
@@ -234,7 +237,7 @@ class _StepBuilder(Builder):
         """
         (batch, heads, tokens, size), length = new, present[2]
         composer = self._composer()
-        first = Term(composer, composer.parameter("", starts.type))
+        first = Tracer(composer, composer.parameter("", starts.type))
         least = minimum(reduce(MINIMUM, first, [0]).reshape(()), length - tokens)
         zeros = composer.size_of(least.like(length - tokens) - least, 0)
         places = first.along(0, 3) + composer.iota(tokens + zeros).along(2, 3)
@@ -243,7 +246,7 @@ class _StepBuilder(Builder):
         flat = offsets.reshape([product(offsets.shape)])
         return zeros, replay(composer.finish([flat.value]), [starts], self)[0]
 
-    def _composer(self) -> Composer:
-        composer = Composer(Assumptions())
+    def _composer(self) -> TracingBuilder:
+        composer = TracingBuilder(Assumptions())
         composer.origin = self.origin
         return composer

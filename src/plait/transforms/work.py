@@ -1,7 +1,6 @@
 """Estimates the work of a node, in cycles and in steps of the runtime."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from math import prod
 
 from plait.ir.compound import RefType, TokenType
@@ -15,6 +14,7 @@ from plait.ops.externs import ExternCall
 from plait.ops.futures import Spawn
 from plait.ops.sources import Constant, constant_of
 from plait.ops.updates import Overwrite
+from plait.records import dataclass
 
 COARSE_CYCLES = 20_000
 """Beside this much work, a message is lost in the noise, and moving to another thread pays."""
@@ -30,13 +30,13 @@ _DEEPEST_CALL = 16
 
 
 @dataclass(frozen=True)
-class Work:
+class CostEstimate:
     cycles: float = 0
     steps: float = 0
     inner_steps: float = 0  # those in loops that can be native code even if their function is not
 
-    def __add__(self, other: "Work") -> "Work":
-        return Work(
+    def __add__(self, other: "CostEstimate") -> "CostEstimate":
+        return CostEstimate(
             self.cycles + other.cycles,
             self.steps + other.steps,
             self.inner_steps + other.inner_steps,
@@ -52,11 +52,11 @@ class Estimator:
         self._graphs, self._lengths = module.functions, lengths
         named = (node.op.callee.name for node in module.walk() if isinstance(node.op, Partial))
         self._values = list(dict.fromkeys(named))  # what an `Apply` may call
-        self._works: dict[Node, Work] = {}
-        self._function_works: dict[str, Work] = {}
+        self._works: dict[Node, CostEstimate] = {}
+        self._function_works: dict[str, CostEstimate] = {}
         self._open: set[str] = set()
 
-    def work(self, node: Node) -> Work:
+    def work(self, node: Node) -> CostEstimate:
         """An estimate. A recursion counts as one level deep."""
         if node not in self._works:
             work = self._estimate(node)
@@ -79,35 +79,35 @@ class Estimator:
             elif node.op.calls:
                 yield node.op.calls.name
 
-    def _estimate(self, node: Node) -> Work:
+    def _estimate(self, node: Node) -> CostEstimate:
         match node.op:
             case Constant():
-                return Work()
+                return CostEstimate()
             case Compute(body):
-                return Work(sum(map(self._cycles, body.nodes)), 1)
+                return CostEstimate(sum(map(self._cycles, body.nodes)), 1)
             case If(branches):
-                return Work(0, 2) + _heaviest(map(self._total, branches))
+                return CostEstimate(0, 2) + _heaviest(map(self._total, branches))
             case While(body):
-                trip = Work(0, 2 + _STEPS_PER_RECORD * self._records) + self._total(body)
+                trip = CostEstimate(0, 2 + _STEPS_PER_RECORD * self._records) + self._total(body)
                 # A list cannot cross the edge of a super-kernel.
                 is_closed = not self._records and all(map(_is_plain, node.inputs))
                 trips, inner = _trips(body), trip.steps if is_closed else trip.inner_steps
-                return Work(trip.cycles * trips, trip.steps * trips, inner * trips)
+                return CostEstimate(trip.cycles * trips, trip.steps * trips, inner * trips)
             case Call() | Apply():
-                return Work(0, 2) + _heaviest(map(self._function, self.callees([node])))
+                return CostEstimate(0, 2) + _heaviest(map(self._function, self.callees([node])))
             case Spawn(body):
-                return Work(0, 2) + self._total(body)
+                return CostEstimate(0, 2) + self._total(body)
             case Control():
-                return Work(0, 1)
-        return Work(self._cycles(node), 0)
+                return CostEstimate(0, 1)
+        return CostEstimate(self._cycles(node), 0)
 
-    def _total(self, graph: Graph) -> Work:
-        return sum(map(self.work, graph.nodes), Work())
+    def _total(self, graph: Graph) -> CostEstimate:
+        return sum(map(self.work, graph.nodes), CostEstimate())
 
-    def _function(self, name: str) -> Work:
+    def _function(self, name: str) -> CostEstimate:
         if name not in self._function_works:
             if name in self._open or len(self._open) == _DEEPEST_CALL:
-                return Work()
+                return CostEstimate()
             self._open.add(name)
             self._function_works[name] = self._total(self._graphs[name])
             self._open.remove(name)
@@ -142,8 +142,8 @@ def _is_plain(value: Value) -> bool:
     return value.is_tensor or isinstance(value.any_type, RefType | TokenType)
 
 
-def _heaviest(works: Iterable[Work]) -> Work:
-    return max(works, key=lambda work: work.cycles, default=Work())
+def _heaviest(works: Iterable[CostEstimate]) -> CostEstimate:
+    return max(works, key=lambda work: work.cycles, default=CostEstimate())
 
 
 def _trips(body: Graph) -> float:

@@ -8,7 +8,7 @@ from plait.ops import elementwise as ops
 from plait.ops.assembling import Concat, Gather, GatherElements, Pad
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.reductions import Reduce
-from plait.ops.updates import Scatter, Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, Scatter
 from plait.ops.views import Slice, Transpose, Window
 from support.gpu_kernels import program_of
 from support.graphs import small_integers
@@ -252,8 +252,8 @@ def test_each_lane_has_an_index_of_its_own():
 def test_windows_lie_at_any_offset(offset):
     def build(b):
         x, start = b.input(N), b.input(dtype=I64)
-        taken = b.emit(Take((5, 8), (16, 1)), x, start)
-        return [taken, b.emit(Update((12, 1)), x, b.input(6, 8), start)]
+        taken = b.emit(DynamicSlice((5, 8), (16, 1)), x, start)
+        return [taken, b.emit(DynamicUpdateSlice((12, 1)), x, b.input(6, 8), start)]
 
     program, x = program_of(build), np.arange(112, dtype=np.float32)
     patch = -x[:48].reshape(6, 8)

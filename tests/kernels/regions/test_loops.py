@@ -16,7 +16,7 @@ from plait.ops import elementwise as ew
 from plait.ops.assembling import Concat
 from plait.ops.effects import Read
 from plait.ops.sources import Iota
-from plait.ops.updates import Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
 from plait.ops.views import Slice
 from plait.options import Options
 from support.scripts import REAL, build, program
@@ -170,8 +170,8 @@ def saxpy_on_refs(s, x, y):
 
 def saxpy_by_updates(s, x, y):
     def trip(s, i, y):
-        old = [s.emit(Take((), ()), tensor, i) for tensor in (x, y)]
-        return [s.emit(Update(()), y, old[0] * 2.5 + old[1], i)]
+        old = [s.emit(DynamicSlice((), ()), tensor, i) for tensor in (x, y)]
+        return [s.emit(DynamicUpdateSlice(()), y, old[0] * 2.5 + old[1], i)]
 
     return s.count(0, x.length, trip, y)
 
@@ -194,7 +194,7 @@ def test_an_update_leaves_a_tensor_alone_that_an_earlier_trip_kept():
     def body(s, x):
         def trip(s, i, x, kept):
             (kept,) = s.choose(s.apply(ew.EQUAL, i, 3), lambda s: [kept], lambda s: [x])
-            return [s.emit(Update(()), x, 1.0, i), kept]
+            return [s.emit(DynamicUpdateSlice(()), x, 1.0, i), kept]
 
         return s.count(0, x.length, trip, x, x)
 

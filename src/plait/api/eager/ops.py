@@ -59,7 +59,7 @@ _PACKAGES = tuple(
 )
 
 
-class Op(EagerOp):
+class NumpyOp(EagerOp):
     """NumPy itself runs it, in silence, on the tensors' own memory."""
 
     def __init__(self, function: Callable[..., Any], tensor: type[Eager]) -> None:
@@ -81,7 +81,7 @@ class Op(EagerOp):
         return (tensor._around_shared if calls_back else tensor._around)(result, *leaves)
 
 
-class Fallback(Op):
+class FallbackOp(NumpyOp):
     def _issue(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> Any:
         message = f"`{self.__name__}` has no native translation, so NumPy runs it"
         warnings.warn(message, FallbackWarning, stacklevel=_issuer()[1])
@@ -91,7 +91,7 @@ class Fallback(Op):
         return super()._issue(args, kwargs)
 
 
-class Compiled(Op):
+class CompiledOp(NumpyOp):
     """With up to `reads` leading arguments as its only arrays, it just gives one new array."""
 
     def __init__(
@@ -122,7 +122,7 @@ class Compiled(Op):
         return self._tensor._awaiting(event)
 
 
-class Operator(Compiled):
+class OperatorOp(CompiledOp):
     def _issue(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> Any:
         known = (Eager, np.ndarray, np.generic, int, float, complex, list, tuple, range)
         if not all(x is None or isinstance(x, known) for x in args):
@@ -165,15 +165,15 @@ def _issuer() -> tuple[FrameType, int]:
     return frame, level
 
 
-def op_for(function: Any, tensor: type[Eager]) -> Op:
+def op_for(function: Any, tensor: type[Eager]) -> NumpyOp:
     """For a function of NumPy's, or a method of a ufunc or of `np.ndarray`."""
     from plait.frontends.numpy import dialect
 
     entry = dialect.entry_of(function)
     if entry is None:
-        return Fallback(function, tensor)
+        return FallbackOp(function, tensor)
     if entry.family in _UNCOMPILED:
-        return Op(function, tensor)
+        return NumpyOp(function, tensor)
     if isinstance(function, np.ufunc):
-        return Compiled(function, tensor, function.nin if function.nout == 1 else 0)
-    return Compiled(function, tensor, _NEVER_WRITING.get(function.__name__, 0))
+        return CompiledOp(function, tensor, function.nin if function.nout == 1 else 0)
+    return CompiledOp(function, tensor, _NEVER_WRITING.get(function.__name__, 0))

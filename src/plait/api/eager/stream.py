@@ -16,7 +16,7 @@ from typing import Any
 from plait import forking
 from plait.api import background
 
-_MOST_QUEUED = 32
+_MAX_QUEUED = 32
 
 queued: set[futures.Future[Any]] = set()
 _unreported: dict[BaseException, int] = {}  # to the thread that issued the op
@@ -37,7 +37,7 @@ def submit(inputs: Callable[[], Any], work: Callable[[Any], Any], line: str) -> 
             _unreported[error] = issuer
             raise
 
-    if len(queued) >= _MOST_QUEUED:
+    if len(queued) >= _MAX_QUEUED:
         futures.wait(queued.copy(), return_when=futures.FIRST_COMPLETED)
     future: futures.Future[Any] = futures.Future()
     with _issuing:

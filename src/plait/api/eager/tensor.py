@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from plait.api.eager import operands, sharing, stream
-from plait.api.eager.ops import OPERATORS, Compiled, Op, Operator, op_for
+from plait.api.eager.ops import OPERATORS, CompiledOp, NumpyOp, OperatorOp, op_for
 from plait.devices.registry import HOST, backend_at, backend_for
 from plait.errors import InputError
 from plait.runtime import Eager, EagerOp
@@ -187,8 +187,8 @@ def _checked(array: Any) -> NDArray[Any]:
     return data
 
 
-class _Ops(dict[Any, Op]):
-    def __missing__(self, function: Any) -> Op:
+class _Ops(dict[Any, NumpyOp]):
+    def __missing__(self, function: Any) -> NumpyOp:
         return self.setdefault(function, op_for(function, Tensor))
 
 
@@ -244,7 +244,7 @@ def _part(name: str) -> property:
     def write(self: Tensor, value: ArrayLike) -> None:
         getattr(self, name)[...] = value
 
-    return property(Op(read, Tensor), write if name in ("real", "imag") else None)
+    return property(NumpyOp(read, Tensor), write if name in ("real", "imag") else None)
 
 
 def _add_protocols() -> None:
@@ -252,16 +252,16 @@ def _add_protocols() -> None:
     for name in OPERATORS:
         function = getattr(operator, f"__{name}__")
         if name != "pow":
-            define(f"__{name}__", Operator(function, Tensor, reads=2))
-        define(f"__r{name}__", Operator(function, Tensor, reads=2, swaps=True))
-        define(f"__i{name}__", Operator(getattr(operator, f"i{name}"), Tensor))
+            define(f"__{name}__", OperatorOp(function, Tensor, reads=2))
+        define(f"__r{name}__", OperatorOp(function, Tensor, reads=2, swaps=True))
+        define(f"__i{name}__", OperatorOp(getattr(operator, f"i{name}"), Tensor))
     for name in ["eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"]:
-        define(f"__{name}__", Operator(getattr(operator, name), Tensor, reads=2))
+        define(f"__{name}__", OperatorOp(getattr(operator, name), Tensor, reads=2))
     define("__array_ufunc__", _Ufuncs())
     define("flat", property(_Flat))
-    define("__divmod__", Operator(divmod, Tensor))
-    define("__rdivmod__", Operator(divmod, Tensor, swaps=True))
-    define("__round__", Compiled(round, Tensor))
+    define("__divmod__", OperatorOp(divmod, Tensor))
+    define("__rdivmod__", OperatorOp(divmod, Tensor, swaps=True))
+    define("__round__", CompiledOp(round, Tensor))
     for function in (len, bool, int, float, complex, str, format, operator.index):
         define(f"__{function.__name__}__", _forwarded(function))
     for name in ("item", "tolist", "tobytes"):
@@ -275,6 +275,6 @@ def _add_protocols() -> None:
 _BASIC = (int, slice, type(None), type(...))
 _REFUSED = ("resize", "setflags", "to_device")
 _OPS = _Ops()
-_GATHER = Compiled(operator.getitem, Tensor, reads=2)
-_STORE, _POWER = Compiled(operator.setitem, Tensor), Operator(operator.pow, Tensor, reads=2)
+_GATHER = CompiledOp(operator.getitem, Tensor, reads=2)
+_STORE, _POWER = CompiledOp(operator.setitem, Tensor), OperatorOp(operator.pow, Tensor, reads=2)
 _add_protocols()

@@ -1,19 +1,20 @@
 """Turns a failure of a variant's plan into the plain function's exception, and its changes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.runtime.calls import Convention, Piece, Probe, Source, Step
+from plait.records import dataclass
+from plait.runtime.calls import Convention, Guard, OutputSource, OutputSpec, Step
 from plait.runtime.failures import Carried, carried_by, record_of, unlocated
 
 
 class Ending(NamedTuple):
     """Pieces that apply a failed call's changes. The last one is its exception."""
 
-    pieces: Sequence[Piece]
+    pieces: Sequence[OutputSpec]
     carried: Sequence[Carried] | None  # their outputs; otherwise those are the failure's numbers
     is_statement: bool  # whether the program's own `raise` leads to it
 
@@ -53,37 +54,41 @@ class Errors:
         outputs = carried_by(error, ending.carried or ()) if is_carried else map(np.array, numbers)
 
         def found(position: int) -> Any:
-            return _object(convention.probes, position, args, kwargs)
+            return _object(convention.guards, position, args, kwargs)
 
         exception: BaseException = _assembled(ending.pieces, list(outputs), found)
         return exception
 
 
-def _assembled(pieces: Sequence[Piece], outputs: Sequence[Any], found: Callable[[int], Any]) -> Any:
+def _assembled(
+    pieces: Sequence[OutputSpec], outputs: Sequence[Any], found: Callable[[int], Any]
+) -> Any:
     """As the native core does for a call that returns. No change precedes a look-up."""
-    objects = {piece.value: found(piece.value) for piece in pieces if piece.source is Source.PROBE}
+    objects = {
+        piece.value: found(piece.value) for piece in pieces if piece.source is OutputSource.PROBE
+    }
     made: list[Any] = []
     for source, value, parts in pieces:
         match source:
-            case Source.OUTPUT:
+            case OutputSource.OUTPUT:
                 made.append(outputs[value])
-            case Source.SCALAR:
+            case OutputSource.SCALAR:
                 made.append(outputs[value][()])
-            case Source.NUMBER:
+            case OutputSource.NUMBER:
                 made.append(outputs[value].item())
-            case Source.PROBE:
+            case OutputSource.PROBE:
                 made.append(objects[value])
-            case Source.CONSTANT:
+            case OutputSource.CONSTANT:
                 made.append(value)
-            case Source.TUPLE:
+            case OutputSource.TUPLE:
                 made.append(tuple(made[n] for n in parts))
-            case Source.CALL:
+            case OutputSource.CALL:
                 made.append(value(*(made[n] for n in parts)))
     return made[-1]
 
 
-def _object(probes: Sequence[Probe], position: int, args: Any, kwargs: Mapping[str, Any]) -> Any:
-    parent, step, key, *_ = probes[position]
+def _object(guards: Sequence[Guard], position: int, args: Any, kwargs: Mapping[str, Any]) -> Any:
+    parent, step, key, *_ = guards[position]
     match step:
         case Step.POSITIONAL:
             return args[key]
@@ -91,7 +96,7 @@ def _object(probes: Sequence[Probe], position: int, args: Any, kwargs: Mapping[s
             return kwargs[key]
         case Step.HOLDER:
             return key
-    owner = _object(probes, parent, args, kwargs)
+    owner = _object(guards, parent, args, kwargs)
     if step is Step.CONVERSION:
         return key(owner)
     if step is Step.CELL:

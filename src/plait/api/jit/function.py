@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
-from plait.api.dispatch import MOST_LIVE_VARIANTS
+from plait.api.dispatch import MAX_LIVE_VARIANTS
 from plait.api.eager import mirrors, operands
 from plait.api.jit.fallback import Fallback
 from plait.api.request import Request
@@ -24,7 +24,7 @@ from plait.runtime import Dispatch, Relay
 from plait.runtime.failures import is_from_the_program
 
 if TYPE_CHECKING:
-    from plait.api.jit.variants import Variant
+    from plait.api.jit.variants import JitVariant
     from plait.runtime.calls import Convention
 
 _P = ParamSpec("_P")
@@ -43,8 +43,8 @@ class Jitted(Dispatch, Generic[_P, _R]):
 
     __wrapped__: Callable[_P, _R]
     __qualname__: str
-    _variants: "tuple[Variant, ...]"
-    _max_variants = MOST_LIVE_VARIANTS
+    _variants: "tuple[JitVariant, ...]"
+    _max_variants = MAX_LIVE_VARIANTS
     _is_outlined = False
 
     def __init__(
@@ -124,7 +124,7 @@ class Jitted(Dispatch, Generic[_P, _R]):
         return f"<plait.jit of {self.__wrapped__!r}>"
 
     def _miss(
-        self, tried: "tuple[Variant, ...]", args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, tried: "tuple[JitVariant, ...]", args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Any] | Callable[..., Any] | None:
         fallback = self._fallback
         stand_in = fallback and fallback.find(args, kwargs)
@@ -164,7 +164,7 @@ class Jitted(Dispatch, Generic[_P, _R]):
     @fewer_collections()
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> "Variant | Callable[..., Any]":
+    ) -> "JitVariant | Callable[..., Any]":
         """A new variant for the call, or else the function that runs it in Python."""
         from plait.api.jit.tracing import Attempt
         from plait.api.jit.variants import make_variant
@@ -188,7 +188,7 @@ class Jitted(Dispatch, Generic[_P, _R]):
         return variant
 
     def _failed(
-        self, variant: "Variant", error: BaseException, args: Any, kwargs: dict[str, Any]
+        self, variant: "JitVariant", error: BaseException, args: Any, kwargs: dict[str, Any]
     ) -> Any:
         """The outcome of a call whose plan has raised."""
         if variant.rehearsal and (runner := variant.rehearsal.learner()):
@@ -208,16 +208,16 @@ class Jitted(Dispatch, Generic[_P, _R]):
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             self._variants = tuple(x for x in self._variants if x.convention is not convention)
 
-    def _keep(self, variant: "Variant") -> None:
-        if len(self._variants) == MOST_LIVE_VARIANTS and not self._has_dropped:
+    def _keep(self, variant: "JitVariant") -> None:
+        if len(self._variants) == MAX_LIVE_VARIANTS and not self._has_dropped:
             self._has_dropped = True
             _log.warning(
                 "%s has needed over %d variants, so the oldest are dropped. To see why each was "
                 'made, set the logger "plait.jit" to DEBUG.',
                 self.__qualname__,
-                MOST_LIVE_VARIANTS,
+                MAX_LIVE_VARIANTS,
             )
-        self._variants = (*self._variants[1 - MOST_LIVE_VARIANTS :], variant)
+        self._variants = (*self._variants[1 - MAX_LIVE_VARIANTS :], variant)
 
 
 def is_disabled() -> bool:
@@ -259,7 +259,7 @@ class Sole(Dispatch):
             "a property with a new value each time, read it outside, and pass the value."
         )
 
-    def _failed(self, variant: "Variant", error: BaseException, *call: Any) -> Any:
+    def _failed(self, variant: "JitVariant", error: BaseException, *call: Any) -> Any:
         if self._owner is None:
             raise error
         return self._owner._failed(variant, error, *call)

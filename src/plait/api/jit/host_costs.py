@@ -11,7 +11,7 @@ from plait.ir.types import TensorType
 from plait.ops.control import Call, If
 from plait.ops.effects import HostCall, Write
 from plait.ops.sources import Constant, SizeValues
-from plait.ops.updates import Overwrite, Take
+from plait.ops.updates import DynamicSlice, Overwrite
 from plait.ops.views import View
 
 _PER_CALL, _PER_OPERAND, _PER_COPIED_ELEMENT = 2000, 700, 0.7
@@ -50,7 +50,7 @@ def _gain(graph: Graph, inputs: set[str]) -> float:
 
 
 def _saving(node: Node, inputs: set[str]) -> float:
-    if isinstance(node.op, Constant | SizeValues | View | Take):
+    if isinstance(node.op, Constant | SizeValues | View | DynamicSlice):
         return 0
     if isinstance(node.op, Control):
         return _PER_SCALAR_OP * isinstance(node.op, Write)

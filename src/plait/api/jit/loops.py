@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -12,17 +12,18 @@ import numpy as np
 from plait.api.jit.fallback import Fallback
 from plait.api.jit.function import Jitted
 from plait.api.request import Request
-from plait.frontends.calls.boundary import as_vector
+from plait.frontends.calls.guards import as_vector
 from plait.frontends.python.outlining import Unbound, outlined
+from plait.records import dataclass
 from plait.runtime.calls import Role, Step
 from plait.runtime.failures import is_from_the_program
 
 if TYPE_CHECKING:
-    from plait.api.jit.variants import Variant
+    from plait.api.jit.variants import JitVariant
 
 _LONGEST_BY_ITEM = 32
-_MOST_SAVED = 64 << 20  # bytes
-_MOST_SAVED_IF_NESTED = 64 << 10  # which are copied at each entry
+_MAX_SAVED = 64 << 20  # bytes
+_MAX_SAVED_IF_NESTED = 64 << 10  # which are copied at each entry
 
 _log = logging.getLogger("plait.jit")
 
@@ -69,14 +70,14 @@ class _Loop(Jitted[..., Any]):
         self._fallback = _Declining(self.__qualname__, request)
         self.written: set[int | None] = set()  # positions of arguments; None for any other effect
 
-    def _failed(self, variant: "Variant", error: BaseException, *call: Any) -> Any:
+    def _failed(self, variant: "JitVariant", error: BaseException, *call: Any) -> Any:
         return _Failure(partial(super()._failed, variant, error, *call), is_from_the_program(error))
 
-    def _keep(self, variant: "Variant") -> None:
+    def _keep(self, variant: "JitVariant") -> None:
         convention = variant.convention
         feeds = (feed for feed in convention.feeds if feed.role is Role.WRITTEN)
-        probes = (convention.probes[n] for feed in feeds for n in feed.probes)
-        written = {probe.key if probe.step is Step.POSITIONAL else None for probe in probes}
+        guards = (convention.guards[n] for feed in feeds for n in feed.guards)
+        written = {guard.key if guard.step is Step.POSITIONAL else None for guard in guards}
         self.written = self.written | (written if variant.errors.only_writes else {None})
         super()._keep(variant)
 
@@ -129,7 +130,7 @@ class _Offer:
             and args[n].flags.writeable
             and (n in loop.written or not loop._variants)
         }
-        limit = _MOST_SAVED_IF_NESTED if self._is_nested else _MOST_SAVED
+        limit = _MAX_SAVED_IF_NESTED if self._is_nested else _MAX_SAVED
         is_cheap = sum(array.nbytes for array in arrays.values()) <= limit
         return {n: array.copy() for n, array in arrays.items()} if is_cheap else {}
 

@@ -4,26 +4,26 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from plait.frontends.calls.boundary import Boundary
-from plait.frontends.calls.given import Fixed, Given, GivenArray, Place
+from plait.frontends.calls.guarded import Fixed, Guarded, GuardedArray, SourcePath
+from plait.frontends.calls.guards import GuardBuilder
 from plait.ir.sizes import Expr
-from plait.runtime.calls import Probe, Step, Test
+from plait.runtime.calls import Guard, Step, Test
 
-Summary: TypeAlias = Mapping[Place, str]
+Summary: TypeAlias = Mapping[SourcePath, str]
 """What a variant expects at each place."""
 
-_MOST_NAMED = 4
+_MAX_NAMED = 4
 
 
-def summarise(boundary: Boundary) -> Summary:
+def summarise(boundary: GuardBuilder) -> Summary:
     return {
-        place: _expectation(boundary.probes[place], given, boundary.objects[place])
+        place: _expectation(boundary.guards[place], given, boundary.objects[place])
         for place, given in boundary.given.items()
         if place.step is not Step.HOLDER and place not in boundary.tensors
     }
 
 
-def reason_for(boundary: Boundary, earlier: Sequence[Summary]) -> str:
+def reason_for(boundary: GuardBuilder, earlier: Sequence[Summary]) -> str:
     """How the call differs from the earlier variant that is most like it."""
     if not earlier:
         return "this is its first call"
@@ -36,11 +36,11 @@ def reason_for(boundary: Boundary, earlier: Sequence[Summary]) -> str:
         return (
             "its sizes or strides break what each variant assumes, such as two lengths being equal"
         )
-    more = f"; and {len(changes) - _MOST_NAMED} more" if len(changes) > _MOST_NAMED else ""
-    return "; ".join(changes[:_MOST_NAMED]) + more
+    more = f"; and {len(changes) - _MAX_NAMED} more" if len(changes) > _MAX_NAMED else ""
+    return "; ".join(changes[:_MAX_NAMED]) + more
 
 
-def _changes(old: Summary, new: Summary, boundary: Boundary) -> list[str]:
+def _changes(old: Summary, new: Summary, boundary: GuardBuilder) -> list[str]:
     actual = {place: _actual(boundary, place, new[place]) for place in new if place in old}
     return [
         f"`{place.name}` was {old[place]}, and is now {actual[place]}"
@@ -49,15 +49,15 @@ def _changes(old: Summary, new: Summary, boundary: Boundary) -> list[str]:
     ]
 
 
-def _arguments(summary: Summary) -> set[Place]:
+def _arguments(summary: Summary) -> set[SourcePath]:
     return {place for place in summary if place.parent is None}
 
 
-def _expectation(probe: Probe, given: Given | None, value: Any) -> str:
+def _expectation(guard: Guard, given: Guarded | None, value: Any) -> str:
     kind = type(value).__name__
-    if isinstance(given, GivenArray) and probe.test is Test.ARRAY:
+    if isinstance(given, GuardedArray) and guard.test is Test.ARRAY:
         return _array(given, [size if isinstance(size, int) else "?" for size in given.shape])
-    match probe.test:
+    match guard.test:
         case Test.ABSENT:
             return "undefined"
         case Test.TYPE if isinstance(given, Fixed):
@@ -75,14 +75,14 @@ def _expectation(probe: Probe, given: Given | None, value: Any) -> str:
     return reprlib.repr(value)
 
 
-def _actual(boundary: Boundary, place: Place, expectation: str) -> str:
+def _actual(boundary: GuardBuilder, place: SourcePath, expectation: str) -> str:
     given, value = boundary.given[place], boundary.objects[place]
-    if isinstance(given, GivenArray):
+    if isinstance(given, GuardedArray):
         return _array(given, value.shape)
     return reprlib.repr(value) if place in boundary.fed else expectation
 
 
-def _array(given: GivenArray, shape: Sequence[object]) -> str:
+def _array(given: GuardedArray, shape: Sequence[object]) -> str:
     layout = "" if given.strides is None else ", strided or overlapping"
     if list(given.order) != sorted(given.order):
         layout += f", with its axes in the memory order {given.order}"

@@ -24,7 +24,7 @@ from plait.errors import CompileError, RunMemoryError, RunTimeoutError
 from plait.frontends.numpy.host_runs import Rehearsal
 from plait.ops.collectives import Collective
 from plait.ops.hosts import host_functions
-from plait.runtime.calls import Convention, Feed, Piece, Role, Source
+from plait.runtime.calls import Convention, InputBinding, OutputSource, OutputSpec, Role
 
 _MAX_REHEARSALS = 24
 
@@ -99,7 +99,9 @@ def _rehearse(
     plan = plan_for(traced, digest_of(module), request)
     executable = backend_for(HOST.name).load(plan, request.options, host_functions(module))
     feeds = tuple(on_copies(feed, rehearsal.stand_in) for feed in traced.convention.feeds)
-    convention = traced.convention._replace(feeds=feeds, pieces=(Piece(Source.CONSTANT),))
+    convention = traced.convention._replace(
+        feeds=feeds, pieces=(OutputSpec(OutputSource.CONSTANT),)
+    )
     try:
         with rehearsal.running(is_real=False):
             Sole((executable.entry(convention),), "the function")(*args, **kwargs)
@@ -110,14 +112,16 @@ def _rehearse(
     return False
 
 
-def on_copies(feed: Feed, stand_in: Callable[[Any], Any]) -> Feed:
+def on_copies(feed: InputBinding, stand_in: Callable[[Any], Any]) -> InputBinding:
     """A feed that gives the plan copies of all that it could change."""
     if not (feed.arrange or feed.role is Role.WRITTEN):
         return feed
     return feed._replace(arrange=partial(_copied, feed, stand_in))
 
 
-def _copied(feed: Feed, stand_in: Callable[[Any], Any], *objects: Any) -> tuple[Any, ...] | None:
+def _copied(
+    feed: InputBinding, stand_in: Callable[[Any], Any], *objects: Any
+) -> tuple[Any, ...] | None:
     if not feed.arrange:
         return (objects[0].transpose(feed.order).copy(),)
     inputs = feed.arrange(*map(stand_in, objects))

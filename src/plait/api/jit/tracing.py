@@ -3,15 +3,15 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
 from plait.api.jit.errors import Ending, Errors
 from plait.collector import fewer_collections
 from plait.errors import CompileError
-from plait.frontends.calls.boundary import Boundary, Intent, Restart
 from plait.frontends.calls.convention import convention_of, find_spans, pieces_of, roles_of
+from plait.frontends.calls.guards import GuardBuilder, Restart, SpecialisationState
 from plait.frontends.calls.history import History
 from plait.frontends.calls.results import Packed
 from plait.frontends.numpy import dialect
@@ -28,6 +28,7 @@ from plait.ops.assembling import OUT_OF_RANGE
 from plait.ops.collectives import Collective
 from plait.ops.effects import HostCall, Raise, ScatterInto, Write
 from plait.ops.externs import StatefulCall
+from plait.records import dataclass
 from plait.runtime.calls import Convention, Role
 from plait.runtime.failures import SITE, Carried
 
@@ -36,7 +37,7 @@ from plait.runtime.failures import SITE, Carried
 class Traced:
     module: Module
     convention: Convention
-    boundary: Boundary
+    boundary: GuardBuilder
     example_sizes: Mapping[str, int]
     fallbacks: Sequence[str]
     lines: Mapping[str, str]
@@ -53,7 +54,7 @@ class Attempt:
     is_outlined: bool = False
     """Whether it is a loop of a function that Python runs, which may see all that it leaves."""
     budget: Budget = field(default_factory=Budget)
-    boundary: Boundary | None = None  # of the latest pass
+    boundary: GuardBuilder | None = None  # of the latest pass
     is_translated: bool = False
 
 
@@ -69,15 +70,15 @@ def trace(
     """An integer or a flag is specialised on only if the function cannot be compiled otherwise."""
     settle = partial(_settle, function, args, kwargs, strict, attempt or Attempt())
     try:
-        return settle(intent := Intent(history))
+        return settle(intent := SpecialisationState(history))
     except Undecidable:
         fixed = intent.integers
         if not fixed:
             raise
-    traced = settle(Intent(history, fixed=frozenset(fixed)))
+    traced = settle(SpecialisationState(history, fixed=frozenset(fixed)))
     for place in list(fixed):
         with contextlib.suppress(Undecidable):
-            traced = settle(Intent(history, fixed=frozenset(fixed) - {place}))
+            traced = settle(SpecialisationState(history, fixed=frozenset(fixed) - {place}))
             del fixed[place]
     return traced
 
@@ -88,7 +89,7 @@ def _settle(
     kwargs: Mapping[str, Any],
     strict: bool,
     attempt: Attempt,
-    intent: Intent,
+    intent: SpecialisationState,
 ) -> Traced:
     names = _names_of_positionals(function, args, kwargs)
     budget = attempt.budget if attempt.is_exact else None
@@ -97,7 +98,7 @@ def _settle(
     while True:
         signature, spent = (len(args), tuple(kwargs)), attempt.budget.spent
         composer = translator.begin(assumptions)
-        boundary = Boundary(intent, composer, signature, attempt.is_exact)
+        boundary = GuardBuilder(intent, composer, signature, attempt.is_exact)
         attempt.boundary = boundary
         dialect.use_outcomes(composer, intent.history.outcomes)
         given = [
@@ -167,11 +168,11 @@ def _settle(
             )
             return Traced(module, convention, boundary, intent.examples, *notes)
         # What was assumed of the arrays as they were passed before no longer applies.
-        intent = Intent(intent.history, intent.fixed, groups=intent.groups)
+        intent = SpecialisationState(intent.history, intent.fixed, groups=intent.groups)
         translator, assumptions = new_translator(), intent.assumptions
 
 
-def _ending(boundary: Boundary, intent: Intent, exit: Exit) -> Ending:
+def _ending(boundary: GuardBuilder, intent: SpecialisationState, exit: Exit) -> Ending:
     def carried(type: Type, depth: int = 0) -> Carried:
         if isinstance(type, ListType):
             return carried(type.item, depth + 1)

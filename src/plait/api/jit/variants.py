@@ -28,7 +28,7 @@ from plait.runtime.flow import AnyPlan
 _log = logging.getLogger("plait.jit")
 
 
-class Variant(NamedTuple):
+class JitVariant(NamedTuple):
     entry: Entry  # first, as `Dispatch` needs; it borrows the next two
     convention: Convention
     executable: Executable
@@ -44,8 +44,8 @@ def make_variant(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     attempt: Attempt,
-    earlier: Sequence[Variant],
-) -> Variant:
+    earlier: Sequence[JitVariant],
+) -> JitVariant:
     function: Callable[..., Any] = jitted.__wrapped__
     name, request = jitted.__qualname__, jitted._request
     options = request.options
@@ -73,7 +73,7 @@ def make_variant(
     executable = backend_for(options.device).load(plan, options, host_functions(traced.module))
     entry, summary = executable.entry(traced.convention), summarise(traced.boundary)
     notes = traced.fallbacks, traced.errors, rehearsal
-    return Variant(entry, traced.convention, executable, digest, summary, *notes)
+    return JitVariant(entry, traced.convention, executable, digest, summary, *notes)
 
 
 def plan_for(traced: Traced, digest: str, request: Request) -> AnyPlan:
@@ -83,9 +83,9 @@ def plan_for(traced: Traced, digest: str, request: Request) -> AnyPlan:
 def _compile(traced: Traced, digest: str, request: Request) -> AnyPlan:
     from plait.compiler import compile_module
 
-    shortfalls = total(Count.SHORTFALLS)
+    degraded = total(Count.DEGRADED_BUILDS)
     device = backend_for(request.options.device).device(request.options)
     plan = compile_module(traced.module, device, request.options, traced.example_sizes)
-    if total(Count.SHORTFALLS) == shortfalls:  # or compiling it again might give faster code
+    if total(Count.DEGRADED_BUILDS) == degraded:  # or compiling it again might give faster code
         write_plan(digest, request, plan)
     return plan

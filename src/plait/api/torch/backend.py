@@ -18,7 +18,7 @@ from torch._guards import TracingContext
 
 from plait.api.names import plain
 from plait.api.request import Request
-from plait.api.torch.segments import RefusedNode, Segment
+from plait.api.torch.segments import CompiledSubgraph, RefusedNode
 from plait.collector import fewer_collections
 from plait.devices.registry import backend_for
 from plait.errors import CompileError, FallbackWarning
@@ -80,7 +80,7 @@ class GraphCompiler:
             split = Split(module, reasons)
             try:
                 segments = {
-                    stage: Segment(module, part, parameters, self._request)
+                    stage: CompiledSubgraph(module, part, parameters, self._request)
                     for stage, part in split.parts.items()
                 }
             except RefusedNode as refusal:

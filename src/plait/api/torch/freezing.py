@@ -9,12 +9,12 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from plait.api.torch.variants import Variants
-from plait.api.torch.watching import Stamp, Watch, stamp_of
+from plait.api.torch.watching import MutationWatch, Stamp, stamp_of
 from plait.ir.types import Array
+from plait.records import dataclass
 
 MAX_REPACKS = 2  # of one parameter, before it is passed
 MAX_PARAMETER_SETS = 256  # Dynamo gives all the instances of a module one graph
@@ -25,11 +25,11 @@ _Key: TypeAlias = tuple[tuple[int, Stamp], ...]
 
 
 @dataclass(frozen=True)
-class Choice:
+class Specialisation:
     variants: Variants
     frozen: Sequence[int]
     passed: Sequence[int]
-    watch: Watch
+    watch: MutationWatch
 
 
 class Freezer:
@@ -44,11 +44,11 @@ class Freezer:
         self._candidates, self._readers, self._make = candidates, readers, make
         self._variants: dict[_Key, Variants] = {}
         self._changes: Counter[int] = Counter()
-        self._latest: Choice | None = None
+        self._latest: Specialisation | None = None
         self._rest = (0, 0.0)  # the versions of the restless, and the time in calls since then
         self.restless: Sequence[int] = ()
 
-    def choose(self, arguments: Sequence[Any]) -> Choice:
+    def choose(self, arguments: Sequence[Any]) -> Specialisation:
         latest = self._latest
         if latest and latest.watch.holds([arguments[n] for n in latest.frozen]):
             return latest
@@ -68,7 +68,7 @@ class Freezer:
             self._changes = Counter({n: min(c, MAX_REPACKS) for n, c in self._changes.items()})
             self._latest, self._rest = None, (0, 0.0)
 
-    def _chosen(self, arguments: Sequence[Any]) -> Choice:
+    def _chosen(self, arguments: Sequence[Any]) -> Specialisation:
         settled = (n for n in self._candidates if self._changes[n] <= MAX_REPACKS)
         stamps = {n: stamp for n in settled if (stamp := stamp_of(arguments[n]))}
         if tuple(stamps.items()) not in self._variants:
@@ -86,7 +86,9 @@ class Freezer:
                 weakref.finalize(storage, _release, weakref.ref(self), key).atexit = False
         self.restless = [n for n in self._candidates if self._changes[n] > MAX_REPACKS]
         passed = [n for n in range(len(arguments)) if n not in stamps]
-        return Choice(variants, list(stamps), passed, Watch([arguments[n] for n in stamps]))
+        return Specialisation(
+            variants, list(stamps), passed, MutationWatch([arguments[n] for n in stamps])
+        )
 
     def _forget_changed(self, stamps: Mapping[int, Stamp]) -> None:
         changed: set[int] = set()

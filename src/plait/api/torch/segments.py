@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,11 +17,12 @@ from plait.api.torch.tensors import reader, writer
 from plait.api.torch.variants import Translations, Variants
 from plait.errors import CompileError, FallbackWarning, RunIndexError, RunValueError
 from plait.frontends.torch.capture import Capture, example_shape, type_of, value_of
-from plait.frontends.torch.splitting import Part, as_module
+from plait.frontends.torch.splitting import Subgraph, as_module
 from plait.frontends.torch.translate import UntranslatableNode
 from plait.ir.graph import Module
 from plait.ir.types import Array
 from plait.options import Options
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,15 @@ class ObservedRun:
     arrays: Sequence[Array]
 
 
-_observed: ContextVar["dict[Segment, ObservedRun] | None"] = ContextVar("observed", default=None)
+_observed: ContextVar["dict[CompiledSubgraph, ObservedRun] | None"] = ContextVar(
+    "observed", default=None
+)
 
 
 @contextmanager
-def observing() -> Iterator["dict[Segment, ObservedRun]"]:
+def observing() -> Iterator["dict[CompiledSubgraph, ObservedRun]"]:
     """Collects the segments that this thread runs meanwhile."""
-    token = _observed.set(runs := dict[Segment, ObservedRun]())
+    token = _observed.set(runs := dict[CompiledSubgraph, ObservedRun]())
     try:
         yield runs
     finally:
@@ -56,11 +58,15 @@ class RefusedNode(Exception):
         self.node = node
 
 
-class Segment:
+class CompiledSubgraph:
     """`parameters` are the inputs that rarely change. Raises `RefusedNode`."""
 
     def __init__(
-        self, module: fx.GraphModule, part: Part, parameters: Collection[fx.Node], request: Request
+        self,
+        module: fx.GraphModule,
+        part: Subgraph,
+        parameters: Collection[fx.Node],
+        request: Request,
     ) -> None:
         self._module, self._part, self.request = module, part, request
         self._readers = [reader(value_of(node)) for node in part.inputs]
@@ -111,7 +117,7 @@ def _is_static(node: fx.Node) -> bool:
     return type is not None and all(isinstance(size, int) for size in type.shape)
 
 
-def _translate(part: Part) -> Translations:
+def _translate(part: Subgraph) -> Translations:
     capture = Capture()
     capture.add_inputs(part.inputs)
     for node in part.nodes:

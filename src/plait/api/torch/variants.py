@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from plait.api.dispatch import MOST_LIVE_VARIANTS
+from plait.api.dispatch import MAX_LIVE_VARIANTS
 from plait.api.jit.digest import digest_of
 from plait.api.plan_cache import read_plan, write_plan
 from plait.api.request import Request
@@ -84,7 +84,7 @@ class Variants:
         plan = self._plan(*self.module_for(arrays))
         executable = backend_for(options.device).load(plan, options, None)
         self.compile_seconds = time.perf_counter() - start
-        self._executables = (*self._executables[1 - MOST_LIVE_VARIANTS :], executable)
+        self._executables = (*self._executables[1 - MAX_LIVE_VARIANTS :], executable)
         if (results := executable.run(arrays)) is None:
             self._executables = self._executables[:-1]
             raise CompileError("its arguments are not of the types that were traced")
@@ -98,9 +98,9 @@ class Variants:
 
         from plait.compiler import compile_module
 
-        shortfalls = total(Count.SHORTFALLS)
+        degraded = total(Count.DEGRADED_BUILDS)
         plan = compile_module(module, backend_for(options.device).device(options), options, sizes)
-        if digest and total(Count.SHORTFALLS) == shortfalls:
+        if digest and total(Count.DEGRADED_BUILDS) == degraded:
             write_plan(digest, self._request, plan)
         return plan
 

@@ -46,7 +46,7 @@ def stamp_of(tensor: torch.Tensor) -> Stamp | None:
     return Stamp(_address(tensor), _digests[storage])
 
 
-class Watch:
+class MutationWatch:
     """A quick test that tensors are still as they were when they were last stamped."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:

@@ -26,7 +26,7 @@ from plait.api.source import Source
 from plait.compat.onnxruntime.description import Description, ModelMetadata, NodeArg
 from plait.compat.onnxruntime.errors import InvalidArgument, InvalidProtobuf
 from plait.compat.onnxruntime.seeding import KEY
-from plait.compat.onnxruntime.settings import Changes
+from plait.compat.onnxruntime.settings import ModelEdits
 from plait.files import replace_with, replacing
 from plait.frontends.onnx.tensors import type_name
 from plait.frontends.onnx.wire import detach_weights
@@ -85,7 +85,7 @@ def _structure(span: Span) -> ModelProto:
 
 
 def changed(
-    source: Source, changes: Changes, fed: Collection[str] = (), unranked: Collection[str] = ()
+    source: Source, changes: ModelEdits, fed: Collection[str] = (), unranked: Collection[str] = ()
 ) -> Source:
     """The model with `changes`.
 
@@ -175,7 +175,7 @@ def _holding(source: Source, model: ModelProto) -> Source:
     return replace(source, model=blob, external=dict(source.external))
 
 
-def _fix_sizes(graph: GraphProto, changes: Changes) -> None:
+def _fix_sizes(graph: GraphProto, changes: ModelEdits) -> None:
     for info in graph.input:
         for dim in info.type.tensor_type.shape.dim:
             denoted = changes.sizes_by_denotation.get(dim.denotation.lower())

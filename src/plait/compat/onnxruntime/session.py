@@ -17,7 +17,7 @@ from plait.compat.onnxruntime.description import Description, ModelMetadata, Nod
 from plait.compat.onnxruntime.errors import InvalidArgument, InvalidProtobuf, equivalent_of
 from plait.compat.onnxruntime.providers import CPU, ProviderOptions, Providers, check_providers
 from plait.compat.onnxruntime.seeding import SeededModel, current_seed
-from plait.compat.onnxruntime.settings import Changes, RunOptions, SessionOptions
+from plait.compat.onnxruntime.settings import ModelEdits, RunOptions, SessionOptions
 from plait.compat.onnxruntime.values import OrtValue, content_of
 from plait.errors import InputError, ModelError, PlaitError
 from plait.options import Options
@@ -102,7 +102,7 @@ class InferenceSession:
         if (fed or unranked) and (fed, unranked) not in self._overriding:
             from plait.compat.onnxruntime.protos import changed
 
-            source = changed(self._source, Changes(), fed, unranked)
+            source = changed(self._source, ModelEdits(), fed, unranked)
             self._overriding[fed, unranked] = _compiled(source, self._request, self._seed)
         return self._overriding.get((fed, unranked), self._model)
 

@@ -33,7 +33,7 @@ class ExecutionOrder(IntEnum):
 
 
 @dataclass(frozen=True)
-class Changes:
+class ModelEdits:
     """What a session changes in its model before compiling it."""
 
     sizes_by_name: dict[str, int] = field(default_factory=dict)
@@ -107,7 +107,7 @@ class SessionOptions(_Common):
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
 
-    _changes: Changes = field(default_factory=Changes)
+    _changes: ModelEdits = field(default_factory=ModelEdits)
     _files: dict[str, bytes] = field(default_factory=dict)
 
     add_session_config_entry = _Common._add_entry

@@ -6,27 +6,29 @@ back as a structure, which LLVM keeps in registers as far as they go.
 
 from collections.abc import Callable, Iterable, Sequence
 
-from plait.devices.llvm.text import POINTER, FunctionWriter, LlvmType, Value
-from plait.kernels.loops.code import Function, Invoke, Operand, Routine
+from plait.devices.llvm.text import POINTER, FunctionWriter, LlvmType, LlvmValue
+from plait.kernels.loops.code import Invoke, Operand, Routine, Subroutine
 
 
-def head(number: int, function: Function, parameters: Iterable[str]) -> str:
+def head(number: int, function: Subroutine, parameters: Iterable[str]) -> str:
     result = _packed([LlvmType.of(type) for type in function.results])
     convention = "ccc" if function.is_foreign else "tailcc"
     return f"define internal {convention} {result} @function{number}({', '.join(parameters)})"
 
 
-def address(out: FunctionWriter, target: Routine | int | str) -> Value:
+def address(out: FunctionWriter, target: Routine | int | str) -> LlvmValue:
     if isinstance(target, str):
         out.declarations[target] = f'@"{target}" = external constant i64'
-        return Value(POINTER, f'@"{target}"')
+        return LlvmValue(POINTER, f'@"{target}"')
     if isinstance(target, int):
-        return Value(POINTER, f"@function{target}")
+        return LlvmValue(POINTER, f"@function{target}")
     out.declarations[target.name] = f'declare i32 @"{target.name}"(ptr, ptr, ptr, i64, i64)'
-    return Value(POINTER, f'@"{target.name}"')
+    return LlvmValue(POINTER, f'@"{target.name}"')
 
 
-def invoke(out: FunctionWriter, call: Invoke, value: Callable[[Operand], Value]) -> list[Value]:
+def invoke(
+    out: FunctionWriter, call: Invoke, value: Callable[[Operand], LlvmValue]
+) -> list[LlvmValue]:
     target = address(out, call.target) if isinstance(call.target, int) else value(call.target)
     types = [LlvmType.of(result.type) for result in call.results]
     verb = "call" if call.is_foreign else f"{'tail ' * call.is_tail}call tailcc"
@@ -41,8 +43,8 @@ def invoke(out: FunctionWriter, call: Invoke, value: Callable[[Operand], Value])
     return [out.value(type, f"extractvalue {packed}, {n}") for n, type in enumerate(types)]
 
 
-def give_back(out: FunctionWriter, results: Sequence[Value]) -> None:
-    packed = Value(_packed([result.type for result in results]), "poison" if results else "")
+def give_back(out: FunctionWriter, results: Sequence[LlvmValue]) -> None:
+    packed = LlvmValue(_packed([result.type for result in results]), "poison" if results else "")
     if len(results) == 1:
         packed = results[0]
     else:

@@ -17,10 +17,10 @@ from plait.kernels.loops.code import Routine
 from plait.kernels.opaque import OPAQUE_OPS
 from plait.kernels.regions.entry import RegionKernel, lower_region
 from plait.kernels.regions.unit import Compilers
-from plait.ops.winograd import ToTiles
-from plait.partition.super_kernels import Region
+from plait.ops.winograd import WinogradInput
+from plait.partition.super_kernels import NativeRegion
 
-_OPAQUE_OPS: tuple[type[Op], ...] = (ToTiles, *OPAQUE_OPS)
+_OPAQUE_OPS: tuple[type[Op], ...] = (WinogradInput, *OPAQUE_OPS)
 
 
 class CpuDevice:
@@ -62,7 +62,7 @@ class CpuDevice:
     def lower(self, area: FusedArea, schedule: Hashable | None = None) -> Kernel:
         return areas.lower_area(area, self._machine, schedule)
 
-    def lower_region(self, region: Region, compilers: Compilers) -> RegionKernel:
+    def lower_region(self, region: NativeRegion, compilers: Compilers) -> RegionKernel:
         return lower_region(region, self._machine, compilers)
 
     def emit(self, routine: Routine) -> str:

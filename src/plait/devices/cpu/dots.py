@@ -1,7 +1,7 @@
 """Emits dot products of narrow numbers: four bytes, two int16 or two bfloat16 to a lane."""
 
 from plait.devices.cpu.host import Host
-from plait.devices.llvm.text import FunctionWriter, LlvmType, Value, uniform
+from plait.devices.llvm.text import FunctionWriter, LlvmType, LlvmValue, uniform
 
 # Each has the intrinsics that multiply and add pairs of bytes, and pairs of int16.
 _PAIRWISE = {
@@ -10,7 +10,9 @@ _PAIRWISE = {
 }
 
 
-def dot(out: FunctionWriter, host: Host, bits: int, a: Value, b: Value, sums: Value) -> Value:
+def dot(
+    out: FunctionWriter, host: Host, bits: int, a: LlvmValue, b: LlvmValue, sums: LlvmValue
+) -> LlvmValue:
     """The operands are one register each."""
     type, width = sums.type, 8 * host.vector_bytes
     if type.element == "float":

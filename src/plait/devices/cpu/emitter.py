@@ -19,14 +19,14 @@ from plait.devices.llvm.text import (
     I64,
     POINTER,
     LlvmType,
-    Value,
+    LlvmValue,
     uniform,
 )
 from plait.ir.types import DType
 from plait.kernels.loops.code import (
     Code,
     Entry,
-    For,
+    ForStatement,
     Instruction,
     Invoke,
     Register,
@@ -38,7 +38,7 @@ from plait.kernels.loops.code import (
 from plait.runtime.plan import ALIGNMENT
 
 _KERNEL_PARAMETERS = "ptr %context, ptr %buffers, ptr %scalars, i64 %begin, i64 %end"
-_CONTEXT = Value(POINTER, "%context")
+_CONTEXT = LlvmValue(POINTER, "%context")
 _FUEL, _POLL = 4, 5  # cells of `KernelContext` in native/core/kernel.h
 
 
@@ -70,7 +70,7 @@ def emit(routine: Routine, host: Host) -> str:
     return "\n".join((*lines, *declarations.values(), ""))
 
 
-def _context_for(callee: Routine) -> tuple[Value, ...]:
+def _context_for(callee: Routine) -> tuple[LlvmValue, ...]:
     return (_CONTEXT,) if polls(callee.body) else ()
 
 
@@ -81,36 +81,38 @@ class _Emitter(Emitter):
         self._on_cancel = on_cancel  # the functions of a super-kernel poll through its services
 
     def receive(self, parameter: Register) -> str:
-        self.values[parameter] = Value(LlvmType.of(parameter.type), f"%{self.out.fresh()}")
+        self.values[parameter] = LlvmValue(LlvmType.of(parameter.type), f"%{self.out.fresh()}")
         return str(self.values[parameter])
 
     def unpack(self, entry: Entry, parameters: Sequence[Register]) -> None:
-        def fields(array: str, type: LlvmType, count: int) -> list[Value]:
-            cells = (self._cell(Value(POINTER, array), index) for index in range(count))
+        def fields(array: str, type: LlvmType, count: int) -> list[LlvmValue]:
+            cells = (self._cell(LlvmValue(POINTER, array), index) for index in range(count))
             return [self.out.load(type, cell) for cell in cells]
 
         arguments = (
             *fields("%buffers", POINTER, entry.buffers),
             *fields("%scalars", I64, entry.scalars),
-            Value(I64, "%begin"),
-            Value(I64, "%end"),
+            LlvmValue(I64, "%begin"),
+            LlvmValue(I64, "%end"),
             self.out.load(POINTER, _CONTEXT),
         )
         self.values.update(zip(parameters, arguments, strict=True))
 
-    def _cell(self, array: Value, index: int) -> Value:
+    def _cell(self, array: LlvmValue, index: int) -> LlvmValue:
         return self.out.offset(array, "i64", uniform(I64, index))
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Invoke):
             results = calls.invoke(self.out, statement, self.value)
             self.values.update(zip(statement.results, results, strict=True))
-        elif isinstance(statement, For) and statement.strip:
+        elif isinstance(statement, ForStatement) and statement.strip:
             self._in_strips(statement)
         else:
             super().statement(statement)
 
-    def compute(self, instruction: Instruction, operands: list[Value], result: Type) -> Value:
+    def compute(
+        self, instruction: Instruction, operands: list[LlvmValue], result: Type
+    ) -> LlvmValue:
         out, detail, type = self.out, instruction.detail, LlvmType.of(result)
         match instruction.code:
             case Code.LOCAL:
@@ -142,7 +144,7 @@ class _Emitter(Emitter):
                 return self._libm(cast(str, detail), operands)
         return super().compute(instruction, operands, result)
 
-    def effect(self, instruction: Instruction, operands: list[Value]) -> None:
+    def effect(self, instruction: Instruction, operands: list[LlvmValue]) -> None:
         out, detail = self.out, instruction.detail
         match instruction.code:
             case Code.STORE | Code.SCATTER:
@@ -169,12 +171,12 @@ class _Emitter(Emitter):
             case _:
                 super().effect(instruction, operands)
 
-    def _in_strips(self, loop: For) -> None:
+    def _in_strips(self, loop: ForStatement) -> None:
         out, name = self.out, self.out.fresh("strip")
         start, stop, step = map(self.value, (loop.start, loop.stop, loop.step))
         ends = out.alloca(I64), out.alloca(I64)
 
-        def begin_at(first: Value) -> None:
+        def begin_at(first: LlvmValue) -> None:
             out.store(first, ends[0])
             out.store(
                 out.call("llvm.smin.i64", I64, out.binary("add", first, loop.strip), stop), ends[1]
@@ -190,14 +192,14 @@ class _Emitter(Emitter):
         begin_at(end)
         out.label(f"{name}.end")
 
-    def _spend(self, cycles: Value) -> None:
+    def _spend(self, cycles: LlvmValue) -> None:
         out, after, cell = self.out, self.out.fresh("spent"), self._cell(_CONTEXT, _FUEL)
         out.store(fuel := out.binary("sub", out.load(I64, cell), cycles), cell)
         self._poll_if(out.compare("icmp slt", fuel, 0), otherwise=after)
         out.do(f"br label %{after}")
         out.label(after)
 
-    def _poll_if(self, is_due: Value, otherwise: str) -> None:
+    def _poll_if(self, is_due: LlvmValue, otherwise: str) -> None:
         """What follows runs after a poll that found the call still wanted."""
         out, name = self.out, self.out.fresh("poll")
         out.do(f"br {is_due}, label %{name}, label %{otherwise}, {RARELY}")
@@ -209,7 +211,7 @@ class _Emitter(Emitter):
         out.do(self._on_cancel)
         out.label(f"{name}.end")
 
-    def _read(self, code: Code, operands: list[Value], result: Type) -> Value:
+    def _read(self, code: Code, operands: list[LlvmValue], result: Type) -> LlvmValue:
         type, align = stored(result), result.dtype.bytes
         address, *masks = operands
         if code is Code.GATHER:
@@ -217,14 +219,14 @@ class _Emitter(Emitter):
         if not masks and address.type.lanes == 1:
             value = self.out.load(type, address, align)
         else:
-            zeros = self.out.as_vector(Value(type, "zeroinitializer"))
+            zeros = self.out.as_vector(LlvmValue(type, "zeroinitializer"))
             name = _masked_intrinsic(code if address.type.lanes > 1 else Code.LOAD, zeros, address)
             mask = self._mask(masks, type.lanes)
             value = self.out.call(name, zeros.type, address, uniform(I32, align), mask, zeros)
             value = value if value.type == type else self.out.extract(value, 0)
         return self.out.compare("icmp ne", value, 0) if result.dtype is DType.BOOL else value
 
-    def _write(self, code: Code, operands: list[Value], dtype: DType) -> None:
+    def _write(self, code: Code, operands: list[LlvmValue], dtype: DType) -> None:
         address, *rest = operands
         if code is Code.SCATTER:
             address = self.out.offset(address, stored(Type(dtype)).element, rest.pop(0))
@@ -238,16 +240,16 @@ class _Emitter(Emitter):
             name = _masked_intrinsic(code if address.type.lanes > 1 else Code.STORE, value, address)
             self.out.call_void(name, value, address, uniform(I32, dtype.bytes), mask)
 
-    def _mask(self, masks: list[Value], lanes: int) -> Value:
+    def _mask(self, masks: list[LlvmValue], lanes: int) -> LlvmValue:
         """The optional mask of an access, with a lane for each element."""
         # Where LLVM takes a gather apart, it tests each lane unless the mask is a literal.
         mask = masks[0] if masks else uniform(LlvmType("i1", lanes), "true")
         return self.out.splat(mask, lanes) if mask.type.lanes < lanes else self.out.as_vector(mask)
 
-    def _libm(self, name: str, operands: list[Value]) -> Value:
+    def _libm(self, name: str, operands: list[LlvmValue]) -> LlvmValue:
         out, type = self.out, operands[0].type
 
-        def call(arguments: list[Value]) -> Value:
+        def call(arguments: list[LlvmValue]) -> LlvmValue:
             doubles = (out.cast("fpext", argument, "double") for argument in arguments)
             if name == "lgamma":  # whose sign goes to a global, which threads would fight over
                 result = out.call("lgamma_r", LlvmType("double"), *doubles, out.alloca(I32))
@@ -267,5 +269,5 @@ class _Emitter(Emitter):
         return out.load(type, slots[0])
 
 
-def _masked_intrinsic(code: Code, value: Value, address: Value) -> str:
+def _masked_intrinsic(code: Code, value: LlvmValue, address: LlvmValue) -> str:
     return f"llvm.masked.{code.name.lower()}.{value.type.mangled}.{address.type.mangled}"

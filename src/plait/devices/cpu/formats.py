@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from plait.devices.cpu.bfloat16 import use_bfloat16
-from plait.devices.cpu.narrowing import narrow_contraction
+from plait.devices.cpu.integer_matmul import narrow_contraction
 from plait.devices.cpu.panels import expand_weights, narrow_tables, pack_weights
 from plait.devices.cpu.winograd import use_winograd
 from plait.ir.builder import Builder
@@ -23,7 +23,7 @@ from plait.ops.elementwise import Cast
 from plait.ops.sources import Constant, constant_of
 from plait.ops.views import Reshape, Transpose, Unpack
 from plait.ops.weights import NarrowWeight
-from plait.ops.winograd import TileWeight
+from plait.ops.winograd import WinogradWeight
 from plait.transforms.simplify import simplify
 from plait.transforms.sink_transposes import sink_transposes
 from plait.transforms.split_reductions import split_reductions
@@ -88,7 +88,7 @@ def _pack_while_running(
     machine: Machine, b: Builder, node: Node, inputs: tuple[Value, ...]
 ) -> Value | None:
     """A product packs its right operand again for each block of rows. With many, do it once."""
-    if node.op != MatMul() or isinstance(inputs[1].op, Constant | NarrowWeight | TileWeight):
+    if node.op != MatMul() or isinstance(inputs[1].op, Constant | NarrowWeight | WinogradWeight):
         return None
     left, right = inputs
     if right.rank > 2 or not all(isinstance(size, int) for size in (*left.shape, *right.shape)):

@@ -1,11 +1,11 @@
 """The processor that code is made for. A warm start imports this, so it stays light."""
 
 import functools
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plait.devices.llvm.binding import llvm
+from plait.records import dataclass
 
 if TYPE_CHECKING:
     from plait.kernels.machine import Machine

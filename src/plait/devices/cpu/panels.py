@@ -8,7 +8,6 @@ do, is stored as halves too. A table that is a weight's transpose is read from i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from math import prod
 from typing import cast
@@ -29,10 +28,11 @@ from plait.ops.elementwise import Cast
 from plait.ops.sources import Constant, constant_of
 from plait.ops.views import Broadcast, Reshape, Transpose, Unpack
 from plait.ops.weights import Dequantise, NarrowWeight, QuantizedMatMul, Widen, narrowest_float
-from plait.ops.winograd import TiledConv, TileWeight
+from plait.ops.winograd import WinogradConv, WinogradWeight
+from plait.records import dataclass
 from plait.runtime import aligned_empty
 from plait.runtime.plan import ALIGNMENT
-from plait.transforms.constants import MOST_ELEMENTS, weight_of
+from plait.transforms.constants import MAX_ELEMENTS, weight_of
 
 _SHORTEST_ROW = 16
 """Of a table that is narrowed. No processor gathers single halves."""
@@ -86,7 +86,7 @@ def _half_for(weight: Value) -> DType | None:
     if weight.node and isinstance(weight.op, Widen):
         return weight.node.inputs[0].dtype
     array = constant_of(weight)
-    if array is None or weight.dtype is not DType.FLOAT32 or array.size <= MOST_ELEMENTS:
+    if array is None or weight.dtype is not DType.FLOAT32 or array.size <= MAX_ELEMENTS:
         return None
     return dtype if (dtype := narrowest_float(array)).is_half else None
 
@@ -134,7 +134,7 @@ def pack_weights(graph: Graph, machine: Machine, exact: bool) -> Graph:
     tied: dict[Op | None, _Packing] = {
         Constant(array.T): packing
         for packing in places
-        if (array := packing.array) is not None and array.ndim == 2 and array.size > MOST_ELEMENTS
+        if (array := packing.array) is not None and array.ndim == 2 and array.size > MAX_ELEMENTS
     }
 
     def emitted(b: Builder, packing: _Packing) -> Value:
@@ -166,12 +166,12 @@ def _packing(
     node: Node, machine: Machine, half_for: Callable[[Value], DType | None]
 ) -> _Packing | None:
     op = node.op
-    if not isinstance(op, Conv | MatMul | TiledConv):
+    if not isinstance(op, Conv | MatMul | WinogradConv):
         return None
     if has_narrow_groups(node, machine) and isinstance(node.inputs[1].op, Constant):
         return None
     left, weight, *_ = node.inputs
-    if not (weight.node and isinstance(weight.op, Constant | NarrowWeight | TileWeight)):
+    if not (weight.node and isinstance(weight.op, Constant | NarrowWeight | WinogradWeight)):
         return None
     shape = cast(tuple[int, ...], weight.shape)
     groups, leading = (op.groups, 0) if isinstance(op, Conv) else (1, weight.rank - 2)

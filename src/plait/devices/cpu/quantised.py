@@ -5,14 +5,14 @@ Bytes are for a left operand that the model has quantised already, or that it al
 
 from dataclasses import replace
 
-from plait.devices.cpu.narrowing import as_signed_bytes
+from plait.devices.cpu.integer_matmul import as_signed_bytes
 from plait.ir.builder import Builder
 from plait.ir.graph import Value
 from plait.kernels.machine import Machine
 from plait.ops.elementwise import MULTIPLY, Cast
 from plait.ops.sources import Constant
 from plait.ops.views import Broadcast, Reshape
-from plait.ops.weights import SHORTEST_BLOCK, Dequantise, Left, QuantizedMatMul, ToBytes
+from plait.ops.weights import SHORTEST_BLOCK, Dequantise, Left, QuantiseRows, QuantizedMatMul
 
 
 class LeftOperands:
@@ -34,7 +34,7 @@ class LeftOperands:
 
 
 def _to_bytes(b: Builder, x: Value, weight: Dequantise) -> tuple[Value, Left]:
-    op = ToBytes(weight.block, weight.bits)
+    op = QuantiseRows(weight.block, weight.bits)
     if found := _quantised(b, x):
         codes, zero, scale = found
         is_centred = isinstance(zero.op, Constant) and zero.op.array == 0
@@ -43,7 +43,7 @@ def _to_bytes(b: Builder, x: Value, weight: Dequantise) -> tuple[Value, Left]:
 
 
 def _quantised(b: Builder, x: Value) -> tuple[Value, Value, Value] | None:
-    """The operands of a `ToBytes`, if `x` is `float32(bytes - zero) * scale`."""
+    """The operands of a `QuantiseRows`, if `x` is `float32(bytes - zero) * scale`."""
     product = x
     while product.node and isinstance(product.op, Reshape):
         (product,) = product.node.inputs

@@ -1,12 +1,12 @@
 """Turns LLVM IR into an object for one host. Build workers import this, so it stays light."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 from plait.devices.cpu.host import Host
 from plait.devices.llvm.binding import llvm
 from plait.devices.llvm.passes import optimized
+from plait.records import dataclass
 
 OPTIMIZE_FULLY = "; optimize fully"
 """The first line of a source that needs more than cleaning up."""

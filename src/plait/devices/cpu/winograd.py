@@ -18,17 +18,24 @@ from plait.kernels.schedules.microkernel import choose_tile
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.sources import Constant, constant_of
 from plait.ops.views import Unpack
-from plait.ops.winograd import FromTiles, TiledConv, TileWeight, Tiling, ToTiles, tile_counts
+from plait.ops.winograd import (
+    Tiling,
+    WinogradConv,
+    WinogradInput,
+    WinogradOutput,
+    WinogradWeight,
+    tile_counts,
+)
 from plait.runtime import aligned_empty
 
-_MOST_POINTS = 36
-_MOST_POINTS_OF_A_VOLUME = 64  # the fewest that tile three axes. More gain little, and build slowly
+_MAX_POINTS = 36
+_MAX_POINTS_OF_A_VOLUME = 64  # the fewest that tile three axes. More gain little, and build slowly
 # Eight points along one axis magnify a sum's rounding most. On 192 channels they made a speech
 # model's error four times that of direct convolution.
-_SHORT_SUM, _MOST_POINTS_OF_A_LONG_SUM = 128, 6
-_FEWEST_CHANNELS = 16
+_SHORT_SUM, _MAX_POINTS_OF_A_LONG_SUM = 128, 6
+_MIN_CHANNELS = 16
 _UNKNOWN_PIXELS = 48 * 48
-_FEWEST_TILES_FOR_STRIPS = 96
+_MIN_TILES_FOR_STRIPS = 96
 _WORTHWHILE = 0.8
 
 # In the time of one multiply-add of a whole register.
@@ -45,7 +52,7 @@ def use_winograd(
         return None
     weight = constant_of(inputs[1])
     is_dense = op.groups == 1 and set(op.strides) == {1}
-    if weight is None or not is_dense or min(weight.shape[-2:]) < _FEWEST_CHANNELS:
+    if weight is None or not is_dense or min(weight.shape[-2:]) < _MIN_CHANNELS:
         return None
     shape = node.output.shape
     batch = shape[0] if isinstance(shape[0], int) else 1
@@ -54,13 +61,13 @@ def use_winograd(
     tilings = _choose(machine.lanes(DType.FLOAT32), batch, space, weight.shape, op.dilations)
     if tilings is None:
         return None
-    last = FromTiles(tilings, shape, op)
-    first = ToTiles(tilings, last.before, last.counts)
+    last = WinogradOutput(tilings, shape, op)
+    first = WinogradInput(tilings, last.before, last.counts)
     x, plain = inputs[0], _packed(machine, b, weight)
-    weights = b.emit(TileWeight(tilings), inputs[1])
-    has_many_tiles = _tiles(tilings, batch, space) >= _FEWEST_TILES_FOR_STRIPS
+    weights = b.emit(WinogradWeight(tilings), inputs[1])
+    has_many_tiles = _tiles(tilings, batch, space) >= _MIN_TILES_FOR_STRIPS
     if has_many_tiles and at_most(weights.type.bytes, 2 * machine.level2_bytes):
-        return b.emit(TiledConv(first, last), x, weights, plain)
+        return b.emit(WinogradConv(first, last), x, weights, plain)
     return b.emit(last, b.emit(MatMul(), b.emit(first, x), weights), x, plain)
 
 
@@ -94,12 +101,12 @@ def _choose(
         transforms = tiles * points * (in_registers + out_registers) * _TRANSFORM_COST
         return product_cost(tiles, points) + transforms
 
-    most = _MOST_POINTS_OF_A_VOLUME if sum(size > 1 for size in window) > 2 else _MOST_POINTS
+    most = _MAX_POINTS_OF_A_VOLUME if sum(size > 1 for size in window) > 2 else _MAX_POINTS
     options = [
         tilings
         for tilings in itertools.product(*map(Tiling.options, window, dilations))
         if 1 < prod(tiling.points for tiling in tilings) <= most
-        if inputs <= _SHORT_SUM or all(t.points <= _MOST_POINTS_OF_A_LONG_SUM for t in tilings)
+        if inputs <= _SHORT_SUM or all(t.points <= _MAX_POINTS_OF_A_LONG_SUM for t in tilings)
     ]
     best = min(options, key=cost, default=None)
     direct = product_cost(batch * prod(space), prod(window))

@@ -20,7 +20,7 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
 from plait.kernels.regions.entry import RegionKernel
 from plait.kernels.regions.unit import Compilers
-from plait.partition.super_kernels import Region
+from plait.partition.super_kernels import NativeRegion
 from plait.transforms.half_products import half_products
 
 
@@ -72,7 +72,7 @@ class CudaDevice:
     def lower(self, area: FusedArea, schedule: Hashable | None = None) -> Kernel:
         return lower_call(area, self._tf32) or lower_area(area)
 
-    def lower_region(self, region: Region, compilers: Compilers) -> RegionKernel:
+    def lower_region(self, region: NativeRegion, compilers: Compilers) -> RegionKernel:
         raise AssertionError("on a GPU, control flow runs on actors")
 
     def emit(self, routine: Routine) -> str:

@@ -16,7 +16,7 @@ from typing import cast
 from plait.devices.cuda.objects import PTX, frame
 from plait.devices.cuda.target import MAX_PARAMETERS
 from plait.devices.llvm.emitter import Emitter, stored
-from plait.devices.llvm.text import I1, I32, I64, POINTER, LlvmType, Value, constant, uniform
+from plait.devices.llvm.text import I1, I32, I64, POINTER, LlvmType, LlvmValue, constant, uniform
 from plait.errors import CompileError
 from plait.ir.types import DType
 from plait.kernels.gpu.writer import GPU, WARP
@@ -32,11 +32,11 @@ from plait.kernels.loops.code import (
     Variable,
 )
 
-_MOST_BLOCKS = 2**31 - 1
+_MAX_BLOCKS = 2**31 - 1
 """The hardware's limit. Its scheduler shares blocks out better than a loop shares tasks."""
 
-_RECORD, _SITE = Value(POINTER, "%record"), Value(I64, "%site")
-_SHARED = Value(POINTER, "addrspacecast (ptr addrspace(3) @shared to ptr)")
+_RECORD, _SITE = LlvmValue(POINTER, "%record"), LlvmValue(I64, "%site")
+_SHARED = LlvmValue(POINTER, "addrspacecast (ptr addrspace(3) @shared to ptr)")
 
 
 def emit(routine: Routine) -> str:
@@ -44,9 +44,9 @@ def emit(routine: Routine) -> str:
     assert isinstance(entry, GridEntry) and not routine.callees and not routine.functions
     emitter = _Emitter()
     out = emitter.out
-    buffers = [Value(POINTER, f"%buffer{n}") for n in range(entry.buffers)]
-    scalars = [Value(I64, f"%scalar{n}") for n in range(entry.scalars)]
-    tasks, scratch = Value(I64, "%tasks"), Value(POINTER, "%scratch")
+    buffers = [LlvmValue(POINTER, f"%buffer{n}") for n in range(entry.buffers)]
+    scalars = [LlvmValue(I64, f"%scalar{n}") for n in range(entry.scalars)]
+    tasks, scratch = LlvmValue(I64, "%tasks"), LlvmValue(POINTER, "%scratch")
     block, blocks, thread = (
         out.cast("zext", out.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", I32), "i64")
         for name in ("ctaid", "nctaid", "tid")
@@ -75,14 +75,14 @@ def emit(routine: Routine) -> str:
         "!nvvm.annotations = !{!0}",
         f'!0 = !{{ptr {name}, !"reqntidx", i32 {entry.threads}}}',
     )
-    launch = {"threads": entry.threads, "most_blocks": _MOST_BLOCKS}
+    launch = {"threads": entry.threads, "most_blocks": _MAX_BLOCKS}
     return frame({"kind": PTX, "name": routine.name, **launch}, "\n".join((*lines, "")))
 
 
 class _Emitter(Emitter):
     def __init__(self) -> None:
         super().__init__(converts_float16=True)
-        self._lanes: dict[Operand, list[Value]] = {}
+        self._lanes: dict[Operand, list[LlvmValue]] = {}
         self._variables: dict[Variable, list[Variable]] = {}
 
     def statement(self, statement: Statement) -> None:
@@ -97,7 +97,7 @@ class _Emitter(Emitter):
         else:
             self._lanes[result] = lanes
 
-    def _split(self, operand: Operand) -> list[Value]:
+    def _split(self, operand: Operand) -> list[LlvmValue]:
         if operand.type.lanes == 1:
             return [self.value(operand)]
         if isinstance(operand, Immediate):
@@ -115,8 +115,8 @@ class _Emitter(Emitter):
         return [replace(instruction, detail=part) for part in self._variables[whole]]
 
     def _evaluate(
-        self, instruction: Instruction, operands: list[list[Value]], result: Type
-    ) -> list[Value]:
+        self, instruction: Instruction, operands: list[list[LlvmValue]], result: Type
+    ) -> list[LlvmValue]:
         out, scalar, detail = self.out, replace(result, lanes=1), instruction.detail
         match instruction.code:
             case Code.GET:
@@ -144,7 +144,7 @@ class _Emitter(Emitter):
             self.compute(instruction, list(x), scalar) for x in _by_lane(operands, result.lanes)
         ]
 
-    def _perform(self, instruction: Instruction, operands: list[list[Value]]) -> None:
+    def _perform(self, instruction: Instruction, operands: list[list[LlvmValue]]) -> None:
         out = self.out
         match instruction.code:
             case Code.SET:
@@ -170,7 +170,7 @@ class _Emitter(Emitter):
                 self.effect(instruction, [value for (value,) in operands])
 
     @contextmanager
-    def _when(self, condition: Value | None) -> Iterator[None]:
+    def _when(self, condition: LlvmValue | None) -> Iterator[None]:
         """The assembler turns so short a branch into a predicate."""
         if condition is None:
             yield
@@ -182,13 +182,15 @@ class _Emitter(Emitter):
         self.out.do(f"br label %{name}.end")
         self.out.label(f"{name}.end")
 
-    def _load(self, pointer: Value, result: Type, mask: Value | None = None) -> list[Value]:
+    def _load(
+        self, pointer: LlvmValue, result: Type, mask: LlvmValue | None = None
+    ) -> list[LlvmValue]:
         out, type, align = self.out, stored(result), result.dtype.bytes * result.lanes
         if mask is None:
             value = out.load(type, pointer, align)
         else:
             slot = out.alloca(type)
-            out.store(Value(type, "zeroinitializer"), slot)
+            out.store(LlvmValue(type, "zeroinitializer"), slot)
             with self._when(mask):
                 out.store(out.load(type, pointer, align), slot)
             value = out.load(type, slot)
@@ -198,24 +200,28 @@ class _Emitter(Emitter):
         )
 
     def _store(
-        self, pointer: Value, lanes: list[Value], dtype: DType, mask: Value | None = None
+        self,
+        pointer: LlvmValue,
+        lanes: list[LlvmValue],
+        dtype: DType,
+        mask: LlvmValue | None = None,
     ) -> None:
         out, type = self.out, stored(Type(dtype, len(lanes)))
         lanes = [out.cast("zext", x, type.element) for x in lanes]  # bools
         value = lanes[0]
         if type.lanes > 1:
-            value = Value(type, "poison")
+            value = LlvmValue(type, "poison")
             for number, lane in enumerate(lanes):
                 value = out.value(type, f"insertelement {value}, {lane}, i32 {number}")
         with self._when(mask):
             out.store(value, pointer, dtype.bytes * type.lanes)
 
-    def _exchange(self, x: Value, dtype: DType, thread: Value) -> Value:
+    def _exchange(self, x: LlvmValue, dtype: DType, thread: LlvmValue) -> LlvmValue:
         """The instruction moves 32 bits."""
         out = self.out
         source = out.binary("and", out.cast("trunc", thread, "i32"), WARP - 1)
 
-        def move(word: Value) -> Value:
+        def move(word: LlvmValue) -> LlvmValue:
             everyone, last = uniform(I32, -1), uniform(I32, WARP - 1)
             return out.call("llvm.nvvm.shfl.sync.idx.i32", I32, everyone, word, source, last)
 
@@ -231,7 +237,7 @@ class _Emitter(Emitter):
         whole = out.binary("or", low, out.binary("shl", high, 32))
         return out.cast("bitcast", whole, x.type.element)
 
-    def _fail(self, status: int, numbers: Sequence[Value]) -> None:
+    def _fail(self, status: int, numbers: Sequence[LlvmValue]) -> None:
         """The record is in the host's memory, where a read costs far less than a swap."""
         out = self.out
         earlier = out.value(I32, f"load volatile i32, {_RECORD}, align 4")
@@ -245,10 +251,10 @@ class _Emitter(Emitter):
                     out.store(number, out.offset(_RECORD, "i64", uniform(I64, cell)))
 
 
-def _spread(lanes: list[Value], count: int) -> list[Value]:
+def _spread(lanes: list[LlvmValue], count: int) -> list[LlvmValue]:
     return lanes * count if len(lanes) == 1 else lanes
 
 
-def _by_lane(operands: Sequence[list[Value]], count: int) -> Iterator[tuple[Value, ...]]:
+def _by_lane(operands: Sequence[list[LlvmValue]], count: int) -> Iterator[tuple[LlvmValue, ...]]:
     """A scalar stands for every lane."""
     return zip(*(_spread(lanes, count) for lanes in operands), strict=True)

@@ -3,13 +3,13 @@
 Integers stay as they are, and get generated kernels. So do convolutions over more than three axes.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from plait.devices.cuda.products import use_cublas
-from plait.fusion.areas import MOST_NODES
+from plait.fusion.areas import MAX_NODES
 from plait.ir.builder import Builder
 from plait.ir.graph import Graph, Node, Pattern, Value
 from plait.ir.rewriting import GraphPass, rewrite
@@ -22,6 +22,7 @@ from plait.ops.libraries import LibraryConv, LibraryMatMul
 from plait.ops.sources import Constant, constant_of
 from plait.ops.views import Reshape, Transpose
 from plait.ops.weights import NarrowWeight
+from plait.records import dataclass
 from plait.transforms.constants import weight_of
 from plait.transforms.simplify import simplify
 from plait.transforms.sink_transposes import sink_transposes
@@ -76,12 +77,12 @@ def _has_convolution(graph: Graph) -> bool:
 
 def _concatenate_in_groups(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
     """Each part takes a few of a kernel's parameters. A group is too large to fuse with another."""
-    if not isinstance(node.op, Concat) or len(inputs) <= 2 * MOST_NODES:
+    if not isinstance(node.op, Concat) or len(inputs) <= 2 * MAX_NODES:
         return None
     parts = list(inputs)
-    while len(parts) > 2 * MOST_NODES:
-        starts = range(0, len(parts), MOST_NODES)
-        parts = [b.emit(node.op, *parts[start : start + MOST_NODES]) for start in starts]
+    while len(parts) > 2 * MAX_NODES:
+        starts = range(0, len(parts), MAX_NODES)
+        parts = [b.emit(node.op, *parts[start : start + MAX_NODES]) for start in starts]
     return b.emit(node.op, *parts)
 
 

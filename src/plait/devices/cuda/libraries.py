@@ -5,7 +5,6 @@ of the launch, in the order that native/cuda/cublas.h and cudnn.h give.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import xxhash
 
@@ -18,10 +17,11 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
 from plait.ops.libraries import LibraryConv, LibraryMatMul
 from plait.ops.views import Reshape
+from plait.records import dataclass
 
 # Each library picks the best algorithm that fits the workspace it is given.
-_MOST_FOR_A_PRODUCT = 32 << 20  # what NVIDIA recommends for its largest GPUs
-_MOST_FOR_A_CONVOLUTION = 1 << 30
+_MAX_FOR_A_PRODUCT = 32 << 20  # what NVIDIA recommends for its largest GPUs
+_MAX_FOR_A_CONVOLUTION = 1 << 30
 _TABLE_BYTES = 16 << 10
 _CHANNELS_OF_TENSOR_CORES = 8
 _FLOPS_PER_CYCLE = 32
@@ -56,7 +56,7 @@ def _product(area: FusedArea, op: LibraryMatMul, tf32: bool) -> Kernel:
     # Room for the partial results of a sum that is split, which pays only where it is long.
     operands = op.batch * (op.rows + op.columns) * op.depth * dtype.bytes
     scalars = op.batch, op.rows, op.columns, op.depth, *places
-    return _call(area, PRODUCT, form, scalars, minimum(operands // 2, _MOST_FOR_A_PRODUCT))
+    return _call(area, PRODUCT, form, scalars, minimum(operands // 2, _MAX_FOR_A_PRODUCT))
 
 
 def _convolution(area: FusedArea, op: LibraryConv, tf32: bool) -> Kernel:
@@ -83,7 +83,7 @@ def _convolution(area: FusedArea, op: LibraryConv, tf32: bool) -> Kernel:
         room += outer * ceil_divide(channels, unit) * unit * product(space) * value.dtype.bytes
     scalars += *[0] * added, *(before for before, _ in conv.padding)
     scalars += *[1] * added, *conv.strides, *[1] * added, *conv.dilations
-    return _call(area, CONVOLUTION, form, scalars, minimum(room, _MOST_FOR_A_CONVOLUTION))
+    return _call(area, CONVOLUTION, form, scalars, minimum(room, _MAX_FOR_A_CONVOLUTION))
 
 
 def _buffers(area: FusedArea) -> list[int]:

@@ -1,9 +1,8 @@
 """The GPU that code is made for. A warm start imports this, so it stays light."""
 
-from dataclasses import dataclass
-
 from plait.devices.llvm.binding import llvm
 from plait.errors import DeviceError
+from plait.records import dataclass
 
 TRIPLE = "nvptx64-nvidia-cuda"
 

@@ -1,13 +1,13 @@
 """Turns LLVM IR into PTX for one target. Build workers import this, so it stays light."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 from plait.devices.cuda.objects import PTX, frame, unframe
 from plait.devices.cuda.target import PTX_VERSION, TRIPLE, Target
 from plait.devices.llvm.binding import llvm
 from plait.devices.llvm.passes import optimized
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)

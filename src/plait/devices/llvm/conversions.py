@@ -3,7 +3,7 @@
 None calls a compiler's helper, such as `__truncdfhf2`: the linker would not find it.
 """
 
-from plait.devices.llvm.text import FunctionWriter, LlvmType, Value, uniform
+from plait.devices.llvm.text import FunctionWriter, LlvmType, LlvmValue, uniform
 from plait.ir.types import DType
 from plait.kernels.loops.code import Type
 
@@ -14,7 +14,9 @@ _HALF_LEAST_NORMAL = 0x0400
 _ONE_HALF = 0x3F000000  # as a float32, whose last place is worth the least float16
 
 
-def convert(out: FunctionWriter, x: Value, source: DType, target: DType, has_half: bool) -> Value:
+def convert(
+    out: FunctionWriter, x: LlvmValue, source: DType, target: DType, has_half: bool
+) -> LlvmValue:
     """`has_half` says whether the processor converts between float16 and float32 itself."""
     if source is DType.FLOAT16:
         return convert(out, _from_half(out, x, has_half), DType.FLOAT32, target, has_half)
@@ -45,7 +47,7 @@ def convert(out: FunctionWriter, x: Value, source: DType, target: DType, has_hal
     return out.value(integer.type, f"freeze {integer}")  # out of range, it would be poison
 
 
-def _narrow_to_odd(out: FunctionWriter, x: Value) -> Value:
+def _narrow_to_odd(out: FunctionWriter, x: LlvmValue) -> LlvmValue:
     """Of the two float32 around an inexact `x`, the odd one, which a second rounding forgives."""
     nearest = out.cast("fptrunc", x, "float")
     back = out.cast("fpext", nearest, "double")
@@ -56,7 +58,7 @@ def _narrow_to_odd(out: FunctionWriter, x: Value) -> Value:
     return out.cast("bitcast", out.select(inexact, out.binary("or", truncated, 1), bits), "float")
 
 
-def _to_upper_half(out: FunctionWriter, x: Value) -> Value:
+def _to_upper_half(out: FunctionWriter, x: LlvmValue) -> LlvmValue:
     bits = out.cast("bitcast", x, "i32")
     odd = out.binary("and", out.binary("lshr", bits, 16), 1)
     rounded = out.binary("add", out.binary("add", bits, 0x7FFF), odd)
@@ -64,7 +66,7 @@ def _to_upper_half(out: FunctionWriter, x: Value) -> Value:
     return out.cast("trunc", out.binary("lshr", kept, 16), "i16")
 
 
-def _from_half(out: FunctionWriter, x: Value, has_half: bool) -> Value:
+def _from_half(out: FunctionWriter, x: LlvmValue, has_half: bool) -> LlvmValue:
     if has_half:
         return out.cast("fpext", out.cast("bitcast", x, "half"), "float")
     bits = out.cast("zext", x, "i32")
@@ -79,7 +81,7 @@ def _from_half(out: FunctionWriter, x: Value, has_half: bool) -> Value:
     return out.cast("bitcast", out.binary("or", unsigned, sign), "float")
 
 
-def _to_half(out: FunctionWriter, x: Value, has_half: bool) -> Value:
+def _to_half(out: FunctionWriter, x: LlvmValue, has_half: bool) -> LlvmValue:
     if has_half:
         return out.cast("bitcast", out.cast("fptrunc", x, "half"), "i16")
     bits = out.cast("bitcast", x, "i32")

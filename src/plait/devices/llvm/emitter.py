@@ -12,7 +12,7 @@ from plait.devices.llvm.text import (
     POINTER,
     FunctionWriter,
     LlvmType,
-    Value,
+    LlvmValue,
     constant,
     uniform,
 )
@@ -20,8 +20,8 @@ from plait.ir.types import DType
 from plait.kernels.loops.code import (
     Block,
     Code,
-    For,
-    If,
+    ForStatement,
+    IfStatement,
     Immediate,
     Instruction,
     Operand,
@@ -73,9 +73,9 @@ class Emitter:
 
     def __init__(self, converts_float16: bool) -> None:
         self.out = FunctionWriter()
-        self.values: dict[Operand, Value] = {}
+        self.values: dict[Operand, LlvmValue] = {}
         self._converts_float16 = converts_float16
-        self._slots: dict[Variable, Value] = {}
+        self._slots: dict[Variable, LlvmValue] = {}
         self._exits: list[str] = []  # of the open `Repeat`s
 
     def block(self, block: Block) -> None:
@@ -83,12 +83,12 @@ class Emitter:
             self.statement(statement)
 
     def statement(self, statement: Statement) -> None:
-        if isinstance(statement, For):
+        if isinstance(statement, ForStatement):
             bounds = map(self.value, (statement.start, statement.stop, statement.step))
             with self.out.loop(*bounds) as counter:
                 self.values[statement.counter] = counter
                 self.block(statement.body)
-        elif isinstance(statement, If):
+        elif isinstance(statement, IfStatement):
             self._branch(statement)
         elif isinstance(statement, Repeat):
             self._repeat(statement)
@@ -100,10 +100,12 @@ class Emitter:
             else:
                 self.values[result] = self.compute(statement, operands, result.type)
 
-    def value(self, operand: Operand) -> Value:
+    def value(self, operand: Operand) -> LlvmValue:
         return constant(operand) if isinstance(operand, Immediate) else self.values[operand]
 
-    def compute(self, instruction: Instruction, operands: list[Value], result: Type) -> Value:
+    def compute(
+        self, instruction: Instruction, operands: list[LlvmValue], result: Type
+    ) -> LlvmValue:
         out, code, type = self.out, instruction.code, LlvmType.of(result)
         if code is Code.GET:
             return out.load(type, self._slots[cast(Variable, instruction.detail)])
@@ -139,7 +141,7 @@ class Emitter:
                 return out.value(type, f"{casts.get((x.type, type), 'bitcast')} {x} to {type}")
         raise AssertionError(f"{code} gives no {result} on this device")
 
-    def effect(self, instruction: Instruction, operands: list[Value]) -> None:
+    def effect(self, instruction: Instruction, operands: list[LlvmValue]) -> None:
         match instruction.code:
             case Code.SET:
                 variable = cast(Variable, instruction.detail)
@@ -151,7 +153,7 @@ class Emitter:
             case code:
                 raise AssertionError(f"{code} has no effect on this device")
 
-    def _branch(self, branch: If) -> None:
+    def _branch(self, branch: IfStatement) -> None:
         name = self.out.fresh("if")
         targets = f"label %{name}.then, label %{name}.else"
         self.out.do(f"br {self.value(branch.condition)}, {targets}{f', {RARELY}' * branch.rarely}")

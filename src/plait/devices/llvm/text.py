@@ -37,7 +37,7 @@ class LlvmType(NamedTuple):
         return self.element if self.lanes == 1 else f"<{self.lanes} x {self.element}>"
 
 
-class Value(NamedTuple):
+class LlvmValue(NamedTuple):
     type: LlvmType
     text: str
 
@@ -49,12 +49,12 @@ POINTER = LlvmType("ptr")
 I1, I32, I64 = LlvmType("i1"), LlvmType("i32"), LlvmType("i64")
 
 
-def uniform(type: LlvmType, literal: object) -> Value:
+def uniform(type: LlvmType, literal: object) -> LlvmValue:
     """A constant with `literal` in every lane."""
-    return Value(type, f"{literal}" if type.lanes == 1 else f"splat ({type.element} {literal})")
+    return LlvmValue(type, f"{literal}" if type.lanes == 1 else f"splat ({type.element} {literal})")
 
 
-def constant(immediate: Immediate) -> Value:
+def constant(immediate: Immediate) -> LlvmValue:
     type = LlvmType.of(immediate.type)
     lanes = [str(bits) for bits in immediate.bits]
     if type.element in ("float", "double"):
@@ -62,7 +62,7 @@ def constant(immediate: Immediate) -> Value:
         lanes = [f"bitcast ({integer} {bits} to {type.element})" for bits in lanes]
     if len(lanes) == 1:
         return uniform(type, lanes[0])
-    return Value(type, f"<{', '.join(f'{type.element} {lane}' for lane in lanes)}>")
+    return LlvmValue(type, f"<{', '.join(f'{type.element} {lane}' for lane in lanes)}>")
 
 
 class FunctionWriter:
@@ -83,33 +83,33 @@ class FunctionWriter:
     def do(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
 
-    def value(self, type: LlvmType, instruction: str) -> Value:
+    def value(self, type: LlvmType, instruction: str) -> LlvmValue:
         name = f"%v{next(self._serials)}"
         self._lines.append(f"  {name} = {instruction}")
-        return Value(type, name)
+        return LlvmValue(type, name)
 
     # Arithmetic. A second operand that is a number stands for a constant of the first's type.
 
-    def binary(self, opcode: str, a: Value, b: Value | float) -> Value:
+    def binary(self, opcode: str, a: LlvmValue, b: LlvmValue | float) -> LlvmValue:
         return self.value(a.type, f"{opcode} {a}, {_beside(a, b).text}")
 
-    def compare(self, predicate: str, a: Value, b: Value | float) -> Value:
+    def compare(self, predicate: str, a: LlvmValue, b: LlvmValue | float) -> LlvmValue:
         return self.value(LlvmType("i1", a.type.lanes), f"{predicate} {a}, {_beside(a, b).text}")
 
-    def select(self, condition: Value, a: Value, b: Value | float) -> Value:
+    def select(self, condition: LlvmValue, a: LlvmValue, b: LlvmValue | float) -> LlvmValue:
         return self.value(a.type, f"select {condition}, {a}, {_beside(a, b)}")
 
-    def cast(self, opcode: str, x: Value, element: str) -> Value:
+    def cast(self, opcode: str, x: LlvmValue, element: str) -> LlvmValue:
         type = LlvmType(element, x.type.lanes)
         return x if type == x.type else self.value(type, f"{opcode} {x} to {type}")
 
-    def call(self, name: str, result: LlvmType, *arguments: Value) -> Value:
+    def call(self, name: str, result: LlvmType, *arguments: LlvmValue) -> LlvmValue:
         return self.value(result, self._call(name, str(result), arguments))
 
-    def call_void(self, name: str, *arguments: Value) -> None:
+    def call_void(self, name: str, *arguments: LlvmValue) -> None:
         self.do(self._call(name, "void", arguments))
 
-    def _call(self, name: str, result: str, arguments: tuple[Value, ...]) -> str:
+    def _call(self, name: str, result: str, arguments: tuple[LlvmValue, ...]) -> str:
         if name not in self.declarations:
             types = ", ".join(str(argument.type) for argument in arguments)
             self.declarations[name] = f'declare {result} @"{name}"({types}) nounwind'
@@ -117,28 +117,28 @@ class FunctionWriter:
 
     # Lanes
 
-    def shuffle(self, a: Value, b: Value, lanes: Iterable[int]) -> Value:
+    def shuffle(self, a: LlvmValue, b: LlvmValue, lanes: Iterable[int]) -> LlvmValue:
         picks = [f"i32 {lane}" for lane in lanes]
         mask = f"<{len(picks)} x i32> <{', '.join(picks)}>"
         return self.value(LlvmType(a.type.element, len(picks)), f"shufflevector {a}, {b}, {mask}")
 
-    def splat(self, x: Value, lanes: int) -> Value:
+    def splat(self, x: LlvmValue, lanes: int) -> LlvmValue:
         type = LlvmType(x.type.element, lanes)
         first = self.value(type, f"insertelement {type} poison, {x}, i32 0")
         mask = f"<{lanes} x i32> zeroinitializer"
         return self.value(type, f"shufflevector {first}, {type} poison, {mask}")
 
-    def as_vector(self, x: Value) -> Value:
+    def as_vector(self, x: LlvmValue) -> LlvmValue:
         """Intrinsics and shuffles take no scalar, so one gets a second lane of zero."""
         if x.type.lanes > 1:
             return x
         pair = LlvmType(x.type.element, 2)
         return self.value(pair, f"insertelement {pair} zeroinitializer, {x}, i32 0")
 
-    def extract(self, x: Value, lane: int) -> Value:
+    def extract(self, x: LlvmValue, lane: int) -> LlvmValue:
         return self.value(LlvmType(x.type.element), f"extractelement {x}, i32 {lane}")
 
-    def join(self, pieces: list[Value], lanes: int) -> Value:
+    def join(self, pieces: list[LlvmValue], lanes: int) -> LlvmValue:
         """The first `lanes` lanes of vectors of one type, laid end to end."""
         while len(pieces) > 1:
             pairs = itertools.zip_longest(pieces[::2], pieces[1::2], fillvalue=pieces[-1])
@@ -148,20 +148,20 @@ class FunctionWriter:
 
     # Memory
 
-    def alloca(self, type: LlvmType | str, align: int = 8) -> Value:
-        slot = Value(POINTER, f"%{self.fresh('slot')}")
+    def alloca(self, type: LlvmType | str, align: int = 8) -> LlvmValue:
+        slot = LlvmValue(POINTER, f"%{self.fresh('slot')}")
         self._allocas.append(f"  {slot.text} = alloca {type}, align {align}")
         return slot
 
-    def offset(self, pointer: Value, element: str, count: Value) -> Value:
+    def offset(self, pointer: LlvmValue, element: str, count: LlvmValue) -> LlvmValue:
         """Not `inbounds`: prefetches and masked accesses point outside their buffers."""
         type = LlvmType("ptr", count.type.lanes)
         return self.value(type, f"getelementptr {element}, {pointer}, {count}")
 
-    def load(self, type: LlvmType, pointer: Value, align: int = 8) -> Value:
+    def load(self, type: LlvmType, pointer: LlvmValue, align: int = 8) -> LlvmValue:
         return self.value(type, f"load {type}, {pointer}, align {align}")
 
-    def store(self, value: Value, pointer: Value, align: int = 8) -> None:
+    def store(self, value: LlvmValue, pointer: LlvmValue, align: int = 8) -> None:
         self.do(f"store {value}, {pointer}, align {align}")
 
     # Control
@@ -175,7 +175,7 @@ class FunctionWriter:
         self.label(self.fresh("unreachable"))
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: Value) -> Iterator[Value]:
+    def loop(self, start: LlvmValue, stop: LlvmValue, step: LlvmValue) -> Iterator[LlvmValue]:
         """Tests once before the loop, and then at its foot."""
         name = self.fresh("loop")
         enters = self.compare("icmp slt", start, stop)
@@ -189,10 +189,10 @@ class FunctionWriter:
         self.do(f"br label %{name}.foot")
         self.label(f"{name}.foot")
         self.do(f"%{name}.next = add nsw {counter}, {step.text}")
-        repeats = self.compare("icmp slt", Value(I64, f"%{name}.next"), stop)
+        repeats = self.compare("icmp slt", LlvmValue(I64, f"%{name}.next"), stop)
         self.do(f"br {repeats}, label %{name}, label %{name}.end")
         self.label(f"{name}.end")
 
 
-def _beside(a: Value, b: Value | float) -> Value:
-    return b if isinstance(b, Value) else uniform(a.type, b)
+def _beside(a: LlvmValue, b: LlvmValue | float) -> LlvmValue:
+    return b if isinstance(b, LlvmValue) else uniform(a.type, b)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from plait.diagnostics.facts import Facts
-from plait.diagnostics.page.diagram import Box, Diagram
+from plait.diagnostics.page.diagram import Diagram, DiagramNode
 from plait.diagnostics.page.units import Units
 from plait.diagnostics.sources import name_of
 from plait.diagnostics.text import counted, duration
@@ -41,7 +41,7 @@ class _Drawer:
             if isinstance(actor, KernelActor):
                 box = self._chain("Kernel actor", actor.launches)
             else:
-                box = Box(
+                box = DiagramNode(
                     "terminal", "data source" if isinstance(actor, DataSourceActor) else "output"
                 )
             boxes.append(self.diagram.add(box))
@@ -108,7 +108,7 @@ class _Drawer:
         if runs := self._facts.record.totals[site].runs:
             rows.append(("Runs", f"{runs:,}"))
         title = type(actor).__name__.removesuffix("Actor").lower()
-        box = Box("control", title, facts=rows)
+        box = DiagramNode("control", title, facts=rows)
         match actor:
             case flow.SegmentActor(segment=number) if len(plan.segments[number].actors) > 3:
                 with self.diagram.group("branch", "segment"):
@@ -121,7 +121,7 @@ class _Drawer:
                 kind = "host" if isinstance(actor, flow.HostActor) else "super"
                 title = "Host actor" if kind == "host" else "Super-kernel actor"
                 title = "Collective actor" if isinstance(actor, flow.CollectiveActor) else title
-                box = Box(
+                box = DiagramNode(
                     kind, title, name_of(actor.origin), self._units.numbers.get(site), foot=""
                 )
             case flow.CopyActor(to_device=to_device):
@@ -135,14 +135,14 @@ class _Drawer:
         number = self.diagram.add(box)
         return number, number
 
-    def _chain(self, title: str, launches: Sequence[Launch]) -> Box:
+    def _chain(self, title: str, launches: Sequence[Launch]) -> DiagramNode:
         sites = list(map(self._facts.site_of, launches))
         members = [self._units.numbers[site] for site in sites]
         chips = [self._units.entries[member]["title"] for member in members]
         seconds = sum(self._facts.times[site].seconds for site in sites)
         foot = f"{counted(len(members), 'kernel')}, {duration(seconds)}"
         note = self._units.entries[members[0]]["note"]
-        return Box("actor", title, note, None, chips, foot, members=members)
+        return DiagramNode("actor", title, note, None, chips, foot, members=members)
 
 
 def _gives_partial(actor: flow.FlowActor) -> bool:

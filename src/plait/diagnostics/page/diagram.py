@@ -14,8 +14,8 @@ from plait.diagnostics.text import counted
 # In pixels, as page.css has them.
 _CARD_WIDTH, _CARD_HEIGHT, _CHIP_ROOM, _CHIP_ROW = 264, 68, 240, 21
 _PILL_HEIGHT, _LETTER = 28, 6.7
-_MOST_CHIP_ROWS = 4
-_MOST_LETTERS = 34
+_MAX_CHIP_ROWS = 4
+_MAX_LETTERS = 34
 _POINTS_PER_INCH = 72
 
 _FARTHEST = 14
@@ -24,7 +24,7 @@ _MANY_BOXES = 400
 
 
 @dataclass
-class Box:
+class DiagramNode:
     """A card if it has a `foot`, and otherwise a pill of one line."""
 
     kind: str
@@ -48,12 +48,12 @@ class _Group:
 
 class Diagram:
     def __init__(self) -> None:
-        self._boxes: list[Box] = []
+        self._boxes: list[DiagramNode] = []
         self._groups = [_Group("", "")]
         self._open = [0]
         self._links: dict[tuple[int, int], str] = {}
 
-    def add(self, box: Box) -> int:
+    def add(self, box: DiagramNode) -> int:
         self._groups[self._open[-1]].boxes.append(len(self._boxes))
         self._boxes.append(box)
         return len(self._boxes) - 1
@@ -117,7 +117,7 @@ class Diagram:
             width, height = (shapes[box][side] / _POINTS_PER_INCH for side in "wh")
             yield f"b{box} [width={width:.3f} height={height:.3f}]"
         for inner in self._groups[number].groups:
-            room = min(len(self._groups[inner].title), _MOST_LETTERS) * _LETTER
+            room = min(len(self._groups[inner].title), _MAX_LETTERS) * _LETTER
             cell = f'<td width="{room:.0f}" height="8" fixedsize="true"></td>'
             label = f"<<table><tr>{cell}</tr></table>>" if room else '""'
             yield f"subgraph cluster{inner} {{ margin=14 label={label}"
@@ -144,9 +144,9 @@ class Diagram:
         }
 
 
-def _shaped(box: Box) -> dict[str, Any]:
+def _shaped(box: DiagramNode) -> dict[str, Any]:
     if box.foot is None:
-        letters = min(len(box.title) + len(box.note) + bool(box.note), _MOST_LETTERS + 8)
+        letters = min(len(box.title) + len(box.note) + bool(box.note), _MAX_LETTERS + 8)
         return {**vars(box), "w": round(letters * _LETTER) + 28, "h": _PILL_HEIGHT}
     rows = _in_rows(box.chips)
     height = _CARD_HEIGHT + (len(rows) + len(box.lines)) * _CHIP_ROW
@@ -154,7 +154,7 @@ def _shaped(box: Box) -> dict[str, Any]:
 
 
 def _in_rows(chips: Sequence[str]) -> list[list[str]]:
-    if len(chips) > 3 * _MOST_CHIP_ROWS:
+    if len(chips) > 3 * _MAX_CHIP_ROWS:
         chips = [f"{chip} \xd7{n}" if n > 1 else chip for chip, n in Counter(chips).items()]
     rows: list[list[str]] = []
     room = 0.0
@@ -164,9 +164,9 @@ def _in_rows(chips: Sequence[str]) -> list[list[str]]:
             room = _CHIP_ROOM
         rows[-1].append(chip)
         room -= width
-    if len(rows) > _MOST_CHIP_ROWS:
-        rest = sum(map(len, rows[_MOST_CHIP_ROWS - 1 :]))
-        rows[_MOST_CHIP_ROWS - 1 :] = [[f"and {counted(rest, 'other')}"]]
+    if len(rows) > _MAX_CHIP_ROWS:
+        rest = sum(map(len, rows[_MAX_CHIP_ROWS - 1 :]))
+        rows[_MAX_CHIP_ROWS - 1 :] = [[f"and {counted(rest, 'other')}"]]
     return rows
 
 

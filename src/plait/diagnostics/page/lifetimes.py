@@ -21,7 +21,7 @@ _MIN_BYTES = 65  # a smaller one may lie in registers
 
 
 @dataclass(eq=False)
-class Lifetime:
+class LiveRange:
     """`first` and `last` count the kernels in the program's order."""
 
     type: str
@@ -32,7 +32,7 @@ class Lifetime:
     is_earlier: bool = False  # whether the trip before this one wrote it
 
 
-_Held: TypeAlias = frozenset[Lifetime]
+_Held: TypeAlias = frozenset[LiveRange]
 _NOTHING: _Held = frozenset()
 
 
@@ -40,11 +40,11 @@ class Lifetimes:
     def __init__(self, facts: Facts, units: Units) -> None:
         self._segments, self._units = facts.transcript.segments, units
         self.steps: list[int] = []  # the unit of each kernel
-        self.arrays: list[Lifetime] = []
+        self.arrays: list[LiveRange] = []
         main = facts.transcript.final.main
         self._use(self._graph(main, [_NOTHING] * len(main.parameters)))
 
-    def at_peak(self) -> list[Lifetime]:
+    def at_peak(self) -> list[LiveRange]:
         """Those that are in use when their sum is largest, the largest first."""
         changes = [(x.first, x.bytes) for x in self.arrays]
         changes += ((x.last + 1, -x.bytes) for x in self.arrays)
@@ -70,7 +70,7 @@ class Lifetimes:
             case Compute(body, overwrites):
                 arguments = list(given[: len(body.parameters)])
                 if overwrites and isinstance(node.inputs[0].any_type, RefType) and not given[0]:
-                    arguments[0] = frozenset([Lifetime("", 0, 0, 0, 0)])  # the caller's memory
+                    arguments[0] = frozenset([LiveRange("", 0, 0, 0, 0)])  # the caller's memory
                 return self._graph(body, arguments) if body in self._segments else []
             case If(branches):
                 ends = [self._graph(branch, given[1:]) for branch in branches]
@@ -83,7 +83,7 @@ class Lifetimes:
     def _loop(self, op: While, given: Sequence[_Held]) -> Sequence[_Held]:
         """A carried array that starts as an input is, from the second trip on, the last one's."""
         start = len(self.steps)
-        stand_ins = {n: Lifetime("", 0, 0, start, -1) for n in range(op.carried) if not given[n]}
+        stand_ins = {n: LiveRange("", 0, 0, start, -1) for n in range(op.carried) if not given[n]}
         arguments = [
             frozenset([stand_ins[n]]) if n in stand_ins else x for n, x in enumerate(given)
         ]
@@ -91,7 +91,7 @@ class Lifetimes:
         self._use([*results, *given[op.carried :]])
         for n, earlier in stand_ins.items():
             for x in (x for x in results[n] if x.bytes and start <= x.first <= earlier.last):
-                self.arrays.append(Lifetime(x.type, x.bytes, x.unit, start, earlier.last, True))
+                self.arrays.append(LiveRange(x.type, x.bytes, x.unit, start, earlier.last, True))
         return results
 
     def _segment(self, segment: Segment, held: dict[Value, _Held]) -> list[_Held]:
@@ -108,7 +108,7 @@ class Lifetimes:
             for value in map(area.holder, area.outputs):
                 if value not in held and (bytes := self._units.bytes_of(value)) >= _MIN_BYTES:
                     self.arrays.append(
-                        Lifetime(self._units.type_of(value), bytes, unit, step, step)
+                        LiveRange(self._units.type_of(value), bytes, unit, step, step)
                     )
                     held[value] = frozenset(self.arrays[-1:])
         return [held.get(segment.storage(value), _NOTHING) for value in segment.results]

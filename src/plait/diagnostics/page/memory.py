@@ -8,8 +8,8 @@ from plait.diagnostics.page.lifetimes import Lifetimes
 from plait.diagnostics.page.units import Units
 from plait.runtime.plan import Home, SegmentPlan, launches_of
 
-_MOST_POINTS = 3000
-_MOST_MAPS = 12
+_MAX_POINTS = 3000
+_MAX_MAPS = 12
 
 
 def memory_of(facts: Facts, units: Units) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def memory_of(facts: Facts, units: Units) -> dict[str, Any]:
     start = min((each.begin for each in facts.record.slices), default=0)
     slices = [each for each in facts.record.slices if each.site and not each.is_help]
     slices.sort(key=lambda each: each.end)
-    step = len(slices) // _MOST_POINTS + 1
+    step = len(slices) // _MAX_POINTS + 1
     batches = (slices[n : n + step] for n in range(0, len(slices), step))
     peaks = (max(batch, key=lambda each: each.held) for batch in batches)
     timeline = [
@@ -30,7 +30,7 @@ def memory_of(facts: Facts, units: Units) -> dict[str, Any]:
     if facts.transcript.super_kernels and lifetimes.arrays:
         maps.insert(0, _heap_map(lifetimes))
     peak = [(x.unit, x.type, x.bytes, x.is_earlier) for x in lifetimes.at_peak()]
-    return {"timeline": timeline, "maps": maps[:_MOST_MAPS], "peak": peak}
+    return {"timeline": timeline, "maps": maps[:_MAX_MAPS], "peak": peak}
 
 
 def _heap_map(lifetimes: Lifetimes) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import TypeAlias
 
 from plait.diagnostics.facts import Facts
-from plait.diagnostics.page.diagram import Box, Diagram
+from plait.diagnostics.page.diagram import Diagram, DiagramNode
 from plait.diagnostics.page.units import Units
 from plait.diagnostics.sources import name_of
 from plait.diagnostics.text import duration
@@ -14,7 +14,7 @@ from plait.ir.graph import Graph, Node, Op, Value
 from plait.ops import control
 from plait.ops.compute import Compute
 from plait.ops.effects import HostCall, NewToken, Raise
-from plait.ops.sizing import BindSize, Check
+from plait.ops.sizing import BindSize, RequireSize
 from plait.ops.sources import Constant
 
 _Source: TypeAlias = frozenset[int]
@@ -22,7 +22,7 @@ _Source: TypeAlias = frozenset[int]
 _Sources: TypeAlias = dict[Value, _Source]
 
 _NOWHERE: _Source = frozenset()
-_UNSEEN = (NewToken, BindSize, Check)
+_UNSEEN = (NewToken, BindSize, RequireSize)
 
 
 def draw_program(facts: Facts, units: Units) -> Diagram:
@@ -44,18 +44,18 @@ class _Drawer:
         diagram, entrances, type_of = self._diagram, {}, self._units.type_of
         module = self._facts.transcript.final
         main, names = module.main, self._facts.subject.outputs
-        inputs = [Box("terminal", x.name or "input", type_of(x)) for x in main.parameters]
+        inputs = [DiagramNode("terminal", x.name or "input", type_of(x)) for x in main.parameters]
         results = self._graph(main, [frozenset([diagram.add(box)]) for box in inputs])
         for number, (value, source) in enumerate(zip(main.results, results, strict=True)):
             name = names[number] if names else f"result {number}"
-            self._add(Box("terminal", name, type_of(value)), [value], {value: source})
+            self._add(DiagramNode("terminal", name, type_of(value)), [value], {value: source})
         for name, graph in module.functions.items():
             if name != "main":
                 with diagram.group("function", f"function {name}"):
                     entrances[name] = diagram.add(self._timed("entrance", "", "function", name))
                     given = [frozenset([entrances[name]])] * len(graph.parameters)
                     sources = dict(zip(graph.results, self._graph(graph, given), strict=True))
-                    self._add(Box("control", "return"), graph.results, sources)
+                    self._add(DiagramNode("control", "return"), graph.results, sources)
         for box, name in self._calls:
             diagram.link(box, entrances.get(name, box), "call")
         return diagram
@@ -128,27 +128,27 @@ class _Drawer:
             case _ if isinstance(op, _UNSEEN):
                 return []
             case control.If():
-                box = Box("check", "check", note)
+                box = DiagramNode("check", "check", note)
             case _:
                 name = f"{type(op).__name__.lower()} {op.calls.name if op.calls else ''}".strip()
-                box = Box("control", name, "" if op.calls else note, facts=_origin(node))
+                box = DiagramNode("control", name, "" if op.calls else note, facts=_origin(node))
         source = self._add(box, node.inputs, sources)
         if op.calls:
             self._calls.append((min(source), op.calls.name))
         return [source] * len(node.outputs)
 
     def _branches(self, node: Node, branches: Sequence[Graph], sources: _Sources) -> list[_Source]:
-        box = Box("control", "if", name_of(node.origin.text), facts=_origin(node))
+        box = DiagramNode("control", "if", name_of(node.origin.text), facts=_origin(node))
         (fork,) = self._add(box, node.inputs, sources)
         ends: list[int] = []
         for number, branch in enumerate(branches):
             title = ("else", "then")[number] if len(branches) == 2 else f"case {number}"
             with self._diagram.group("branch", ""):
-                start = self._diagram.add(Box("port", title))
+                start = self._diagram.add(DiagramNode("port", title))
                 self._diagram.link(fork, start, "control")
                 results = self._graph(branch, [frozenset([start])] * len(branch.parameters))
                 ends += _NOWHERE.union(*results) or [start]
-        join = self._diagram.add(Box("port", "end if"))
+        join = self._diagram.add(DiagramNode("port", "end if"))
         for end in ends:
             self._diagram.link(end, join)
         return [frozenset([join])] * len(node.outputs)
@@ -159,11 +159,11 @@ class _Drawer:
             head = self._add(self._timed("while", origin, "loop", ""), node.inputs, sources)
             results = self._graph(body, [head] * len(body.parameters))
             ends = dict(zip(body.results, results, strict=True))
-            tail = self._add(Box("port", "next trip"), body.results, ends)
+            tail = self._add(DiagramNode("port", "next trip"), body.results, ends)
         self._diagram.link(min(tail), min(head), "call")
         return [tail] * len(node.outputs)
 
-    def _timed(self, title: str, origin: str, kind: str, name: str) -> Box:
+    def _timed(self, title: str, origin: str, kind: str, name: str) -> DiagramNode:
         times = [
             time
             for time in self._facts.flow
@@ -171,9 +171,11 @@ class _Drawer:
         ]
         rows = [("Origin", origin), ("Time", duration(sum(time.seconds for time in times)))]
         rows += [("Runs", f"{time.count:,}") for time in times[:1] if time.count is not None]
-        return Box("control", title, name_of(origin), facts=[row for row in rows if row[1]])
+        return DiagramNode("control", title, name_of(origin), facts=[row for row in rows if row[1]])
 
-    def _add(self, box: Box, inputs: Iterable[Value], sources: Mapping[Value, _Source]) -> _Source:
+    def _add(
+        self, box: DiagramNode, inputs: Iterable[Value], sources: Mapping[Value, _Source]
+    ) -> _Source:
         number = self._diagram.add(box)
         for value in inputs:
             for source in sources.get(value, ()):

@@ -10,7 +10,7 @@ from typing import Any
 
 from plait.devices.registry import backend_for
 from plait.diagnostics.facts import Facts
-from plait.diagnostics.page.diagram import Box
+from plait.diagnostics.page.diagram import DiagramNode
 from plait.diagnostics.sources import is_node, name_of, op_of
 from plait.diagnostics.timings import HOST, SUPER, KernelTime, collective_name
 from plait.fusion.fused import FusedArea, own_nodes
@@ -25,11 +25,11 @@ from plait.ops.collectives import HalfCollective
 from plait.ops.contractions import Conv
 from plait.ops.elementwise import Elementwise
 from plait.ops.views import Unpack, View
-from plait.ops.winograd import FromTiles, TiledConv, ToTiles
-from plait.partition.super_kernels import Region
+from plait.ops.winograd import WinogradConv, WinogradInput, WinogradOutput
+from plait.partition.super_kernels import NativeRegion
 from plait.runtime.plan import Launch, launches_of
 
-_MOST_LINES = 3000
+_MAX_LINES = 3000
 _MAX_SOURCE_LINES = 4  # on a card
 _DIRECTIVE = re.compile(r"\s+\.(?!long|quad|short|byte|zero|word|xword)")
 
@@ -71,7 +71,7 @@ class Units:
     def may_have_run(self, number: int) -> bool:
         return number not in self._times or self._times[number].launches > 0
 
-    def kernel(self, area: FusedArea) -> Box:
+    def kernel(self, area: FusedArea) -> DiagramNode:
         kernel = self._transcript.kernels.get(area)
         routine, origin = kernel.routine if kernel else None, area.dominant.origin.text
         time = self._claim(area, (routine and routine.name, area.origins))
@@ -90,20 +90,20 @@ class Units:
             rows.insert(
                 0, ("Device", device if self._transcript.devices[area].is_accelerator else "cpu")
             )
-        if isinstance(area.dominant.op, ToTiles | FromTiles):
-            title += " to tiles" if isinstance(area.dominant.op, ToTiles) else " from tiles"
+        if isinstance(area.dominant.op, WinogradInput | WinogradOutput):
+            title += " to tiles" if isinstance(area.dominant.op, WinogradInput) else " from tiles"
         self.numbers[area] = len(self.entries)
         kind = area.pattern.name.lower()
         return self._add(kind, title, origin, area.as_graph(), rows, routine, time)
 
-    def scalar_code(self, graph: Graph) -> Box:
+    def scalar_code(self, graph: Graph) -> DiagramNode:
         """Steps that a super-kernel has as they are, with no fusion and no kernel."""
         rows = [("Pattern", "scalar code, inlined in a super-kernel")]
         origins = (node.origin.text for node in own_nodes(graph.walk()))
         origin = next(filter(None, origins), "")
         return self._add("scalar", "Scalar code", origin, graph, rows, None, None)
 
-    def super_kernel(self, routine: Routine, region: Region) -> Box:
+    def super_kernel(self, routine: Routine, region: NativeRegion) -> DiagramNode:
         origin = region.origin.text
         rows = [("Pattern", "a region and its control flow, as one native function")]
         time = self._claim((routine.name, (origin,)))
@@ -111,7 +111,7 @@ class Units:
         box.chips = ()
         return box
 
-    def host_call(self, node: Node) -> Box:
+    def host_call(self, node: Node) -> DiagramNode:
         origin, graph = node.origin.text, Graph(node.inputs, (), node.outputs[1:])
         if isinstance(node.op, HalfCollective):
             time = self._claim((name := collective_name(node.op.waits), (origin,)))
@@ -155,7 +155,7 @@ class Units:
         rows: Sequence[tuple[str, str]],
         routine: Routine | None,
         time: KernelTime | None,
-    ) -> Box:
+    ) -> DiagramNode:
         nodes = list(own_nodes(graph.walk()))
         origins = list(filter(None, dict.fromkeys([*(n.origin.text for n in nodes), origin])))
         routines = {each.name: each for each in _with_callees([routine] if routine else [])}
@@ -181,7 +181,7 @@ class Units:
         chips = list(map(op_of, origins) if is_node(origin) else computing)
         types = Counter(self.type_of(value) for value in graph.results if value.is_tensor)
         foot = ", ".join(type + f" \xd7{count}" * (count > 1) for type, count in types.items())
-        return Box(kind, title, name_of(origin), len(self.entries) - 1, chips, foot, lines)
+        return DiagramNode(kind, title, name_of(origin), len(self.entries) - 1, chips, foot, lines)
 
     def _line(self, origin: str) -> str:
         """That of a host call ends in the callee's name."""
@@ -256,7 +256,7 @@ def _formats(area: FusedArea) -> Iterator[str]:
                 yield "channels last"
             case Unpack(width=width):
                 yield f"weights packed in panels of {width} columns"
-            case ToTiles() | FromTiles() | TiledConv():
+            case WinogradInput() | WinogradOutput() | WinogradConv():
                 yield "Winograd tiles"
 
 
@@ -295,6 +295,6 @@ def _aligned(line: str) -> str:
 
 
 def _shortened(lines: list[str]) -> list[str]:
-    if len(lines) <= _MOST_LINES:
+    if len(lines) <= _MAX_LINES:
         return lines
-    return [*lines[:_MOST_LINES], f"# {len(lines) - _MOST_LINES} more lines: see PLAIT_DEBUG_DIR"]
+    return [*lines[:_MAX_LINES], f"# {len(lines) - _MAX_LINES} more lines: see PLAIT_DEBUG_DIR"]

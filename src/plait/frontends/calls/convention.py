@@ -9,41 +9,58 @@ import numpy as np
 
 from plait.errors import CompileError, RunValueError
 from plait.frontends.calls import spans
-from plait.frontends.calls.boundary import LENT, Boundary, Intent, as_vector
-from plait.frontends.calls.given import Given, GivenArray, Instance, Number, NumberList, Place
+from plait.frontends.calls.guarded import (
+    Guarded,
+    GuardedArray,
+    GuardedInstance,
+    GuardedNumber,
+    NumberList,
+    SourcePath,
+)
+from plait.frontends.calls.guards import LENT, GuardBuilder, SpecialisationState, as_vector
 from plait.frontends.calls.results import (
     Built,
+    BuiltContainer,
     Changing,
-    Container,
+    FixedObject,
     Output,
+    OutputView,
     Packed,
-    Passed,
+    PassedObject,
     Result,
-    Same,
     Selected,
-    Store,
-    View,
+    WriteBack,
     walk,
 )
 from plait.ir.compound import RefType
 from plait.ir.graph import Graph, Module, Value
 from plait.ir.types import Array
 from plait.ops.effects import HostCall
-from plait.runtime.calls import Convention, Feed, Pair, Piece, Probe, Role, Source, Step, Test
+from plait.runtime.calls import (
+    Convention,
+    Guard,
+    InputBinding,
+    OutputSource,
+    OutputSpec,
+    Pair,
+    Role,
+    Step,
+    Test,
+)
 from plait.runtime.generators import lend
 
 _LONGEST_RECORD = 8
 
 
-def roles_of(boundary: Boundary, main: Graph, result: Result) -> dict[Place, Role]:
-    views = (part.base for part in walk(result) if isinstance(part, View))
-    viewed = {base.ref for base in views if isinstance(base, GivenArray)}
+def roles_of(boundary: GuardBuilder, main: Graph, result: Result) -> dict[SourcePath, Role]:
+    views = (part.base for part in walk(result) if isinstance(part, OutputView))
+    viewed = {base.ref for base in views if isinstance(base, GuardedArray)}
     roles = {}
     for place, position in boundary.fed.items():
         if isinstance(given := boundary.given[place], NumberList):
             roles[place] = Role.READ
-        elif not isinstance(given, GivenArray):
-            roles[place] = Role.NUMBER if isinstance(given, Number) else Role.SIZE
+        elif not isinstance(given, GuardedArray):
+            roles[place] = Role.NUMBER if isinstance(given, GuardedNumber) else Role.SIZE
         elif isinstance(main.parameters[position].any_type, RefType):
             roles[place] = Role.WRITTEN
         else:
@@ -52,7 +69,9 @@ def roles_of(boundary: Boundary, main: Graph, result: Result) -> dict[Place, Rol
     return roles
 
 
-def find_spans(boundary: Boundary, roles: dict[Place, Role], intent: Intent) -> bool:
+def find_spans(
+    boundary: GuardBuilder, roles: dict[SourcePath, Role], intent: SpecialisationState
+) -> bool:
     """Note the arrays that cannot be passed as if they stood alone. Returns whether any is new."""
     known = len(intent.groups)
     places = [place for place in boundary.given if isinstance(boundary.objects[place], np.ndarray)]
@@ -80,112 +99,124 @@ def find_spans(boundary: Boundary, roles: dict[Place, Role], intent: Intent) -> 
     return len(intent.groups) > known
 
 
-def _is_dense(array: Array, given: Given | None) -> bool:
-    order = given.order if isinstance(given, GivenArray) else range(array.ndim)
+def _is_dense(array: Array, given: Guarded | None) -> bool:
+    order = given.order if isinstance(given, GuardedArray) else range(array.ndim)
     return array.transpose(order).flags.c_contiguous
 
 
 def convention_of(
-    boundary: Boundary, roles: dict[Place, Role], intent: Intent, module: Module, result: Result
+    boundary: GuardBuilder,
+    roles: dict[SourcePath, Role],
+    intent: SpecialisationState,
+    module: Module,
+    result: Result,
 ) -> Convention:
     feeds = []
     for place, role in roles.items():
         if place is LENT:
             feeds.append(
-                Feed(role, tuple(map(boundary.positions.__getitem__, boundary.lent)), lend)
+                InputBinding(role, tuple(map(boundary.positions.__getitem__, boundary.lent)), lend)
             )
         elif group := intent.groups.get(place):
             arrange = partial(spans.arrange, [spans.traits(array) for _, array in group])
-            feeds.append(Feed(role, tuple(boundary.positions[at] for at, _ in group), arrange))
+            feeds.append(
+                InputBinding(role, tuple(boundary.positions[at] for at, _ in group), arrange)
+            )
         elif isinstance(given := boundary.given[place], NumberList):
-            feeds.append(Feed(role, (boundary.positions[place],), partial(as_vector, given.type)))
-        elif isinstance(given, GivenArray):
-            feeds.append(Feed(role, (boundary.positions[place],), None, given.weights, given.order))
+            feeds.append(
+                InputBinding(role, (boundary.positions[place],), partial(as_vector, given.type))
+            )
+        elif isinstance(given, GuardedArray):
+            feeds.append(
+                InputBinding(role, (boundary.positions[place],), None, given.weights, given.order)
+            )
         else:
-            feeds.append(Feed(role, (boundary.positions[place],)))
+            feeds.append(InputBinding(role, (boundary.positions[place],)))
     pieces = _Pieces(boundary, intent, module.main)
     pieces.add(result)
     if boundary.tensors:
         calls_python = any(isinstance(node.op, HostCall) for node in module.walk())
         pieces.give_tensors(calls_python or any(type(x) is Changing for x in walk(result)))
-    probes, pairs = tuple(boundary.probes.values()), tuple(boundary.pairs)
+    guards, pairs = tuple(boundary.guards.values()), tuple(boundary.pairs)
     reads = any(_needs_elements(x, boundary) for x in walk(result))
-    return Convention(*boundary.signature, probes, tuple(feeds), tuple(pieces.all), pairs, reads)
+    return Convention(*boundary.signature, guards, tuple(feeds), tuple(pieces.all), pairs, reads)
 
 
 def pieces_of(
-    boundary: Boundary, intent: Intent, outputs: Sequence[Value], result: Result
-) -> tuple[Piece, ...]:
+    boundary: GuardBuilder, intent: SpecialisationState, outputs: Sequence[Value], result: Result
+) -> tuple[OutputSpec, ...]:
     """For a result that is made of other values than the plan's outputs."""
     pieces = _Pieces(boundary, intent, Graph((), (), tuple(outputs)))
     pieces.add(result)
     return tuple(pieces.all)
 
 
-def convention_of_refusal(boundary: Boundary) -> Convention:
+def convention_of_refusal(boundary: GuardBuilder) -> Convention:
     """Guards for the calls that would likely be refused too: those that differ only in data.
 
     They may be loose, since Python serves any call.
     """
-    probes: list[Probe] = []
+    guards: list[Guard] = []
     positions: dict[int, int] = {}  # from the boundary's to the new ones
-    closed: set[Place] = set()  # those whose parts are not looked at
-    for place, probe in boundary.probes.items():
+    closed: set[SourcePath] = set()  # those whose parts are not looked at
+    for place, guard in boundary.guards.items():
         value = boundary.objects[place]
         if place.parent in closed:
             closed.add(place)
             continue
         if isinstance(value, np.ndarray) and not value.flags.writeable:
-            probe = probe._replace(test=Test.PREDICATE, expected=_is_read_only)
-        elif probe.test is Test.ARRAY:
-            probe = probe._replace(expected=(probe.expected[0], (-1,) * value.ndim))
-        elif _is_data(probe, boundary.given.get(place), value):
-            probe = probe._replace(test=Test.TYPE, expected=None)
+            guard = guard._replace(test=Test.PREDICATE, expected=_is_read_only)
+        elif guard.test is Test.ARRAY:
+            guard = guard._replace(expected=(guard.expected[0], (-1,) * value.ndim))
+        elif _is_data(guard, boundary.given.get(place), value):
+            guard = guard._replace(test=Test.TYPE, expected=None)
             closed |= {place} if isinstance(value, list | dict | tuple) else set()
-        positions[boundary.positions[place]] = len(probes)
-        probes.append(probe._replace(parent=positions.get(probe.parent, 0)))
+        positions[boundary.positions[place]] = len(guards)
+        guards.append(guard._replace(parent=positions.get(guard.parent, 0)))
     pairs = tuple(
         Pair(positions[first], positions[second], is_same)
         for first, second, is_same in boundary.pairs
         if first in positions and second in positions
     )
-    return Convention(*boundary.signature, tuple(probes), (), (), pairs)
+    return Convention(*boundary.signature, tuple(guards), (), (), pairs)
 
 
-def _is_data(probe: Probe, given: Given | None, value: Any) -> bool:
-    if probe.test in (Test.LENGTH, Test.KEYS):
+def _is_data(guard: Guard, given: Guarded | None, value: Any) -> bool:
+    if guard.test in (Test.LENGTH, Test.KEYS):
         return type(value) in (list, dict) or len(value) > _LONGEST_RECORD
-    if probe.test is Test.PREDICATE:
-        return isinstance(given, GivenArray | NumberList)
-    if probe.test is Test.SAME:
-        return isinstance(given, Instance)
-    return probe.test in (Test.BITS, Test.EQUAL) and not isinstance(value, bool | np.dtype)
+    if guard.test is Test.PREDICATE:
+        return isinstance(given, GuardedArray | NumberList)
+    if guard.test is Test.SAME:
+        return isinstance(given, GuardedInstance)
+    return guard.test in (Test.BITS, Test.EQUAL) and not isinstance(value, bool | np.dtype)
 
 
 def _is_read_only(array: Array) -> bool:
     return not array.flags.writeable
 
 
-def _needs_elements(result: Result, boundary: Boundary) -> bool:
+def _needs_elements(result: Result, boundary: GuardBuilder) -> bool:
     """Whether it may read an array, or put one where the caller of an entry would not find it."""
     match result:
-        case Store(parts=(Passed(given), _)):
-            place: Place | None = given.place
+        case WriteBack(parts=(PassedObject(given), _)):
+            place: SourcePath | None = given.place
             while place and isinstance(boundary.objects[place], tuple | list | dict):
                 if place.step in (Step.POSITIONAL, Step.KEYWORD):
                     return False
                 place = place.parent if place.step in (Step.ITEM, Step.ENTRY) else None
             return True
-    return isinstance(result, Built) and not isinstance(result, Container | Changing | Selected)
+    return isinstance(result, Built) and not isinstance(
+        result, BuiltContainer | Changing | Selected
+    )
 
 
-def _names(places: Sequence[Place]) -> str:
+def _names(places: Sequence[SourcePath]) -> str:
     return " and ".join(f"`{place.name}`" for place in places)
 
 
 class _Pieces:
-    def __init__(self, boundary: Boundary, intent: Intent, main: Graph) -> None:
-        self.all: list[Piece] = []
+    def __init__(self, boundary: GuardBuilder, intent: SpecialisationState, main: Graph) -> None:
+        self.all: list[OutputSpec] = []
         self._boundary, self._intent, self._main = boundary, intent, main
         self._positions: dict[Hashable, int] = {}
 
@@ -199,58 +230,60 @@ class _Pieces:
         boundary, result = self._boundary, len(self.all) - 1
         arrays = (at for at, x in boundary.objects.items() if isinstance(x, np.ndarray))
         places = [*boundary.tensors, *(at for at in arrays if at.parent not in boundary.tensors)]
-        parts = [self._append(self._probe(place)) for place in places]
+        parts = [self._append(self._guard(place)) for place in places]
         tensor = boundary.objects[places[0]]
         around = tensor._around_shared if hands_out else tensor._around
-        self._append(Piece(Source.CALL, around, (result, *parts)))
+        self._append(OutputSpec(OutputSource.CALL, around, (result, *parts)))
 
-    def _append(self, piece: Piece) -> int:
+    def _append(self, piece: OutputSpec) -> int:
         self.all.append(piece)
         return len(self.all) - 1
 
-    def _piece(self, result: Result | int) -> Piece:
+    def _piece(self, result: Result | int) -> OutputSpec:
         match result:
             case int():
-                return Piece(Source.CONSTANT, result)
-            case Same(value):
-                return Piece(Source.CONSTANT, value)
-            case Passed(given):
-                return self._probe(given.place)
+                return OutputSpec(OutputSource.CONSTANT, result)
+            case FixedObject(value):
+                return OutputSpec(OutputSource.CONSTANT, value)
+            case PassedObject(given):
+                return self._guard(given.place)
             case Output():
                 return self._output(result)
             case Packed(parts):
-                return Piece(Source.TUPLE, None, tuple(map(self.add, parts)))
+                return OutputSpec(OutputSource.TUPLE, None, tuple(map(self.add, parts)))
             case Built(function, parts):
-                return Piece(Source.CALL, function, tuple(map(self.add, parts)))
+                return OutputSpec(OutputSource.CALL, function, tuple(map(self.add, parts)))
         base = self._memory(result.base)
         numbers = map(self.add, (result.offset, *result.shape, *result.strides))
-        return Piece(Source.CALL, _view, (base, *numbers))
+        return OutputSpec(OutputSource.CALL, _view, (base, *numbers))
 
-    def _probe(self, place: Place) -> Piece:
-        return Piece(Source.PROBE, self._boundary.positions[place])
+    def _guard(self, place: SourcePath) -> OutputSpec:
+        return OutputSpec(OutputSource.PROBE, self._boundary.positions[place])
 
-    def _output(self, output: Output) -> Piece:
-        raw = Piece(Source.OUTPUT, output.position)
+    def _output(self, output: Output) -> OutputSpec:
+        raw = OutputSpec(OutputSource.OUTPUT, output.position)
         is_list = not self._main.results[output.position].is_tensor
         if is_list or output.is_complex or output.type is complex:
             convert: Callable[[Any], Any] = partial(_converted, output)
             function = partial(_each, convert) if is_list else convert
-            return Piece(Source.CALL, function, (self._append(raw),))
+            return OutputSpec(OutputSource.CALL, function, (self._append(raw),))
         if output.type is np.ndarray:
             return raw
         is_numpy = issubclass(output.type, np.generic)
-        return Piece(Source.SCALAR if is_numpy else Source.NUMBER, output.position)
+        return OutputSpec(OutputSource.SCALAR if is_numpy else OutputSource.NUMBER, output.position)
 
-    def _memory(self, base: Output | GivenArray) -> int:
+    def _memory(self, base: Output | GuardedArray) -> int:
         if isinstance(base, Output):
             return self.add(base)
         if group := self._intent.groups.get(base.place):
-            members = tuple(self._append(self._probe(place)) for place, _ in group)
-            return self._append(Piece(Source.CALL, spans.flat, members))
-        array = self._append(self._probe(base.place))
+            members = tuple(self._append(self._guard(place)) for place, _ in group)
+            return self._append(OutputSpec(OutputSource.CALL, spans.flat, members))
+        array = self._append(self._guard(base.place))
         if list(base.order) == sorted(base.order):
             return array
-        return self._append(Piece(Source.CALL, methodcaller("transpose", base.order), (array,)))
+        return self._append(
+            OutputSpec(OutputSource.CALL, methodcaller("transpose", base.order), (array,))
+        )
 
 
 def _converted(output: Output, array: Array) -> Any:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from plait.frontends.calls.given import Given, GivenArray
+from plait.frontends.calls.guarded import Guarded, GuardedArray
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)
@@ -25,24 +25,24 @@ class Output:
 
 
 @dataclass(frozen=True, eq=False)
-class Passed:
+class PassedObject:
     """The very object that the call brought."""
 
-    given: Given
+    given: Guarded
 
 
 @dataclass(frozen=True, eq=False)
-class Same:
+class FixedObject:
     """The same object in every call."""
 
     value: Any
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class OutputView:
     """A window of an output, or of the ref of a given array, in elements of that array's dtype."""
 
-    base: Output | GivenArray
+    base: Output | GuardedArray
     offset: int | Output
     shape: tuple[int | Output, ...]
     strides: tuple[int | Output, ...]
@@ -63,7 +63,7 @@ class Built:
     parts: Sequence[Result]
 
 
-class Container(Built):
+class BuiltContainer(Built):
     """It is a tuple, a list or a dict of its parts."""
 
 
@@ -71,7 +71,7 @@ class Selected(Built):
     """It is one of its parts, or a view of one."""
 
 
-class Store(Built):
+class WriteBack(Built):
     """It applies its second part, a change, to its first, an object of the caller's."""
 
 
@@ -79,7 +79,7 @@ class Changing(Built):
     """Its parts also store values in objects of the caller's."""
 
 
-Result: TypeAlias = Output | Passed | Same | View | Packed | Built
+Result: TypeAlias = Output | PassedObject | FixedObject | OutputView | Packed | Built
 
 
 def walk(result: Result) -> Iterator[Result]:

@@ -1,40 +1,40 @@
 """A copy of what a function has read from outside, which tells later whether that has changed."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from plait.frontends.calls.boundary import Boundary
-from plait.frontends.calls.given import Place
-from plait.runtime.calls import Probe, Step, Test
+from plait.frontends.calls.guarded import SourcePath
+from plait.frontends.calls.guards import GuardBuilder
+from plait.records import dataclass
+from plait.runtime.calls import Guard, Step, Test
 
 _ABSENT = object()
 
 
 @dataclass(frozen=True, eq=False)
 class Reads:
-    """The probes of a call whose first argument is a function, without those of the others."""
+    """The guards of a call whose first argument is a function, without those of the others."""
 
-    probes: Mapping[Place, Probe]
+    guards: Mapping[SourcePath, Guard]
 
     @staticmethod
-    def of(boundary: Boundary) -> "Reads":
-        probes: dict[Place, Probe] = {}
-        for place, probe in boundary.probes.items():
+    def of(boundary: GuardBuilder) -> "Reads":
+        guards: dict[SourcePath, Guard] = {}
+        for place, guard in boundary.guards.items():
             is_root = place.step is Step.HOLDER or (place.step, place.key) == (Step.POSITIONAL, 0)
-            if is_root or place.parent in probes:
-                probes[place] = probe
-        return Reads(probes)
+            if is_root or place.parent in guards:
+                guards[place] = guard
+        return Reads(guards)
 
     def contents(self, function: object) -> Iterator[tuple[str, object]]:
         """The name of each object, and a copy of it. A parent comes before its parts."""
-        found: dict[Place | None, Any] = {None: function}
-        for place, probe in self.probes.items():
-            found[place] = value = _follow(probe, found[place.parent])
-            yield place.name, _copy(value, probe)
+        found: dict[SourcePath | None, Any] = {None: function}
+        for place, guard in self.guards.items():
+            found[place] = value = _follow(guard, found[place.parent])
+            yield place.name, _copy(value, guard)
 
 
 class Snapshot:
@@ -48,38 +48,38 @@ class Snapshot:
         return next((old[0] for old, new in pairs if old != new), None)
 
 
-def _follow(probe: Probe, parent: Any) -> Any:
-    match probe.step:
+def _follow(guard: Guard, parent: Any) -> Any:
+    match guard.step:
         case Step.HOLDER:
-            return probe.key
+            return guard.key
         case Step.ITEM:
-            return parent[probe.key]
+            return parent[guard.key]
         case Step.ENTRY:
-            return parent.get(probe.key, _ABSENT)
+            return parent.get(guard.key, _ABSENT)
         case Step.ATTRIBUTE:
-            return getattr(parent, probe.key, _ABSENT)
+            return getattr(parent, guard.key, _ABSENT)
         case Step.CONVERSION:
-            return probe.key(parent)
+            return guard.key(parent)
         case Step.CELL:
             try:
-                return parent.__closure__[probe.key].cell_contents
+                return parent.__closure__[guard.key].cell_contents
             except ValueError:
                 return _ABSENT
     return parent
 
 
-def _copy(value: Any, probe: Probe) -> object:
-    """What compiled code can tell of an object, apart from the parts that have their own probes."""
+def _copy(value: Any, guard: Guard) -> object:
+    """What compiled code can tell of an object, apart from the parts that have their own guards."""
     kind = type(value)
     if isinstance(value, np.ndarray | np.generic | float | complex):
         array = np.asarray(value)
         return kind, array.dtype, array.shape, array.tobytes()
     if isinstance(value, dict):
-        return kind, probe.test is Test.KEYS and tuple(value)
-    if isinstance(value, tuple | list):  # a long list of numbers has no probes for its items
-        return kind, len(value) if probe.test is Test.LENGTH else [_copy(x, probe) for x in value]
+        return kind, guard.test is Test.KEYS and tuple(value)
+    if isinstance(value, tuple | list):  # a long list of numbers has no guards for its items
+        return kind, len(value) if guard.test is Test.LENGTH else [_copy(x, guard) for x in value]
     if kind is FunctionType:
         return value.__code__, id(value.__globals__)
-    if isinstance(value, int) or probe.test is Test.EQUAL:
+    if isinstance(value, int) or guard.test is Test.EQUAL:
         return kind, frozenset(value) if kind is set else value
-    return kind, probe.test is Test.SAME and id(value), value is _ABSENT
+    return kind, guard.test is Test.SAME and id(value), value is _ABSENT

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -11,16 +11,17 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.calls.memory_order import Order
 from plait.frontends.numpy.layouts import Layout, packed_strides
-from plait.frontends.numpy.storages import Access, Storage, ledger_of
-from plait.frontends.numpy.tensors import NumpyType, Tensor
+from plait.frontends.numpy.storages import AccessKind, Storage, alias_info
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Dynamic
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import Size, product
 from plait.ir.types import IN_REGISTERS, Shape
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import Write
-from plait.ops.updates import Take
+from plait.ops.updates import DynamicSlice
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,18 @@ class Plane:
     def whole(storage: Storage, order: Order = ()) -> Plane:
         return Plane(storage, Layout.whole(storage.shape, order))
 
-    def read(self, access: Access = Access.READ) -> Term:
+    def read(self, access: AccessKind = AccessKind.READ) -> Tracer:
         layout, contents = self.layout, self.storage.load(access)
         if layout.path is None or (layout.path and self._is_better_taken()):
-            return contents.apply(Take(layout.shape, layout.strides), self.offset())
-        return reduce(Term.apply, layout.path, contents)
+            return contents.apply(DynamicSlice(layout.shape, layout.strides), self.offset())
+        return reduce(Tracer.apply, layout.path, contents)
 
-    def write(self, patch: Term) -> None:
+    def write(self, patch: Tracer) -> None:
         order = self.layout.order
         strides = self.layout.transposed(order).strides
         self.storage.change(Write(strides), patch.transpose(order), self.offset())
 
-    def offset(self) -> Term:
+    def offset(self) -> Tracer:
         return self.storage.trace.sizes([self.layout.offset], ())
 
     def _is_better_taken(self) -> bool:
@@ -68,7 +69,7 @@ class Array(Dynamic):
     kind: type = np.ndarray  # or a random generator, whose state it holds
 
     @staticmethod
-    def holding(tensor: Tensor, order: Order = ()) -> Array:
+    def holding(tensor: TracedTensor, order: Order = ()) -> Array:
         """A new array, in C order unless another is given."""
         storages = Storage.for_planes((tensor.transpose(order) if order else tensor).planes)
         return Array(tensor.dtype, tuple(Plane.whole(storage, order) for storage in storages))
@@ -84,7 +85,7 @@ class Array(Dynamic):
     @property
     def form(self) -> Hashable:
         """The memory order is a part of it only where the program has shown that it matters."""
-        is_told_apart = ("orders", self.unordered_form) in ledger_of(self.trace).hints
+        is_told_apart = ("orders", self.unordered_form) in alias_info(self.trace).hints
         return (self.unordered_form, self.order) if is_told_apart else self.unordered_form
 
     @property
@@ -152,10 +153,10 @@ class Array(Dynamic):
         storages = (plane.storage for plane in self.planes)
         return replace(self, planes=tuple(map(Plane, storages, layouts)))
 
-    def read(self, access: Access = Access.READ) -> Tensor:
-        return Tensor(*(plane.read(access) for plane in self.planes))
+    def read(self, access: AccessKind = AccessKind.READ) -> TracedTensor:
+        return TracedTensor(*(plane.read(access) for plane in self.planes))
 
-    def write(self, tensor: Tensor) -> None:
+    def write(self, tensor: TracedTensor) -> None:
         """`tensor` is cast, and broadcast as in an assignment."""
         self.require_writeable()
         patch = assigned(tensor.astype(self.dtype), self.shape)
@@ -176,13 +177,13 @@ def arrays_in(values: object) -> list[Array]:
     return [values] if isinstance(values, Array) else []
 
 
-def assigned(tensor: Tensor, shape: Shape) -> Tensor:
+def assigned(tensor: TracedTensor, shape: Shape) -> TracedTensor:
     """Broadcasts a value to the shape of its target. It may have more axes, of length 1."""
     assumptions, extra = tensor.trace.assumptions, max(tensor.ndim - len(shape), 0)
     try:
         if extra:
             tensor = tensor.map(lambda x: x.conform((1,) * extra + x.shape[extra:]))
         return tensor.reshape(tensor.shape[extra:]).broadcast(shape)
-    except Misfit:
+    except ShapeError:
         shapes = map(assumptions.show, (tensor.shape, shape))
-        raise Misfit("could not broadcast the shape {} into {}".format(*shapes)) from None
+        raise ShapeError("could not broadcast the shape {} into {}".format(*shapes)) from None

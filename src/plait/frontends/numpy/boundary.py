@@ -9,18 +9,18 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from plait.errors import CompileError
-from plait.frontends.calls.given import GivenArray
+from plait.frontends.calls.guarded import GuardedArray
 from plait.frontends.calls.memory_order import Order, inverse
 from plait.frontends.calls.results import (
     Built,
-    Container,
+    BuiltContainer,
+    FixedObject,
     Output,
+    OutputView,
     Packed,
-    Passed,
+    PassedObject,
     Result,
-    Same,
     Selected,
-    View,
 )
 from plait.frontends.calls.sharing import shared
 from plait.frontends.numpy import generators
@@ -28,18 +28,18 @@ from plait.frontends.numpy.arrays import Array, Plane
 from plait.frontends.numpy.layouts import Layout
 from plait.frontends.numpy.locations import COPIES, VIEWED, is_located, location_of
 from plait.frontends.numpy.merging import Merge, argument_tag
-from plait.frontends.numpy.storages import Storage, ledger_of
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.storages import Storage, alias_info
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.traced.trace import Trace
 from plait.ir.sizes import Size, product
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
-AddOutput: TypeAlias = Callable[[Term, type], Output]
+AddOutput: TypeAlias = Callable[[Tracer, type], Output]
 
 
-def from_given(trace: Trace, given: GivenArray) -> Array:
+def from_given(trace: Trace, given: GuardedArray) -> Array:
     """Emits nothing. Arrays that overlap share a ref, and so a storage."""
-    ledger = ledger_of(trace)
+    ledger = alias_info(trace)
     storage = ledger.given.setdefault(given.ref.value, Storage(given.ref, given))
     unit, whole = 1 + (given.dtype.kind == "c"), Layout.whole(storage.shape)
     if given.strides is None:
@@ -52,16 +52,16 @@ def from_given(trace: Trace, given: GivenArray) -> Array:
     return ledger.arguments.setdefault(given.place, (given, array))[1]
 
 
-def given_as(array: Array) -> GivenArray | None:
+def given_as(array: Array) -> GuardedArray | None:
     """The object of the call that this very array is, if it is one."""
-    arguments = ledger_of(array.trace).arguments.values()
+    arguments = alias_info(array.trace).arguments.values()
     return next((given for given, argument in arguments if argument is array), None)
 
 
 def as_result(trace: Trace, array: Array, output: AddOutput) -> Result:
     """A view stays one, of the caller's array or of an output."""
     if given := given_as(array):
-        return Passed(given)
+        return PassedObject(given)
     if trace.budget and not (array.is_writeable or array.leaves_writeable):
         return Selected(_read_only, (_not_given(trace, array, output),))
     return _not_given(trace, array, output)
@@ -76,7 +76,7 @@ def _read_only(array: Any) -> object:
 
 
 def _not_given(trace: Trace, array: Array, output: AddOutput) -> Result:
-    ledger_of(trace).returned.append(array)
+    alias_info(trace).returned.append(array)
     tag = argument_tag(array) if trace.budget else None
     result = _by_storage(trace, array, output)
     if is_located(array):
@@ -84,13 +84,13 @@ def _not_given(trace: Trace, array: Array, output: AddOutput) -> Result:
         result = Selected(_only, (_shared(trace, (Packed((result,)), *location), output),))
     if tag is None:
         return result
-    arguments = (Passed(given) for given, _ in ledger_of(trace).arguments.values())
+    arguments = (PassedObject(given) for given, _ in alias_info(trace).arguments.values())
     return Selected(_tagged, (output(tag, int), result, *arguments))
 
 
 def as_items(trace: Trace, merge: Merge, columns: Sequence[Output], output: AddOutput) -> Result:
     """The arrays in a list of run-time length, given a column for each part of their merge."""
-    ledger_of(trace).returned.append(merge)
+    alias_info(trace).returned.append(merge)
     like, count = merge.like, len(merge.like.planes)
     result: Result = Built(partial(_items, merge.order), columns[:count])
     if location := columns[count:]:
@@ -123,18 +123,18 @@ def _located_items(order: Order, arrays: list[Any], *location: Any) -> tuple[Any
 
 def _shared(trace: Trace, result: Result | tuple[Result, ...], output: AddOutput) -> Result:
     """The list of arrays that `sharing.shared` makes of one more result."""
-    ledger = ledger_of(trace)
+    ledger = alias_info(trace)
     if output not in ledger.sharing:
         kind = Built if COPIES in ledger.hints else Selected
-        ledger.sharing[output] = kind(shared, [Container(_by_number, [])])
+        ledger.sharing[output] = kind(shared, [BuiltContainer(_by_number, [])])
     parts = cast(list[Any], ledger.sharing[output].parts)
     parts.append(Packed(result) if isinstance(result, tuple) else result)
     for number, storage in enumerate(ledger.given.values(), 1):
         if (given := storage.given) and (VIEWED, given.place) in ledger.hints:
             size = product(storage.shape) // (1 + (given.dtype.kind == "c"))
             length = size if isinstance(size, int) else output(trace.integer(size), int)
-            memory = Packed((Passed(given), View(given, 0, (length,), (1,))))
-            parts[0].parts.append(Packed((Same(-number), memory)))
+            memory = Packed((PassedObject(given), OutputView(given, 0, (length,), (1,))))
+            parts[0].parts.append(Packed((FixedObject(-number), memory)))
     return Selected(itemgetter(len(parts) - 2), (ledger.sharing[output],))
 
 
@@ -164,7 +164,7 @@ def _by_storage(trace: Trace, array: Array, output: AddOutput) -> Result:
             "the function returns a view of an argument that compiled code holds as a copy. "
             "Return a `.copy()` of it."
         )
-    base: Output | GivenArray
+    base: Output | GuardedArray
     unit = 1 + array.is_interleaved
     if storage.given and storage.given.dtype == array.dtype:
         base = storage.given
@@ -180,7 +180,7 @@ def _by_storage(trace: Trace, array: Array, output: AddOutput) -> Result:
         return Selected(methodcaller("transpose", inverse(array.order)), (elements,))
     else:
         if (key := ("output", storage, array.dtype)) not in trace.region.memo:
-            contents = Tensor(*(plane.storage.load() for plane in array.planes)).interleaved()
+            contents = TracedTensor(*(plane.storage.load() for plane in array.planes)).interleaved()
             is_complex = array.dtype.kind == "c"
             trace.region.memo[key] = replace(output(contents, np.ndarray), is_complex=is_complex)
         base = cast(Output, trace.region.memo[key])
@@ -191,4 +191,6 @@ def _by_storage(trace: Trace, array: Array, output: AddOutput) -> Result:
         return size if isinstance(size, int) else output(trace.integer(size), int)
 
     strides = tuple(number(stride // unit) for stride in layout.strides)
-    return View(base, number(layout.offset // unit), tuple(map(number, layout.shape)), strides)
+    return OutputView(
+        base, number(layout.offset // unit), tuple(map(number, layout.shape)), strides
+    )

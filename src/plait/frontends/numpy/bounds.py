@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import cast
 
 from plait.frontends.numpy.reals import anywhere
-from plait.frontends.numpy.storages import Ledger, ledger_of
+from plait.frontends.numpy.storages import AliasInfo, alias_info
 from plait.frontends.traced.faults import Fault
 from plait.frontends.traced.trace import Trace
 from plait.ir.builder import Builder
@@ -19,12 +19,12 @@ from plait.ir.scopes import has_effect
 from plait.ir.sizes import Size, product
 from plait.ops.composites.indexing import take
 from plait.ops.composites.reductions import locate
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.control import Call, If, While
 from plait.ops.effects import HostCall, Raise, ScatterInto, Write
 from plait.ops.elementwise import Select
 from plait.ops.externs import StatefulCall
-from plait.ops.sizing import Check
+from plait.ops.sizing import RequireSize
 from plait.ops.sources import constant_of
 from plait.runtime.plan import FailureKind
 
@@ -35,8 +35,8 @@ def out_of_bounds(axis: int) -> str:
 
 
 def take_in_order(
-    trace: Trace, x: Term, indices: Term, axis: int, shown_axis: int | None = None
-) -> Term:
+    trace: Trace, x: Tracer, indices: Tracer, axis: int, shown_axis: int | None = None
+) -> Tracer:
     """As `take`, for int64 indices of the user's. A bad one raises here, whatever is done next."""
     size, known = x.shape[axis], constant_of(indices.value)
     if known is not None and isinstance(size, int) and ((known >= -size) & (known < size)).all():
@@ -49,26 +49,26 @@ def take_in_order(
     shown = _first(indices, is_bad)
     if not trace.fail_unless(~anywhere(is_bad), Fault(FailureKind.INDEX, template, (shown, size))):
         return take(x, where(is_bad, 0, indices), axis)  # the gather must not fail ahead of it
-    result, ledger = take(x, indices, axis), ledger_of(trace)
+    result, ledger = take(x, indices, axis), alias_info(trace)
     raising = cast(If, trace.token.value.op).branches[0].nodes[0].op
     if ledger.gather_templates.setdefault(trace.origin.text, template) == template:
         ledger.gathers[id(raising)] = raising, result.value.op
     return result
 
 
-def _first(indices: Term, is_bad: Term) -> Term:
+def _first(indices: Tracer, is_bad: Tracer) -> Tracer:
     """NumPy names the first bad index. Any number will do if there is none."""
     trace, axes, yes = indices.composer, range(indices.rank), indices.composer.constant(True)
     places = trace.iota(product(indices.shape)).reshape(indices.shape)
     return locate(places.equals(locate(is_bad, yes, places, axes)), yes, indices, axes).reshape(())
 
 
-def checked_in_order(trace: Trace, indices: Term, size: Size, shown_axis: int) -> Term:
+def checked_in_order(trace: Trace, indices: Tracer, size: Size, shown_axis: int) -> Tracer:
     """Indices into an axis, counted from its start."""
     return take_in_order(trace, trace.iota(size), indices, 0, shown_axis)
 
 
-def without_repeated_checks(ledger: Ledger, module: Module) -> Module | None:
+def without_repeated_checks(ledger: AliasInfo, module: Module) -> Module | None:
     """Drops the checks that their gathers repeat in good time, if a purified module has any.
 
     With no effects, any time is good, since Python replays a call that fails. Otherwise the gather
@@ -91,7 +91,7 @@ def without_repeated_checks(ledger: Ledger, module: Module) -> Module | None:
     return module.map(lambda graph: _without(graph, dropped)) if dropped else None
 
 
-def _has_effects(ledger: Ledger, module: Module) -> bool:
+def _has_effects(ledger: AliasInfo, module: Module) -> bool:
     return ledger.has_effects or not all(x.is_tensor for x in module.main.parameters)
 
 
@@ -101,14 +101,14 @@ def _key(node: Node) -> int | None:
     return id(nodes[0].op) if len(nodes) == 1 and isinstance(nodes[0].op, Raise) else None
 
 
-def _can_be_seen(ledger: Ledger, node: Node) -> bool:
-    kinds = (Write, ScatterInto, HostCall, StatefulCall, Raise, Check, Call, While)
+def _can_be_seen(ledger: AliasInfo, node: Node) -> bool:
+    kinds = (Write, ScatterInto, HostCall, StatefulCall, Raise, RequireSize, Call, While)
     inner = Graph((), (node,), ()).walk()
     return _key(node) not in ledger.gathers and any(isinstance(x.op, kinds) for x in inner)
 
 
 def _note_needed(
-    ledger: Ledger, nodes: Sequence[Node], roots: Iterable[Value], needed: set[int]
+    ledger: AliasInfo, nodes: Sequence[Node], roots: Iterable[Value], needed: set[int]
 ) -> None:
     """Adds the identities of the ops that must run to give `roots`, even after simplifying."""
     varying: set[Value] = set()  # what cannot be folded into a constant

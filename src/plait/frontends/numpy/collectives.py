@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from plait.frontends.numpy import conversion
 from plait.frontends.numpy.arrays import Array
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.graph import Origin
 from plait.ops.collectives import Collective
-from plait.runtime.ranks.exchange import Kind, reduction
+from plait.runtime.ranks.exchange import CollectiveKind, reduction
 from plait.runtime.ranks.world import world
 
 MODULE = "plait.distributed"
@@ -22,23 +22,29 @@ def _all_reduce(trace: Trace, x: Abstract, op: Abstract = "sum") -> Abstract:
 
 
 def _all_gather(trace: Trace, x: Abstract) -> Abstract:
-    return Array.holding(_exchanged("all_gather", Kind.GATHER, conversion.tensor(trace, x)))
+    return Array.holding(
+        _exchanged("all_gather", CollectiveKind.GATHER, conversion.tensor(trace, x))
+    )
 
 
 def _broadcast(trace: Trace, x: Abstract, root: Abstract = 0) -> Abstract:
-    return _like(x, _exchanged("broadcast", Kind.BROADCAST, conversion.tensor(trace, x), root))
+    return _like(
+        x, _exchanged("broadcast", CollectiveKind.BROADCAST, conversion.tensor(trace, x), root)
+    )
 
 
-def _exchanged(name: str, kind: Kind, x: Tensor, root: Abstract = 0) -> Tensor:
+def _exchanged(
+    name: str, kind: CollectiveKind, x: TracedTensor, root: Abstract = 0
+) -> TracedTensor:
     trace, op = x.trace, Collective(kind, world().rank, world().size)
     inputs = x.interleaved(), trace.integer(conversion.index(trace, root))
     origin, trace.origin = trace.origin, Origin(f"{trace.origin}: {name}")
     (result,) = trace.effect(op, *inputs)
     trace.origin = origin
-    return Tensor.from_interleaved(result, x.dtype)
+    return TracedTensor.from_interleaved(result, x.dtype)
 
 
-def _like(x: Abstract, result: Tensor) -> Abstract:
+def _like(x: Abstract, result: TracedTensor) -> Abstract:
     if result.ndim or hasattr(python_type(x), "__len__"):
         return Array.holding(result)
     return conversion.scalar(result, python_type(x))

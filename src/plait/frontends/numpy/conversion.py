@@ -10,17 +10,17 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from plait.errors import CompileError
 from plait.frontends.numpy import tensors
 from plait.frontends.numpy.arrays import Array
-from plait.frontends.numpy.tensors import NumpyType, Tensor, plane_type
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor, plane_type
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.faults import Cause, Fault
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract, Dynamic, Rolled, Scalar, python_type
+from plait.frontends.traced.values import Abstract, Dynamic, DynamicList, Scalar, python_type
 from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr, Size, minimum
 from plait.ir.types import DType, Shape
 from plait.ops.composites import shaping
 from plait.ops.composites.indexing import take, true_positions
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.sources import constant_of
 from plait.runtime.plan import FailureKind
 
@@ -34,12 +34,12 @@ def is_static(value: Abstract) -> bool:
         value = (value.start, value.stop, value.step)
     if isinstance(value, tuple | list | dict):
         return all(map(is_static, value.values() if isinstance(value, dict) else value))
-    return not isinstance(value, Dynamic | Expr | Rolled | Tensor)
+    return not isinstance(value, Dynamic | Expr | DynamicList | TracedTensor)
 
 
 def promotable(value: Abstract) -> Promotable:
     """Takes a number or a tensor. `operand` makes one of any value."""
-    if isinstance(value, Tensor | Array | np.ndarray):
+    if isinstance(value, TracedTensor | Array | np.ndarray):
         return value.dtype
     kind = python_type(value)
     return kind if kind in (int, float, complex) else np.dtype(kind)
@@ -55,31 +55,31 @@ def result_type(operands: Sequence[Abstract]) -> NumpyType:
     return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
 
 
-def promoted(trace: Trace, values: Sequence[Abstract]) -> list[Tensor]:
+def promoted(trace: Trace, values: Sequence[Abstract]) -> list[TracedTensor]:
     """In the one dtype that NumPy's rules give."""
     operands = [operand(trace, value) for value in values]
     return [tensor(trace, x, result_type(operands)) for x in operands]
 
 
-def tensor(trace: Trace, value: Abstract, dtype: Any = None) -> Tensor:
+def tensor(trace: Trace, value: Abstract, dtype: Any = None) -> TracedTensor:
     """The elements of `np.asarray(value, dtype)`."""
     dtype = None if dtype is None else np.dtype(dtype)
     if is_static(value):
         return tensors.constant(trace, value, dtype)
     match value:
-        case Tensor():
+        case TracedTensor():
             found = value
         case Array(kind=np.ndarray):
             found = value.read()
         case Scalar():
             if value.type is complex and dtype is not None and dtype.kind in "iuf":
                 raise TypeError(f"a complex number cannot be converted to {dtype}")
-            found = Tensor(value.term, value.imaginary)
+            found = TracedTensor(value.term, value.imaginary)
         case Expr():
             if dtype is not None and dtype.kind in "iu":
                 _require_fit(trace, value, dtype)
-            found = Tensor(trace.integer(value))
-        case Rolled():
+            found = TracedTensor(trace.integer(value))
+        case DynamicList():
             found = joined(value, 0, stacks=True)
             if dtype is not None and found.ndim == 1 and not isinstance(value.item, Array):
                 _require_all_storable(trace, found, python_type(value.item), dtype)
@@ -94,7 +94,7 @@ def tensor(trace: Trace, value: Abstract, dtype: Any = None) -> Tensor:
     return found if dtype is None else found.astype(dtype)
 
 
-def joined(items: Rolled, axis: int, *, stacks: bool) -> Tensor:
+def joined(items: DynamicList, axis: int, *, stacks: bool) -> TracedTensor:
     return cast(Array, items.as_array(axis, stacks)).read()
 
 
@@ -109,14 +109,14 @@ def array(trace: Trace, value: Abstract) -> Array:
 
 def abstract(value: Any) -> Abstract:
     """What a NumPy function returns for a tensor: a scalar if it has no axes, or a new array."""
-    if isinstance(value, Term):
-        value = Tensor(value)
-    if isinstance(value, Tensor):
+    if isinstance(value, Tracer):
+        value = TracedTensor(value)
+    if isinstance(value, TracedTensor):
         return Array.holding(value) if value.ndim else scalar(value, value.dtype.type)
     return type(value)(map(abstract, value)) if type(value) in (tuple, list) else value
 
 
-def scalar(x: Tensor, kind: type) -> Abstract:
+def scalar(x: TracedTensor, kind: type) -> Abstract:
     return x.trace.size(x.real) if kind is int else Scalar(kind, x.real, x.imaginary)
 
 
@@ -211,14 +211,14 @@ def _is_checked(kind: type, dtype: NumpyType) -> bool:
     return is_converted and np.dtype(kind).kind in "iuf" and not np.can_cast(kind, dtype)
 
 
-def _require_all_storable(trace: Trace, x: Tensor, kind: type, dtype: NumpyType) -> None:
+def _require_all_storable(trace: Trace, x: TracedTensor, kind: type, dtype: NumpyType) -> None:
     if _is_checked(kind, dtype):
         misfits = true_positions(~_is_in_range(x.real, dtype))
         suspects = shaping.concatenate([take(x.real, misfits, 0), x.real.like(0).reshape([1])], 0)
         _require_in_range(trace, shaping.pick(suspects, 0, 0), dtype)
 
 
-def _is_in_range(x: Term, dtype: NumpyType) -> Term:
+def _is_in_range(x: Tracer, dtype: NumpyType) -> Tracer:
     limits = np.iinfo(dtype)
     if x.dtype.is_float:
         x = x.cast(DType.FLOAT64)
@@ -228,7 +228,7 @@ def _is_in_range(x: Term, dtype: NumpyType) -> Term:
     return (x >= max(limits.min, own.min)) & (x <= min(limits.max, own.max))
 
 
-def _require_in_range(trace: Trace, x: Term, dtype: NumpyType) -> None:
+def _require_in_range(trace: Trace, x: Tracer, dtype: NumpyType) -> None:
     if x.dtype.is_float:
         trace.require(x.equals(x), FailureKind.VALUE, "cannot convert float NaN to integer")
     elif x.dtype is not DType.UINT64 and isinstance(size := trace.size(x), Expr):

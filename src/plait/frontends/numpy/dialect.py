@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from plait.errors import CompileError
-from plait.frontends.calls.boundary import Boundary
+from plait.frontends.calls.guards import GuardBuilder
 from plait.frontends.numpy import collectives, conversion, indexing, ufuncs
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.boundary import as_items, as_result, from_given, given_as
 from plait.frontends.numpy.bounds import without_repeated_checks
 from plait.frontends.numpy.conversion import abstract, is_static, tensor
+from plait.frontends.numpy.functionalise import functionalise
 from plait.frontends.numpy.functions import elementwise, inspecting, products, reducing, viewing
 from plait.frontends.numpy.host_runs import Runner
 from plait.frontends.numpy.hosts import call_host
@@ -21,18 +22,17 @@ from plait.frontends.numpy.libraries import package_of
 from plait.frontends.numpy.locations import locate_results
 from plait.frontends.numpy.merging import Hints, Kind, Merge, Retrace, argument_tag, settle
 from plait.frontends.numpy.outcomes import Outcomes
-from plait.frontends.numpy.purify import purify
 from plait.frontends.numpy.result_orders import laid_out, of_map, of_matmul, rule_for
-from plait.frontends.numpy.storages import Ledger, ledger_of
-from plait.frontends.numpy.table import ENTRIES, Entry, entry_for, written
-from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated
+from plait.frontends.numpy.storages import AliasInfo, alias_info
+from plait.frontends.numpy.table import ENTRIES, NumpyFunction, entry_for, written
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor, Untranslated
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.faults import TOO_LARGE
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Method, python_type
 from plait.ir.graph import Module
 from plait.ir.sizes import Size
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import PythonCall
 from plait.runtime.plan import FailureKind
 
@@ -81,25 +81,25 @@ _PYTHON_NUMBERS = {"b": bool, "f": float, "c": complex}
 
 
 def begin(trace: Trace, hints: Hints) -> None:
-    trace.dialect = Ledger(hints)
+    trace.dialect = AliasInfo(hints)
 
 
 def finish(trace: Trace, module: Module) -> Module:
     """Raises `Retrace` if the program must be traced again."""
-    settle(ledger_of(trace), module)
-    module = purify(module)
-    leaner = without_repeated_checks(ledger_of(trace), module)
-    return purify(leaner) if leaner else module  # again, for the tokens that are now idle
+    settle(alias_info(trace), module)
+    module = functionalise(module)
+    leaner = without_repeated_checks(alias_info(trace), module)
+    return functionalise(leaner) if leaner else module  # again, for the tokens that are now idle
 
 
 def checks_late(trace: Trace) -> bool:
     """Whether a later `raise` may overtake the error of a bad index, in the finished module."""
-    return ledger_of(trace).checks_late
+    return alias_info(trace).checks_late
 
 
-def guard_memory(trace: Trace, boundary: Boundary, keeps_orders: bool) -> None:
+def guard_memory(trace: Trace, boundary: GuardBuilder, keeps_orders: bool) -> None:
     """Notes what the program relies on of how its arguments lie in memory."""
-    ledger = ledger_of(trace)
+    ledger = alias_info(trace)
     returned = ledger.returned if trace.budget else []
     arrays = (x for each in returned for x in ([each] if isinstance(each, Array) else each.sources))
     mixes = any(isinstance(each, Merge) and each.mixes_orders() for each in returned)
@@ -259,7 +259,7 @@ def call(
     return _call(trace, entry_for(function), function, args, kwargs)
 
 
-def entry_of(function: Any) -> Entry | None:
+def entry_of(function: Any) -> NumpyFunction | None:
     """For a function, a method of `np.ndarray`, or a bound method of a ufunc."""
     if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
         return ENTRIES.get(f"ufunc.{function.__name__}") if owner in ufuncs.UFUNCS else None
@@ -268,7 +268,7 @@ def entry_of(function: Any) -> Entry | None:
 
 def _call(
     trace: Trace,
-    entry: Entry | None,
+    entry: NumpyFunction | None,
     function: Any,
     args: Sequence[Abstract],
     kwargs: Mapping[str, Abstract],
@@ -285,22 +285,22 @@ def _call(
 
 def fallbacks(trace: Trace) -> list[str]:
     """A line for each call that runs on the host."""
-    return list(dict.fromkeys(ledger_of(trace).fallbacks))
+    return list(dict.fromkeys(alias_info(trace).fallbacks))
 
 
 def use_outcomes(trace: Trace, outcomes: Outcomes) -> None:
-    ledger_of(trace).outcomes = outcomes
+    alias_info(trace).outcomes = outcomes
 
 
 def runners(trace: Trace, module: Module) -> list[Runner]:
     """Of the module's calls into Python."""
-    known, ops = ledger_of(trace).runners, (node.op for node in module.walk())
+    known, ops = alias_info(trace).runners, (node.op for node in module.walk())
     return [known[op.name] for op in ops if isinstance(op, PythonCall) and op.name in known]
 
 
 def has_effects(trace: Trace) -> bool:
     """Whether one of those calls changes something outside the program."""
-    return ledger_of(trace).has_effects
+    return alias_info(trace).has_effects
 
 
 def length(trace: Trace, value: Abstract) -> Size:
@@ -309,7 +309,7 @@ def length(trace: Trace, value: Abstract) -> Size:
     return shape[0]
 
 
-def truth(trace: Trace, value: Abstract) -> Term:
+def truth(trace: Trace, value: Abstract) -> Tracer:
     x = tensor(trace, value, bool)
     if not trace.assumptions.assume_equal(x.size, 1):
         raise ValueError("The truth value of an array is ambiguous unless it has one element.")
@@ -324,10 +324,10 @@ def item(trace: Trace, value: Abstract) -> Abstract:
     return abstract(x.reshape(()))
 
 
-def contents(trace: Trace, value: Abstract) -> Term:
+def contents(trace: Trace, value: Abstract) -> Tracer:
     """The parts of complex numbers lie along a last axis."""
     return tensor(trace, value).interleaved()
 
 
-def from_tensor(trace: Trace, term: Term, dtype: NumpyType) -> Array:
-    return Array.holding(Tensor.from_interleaved(term, dtype))
+def from_tensor(trace: Trace, term: Tracer, dtype: NumpyType) -> Array:
+    return Array.holding(TracedTensor.from_interleaved(term, dtype))

@@ -11,7 +11,7 @@ import copy
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple, NoReturn
 
@@ -22,7 +22,7 @@ from plait.frontends.calls.memory_order import Order, inverse
 from plait.frontends.numpy import generators
 from plait.frontends.numpy.libraries import Behaviour, is_clock, is_sampler
 from plait.frontends.numpy.outcomes import (
-    Outcome,
+    ObservedResult,
     Outline,
     described,
     outcome_of,
@@ -31,6 +31,7 @@ from plait.frontends.numpy.outcomes import (
 from plait.frontends.numpy.tensors import NumpyType
 from plait.frontends.quiet import no_warnings
 from plait.ir.types import Array
+from plait.records import dataclass
 
 _MAX_KEPT_CALLS = 1000
 _MAX_KEPT_BYTES = 256 << 20
@@ -144,7 +145,7 @@ class Runner:
     holes: Sequence[Hole]
     signature: Hashable
     constants: Hashable
-    outcomes: list[Outcome]  # to which it adds what it learns
+    outcomes: list[ObservedResult]  # to which it adds what it learns
     forms: Sequence[Form] = ()
     written: frozenset[int] = frozenset()
     is_guess: bool = False  # whether arguments of these types may give yet another form

@@ -19,18 +19,18 @@ from plait.frontends.numpy.arrays import Array, arrays_in
 from plait.frontends.numpy.host_runs import Form, Hole, Runner, rebuilt
 from plait.frontends.numpy.libraries import Behaviour
 from plait.frontends.numpy.merging import snapshot
-from plait.frontends.numpy.outcomes import ARGUMENT, Outcome, Outline, described, leaves_of
+from plait.frontends.numpy.outcomes import ARGUMENT, ObservedResult, Outline, described, leaves_of
 from plait.frontends.numpy.result_orders import of_map
-from plait.frontends.numpy.storages import Access, ledger_of
-from plait.frontends.numpy.tensors import NumpyType, Tensor, plane_type
+from plait.frontends.numpy.storages import AccessKind, alias_info
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor, plane_type
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract, Dynamic, Rolled, Scalar, python_type
+from plait.frontends.traced.values import Abstract, Dynamic, DynamicList, Scalar, python_type
 from plait.ir.compound import ANY, INTEGER
 from plait.ir.graph import Origin
 from plait.ir.sizes import Expr
 from plait.ir.types import Shape, TensorType
 from plait.ops.composites.broadcasting import broadcast_shapes
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import PythonCall
 from plait.runtime.plan import FailureKind
 
@@ -58,7 +58,7 @@ def call_host(
     kwargs: Mapping[str, Abstract],
     reason: str = "",
 ) -> Abstract:
-    name, ledger = name_of(function), ledger_of(trace)
+    name, ledger = name_of(function), alias_info(trace)
     behaviour = _behaviour(trace, function, args, kwargs, reason)
     values: list[Abstract] = []
     hole = partial(_hole, trace, values, behaviour is Behaviour.OUTPUT)
@@ -122,8 +122,8 @@ def _behaviour(
 
 
 def _hole(trace: Trace, values: list[Abstract], takes_objects: bool, value: Abstract) -> Any:
-    if isinstance(value, Dynamic | Expr | Rolled):
-        if isinstance(value, Rolled) and isinstance(value.item, Array):
+    if isinstance(value, Dynamic | Expr | DynamicList):
+        if isinstance(value, DynamicList) and isinstance(value.item, Array):
             raise CompileError(f"a list of arrays of run-time length cannot be passed. {_OUTSIDE}")
         values.append(value)
         like = value if isinstance(value, Array) else conversion.tensor(trace, value)
@@ -148,7 +148,7 @@ def _flat(template: Any) -> list[Any]:
     return found
 
 
-def _tensor(trace: Trace, value: Abstract) -> Tensor:
+def _tensor(trace: Trace, value: Abstract) -> TracedTensor:
     return value.read() if isinstance(value, Array) else conversion.tensor(trace, value)
 
 
@@ -158,8 +158,8 @@ def _type_of(part: Any) -> Any:
 
 
 def _may_follow_effects(trace: Trace) -> bool:
-    ledger = ledger_of(trace)
-    written = (x for _, x, access in ledger.accesses.values() if access is Access.WRITE)
+    ledger = alias_info(trace)
+    written = (x for _, x, access in ledger.accesses.values() if access is AccessKind.WRITE)
     is_nested = len(trace.regions) > 1  # so a later effect may come first
     return is_nested or ledger.has_effects or any(x.given or x.is_shared for x in written)
 
@@ -211,7 +211,7 @@ def _by_outcomes(runner: Runner, values: Sequence[Abstract]) -> list[tuple[Form,
     )
     is_steady = libraries.has_steady_lengths(function, named) and not has_counts
     detail: Hashable = (shapes, runner.constants) if is_steady else None
-    groups: dict[Outline, list[Outcome]] = {}
+    groups: dict[Outline, list[ObservedResult]] = {}
     for outcome in runner.outcomes:
         groups.setdefault(outcome.outline, []).append(outcome)
     if len(groups) > _MAX_FORMS:
@@ -224,7 +224,7 @@ def _by_outcomes(runner: Runner, values: Sequence[Abstract]) -> list[tuple[Form,
     return [_form(outcomes, detail) for outcomes in groups.values()]
 
 
-def _form(outcomes: Sequence[Outcome], detail: Hashable) -> tuple[Form, list[Shape]]:
+def _form(outcomes: Sequence[ObservedResult], detail: Hashable) -> tuple[Form, list[Shape]]:
     last, leaves = outcomes[-1], leaves_of(outcomes[-1].outline)
     seen = {outcome.shapes for outcome in outcomes if outcome.detail == detail}
     fixed = seen.pop() if len(seen) == 1 else None
@@ -236,16 +236,16 @@ def _form(outcomes: Sequence[Outcome], detail: Hashable) -> tuple[Form, list[Sha
     return Form(last.outline, shapes, last.orders, ()), sizes
 
 
-def _learn(trace: Trace, runner: Runner, inputs: Sequence[Tensor]) -> NoReturn:
+def _learn(trace: Trace, runner: Runner, inputs: Sequence[TracedTensor]) -> NoReturn:
     runner.is_guess = True
     _emit(trace, runner, inputs, ())
     trace.refuse(FailureKind.VALUE, "the type of this call's result is not known")
 
 
 def _emit(
-    trace: Trace, runner: Runner, inputs: Sequence[Tensor], types: Sequence[TensorType]
-) -> list[Term]:
-    ledger, origin = ledger_of(trace), trace.origin
+    trace: Trace, runner: Runner, inputs: Sequence[TracedTensor], types: Sequence[TensorType]
+) -> list[Tracer]:
+    ledger, origin = alias_info(trace), trace.origin
     trace.origin = Origin(runner.origin)
     op = PythonCall(f"{len(ledger.fallbacks)} {trace.origin}", runner.__call__, tuple(types))
     ledger.runners[op.name] = runner
@@ -260,7 +260,7 @@ def _call(
     runner: Runner,
     shapes: Sequence[Sequence[Shape]],
     values: Sequence[Abstract],
-    inputs: Sequence[Tensor],
+    inputs: Sequence[TracedTensor],
 ) -> Abstract:
     name, forms, changed = name_of(runner.function), list(runner.forms), sorted(runner.written)
     parts: list[tuple[NumpyType, Shape, Order]] = []
@@ -275,7 +275,7 @@ def _call(
     types = [*(_stored(*part) for part in parts), *[INTEGER] * (len(forms) > 1)]
     outputs = _emit(trace, runner, inputs, types)
     tensors = (
-        (Tensor.from_interleaved(x, dtype).transpose(inverse(order)), order)
+        (TracedTensor.from_interleaved(x, dtype).transpose(inverse(order)), order)
         for x, (dtype, _, order) in zip(outputs, parts, strict=False)
     )
     gives_views = any(outcome.gives_views for outcome in runner.outcomes)
@@ -285,7 +285,7 @@ def _call(
         values[number].write(contents)
     is_random = runner.behaviour is Behaviour.DRAW or "random" in name
     new = [x for x in arrays_in(results) if not any(x is value for value in values)]
-    ledger_of(trace).orders.note_results(new, arrays_in(values) if is_random else None)
+    alias_info(trace).orders.note_results(new, arrays_in(values) if is_random else None)
     if len(results) == 1:
         return results[0]
     return trace.call(operator.getitem, [tuple(results), Scalar(np.int64, outputs[-1])])
@@ -304,7 +304,7 @@ def _blank(type: TensorType) -> Any:
 
 def _typed(
     outline: Outline,
-    tensors: Iterator[tuple[Tensor, Order]],
+    tensors: Iterator[tuple[TracedTensor, Order]],
     values: Sequence[Abstract],
     sources: Sequence[Array],
     name: str,

@@ -5,7 +5,6 @@ The integers and slices of an index make a view. Its arrays then pick from that 
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import cast
 
@@ -15,22 +14,23 @@ from plait.errors import CompileError
 from plait.frontends.numpy import conversion, tensors
 from plait.frontends.numpy.arrays import Array, Plane, assigned
 from plait.frontends.numpy.bounds import checked_in_order, take_in_order
-from plait.frontends.numpy.positions import Run, position, run
+from plait.frontends.numpy.positions import IndexRun, position, run
 from plait.frontends.numpy.result_orders import laid_out, of_gather
-from plait.frontends.numpy.storages import ledger_of
-from plait.frontends.numpy.tensors import Tensor
-from plait.frontends.traced.faults import Operation
+from plait.frontends.numpy.storages import alias_info
+from plait.frontends.numpy.tensors import TracedTensor
+from plait.frontends.traced.faults import PendingOperation
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract, Rolled, python_type
-from plait.ir.assumptions import Misfit, distance
+from plait.frontends.traced.values import Abstract, DynamicList, python_type
+from plait.ir.assumptions import ShapeError, distance
 from plait.ir.sizes import Size, minimum, product
 from plait.ir.types import DType, Shape
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import take, true_positions
-from plait.ops.composites.terms import Term, elementwise
+from plait.ops.composites.tracer import Tracer, elementwise
 from plait.ops.effects import ScatterInto
 from plait.ops.elementwise import FLOOR_DIVIDE, Elementwise
 from plait.ops.updates import Scatter
+from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
 PICKED = "picked"
@@ -60,7 +60,7 @@ class _Picker:
     def axes(self) -> range:
         return range(self.axis, self.axis + (self.array.ndim if self.is_mask else 1))
 
-    def positions(self) -> Term:
+    def positions(self) -> Tracer:
         """For a mask, they count through all of its axes."""
         return where_true(self.array) if self.is_mask else self.array.read().real.cast(DType.INT64)
 
@@ -80,7 +80,7 @@ class _Selection:
     def extent(self, picker: _Picker) -> Size:
         return product(self.view.shape[axis] for axis in picker.axes)
 
-    def shape(self, positions: Sequence[Term]) -> Shape:
+    def shape(self, positions: Sequence[Tracer]) -> Shape:
         trace = self.view.trace
         for first, second in combinations(positions, 2):
             for a, b in zip(first.shape[::-1], second.shape[::-1], strict=False):
@@ -89,7 +89,7 @@ class _Selection:
                     conversion.check(trace, -misfit, FailureKind.INDEX, _WRONG_LENGTHS, a, b)
         try:
             return broadcast_shapes(trace.assumptions, *(x.shape for x in positions))
-        except Misfit as error:
+        except ShapeError as error:
             raise IndexError(f"the indexing arrays do not match: {error}") from None
 
 
@@ -114,7 +114,7 @@ def set_item(trace: Trace, x: Array, key: Abstract, value: Abstract) -> None:
     if not selection.pickers or python_type(value) is float:
         conversion.require_storable(trace, value, x.dtype)
     if not (selection.pickers or selection.is_element):  # the sizes of a slice are now known
-        trace.operation = Operation(operator.setitem, (view, ..., value), {})
+        trace.operation = PendingOperation(operator.setitem, (view, ..., value), {})
     patch = conversion.tensor(trace, value, x.dtype)
     match selection.pickers:
         case []:
@@ -129,7 +129,7 @@ def set_item(trace: Trace, x: Array, key: Abstract, value: Abstract) -> None:
             _scatter(selection, patch, None)
 
 
-def combine_at(trace: Trace, x: Array, key: Abstract, patch: Tensor, op: Elementwise) -> None:
+def combine_at(trace: Trace, x: Array, key: Abstract, patch: TracedTensor, op: Elementwise) -> None:
     """`ufunc.at`: an element that is picked twice is combined twice."""
     x.require_writeable()
     selection = _select(trace, x, key)
@@ -140,17 +140,17 @@ def combine_at(trace: Trace, x: Array, key: Abstract, patch: Tensor, op: Element
         view.write(tensors.planewise(lambda a, b: elementwise(op, a, b), view.read(), patch))
 
 
-def where_true(mask: Array) -> Term:
+def where_true(mask: Array) -> Tracer:
     """Positions in C order. Equal masks share them, as in `x[x > 0] = f(x[x > 0])`."""
     trace, flags = mask.trace, mask.read().astype(bool).ravel().real
-    if (key := ("where", ledger_of(trace).formula(flags.value))) not in trace.region.memo:
+    if (key := ("where", alias_info(trace).formula(flags.value))) not in trace.region.memo:
         trace.region.memo[key] = true_positions(flags)
-    positions = cast(Term, trace.region.memo[key])
+    positions = cast(Tracer, trace.region.memo[key])
     trace.region.memo[PICKED, mask] = positions.shape[0]
     return positions
 
 
-def unravel(positions: Term, shape: Shape) -> list[Term]:
+def unravel(positions: Tracer, shape: Shape) -> list[Tracer]:
     coordinates = []
     for size in shape[:0:-1]:
         coordinates.append(positions % size)
@@ -167,7 +167,7 @@ def _entry(trace: Trace, item: Abstract) -> Abstract:
         return conversion.index(trace, item)
     if isinstance(item, list | tuple) and not item:
         item = np.zeros(0, int)
-    if not issubclass(kind, np.ndarray | list | tuple | range | Rolled | bool | np.bool_):
+    if not issubclass(kind, np.ndarray | list | tuple | range | DynamicList | bool | np.bool_):
         raise IndexError(_INVALID)
     array = conversion.array(trace, item)
     if array.dtype.kind not in "biu":
@@ -181,7 +181,7 @@ def _select(trace: Trace, x: Array, key: Abstract) -> _Selection:
     entries = [_entry(trace, item) for item in (key if isinstance(key, tuple) else [key])]
     is_element = len(entries) == x.ndim and all(isinstance(entry, Size) for entry in entries)
     axes = iter(x.shape)
-    runs: list[Run] = []
+    runs: list[IndexRun] = []
     shape: list[Size] = []
     pickers: list[_Picker] = []
     for entry in _without_ellipsis(entries, x.ndim):
@@ -207,10 +207,10 @@ def _select(trace: Trace, x: Array, key: Abstract) -> _Selection:
                 if trace.assumptions.decide_equal(product(entry.array.shape), 0):
                     raise CompileError("an empty mask does not fit this array, as NumPy allows")
                 raise IndexError(f"the boolean index {entry.array} does not match the array {x}")
-            runs += (Run(0, size, 1) for size in sizes)
+            runs += (IndexRun(0, size, 1) for size in sizes)
             shape += sizes
         else:
-            runs.append(Run(position(trace, entry, next(axes), len(runs)), 1, 1))
+            runs.append(IndexRun(position(trace, entry, next(axes), len(runs)), 1, 1))
     starts, lengths, steps = (tuple(each[field] for each in runs) for field in range(3))
     view = x.view(lambda layout: layout.sliced(starts, lengths, steps)).reshaped(tuple(shape))
     # Beside an array, an integer counts as one in deciding where the picked axes go.
@@ -231,7 +231,7 @@ def _without_ellipsis(entries: Sequence[Abstract], ndim: int) -> list[Abstract]:
     return [*entries[: gaps[0]], *[slice(None)] * (ndim - count), *entries[gaps[0] + 1 :]]
 
 
-def _gather(selection: _Selection) -> Tensor:
+def _gather(selection: _Selection) -> TracedTensor:
     view, pickers, place = selection.view, selection.pickers, selection.place
     positions = [picker.positions() for picker in pickers]
     extents = list(map(selection.extent, pickers))
@@ -254,7 +254,7 @@ def _gather(selection: _Selection) -> Tensor:
     return source.map(lambda x: take_in_order(view.trace, x, combined, place, shown))
 
 
-def _checked(picker: _Picker, positions: Term, extent: Size, picked: Shape) -> Term:
+def _checked(picker: _Picker, positions: Tracer, extent: Size, picked: Shape) -> Tracer:
     """NumPy checks no index if the arrays together pick nothing."""
     trace = picker.array.trace
     if positions.shape != picked and not trace.assumptions.is_known(product(picked) - 1):
@@ -262,17 +262,17 @@ def _checked(picker: _Picker, positions: Term, extent: Size, picked: Shape) -> T
     return checked_in_order(trace, positions, extent, picker.shown_axis)
 
 
-def _with_masked(x: Tensor, positions: Term, patch: Tensor) -> Tensor:
+def _with_masked(x: TracedTensor, positions: Tracer, patch: TracedTensor) -> TracedTensor:
     """In the form that `simplify` turns into a select, if the patch was picked by the same mask."""
     rows = assigned(patch, positions.shape).reshape((*positions.shape, 1))
     return tensors.planewise(lambda old, new: old.apply(Scatter(), new, positions), x, rows)
 
 
-def _scatter(selection: _Selection, patch: Tensor, combiner: Elementwise | None) -> None:
+def _scatter(selection: _Selection, patch: TracedTensor, combiner: Elementwise | None) -> None:
     view, place, others = selection.view, selection.place, selection.others
     positions = [picker.positions() for picker in selection.pickers]
     picked = selection.shape(positions)
-    coordinates: dict[int, Term] = {}
+    coordinates: dict[int, Tracer] = {}
     for picker, x in zip(selection.pickers, positions, strict=True):
         sizes = tuple(view.shape[axis] for axis in picker.axes)
         found = unravel(x, sizes) if picker.is_mask else [_checked(picker, x, sizes[0], picked)]
@@ -285,8 +285,8 @@ def _scatter(selection: _Selection, patch: Tensor, combiner: Elementwise | None)
 
 def _scatter_plane(
     plane: Plane,
-    patch: Term,
-    coordinates: dict[int, Term],
+    patch: Tracer,
+    coordinates: dict[int, Tracer],
     before: Sequence[int],
     after: Sequence[int],
     combiner: Elementwise | None,

@@ -8,7 +8,7 @@ also has weights, which say how they compare.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from operator import mul
 
 from plait.frontends.calls.memory_order import Order, Weights, common_order, inverse
@@ -16,6 +16,7 @@ from plait.ir.indexing import reshape_groups
 from plait.ir.sizes import Size, product, total
 from plait.ir.types import Shape
 from plait.ops.views import Broadcast, Reshape, Slice, Transpose, View, Window
+from plait.records import dataclass
 
 
 def packed_strides(shape: Shape) -> Shape:

@@ -9,7 +9,6 @@ import sys
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -19,6 +18,7 @@ import numpy as np
 from plait.frontends.numpy import generators
 from plait.frontends.numpy.table import entry_for
 from plait.ir.types import Shape
+from plait.records import dataclass
 
 
 class Behaviour(Enum):

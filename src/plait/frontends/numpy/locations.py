@@ -11,19 +11,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from typing import TYPE_CHECKING
 
 from plait.errors import CompileError
-from plait.frontends.calls.boundary import Restart
+from plait.frontends.calls.guards import Restart
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.layouts import Layout
-from plait.frontends.numpy.storages import NUMBERED, Ledger, Storage, ledger_of
+from plait.frontends.numpy.storages import NUMBERED, AliasInfo, Storage, alias_info
 from plait.ir.sizes import product
 from plait.ir.types import DType
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.views import Broadcast, Reshape, Slice, Transpose, View
+from plait.records import dataclass
 
 if TYPE_CHECKING:
     from plait.frontends.numpy.merging import Merge
@@ -65,7 +66,7 @@ class Ancestry:
         return found
 
 
-def locate_results(ledger: Ledger) -> None:
+def locate_results(ledger: AliasInfo) -> None:
     """Raises `Restart` if the program must carry more locations than it has."""
     homes = {_home(result): Ancestry.of(result) for result in ledger.returned}
     ancestries = [Ancestry.of(result) for result in ledger.returned]
@@ -85,14 +86,14 @@ def _home(result: Array | Merge) -> object:
     return (result.planes[0].storage, result.dtype) if isinstance(result, Array) else result
 
 
-def _is_whole_argument(ledger: Ledger, ancestry: Ancestry) -> bool:
+def _is_whole_argument(ledger: AliasInfo, ancestry: Ancestry) -> bool:
     """Whether the result is a plain view, or can be an argument only as the very object."""
     whole = {*(argument for _, argument in ledger.arguments.values()), *ledger.joined}
     parts = (x.planes[0].storage for x in ancestry.arrays - whole)
     return not ancestry.merges or not any(storage.given or storage.merge for storage in parts)
 
 
-def _locate(ledger: Ledger, ancestry: Ancestry) -> None:
+def _locate(ledger: AliasInfo, ancestry: Ancestry) -> None:
     if any(merge.kind == "snapshot" for merge in ancestry.merges):
         raise CompileError(_LOST)
     loose = {merge for merge in ancestry.merges if merge.hides_gaps() or merge.mixes_orders()}
@@ -113,7 +114,7 @@ def is_located(array: Array) -> bool:
     return bool(storage.location) and not storage.given
 
 
-def location_of(array: Array) -> list[Term]:
+def location_of(array: Array) -> list[Tracer]:
     """The storage's number, the offset and the strides, in elements of the array's dtype.
 
     Arguments have negative numbers. 0 stands for memory that no other result can be a view of.
@@ -137,14 +138,14 @@ def _is_part(array: Array) -> bool:
     return len(array.planes) == 1 and array.planes[0].storage.twin is not None
 
 
-def storage_location(array: Array) -> Sequence[Term]:
+def storage_location(array: Array) -> Sequence[Tracer]:
     """Of all the elements that its storage holds. If they have no gaps, there are no strides."""
     trace, storage = array.trace, array.planes[0].storage
-    number = -1 - list(ledger_of(trace).given.values()).index(storage) if storage.given else 0
+    number = -1 - list(alias_info(trace).given.values()).index(storage) if storage.given else 0
     return storage.location or [trace.constant(n, DType.INT64) for n in (number, 0)]
 
 
-def ref_location(array: Array) -> Sequence[Term]:
+def ref_location(array: Array) -> Sequence[Tracer]:
     """For a merge that carries the storage itself."""
     if len(location := storage_location(array)) > 2 or array.is_interleaved or _is_part(array):
         raise CompileError(_LOST)

@@ -11,28 +11,29 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import IntEnum
 from itertools import count, islice
 from math import inf
 from typing import Any, Literal, TypeAlias, cast
 
 from plait.errors import CompileError
-from plait.frontends.calls.boundary import Restart
+from plait.frontends.calls.guards import Restart
 from plait.frontends.calls.memory_order import Order
 from plait.frontends.numpy.arrays import Array, Plane
 from plait.frontends.numpy.layouts import Layout
 from plait.frontends.numpy.locations import Ancestry, location_of, ref_location
-from plait.frontends.numpy.storages import Access, Ledger, Storage, ledger_of
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.storages import AccessKind, AliasInfo, Storage, alias_info
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Part
 from plait.ir.graph import Graph, Module, Origin
 from plait.ir.types import DType, Shape
-from plait.ops.composites import holding
-from plait.ops.composites.terms import Term
+from plait.ops.composites import compound_values
+from plait.ops.composites.tracer import Tracer
 from plait.ops.control import While
 from plait.ops.effects import FlatRef
+from plait.records import dataclass
 
 Kind: TypeAlias = Literal["join", "call", "item", "snapshot", "reshape"]
 """Where paths meet, at the edge of a function that is not inlined, in a list, or see `snapshot`."""
@@ -46,7 +47,7 @@ _OTHER_HOLDERS = {
 }
 
 
-class Carriage(IntEnum):
+class AliasMode(IntEnum):
     ELEMENTS = 0
     STORAGE = 1  # a ref, of which the array is the whole
     WINDOW = 2  # a flat ref, an offset, strides and a shape
@@ -63,11 +64,11 @@ class Retrace(Restart):
 class Merge:
     def __init__(self, trace: Trace, like: Array, kind: Kind) -> None:
         self.kind = kind
-        self._trace, self._ledger = trace, ledger_of(trace)
+        self._trace, self._ledger = trace, alias_info(trace)
         self.like, self._ndim = like, like.ndim
         self._place = (trace.origin, kind, like.form)
         self.order = like.order if trace.budget else tuple(range(like.ndim))  # of its array
-        least = Carriage.STORAGE if kind == "call" else Carriage.ELEMENTS
+        least = AliasMode.STORAGE if kind == "call" else AliasMode.ELEMENTS
         self.carriage = self._ledger.hints.get(self._place, least)
         self.sources: set[Array] = set()  # the arrays that went in
         self.is_tagged = (self._place, _TAGGED) in self._ledger.hints
@@ -83,9 +84,9 @@ class Merge:
         end = len(parts) - self.is_tagged
         array = self._with_parts(parts[: (start := end - self._location_parts)])
         for plane in array.planes if start < end else ():
-            plane.storage.location = cast(Sequence[Term], parts[start:end])
+            plane.storage.location = cast(Sequence[Tracer], parts[start:end])
         if self.kind in ("join", "call"):
-            self._ledger.joined[array] = self, cast(Term, parts[-1]) if self.is_tagged else None
+            self._ledger.joined[array] = self, cast(Tracer, parts[-1]) if self.is_tagged else None
         return array
 
     def add_tag(self) -> None:
@@ -99,13 +100,13 @@ class Merge:
 
     @property
     def _location_parts(self) -> int:
-        has_strides = self._has_strides and self.carriage is Carriage.ELEMENTS
+        has_strides = self._has_strides and self.carriage is AliasMode.ELEMENTS
         return 0 if self._has_strides is None else 2 + self._ndim * bool(has_strides)
 
-    def _location(self, array: Array) -> Sequence[Term]:
+    def _location(self, array: Array) -> Sequence[Tracer]:
         if not self._location_parts:
             return ()
-        if self.carriage is Carriage.ELEMENTS:
+        if self.carriage is AliasMode.ELEMENTS:
             number, *rest = location_of(array.transposed(self.order))[: self._location_parts]
         else:
             number, *rest = ref_location(array)
@@ -114,7 +115,7 @@ class Merge:
 
     def hides_gaps(self) -> bool:
         """Whether it may give a dense array for one that is not."""
-        if self.kind == "reshape" or self.carriage is not Carriage.ELEMENTS:
+        if self.kind == "reshape" or self.carriage is not AliasMode.ELEMENTS:
             return False
         return not all(x.transposed(x.order).is_packed for x in self.sources)
 
@@ -131,7 +132,7 @@ class Merge:
         self._ledger.hints[key] = self.carriage
         return True
 
-    def _tag(self, array: Array) -> Term:
+    def _tag(self, array: Array) -> Tracer:
         arguments = [argument for _, argument in self._ledger.arguments.values()]
         _, tag = self._ledger.joined.get(array, (None, None))
         number = arguments.index(array) + 1 if array in arguments else 0
@@ -139,32 +140,32 @@ class Merge:
 
     def _parts(self, array: Array) -> tuple[Part, ...]:
         self._link(array)
-        if self.carriage is Carriage.ELEMENTS:
-            elements = array.read(Access.HAND_ON)
+        if self.carriage is AliasMode.ELEMENTS:
+            elements = array.read(AccessKind.HAND_ON)
             is_stored = self.kind in ("join", "call")
             return (elements.transpose(self.order) if is_stored else elements).planes
         for plane in array.planes:
             plane.storage.is_shared = True
-        if self.carriage is Carriage.WINDOW:
+        if self.carriage is AliasMode.WINDOW:
             return (*array.shape, *(part for plane in array.planes for part in self._window(plane)))
         whole = Layout.whole(array.shape, self.order).path
         if any(plane.layout.path != whole for plane in array.planes):
-            self.widen(Carriage.WINDOW)
+            self.widen(AliasMode.WINDOW)
             raise Retrace
         return tuple(plane.storage.ref for plane in array.planes)
 
     def _with_parts(self, parts: Sequence[Part]) -> Array:
-        terms = [part for part in parts if isinstance(part, Term)]
+        terms = [part for part in parts if isinstance(part, Tracer)]
         order = self.order
         if self.kind not in ("join", "call"):
             order = order if terms[0].rank == self._ndim else ()
             terms = [x.transpose(order) if order else x for x in terms]
-        if self.carriage is Carriage.ELEMENTS:
+        if self.carriage is AliasMode.ELEMENTS:
             storages = Storage.for_planes(terms, self)
         else:
             storages = [Storage(ref, merge=self, is_shared=True) for ref in terms]
-        if self.carriage is Carriage.WINDOW:
-            sizes = (part for part in parts if not isinstance(part, Term))
+        if self.carriage is AliasMode.WINDOW:
+            sizes = (part for part in parts if not isinstance(part, Tracer))
             shape = tuple(islice(sizes, self._ndim))
             weights = Layout.whole(shape, order).weights
             layouts = (
@@ -175,13 +176,15 @@ class Merge:
             planes = [Plane.whole(storage, order) for storage in storages]
         return self._link(replace(self.like, planes=tuple(planes)))
 
-    def joined(self, lists: Sequence[Term], axis: int, stacks: bool) -> Array:
+    def joined(self, lists: Sequence[Tracer], axis: int, stacks: bool) -> Array:
         """A new array of all the items of a list. `lists` has one for each part."""
-        planes = [holding.join(x, axis, stacks=stacks) for x in lists[: len(self.like.planes)]]
+        planes = [
+            compound_values.join(x, axis, stacks=stacks) for x in lists[: len(self.like.planes)]
+        ]
         # Reading through a storage of this merge records that the items are still in use.
         return Array.holding(self._with_parts(planes).read())
 
-    def widen(self, carriage: Carriage) -> None:
+    def widen(self, carriage: AliasMode) -> None:
         self._ledger.hints[self._place] = carriage
 
     def _link(self, array: Array) -> Array:
@@ -195,9 +198,9 @@ class Merge:
         return (ref, *plane.layout.strides, plane.layout.offset)
 
 
-def argument_tag(array: Array) -> Term | None:
+def argument_tag(array: Array) -> Tracer | None:
     """For an array from a join or a call that may be an argument: its number from 1, or else 0."""
-    ledger = ledger_of(array.trace)
+    ledger = alias_info(array.trace)
     merges: set[Merge] = set()
     pending, sources = [array], set()
     while pending:
@@ -214,7 +217,7 @@ def argument_tag(array: Array) -> Term | None:
     raise Retrace
 
 
-def snapshot(sources: Sequence[Array], elements: Tensor, order: Order = ()) -> Array:
+def snapshot(sources: Sequence[Array], elements: TracedTensor, order: Order = ()) -> Array:
     """Stands for a view of `sources` that no layout describes. A write that it hides is refused."""
     merge = Merge(elements.trace, Array.holding(elements, order), "snapshot")
     merge.hides_argument = any(source.planes[0].storage.given for source in sources)
@@ -231,14 +234,14 @@ def reshaped_copy(array: Array, shape: Shape) -> Array:
     if all(isinstance(size, int) for size in sizes):
         return Array.holding(elements)
     merge = Merge(trace, Array.holding(elements), "reshape")
-    if merge.carriage is Carriage.ELEMENTS:
+    if merge.carriage is AliasMode.ELEMENTS:
         return _copied(merge, [array], elements)
     for size in sizes:
         trace.fixed(size)
     raise Retrace
 
 
-def _copied(merge: Merge, sources: Sequence[Array], elements: Tensor) -> Array:
+def _copied(merge: Merge, sources: Sequence[Array], elements: TracedTensor) -> Array:
     for source in sources:
         merge.parts(source)
     return merge.with_parts(elements.planes)
@@ -254,26 +257,26 @@ class _Life:
     writes: list[tuple[int, Origin]] = field(default_factory=list)
 
 
-def settle(ledger: Ledger, module: Module) -> None:
+def settle(ledger: AliasInfo, module: Module) -> None:
     """Raises `Retrace` if carrying elements has hidden a write from an alias."""
     lives = _lives(ledger, module) if ledger.links else {}
     has_changed = False
     for storages, merges in _alias_classes(ledger):
         is_kept = any(_gives_copies(merge) for merge in merges if merge in ledger.returned)
         lost = _lost_write({s: lives[s] for s in storages if s in lives}, merges, is_kept)
-        by_elements = [merge for merge in merges if merge.carriage is Carriage.ELEMENTS]
+        by_elements = [merge for merge in merges if merge.carriage is AliasMode.ELEMENTS]
         joins = [merge for merge in by_elements if merge.kind in ("join", "reshape")]
         if lost and by_elements and not joins:
             other = _OTHER_HOLDERS[by_elements[0].kind]
             raise CompileError(f"{lost}: this changes an array in place, and {other}.")
         for merge in joins if lost else ():
-            merge.widen(Carriage.STORAGE)
+            merge.widen(AliasMode.STORAGE)
             has_changed = True
     if has_changed:
         raise Retrace
 
 
-def _alias_classes(ledger: Ledger) -> Iterator[tuple[list[Storage], list[Merge]]]:
+def _alias_classes(ledger: AliasInfo) -> Iterator[tuple[list[Storage], list[Merge]]]:
     neighbours: dict[Hashable, list[Hashable]] = defaultdict(list)
     for storage, merge in ledger.links:
         neighbours[storage].append(merge)
@@ -317,11 +320,11 @@ def _lost_write(
     return None
 
 
-def _lives(ledger: Ledger, module: Module) -> dict[Storage, _Life]:
+def _lives(ledger: AliasInfo, module: Module) -> dict[Storage, _Life]:
     lives: dict[Storage, _Life] = defaultdict(_Life)
     clock = count()
     # Each with the times at which the loops around it start and end, outermost first.
-    events: list[tuple[Storage, Access, int, Origin, tuple[list[int], ...]]] = []
+    events: list[tuple[Storage, AccessKind, int, Origin, tuple[list[int], ...]]] = []
 
     def follow(graph: Graph, loops: tuple[list[int], ...]) -> None:
         for node in graph.nodes:
@@ -339,13 +342,13 @@ def _lives(ledger: Ledger, module: Module) -> dict[Storage, _Life]:
         life = lives[storage]
         # Whatever a loop does to an older storage, it may do at any time until it ends.
         start, end = next((span for span in loops if span[0] > life.created), (time, time))
-        if access is Access.CREATE:
+        if access is AccessKind.CREATE:
             life.created = time
-        elif access is Access.WRITE:
+        elif access is AccessKind.WRITE:
             life.writes.append((time, origin))
         else:
             life.read_until = max(life.read_until, end)
-        if access is Access.HAND_ON:
+        if access is AccessKind.HAND_ON:
             life.shared_from = min(life.shared_from, start)
     for storage in ledger.given.values():
         lives[storage].read_until = inf  # by the caller

@@ -8,13 +8,14 @@ An order is in doubt where paths meet with different ones, and after a function 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from plait.errors import CompileError
-from plait.frontends.calls.boundary import Restart
-from plait.frontends.calls.given import Place
+from plait.frontends.calls.guarded import SourcePath
+from plait.frontends.calls.guards import Restart
 from plait.ir.graph import Origin
+from plait.records import dataclass
 
 if TYPE_CHECKING:
     from plait.frontends.numpy.arrays import Array
@@ -28,7 +29,7 @@ class Orders:
     _operands: dict[Storage, list[Array] | None] = field(default_factory=dict)
     """The arrays whose order NumPy would give each storage. None if that may be any order."""
     _ruled: set[Storage] = field(default_factory=set)  # those that were laid out by a rule
-    _relied_on: set[Place] = field(default_factory=set)
+    _relied_on: set[SourcePath] = field(default_factory=set)
     _reshapes: list[tuple[Origin, Storage, dict[Storage, int]]] = field(default_factory=list)
     """With the source, and the number of writes that it and the result had had by then."""
     _readings: list[tuple[Origin, Storage, bool]] = field(default_factory=list)
@@ -67,7 +68,7 @@ class Orders:
             raise CompileError(_UNKNOWN)
         self._readings.append((array.trace.origin, array.planes[0].storage, needs_gaps))
 
-    def settle(self) -> set[Place]:
+    def settle(self) -> set[SourcePath]:
         """The arguments that must have no gaps, or else be passed with their strides."""
         for origin, source, counts in self._reshapes:
             is_written = any(storage.writes > count for storage, count in counts.items())

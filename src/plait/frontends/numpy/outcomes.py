@@ -21,7 +21,7 @@ ARGUMENT = "argument"
 _NUMBERS = (bool, int, float, complex)
 
 
-class Outcome(NamedTuple):
+class ObservedResult(NamedTuple):
     """Of one real call."""
 
     outline: Outline
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
     gives_views: bool
 
 
-Outcomes: TypeAlias = dict[Hashable, list[Outcome]]
+Outcomes: TypeAlias = dict[Hashable, list[ObservedResult]]
 """By a function and the types of its arguments."""
 
 
@@ -59,11 +59,11 @@ def outline_of(result: Any, given: Sequence[Any], leaves: list[Array]) -> Outlin
 
 def outcome_of(
     result: Any, given: Sequence[Any], detail: Hashable, written: frozenset[int]
-) -> Outcome:
+) -> ObservedResult:
     leaves: list[Array] = []
     outline = outline_of(result, given, leaves)
     arrays = [x for x in given if type(x) is np.ndarray]
-    return Outcome(
+    return ObservedResult(
         outline,
         detail,
         tuple(leaf.shape for leaf in leaves),

@@ -12,12 +12,12 @@ from plait.frontends.traced.trace import Trace
 from plait.ir.compound import fresh_symbol
 from plait.ir.sizes import LARGEST, Size, bounds, ceil_divide, maximum, minimum, of_atom
 from plait.ops.composites.shaping import BEYOND_ANY_AXIS
-from plait.ops.composites.terms import where
+from plait.ops.composites.tracer import where
 from plait.ops.sizing import BindSize
 from plait.runtime.plan import FailureKind
 
 
-class Run(NamedTuple):
+class IndexRun(NamedTuple):
     start: Size
     length: Size
     step: Size
@@ -63,7 +63,7 @@ def _wrapped(trace: Trace, given: Size, size: Size, axis: int) -> Size:
     return trace.region.memo[key]  # type: ignore[return-value]
 
 
-def run(trace: Trace, cut: slice, size: Size) -> Run:
+def run(trace: Trace, cut: slice, size: Size) -> IndexRun:
     start, stop, step = (
         None if bound is None else index(trace, bound) for bound in (cut.start, cut.stop, cut.step)
     )
@@ -81,19 +81,23 @@ def run(trace: Trace, cut: slice, size: Size) -> Run:
     rises = maximum(minimum(step, 1), 0)
     up, down = _forward(trace, start, stop, pace, size), _backward(trace, start, stop, -pace, size)
     first, length = (rises * a + (1 - rises) * b for a, b in zip(up[:2], down[:2], strict=True))
-    return Run(trace.size(trace.integer(first)), trace.named(length), step)
+    return IndexRun(trace.size(trace.integer(first)), trace.named(length), step)
 
 
-def _forward(trace: Trace, start: Size | None, stop: Size | None, step: Size, size: Size) -> Run:
+def _forward(
+    trace: Trace, start: Size | None, stop: Size | None, step: Size, size: Size
+) -> IndexRun:
     first = 0 if start is None else _clamped(trace, start, size, 0)
     last = size if stop is None else _clamped(trace, stop, size, 0)
-    return Run(first, ceil_divide(at_least_zero(trace, last - first), step), step)
+    return IndexRun(first, ceil_divide(at_least_zero(trace, last - first), step), step)
 
 
-def _backward(trace: Trace, start: Size | None, stop: Size | None, step: Size, size: Size) -> Run:
+def _backward(
+    trace: Trace, start: Size | None, stop: Size | None, step: Size, size: Size
+) -> IndexRun:
     first = size - 1 if start is None else _clamped(trace, start, size, -1)
     last = -1 if stop is None else _clamped(trace, stop, size, -1)
-    return Run(first, ceil_divide(at_least_zero(trace, first - last), -step), step)
+    return IndexRun(first, ceil_divide(at_least_zero(trace, first - last), -step), step)
 
 
 def _clamped(trace: Trace, bound: Size, size: Size, low: int) -> Size:

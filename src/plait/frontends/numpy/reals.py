@@ -10,11 +10,11 @@ import numpy as np
 from plait.frontends.numpy.tensors import filled
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
-from plait.ops.composites.loops import Iteration, Outcome, loop
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
 from plait.ops.composites.reductions import reduce
-from plait.ops.composites.terms import Term, clip, elementwise, maximum, where
+from plait.ops.composites.tracer import Tracer, clip, elementwise, maximum, where
 
-Rule: TypeAlias = Callable[..., Term | tuple[Term, ...]]
+Rule: TypeAlias = Callable[..., Tracer | tuple[Tracer, ...]]
 
 PRIMITIVES: dict[np.ufunc, ew.Elementwise] = {
     np.add: ew.ADD,
@@ -72,29 +72,29 @@ def primitive(ufunc: np.ufunc, dtype: DType) -> ew.Elementwise | None:
     return (_ON_BOOLS.get(ufunc) if dtype is DType.BOOL else None) or PRIMITIVES.get(ufunc)
 
 
-def truth(x: Term) -> Term:
+def truth(x: Tracer) -> Tracer:
     return x.cast(DType.BOOL)
 
 
-def is_infinite(x: Term) -> Term:
+def is_infinite(x: Tracer) -> Tracer:
     return abs(x).equals(math.inf) if x.dtype.is_float else filled(truth(x), False)
 
 
-def is_finite(x: Term) -> Term:
+def is_finite(x: Tracer) -> Tracer:
     return abs(x) < math.inf if x.dtype.is_float else filled(truth(x), True)
 
 
-def copy_sign(x: Term | float, sign: Term) -> Term:
+def copy_sign(x: Tracer | float, sign: Tracer) -> Tracer:
     return elementwise(ew.COPYSIGN, x, sign)
 
 
-def anywhere(x: Term) -> Term:
+def anywhere(x: Tracer) -> Tracer:
     """Whether any of some bools is true."""
     return reduce(ew.MAXIMUM, x, range(x.rank)).reshape(())
 
 
 def _comparison(op: ew.Elementwise, *, swaps: bool = False) -> Rule:
-    def rule(a: Term, b: Term) -> Term:
+    def rule(a: Tracer, b: Tracer) -> Tracer:
         a, b = (b, a) if swaps else (a, b)
         if a.dtype is b.dtype:
             return a.apply(op, b)
@@ -111,16 +111,16 @@ def _if_float(op: ew.Elementwise) -> Rule:
     return lambda x: x.apply(op) if x.dtype.is_float else x
 
 
-def _in_single(rule: Callable[..., Term]) -> Rule:
+def _in_single(rule: Callable[..., Tracer]) -> Rule:
     """Rounds float16 once, at the end."""
     return lambda *operands: rule(*(x.widened() for x in operands))
 
 
-def _truncate(x: Term) -> Term:
+def _truncate(x: Tracer) -> Tracer:
     return where(x < 0, x.apply(ew.CEIL), x.apply(ew.FLOOR)) if x.dtype.is_float else x
 
 
-def _floor_divide(a: Term, b: Term) -> Term:
+def _floor_divide(a: Tracer, b: Tracer) -> Tracer:
     if not a.dtype.is_float:
         return a.apply(ew.FLOOR_DIVIDE, b)
     # Flooring a rounded quotient would disagree with the remainder, as for 1 // 0.1.
@@ -132,7 +132,7 @@ def _floor_divide(a: Term, b: Term) -> Term:
     return where(b.equals(0), a / b, where(near.equals(0), copy_sign(0, a / b), whole))
 
 
-def _split_float(x: Term) -> tuple[Term, Term]:
+def _split_float(x: Tracer) -> tuple[Tracer, Tracer]:
     """`np.frexp`."""
     x = x.widened()
     limits, integer = np.finfo(x.dtype.numpy), _BITS[x.dtype]
@@ -146,7 +146,7 @@ def _split_float(x: Term) -> tuple[Term, Term]:
     return where(is_plain, fraction, x), where(is_plain, where(is_tiny, excess - 64, excess), 0)
 
 
-def _scale(x: Term, exponent: Term) -> Term:
+def _scale(x: Tracer, exponent: Tracer) -> Tracer:
     """`np.ldexp`. The first product is exact, so it rounds once."""
     fraction, own = _split_float(x.cast(DType.FLOAT64))
     total = clip(own + clip(exponent.cast(DType.INT64), -4000, 4000), -1100, 1100)
@@ -155,7 +155,7 @@ def _scale(x: Term, exponent: Term) -> Term:
     return fraction * first.bitcast(DType.FLOAT64) * second.bitcast(DType.FLOAT64)
 
 
-def _log2(x: Term) -> Term:
+def _log2(x: Tracer) -> Tracer:
     """Exact for a power of two."""
     if x.composer.open_gradients:  # which cannot follow the bits
         return x.apply(ew.LOG) / math.log(2)
@@ -166,7 +166,7 @@ def _log2(x: Term) -> Term:
     return whole + near_one.apply(ew.LOG) * math.log2(math.e)
 
 
-def _log10(x: Term) -> Term:
+def _log10(x: Tracer) -> Tracer:
     """Exact for a power of ten."""
     if x.dtype is not DType.FLOAT64 or x.composer.open_gradients:  # to which rounding is flat
         return x.cast(DType.FLOAT64).apply(ew.LOG) * math.log10(math.e)
@@ -175,12 +175,12 @@ def _log10(x: Term) -> Term:
     return where(abs(rough - whole) <= abs(whole) * 2.0**-52, whole, rough)
 
 
-def _cube_root(x: Term) -> Term:
+def _cube_root(x: Tracer) -> Tracer:
     root = copy_sign(abs(x) ** (1 / 3), x)
     return where(is_finite(x) & truth(x), root - (root - x / (root * root)) / 3, root)
 
 
-def _log_add_exp(a: Term, b: Term, *, base: float) -> Term:
+def _log_add_exp(a: Tracer, b: Tracer, *, base: float) -> Tracer:
     scale = math.log(base)
     # Each side of these choices is the whole smooth function, so its derivatives hold at a tie too.
     high, low = where(a > b, a, b), where(a > b, b, a)
@@ -193,44 +193,44 @@ def _ignoring_nan(op: ew.Elementwise) -> Rule:
     return lambda a, b: where(a.is_nan(), b, where(b.is_nan(), a, a.apply(op, b)))
 
 
-def _next_after(a: Term, b: Term) -> Term:
+def _next_after(a: Tracer, b: Tracer) -> Tracer:
     bits = a.bitcast(_BITS[a.dtype])
     moved = where((a < b).equals(a > 0), bits + 1, bits - 1).bitcast(a.dtype)
     moved = where(truth(a), moved, copy_sign(np.finfo(a.dtype.numpy).smallest_subnormal, b))
     return where(a.is_nan() | b.is_nan(), math.nan, where(a.equals(b), b, moved))
 
 
-def _spacing(x: Term) -> Term:
+def _spacing(x: Tracer) -> Tracer:
     outward = where(x < 0, -math.inf, filled(x, math.inf))
     toward = filled(x, math.inf) if x.dtype is DType.FLOAT16 else outward
     return where(is_finite(x), _next_after(x, toward) - x, math.nan)
 
 
-def _fraction_and_whole(x: Term) -> tuple[Term, Term]:
+def _fraction_and_whole(x: Tracer) -> tuple[Tracer, Tracer]:
     whole = _truncate(x)
     return copy_sign(where(is_infinite(x), 0, x - whole), x), whole
 
 
-def _unsigned_magnitude(x: Term) -> Term:
+def _unsigned_magnitude(x: Tracer) -> Tracer:
     return abs(x).cast(DType.of(f"u{x.dtype.bytes}"))
 
 
-def _greatest_divisor(a: Term, b: Term) -> Term:
-    def step(iteration: Iteration) -> Outcome:
+def _greatest_divisor(a: Tracer, b: Tracer) -> Tracer:
+    def step(iteration: Iteration) -> LoopOutputs:
         x, y = iteration.carried
         rest = x % y
-        return Outcome([where(truth(y), y, x), rest], go=anywhere(truth(rest)))
+        return LoopOutputs([where(truth(y), y, x), rest], go=anywhere(truth(rest)))
 
-    start: Sequence[Term] = [_unsigned_magnitude(a), _unsigned_magnitude(b)]
+    start: Sequence[Tracer] = [_unsigned_magnitude(a), _unsigned_magnitude(b)]
     return loop(a.composer, None, start, step)[0][0]
 
 
-def _least_multiple(a: Term, b: Term) -> Term:
+def _least_multiple(a: Tracer, b: Tracer) -> Tracer:
     return _unsigned_magnitude(a) / _greatest_divisor(a, b) * _unsigned_magnitude(b)
 
 
-def _count_bits(x: Term) -> Term:
-    def shifted(bits: Term, count: int) -> Term:
+def _count_bits(x: Tracer) -> Tracer:
+    def shifted(bits: Tracer, count: int) -> Tracer:
         return elementwise(ew.SHIFT_RIGHT, bits, count)
 
     bits = _unsigned_magnitude(x).cast(DType.UINT64)
@@ -278,7 +278,7 @@ COMPOSITES: dict[Any, Rule] = {
     np.fmax: _ignoring_nan(ew.MAXIMUM),
     np.fmin: _ignoring_nan(ew.MINIMUM),
     np.heaviside: lambda x, at_zero: where(x.equals(0), at_zero, maximum(x.apply(ew.SIGN), 0)),
-    np.isnan: Term.is_nan,
+    np.isnan: Tracer.is_nan,
     np.isinf: is_infinite,
     np.isfinite: is_finite,
     np.signbit: lambda x: x.bitcast(_BITS[x.dtype]) < 0,

@@ -17,9 +17,9 @@ from plait.errors import CompileError
 from plait.frontends.calls.memory_order import Order, Weights, common_order
 from plait.frontends.numpy.arrays import Array, arrays_in
 from plait.frontends.numpy.conversion import axes_of, axis_of, fixed
-from plait.frontends.numpy.storages import ledger_of
-from plait.frontends.numpy.tensors import Tensor
-from plait.frontends.traced.values import Abstract, Rolled
+from plait.frontends.numpy.storages import alias_info
+from plait.frontends.numpy.tensors import TracedTensor
+from plait.frontends.traced.values import Abstract, DynamicList
 
 Rule: TypeAlias = Callable[..., Order | None]
 
@@ -36,7 +36,7 @@ def laid_out(result: Abstract, rule: Callable[[int], Order | None], operands: Ab
     is_old = any(plane.storage is storage for x in sources for plane in x.planes)
     if is_old or storage.given or storage.merge:
         return result
-    orders, order = ledger_of(result.trace).orders, rule(result.ndim)
+    orders, order = alias_info(result.trace).orders, rule(result.ndim)
     if order is None:
         orders.note_results([result], sources)
     elif not result.trace.budget:  # eager ops and gradients keep to C order
@@ -77,7 +77,7 @@ def is_fortran(array: Abstract) -> bool:
     """NumPy's `flags.fnc`."""
     if not isinstance(array, Array) or array.is_in_c_order:
         return False
-    ledger_of(array.trace).orders.note_contiguity(array)
+    alias_info(array.trace).orders.note_contiguity(array)
     return array.is_fortran
 
 
@@ -85,7 +85,7 @@ def _weights(value: Abstract) -> Weights:
     """A nested list becomes an array in C order."""
     if isinstance(value, Array):
         return value.planes[0].layout.long_weights
-    if isinstance(value, Rolled):
+    if isinstance(value, DynamicList):
         inner = _weights(value.item)
         return tuple(range(len(inner) + 1, 0, -1))
     if isinstance(value, tuple | list) and value:
@@ -219,7 +219,7 @@ def _parts(arrays: Abstract) -> list[Weights]:
         tuple(w or 0.5 * (n != 1) for w, n in zip(_weights(x), x.shape, strict=True))
         if isinstance(x, Array)
         else _weights(x)
-        for x in ([arrays.item] if isinstance(arrays, Rolled) else arrays)
+        for x in ([arrays.item] if isinstance(arrays, DynamicList) else arrays)
     ]
 
 
@@ -233,7 +233,7 @@ def _of_dstack(ndim: int, tup: Abstract) -> Order:
 
 
 def _of_stack(ndim: int, arrays: Abstract, axis: Abstract = 0, **named: Abstract) -> Order:
-    sample = arrays_in([arrays.item if isinstance(arrays, Rolled) else arrays])
+    sample = arrays_in([arrays.item if isinstance(arrays, DynamicList) else arrays])
     place = axis_of(sample[0].trace, axis, ndim) if sample else 0
     return _joined(((*x[:place], 0, *x[place:]) for x in _parts(arrays)), ndim)
 
@@ -288,7 +288,7 @@ def _unknown(ndim: int, *args: Abstract, **named: Abstract) -> None:
     return None
 
 
-def new_array(elements: Tensor, order: Order, like: Abstract = None) -> Array:
+def new_array(elements: TracedTensor, order: Order, like: Abstract = None) -> Array:
     """Of a tensor, in an order that `like` may have decided."""
     result: Array = laid_out(Array.holding(elements), lambda ndim: order, like)
     return result

@@ -6,14 +6,14 @@ Each storage is a ref. `purify.py` makes a plain tensor of those that it can fol
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from itertools import permutations
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from plait.frontends.calls.given import GivenArray, Place
+from plait.frontends.calls.guarded import GuardedArray, SourcePath
 from plait.frontends.calls.results import Built
 from plait.frontends.numpy.orders import Orders
 from plait.frontends.traced.trace import Slot, Trace
@@ -22,8 +22,9 @@ from plait.ir.compound import carried_shape
 from plait.ir.graph import Control, Op, Origin, Value
 from plait.ir.nesting import Region
 from plait.ir.types import Shape
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import Load, NewRef
+from plait.records import dataclass
 
 if TYPE_CHECKING:
     from plait.frontends.numpy.arrays import Array
@@ -36,7 +37,7 @@ NUMBERED = "numbered"
 """With an origin, a hint that the storages made there need numbers: see `locations.py`."""
 
 
-class Access(Enum):
+class AccessKind(Enum):
     CREATE = auto()
     READ = auto()
     HAND_ON = auto()  # to a merge, which takes the elements and leaves the storage behind
@@ -45,8 +46,8 @@ class Access(Enum):
 
 @dataclass(eq=False)
 class Storage:
-    ref: Term
-    given: GivenArray | None = None  # the argument that brought it, if one did
+    ref: Tracer
+    given: GuardedArray | None = None  # the argument that brought it, if one did
     merge: Merge | None = None  # the merge that it came out of, if any
     is_shared: bool = False  # whether its ref may also be another storage's
     twin: Storage | None = None  # the other part of a complex array, which is never its alias
@@ -54,15 +55,15 @@ class Storage:
     writes: int = 0
     first: tuple[Region, Value] | None = None  # where it was made, and with which contents
     origin: Origin | None = None
-    location: Sequence[Term] = ()  # of the memory that it is, or whose elements it holds
+    location: Sequence[Tracer] = ()  # of the memory that it is, or whose elements it holds
 
     @staticmethod
-    def for_planes(planes: Sequence[Term], merge: Merge | None = None) -> list[Storage]:
+    def for_planes(planes: Sequence[Tracer], merge: Merge | None = None) -> list[Storage]:
         storages = [Storage._holding(contents, merge) for contents in planes]
         for storage, twin in permutations(storages, 2):
             storage.twin, storage.is_imaginary = twin, storage is storages[1]
         trace = storages[0].trace
-        if (merge is None or merge.kind == "reshape") and (NUMBERED, trace.origin) in ledger_of(
+        if (merge is None or merge.kind == "reshape") and (NUMBERED, trace.origin) in alias_info(
             trace
         ).hints:
             location = _next_number(trace), trace.integer(0)
@@ -71,13 +72,13 @@ class Storage:
         return storages
 
     @staticmethod
-    def _holding(contents: Term, merge: Merge | None) -> Storage:
+    def _holding(contents: Tracer, merge: Merge | None) -> Storage:
         trace = cast(Trace, contents.composer)
         (ref,) = trace.effect(op := NewRef(), contents)
         storage = Storage(
             ref, merge=merge, first=(trace.region, contents.value), origin=trace.origin
         )
-        ledger_of(trace).note(op, storage, Access.CREATE)
+        alias_info(trace).note(op, storage, AccessKind.CREATE)
         return storage
 
     @property
@@ -88,8 +89,8 @@ class Storage:
     def shape(self) -> Shape:
         return carried_shape(self.ref.type)
 
-    def load(self, access: Access = Access.READ) -> Term:
-        trace, ledger = self.trace, ledger_of(self.trace)
+    def load(self, access: AccessKind = AccessKind.READ) -> Tracer:
+        trace, ledger = self.trace, alias_info(self.trace)
         ledger.note(op := Load(), self, access)
         (contents,) = trace.effect(op, self.ref)
         if not self.is_shared:
@@ -98,26 +99,26 @@ class Storage:
             ledger.versions[contents.value] = self.first[1] if self.first and is_new else version
         return contents
 
-    def change(self, op: Control, *inputs: Term) -> None:
-        ledger = ledger_of(self.trace)
-        ledger.note(op, self, Access.WRITE)
+    def change(self, op: Control, *inputs: Tracer) -> None:
+        ledger = alias_info(self.trace)
+        ledger.note(op, self, AccessKind.WRITE)
         ledger.epoch += self.is_shared
         self.writes += 1
         self.trace.effect(op, self.ref, *inputs)
 
 
 @dataclass
-class Ledger:
+class AliasInfo:
     """What one pass over a program knows about its storages."""
 
     hints: Hints
-    accesses: dict[int, tuple[Control, Storage, Access]] = field(default_factory=dict)
+    accesses: dict[int, tuple[Control, Storage, AccessKind]] = field(default_factory=dict)
     """By the identity of an op, which stays the same when its node is copied into a region."""
     links: list[tuple[Storage, Merge]] = field(default_factory=list)
     """Storages that went into a merge, or came out of it."""
     given: dict[Value, Storage] = field(default_factory=dict)  # by their parameters
-    arguments: dict[Place, tuple[GivenArray, Array]] = field(default_factory=dict)
-    joined: dict[Array, tuple[Merge, Term | None]] = field(default_factory=dict)
+    arguments: dict[SourcePath, tuple[GuardedArray, Array]] = field(default_factory=dict)
+    joined: dict[Array, tuple[Merge, Tracer | None]] = field(default_factory=dict)
     """The arrays that came out of joins and calls, each with its tag if the merge carries one."""
     returned: list[Array | Merge] = field(default_factory=list)
     """The results that are no argument. A merge stands for the items of a list."""
@@ -136,12 +137,12 @@ class Ledger:
     """By the identity of the `Raise` that checks an array of indices: it, and the gather."""
     gather_templates: dict[str, str] = field(default_factory=dict)  # NumPy's message, by origin
     checks_late: bool = False  # whether a gather alone checks its indices, when it is needed
-    reinterpreted: set[Place] = field(default_factory=set)  # arguments whose bytes are viewed
+    reinterpreted: set[SourcePath] = field(default_factory=set)  # arguments whose bytes are viewed
     conditions: dict[Callable[[], bool], str] = field(default_factory=dict)
     """What must hold of the process in each call, and what is wrong if it does not."""
     orders: Orders = field(default_factory=Orders)
 
-    def note(self, op: Control, storage: Storage, access: Access) -> None:
+    def note(self, op: Control, storage: Storage, access: AccessKind) -> None:
         self.accesses[id(op)] = op, storage, access
 
     def formula(self, value: Value, depth: int = 8) -> Hashable:
@@ -156,13 +157,13 @@ class Ledger:
         return value.op, *(self.formula(x, depth - 1) for x in value.node.inputs)
 
 
-def _next_number(trace: Trace) -> Term:
-    trace.initial.setdefault(slot := ledger_of(trace).count, np.int64(0))
+def _next_number(trace: Trace) -> Tracer:
+    trace.initial.setdefault(slot := alias_info(trace).count, np.int64(0))
     count = trace.load(slot)
     number = (count.term if isinstance(count, Scalar) else trace.integer(int(count))) + 1
     trace.store(slot, Scalar(np.int64, number))
     return number
 
 
-def ledger_of(trace: Trace) -> Ledger:
-    return cast(Ledger, trace.dialect)
+def alias_info(trace: Trace) -> AliasInfo:
+    return cast(AliasInfo, trace.dialect)

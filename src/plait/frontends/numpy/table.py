@@ -8,7 +8,6 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -16,17 +15,18 @@ import numpy as np
 
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.conversion import abstract, is_static, tensor
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Undecidable
+from plait.records import dataclass
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Entry:
+class NumpyFunction:
     name: str  # as in `np.linalg.norm` or `ndarray.sum`, without the `np.`
     translate: Callable[..., Any]
     family: str
@@ -63,10 +63,10 @@ class Entry:
         return result if out is None else written(out, tensor(trace, result))
 
 
-ENTRIES: dict[str, Entry] = {}
-ROUTINES: dict[str, Entry] = {}
+ENTRIES: dict[str, NumpyFunction] = {}
+ROUTINES: dict[str, NumpyFunction] = {}
 """Those of `routines/`, as far as they have been imported."""
-_BY_FUNCTION: dict[Hashable, Entry] = {}
+_BY_FUNCTION: dict[Hashable, NumpyFunction] = {}
 ROUTINE_FILES = {
     "numpy": ("editing", "moments", "order_statistics", "sequences", "sets"),
     "numpy.fft": ("fourier",),
@@ -86,7 +86,7 @@ def resolve(name: str) -> Any:
     return found
 
 
-def entry_for(function: object) -> Entry | None:
+def entry_for(function: object) -> NumpyFunction | None:
     if not isinstance(function, Hashable):
         return None
     if function not in _BY_FUNCTION and callable(function):
@@ -122,7 +122,9 @@ class Family:
                 name = f"ndarray{name}" if name.startswith(".") else name
                 if (function := resolve(name)) is not None:
                     folds = self.folds and not name.startswith("ndarray.")
-                    entry = Entry(name, translate, self.title, difference, folds, self.order)
+                    entry = NumpyFunction(
+                        name, translate, self.title, difference, folds, self.order
+                    )
                     (ROUTINES if self.is_routine else ENTRIES)[name] = entry
                     _BY_FUNCTION[function] = entry
             return translate
@@ -130,7 +132,7 @@ class Family:
         return register
 
 
-def written(out: Abstract, result: Tensor, casting: Any = "same_kind") -> Array:
+def written(out: Abstract, result: TracedTensor, casting: Any = "same_kind") -> Array:
     """Puts a result in the array that `out=` names."""
     if not isinstance(out, Array) or out.kind is not np.ndarray:
         raise TypeError("`out` must be an array")

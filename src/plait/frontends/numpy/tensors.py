@@ -6,7 +6,6 @@ A complex tensor is two real ones. So complex arithmetic needs no kernels of its
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -17,9 +16,10 @@ from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType, Shape
-from plait.ops.composites import shaping, terms
+from plait.ops.composites import shaping, tracer
 from plait.ops.composites.broadcasting import broadcast_shapes
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
+from plait.records import dataclass
 
 NumpyType: TypeAlias = np.dtype[Any]
 
@@ -39,16 +39,16 @@ def plane_type(dtype: NumpyType) -> DType:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
-    real: Term
-    imaginary: Term | None = None
+class TracedTensor:
+    real: Tracer
+    imaginary: Tracer | None = None
 
     @property
     def trace(self) -> Trace:
         return cast(Trace, self.real.composer)
 
     @property
-    def planes(self) -> tuple[Term, ...]:
+    def planes(self) -> tuple[Tracer, ...]:
         return (self.real,) if self.imaginary is None else (self.real, self.imaginary)
 
     @property
@@ -69,64 +69,64 @@ class Tensor:
         return product(self.shape)
 
     @property
-    def term(self) -> Term:
+    def term(self) -> Tracer:
         """For what is defined on real numbers only."""
         if self.imaginary is not None:
             raise Untranslated("complex numbers")
         return self.real
 
-    def map(self, function: Callable[[Term], Term]) -> Tensor:
+    def map(self, function: Callable[[Tracer], Tracer]) -> TracedTensor:
         """Applies a function that treats both parts of a complex number alike."""
-        return Tensor(*map(function, self.planes))
+        return TracedTensor(*map(function, self.planes))
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
+    def astype(self, dtype: DTypeLike) -> TracedTensor:
         dtype = np.dtype(dtype)
         plane = plane_type(dtype)
         if dtype.kind == "b" and self.imaginary is not None:
-            return Tensor(self.real.cast(plane) | self.imaginary.cast(plane))
+            return TracedTensor(self.real.cast(plane) | self.imaginary.cast(plane))
         real = self.real.cast(plane)
         if dtype.kind != "c":
-            return Tensor(real)
-        return Tensor(real, (self.imaginary or filled(real, 0)).cast(plane))
+            return TracedTensor(real)
+        return TracedTensor(real, (self.imaginary or filled(real, 0)).cast(plane))
 
-    def reshape(self, shape: Iterable[Size]) -> Tensor:
+    def reshape(self, shape: Iterable[Size]) -> TracedTensor:
         """The caller knows that the element counts are equal."""
         shape = tuple(shape)
         return self.map(lambda x: x.reshape(shape))
 
-    def ravel(self) -> Tensor:
+    def ravel(self) -> TracedTensor:
         return self.reshape([self.size])
 
-    def broadcast(self, shape: Sequence[Size]) -> Tensor:
+    def broadcast(self, shape: Sequence[Size]) -> TracedTensor:
         return self.map(lambda x: x.broadcast(shape))
 
-    def transpose(self, permutation: Iterable[int]) -> Tensor:
+    def transpose(self, permutation: Iterable[int]) -> TracedTensor:
         permutation = tuple(permutation)
         return self.map(lambda x: x.transpose(permutation))
 
-    def narrow(self, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
+    def narrow(self, axis: int, start: Size, length: Size, step: int = 1) -> TracedTensor:
         return self.map(lambda x: shaping.narrow(x, axis, start, length, step))
 
-    def interleaved(self) -> Term:
+    def interleaved(self) -> Tracer:
         """As in memory: the parts of a complex number lie along a last axis."""
         if self.imaginary is None:
             return self.real
         return shaping.concatenate([x.reshape((*x.shape, 1)) for x in self.planes], self.ndim)
 
     @staticmethod
-    def from_interleaved(term: Term, dtype: NumpyType) -> Tensor:
+    def from_interleaved(term: Tracer, dtype: NumpyType) -> TracedTensor:
         if dtype.kind != "c":
-            return Tensor(term)
-        return Tensor(*(shaping.pick(term, term.rank - 1, part) for part in range(2)))
+            return TracedTensor(term)
+        return TracedTensor(*(shaping.pick(term, term.rank - 1, part) for part in range(2)))
 
 
-def constant(trace: Trace, value: Any, dtype: DTypeLike | None = None) -> Tensor:
+def constant(trace: Trace, value: Any, dtype: DTypeLike | None = None) -> TracedTensor:
     _require_numbers(value)
     with np.errstate(all="ignore"):
         array = evaluated(np.array, value, dtype)
     plane = plane_type(array.dtype)
     parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
-    return Tensor(*(trace.constant(part, plane) for part in parts))
+    return TracedTensor(*(trace.constant(part, plane) for part in parts))
 
 
 def _require_numbers(value: Any) -> None:
@@ -140,28 +140,28 @@ def _require_numbers(value: Any) -> None:
         raise CompileError(f"cannot make an array of a {type(value).__name__} in compiled code")
 
 
-def filled(like: Term, value: float) -> Term:
+def filled(like: Tracer, value: float) -> Tracer:
     return like.like(value).broadcast(like.shape)
 
 
-def planewise(function: Callable[..., Term], *tensors: Tensor) -> Tensor:
-    """As `Tensor.map`, for several tensors of one dtype."""
-    return Tensor(*map(function, *(x.planes for x in tensors)))
+def planewise(function: Callable[..., Tracer], *tensors: TracedTensor) -> TracedTensor:
+    """As `TracedTensor.map`, for several tensors of one dtype."""
+    return TracedTensor(*map(function, *(x.planes for x in tensors)))
 
 
-def broadcast_together(tensors: Sequence[Tensor]) -> list[Tensor]:
+def broadcast_together(tensors: Sequence[TracedTensor]) -> list[TracedTensor]:
     shape = broadcast_shapes(tensors[0].trace.assumptions, *(x.shape for x in tensors))
     return [x.broadcast(shape) for x in tensors]
 
 
-def where(condition: Term, a: Tensor, b: Tensor) -> Tensor:
-    return planewise(lambda x, y: terms.where(condition, x, y), a, b)
+def where(condition: Tracer, a: TracedTensor, b: TracedTensor) -> TracedTensor:
+    return planewise(lambda x, y: tracer.where(condition, x, y), a, b)
 
 
-def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+def concatenate(parts: Sequence[TracedTensor], axis: int) -> TracedTensor:
     return planewise(lambda *planes: shaping.concatenate(planes, axis), *parts)
 
 
-def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+def stack(parts: Sequence[TracedTensor], axis: int) -> TracedTensor:
     parts = [x.map(lambda plane: plane.conform(parts[0].shape)) for x in parts]
     return concatenate([x.map(lambda p: shaping.unsqueeze(p, [axis])) for x in parts], axis)

@@ -14,22 +14,24 @@ from plait.frontends.numpy.conversion import (
     promotable,
     tensor,
 )
-from plait.frontends.numpy.tensors import NumpyType, Tensor, broadcast_together
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor, broadcast_together
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import Expr
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.runtime.plan import FailureKind
 
 UFUNCS: tuple[np.ufunc, ...] = (*reals.PRIMITIVES, *reals.COMPOSITES)
-EXTENSIONS: dict[np.ufunc, Callable[[Sequence[Tensor], Sequence[NumpyType]], tuple[Any, ...]]] = {}
+EXTENSIONS: dict[
+    np.ufunc, Callable[[Sequence[TracedTensor], Sequence[NumpyType]], tuple[Any, ...]]
+] = {}
 """The rules of other ufuncs, which also take the dtypes of their loop."""
 LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 
-def apply(trace: Trace, ufunc: np.ufunc, *values: Abstract) -> Tensor:
+def apply(trace: Trace, ufunc: np.ufunc, *values: Abstract) -> TracedTensor:
     return apply_all(trace, ufunc, values)[0]
 
 
@@ -39,7 +41,7 @@ def apply_all(
     values: Sequence[Abstract],
     dtype: Any = None,
     casting: Any = "same_kind",
-) -> list[Tensor]:
+) -> list[TracedTensor]:
     """A tensor for each of the ufunc's outputs."""
     operands = [operand(trace, value) for value in values]
     if ufunc in LOGICAL:
@@ -56,7 +58,7 @@ def apply_all(
     extension = EXTENSIONS.get(ufunc)
     results = extension(inputs, dtypes) if extension else _compute(ufunc, inputs, values[-1])
     each = results if isinstance(results, tuple) else (results,)
-    outputs = (Tensor(x) if isinstance(x, Term) else x for x in each)
+    outputs = (TracedTensor(x) if isinstance(x, Tracer) else x for x in each)
     return [x.astype(out) for x, out in zip(outputs, dtypes[ufunc.nin :], strict=True)]
 
 
@@ -72,7 +74,7 @@ def _loop(
         raise TypeError(str(error)) from None  # NumPy's own classes are private
 
 
-def _compute(ufunc: np.ufunc, inputs: Sequence[Tensor], last: Abstract) -> Any:
+def _compute(ufunc: np.ufunc, inputs: Sequence[TracedTensor], last: Abstract) -> Any:
     first = inputs[0]
     if first.imaginary is not None:
         is_known_power = ufunc is np.power and isinstance(last, int | float | np.number)
@@ -89,7 +91,11 @@ def _compute(ufunc: np.ufunc, inputs: Sequence[Tensor], last: Abstract) -> Any:
 def _comparable(trace: Trace, operands: Sequence[Abstract]) -> list[Abstract]:
     """A Python int is compared by its value, even if the other's dtype cannot hold it."""
     others = [x for x in operands if python_type(x) is not int]
-    if len(others) != 1 or not isinstance(others[0], Tensor) or others[0].dtype.kind not in "iu":
+    if (
+        len(others) != 1
+        or not isinstance(others[0], TracedTensor)
+        or others[0].dtype.kind not in "iu"
+    ):
         return list(operands)
     limits = np.iinfo(others[0].dtype)
 
@@ -102,7 +108,7 @@ def _comparable(trace: Trace, operands: Sequence[Abstract]) -> list[Abstract]:
     return list(map(widened, operands))
 
 
-def _require_natural(trace: Trace, given: Abstract, exponent: Tensor) -> None:
+def _require_natural(trace: Trace, given: Abstract, exponent: TracedTensor) -> None:
     if exponent.dtype.kind != "i":
         return
     if isinstance(given, Expr):

@@ -11,10 +11,10 @@ from plait.frontends.onnx.reader import find_schema, read_function
 from plait.frontends.onnx.registry import Strings
 from plait.frontends.onnx.tensors import TensorReader
 from plait.ir.graph import IllTyped, require
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 
-def body_of(node: OnnxNode, inputs: Sequence[Term | None]) -> OnnxFunction:
+def body_of(node: OnnxNode, inputs: Sequence[Tracer | None]) -> OnnxFunction:
     """A body may depend on the node's attributes, and on the types of its inputs."""
     schema: Any = find_schema(node.op_type, node.opset)
     if schema.has_function:
@@ -45,7 +45,7 @@ def body_of(node: OnnxNode, inputs: Sequence[Term | None]) -> OnnxFunction:
     return replace(function, body=replace(function.body, outputs=outputs))
 
 
-def type_of(term: Term | None) -> TypeProto:
+def type_of(term: Tracer | None) -> TypeProto:
     if term is None:
         return TypeProto()
     shape = [size if isinstance(size, int) else None for size in term.shape]

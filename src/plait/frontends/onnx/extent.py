@@ -6,20 +6,21 @@ linear in the file.
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from graphlib import CycleError, TopologicalSorter
 
 from onnx import AttributeProto, ModelProto, NodeProto
 
 from plait.errors import ModelError
 from plait.frontends.onnx.model import FunctionName, function_name
-from plait.ir.limits import MOST_NESTING, MOST_NODES
+from plait.ir.limits import MAX_NESTING, MAX_NODES
+from plait.records import dataclass
 
 TOO_DEEP = (
-    f"its subgraphs and functions are nested more than {MOST_NESTING} deep, which is the limit"
+    f"its subgraphs and functions are nested more than {MAX_NESTING} deep, which is the limit"
 )
 _TOO_LARGE = (
-    f"it has more than {MOST_NODES:,} nodes, which is the limit; "
+    f"it has more than {MAX_NODES:,} nodes, which is the limit; "
     "those of a function count once for each call"
 )
 
@@ -63,7 +64,7 @@ def _own(nodes: Sequence[NodeProto]) -> _Extent:
 
 
 def _require_small(extent: _Extent) -> None:
-    if extent.depth > MOST_NESTING:
+    if extent.depth > MAX_NESTING:
         raise ModelError(TOO_DEEP)
-    if extent.nodes > MOST_NODES:
+    if extent.nodes > MAX_NODES:
         raise ModelError(_TOO_LARGE)

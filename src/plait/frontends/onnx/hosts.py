@@ -21,14 +21,14 @@ from plait.frontends.onnx.host_operators import HOST_OPERATORS
 from plait.frontends.onnx.host_operators.definitions import HostKernel, HostType
 from plait.frontends.onnx.model import OnnxNode
 from plait.frontends.onnx.reader import find_schema
-from plait.frontends.onnx.registry import Call, Strings, dtype_of, require_tensors
+from plait.frontends.onnx.registry import OnnxCall, Strings, dtype_of, require_tensors
 from plait.frontends.strings import decode_strings, encode_strings
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.compound import ANY
 from plait.ir.graph import IllTyped, require
 from plait.ir.sizes import Size
 from plait.ir.types import Array, DType, TensorType
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import HostCall, NewToken
 from plait.ops.sources import constant_of
 
@@ -68,7 +68,7 @@ def makes_strings(node: OnnxNode) -> bool:
     )
 
 
-def call_host(call: Call, inputs: Sequence[Term | None]) -> list[Term]:
+def call_host(call: OnnxCall, inputs: Sequence[Tracer | None]) -> list[Tracer]:
     require_tensors(inputs)
     node, given = call.node, list(filter(None, inputs))
     schema = find_schema(node.qualified_name, node.opset)
@@ -137,10 +137,10 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _declared(kernel: HostKernel, inputs: Sequence[Term]) -> list[tuple[TensorType, bool]]:
+def _declared(kernel: HostKernel, inputs: Sequence[Tracer]) -> list[tuple[TensorType, bool]]:
     """The types of the results of one of Plait's own kernels."""
 
-    def host_type(x: Term) -> HostType:
+    def host_type(x: Tracer) -> HostType:
         shape = tuple(size if isinstance(size, int) else None for size in x.shape)
         is_text = isinstance(x, Strings)
         return HostType(np.dtype(object), shape[:-1]) if is_text else HostType(x.dtype.numpy, shape)
@@ -178,7 +178,7 @@ def _reference(node: NodeProto, opset: int) -> Callable[..., Any]:
     return evaluate
 
 
-def _as_proto(node: OnnxNode, schema: Any, inputs: Sequence[Term | None]) -> NodeProto:
+def _as_proto(node: OnnxNode, schema: Any, inputs: Sequence[Tracer | None]) -> NodeProto:
     names = [f"x{n}" if x else "" for n, x in enumerate(inputs)]
     outputs = [f"y{n}" for n in range(len(node.outputs))]
     proto = helper.make_node(node.op_type, names, outputs, domain=node.domain)
@@ -191,7 +191,7 @@ def _as_proto(node: OnnxNode, schema: Any, inputs: Sequence[Term | None]) -> Nod
 
 
 def _inferred(
-    proto: NodeProto, schema: Any, inputs: Sequence[Term | None]
+    proto: NodeProto, schema: Any, inputs: Sequence[Tracer | None]
 ) -> list[tuple[TensorType, bool]]:
     """The types of the results, if ONNX's shape inference finds their ranks."""
     given = {name: x for name, x in zip(proto.input, inputs, strict=True) if x}
@@ -206,7 +206,7 @@ def _inferred(
     try:
         found = shape_inference.infer_node_outputs(schema, proto, types, constants)
     except Exception as error:  # ONNX has two classes of its own, and raises built-in ones too
-        raise Misfit(str(error)) from None
+        raise ShapeError(str(error)) from None
     tensors = [found[name].tensor_type for name in proto.output if name in found]
     if len(tensors) < len(proto.output) or not all(x.HasField("shape") for x in tensors):
         return []
@@ -218,10 +218,12 @@ def _inferred(
     ]
 
 
-def _probed(proto: NodeProto, opset: int, inputs: Sequence[Term]) -> list[tuple[TensorType, bool]]:
+def _probed(
+    proto: NodeProto, opset: int, inputs: Sequence[Tracer]
+) -> list[tuple[TensorType, bool]]:
     """The types of the results, from one run on made-up inputs. Every call checks them."""
 
-    def made_up(x: Term) -> Array:
+    def made_up(x: Tracer) -> Array:
         shape = [size if isinstance(size, int) else 2 for size in x.shape]
         if (array := constant_of(x.value)) is not None:
             return decode_strings(array) if isinstance(x, Strings) else array

@@ -12,23 +12,23 @@ from typing import cast
 
 import numpy as np
 
-from plait.ir.assumptions import Misfit, NeedsExample, Undecidable
+from plait.ir.assumptions import NeedsExample, ShapeError, Undecidable
 from plait.ir.graph import Control, Node, Value
 from plait.ir.sizes import Size
 from plait.ir.types import Array, DType
 from plait.ops.assembling import Concat
 from plait.ops.composites.shaping import narrow
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.elementwise import ADD, MULTIPLY, SUBTRACT
 from plait.ops.interpreter import apply_with
 from plait.ops.size_arithmetic import evaluate_on_sizes, fixed
 from plait.ops.sources import Constant, SizeValues
 from plait.ops.views import Reshape, Slice
 
-MOST_PINNED = 64
+MAX_PINNED = 64
 """The longest vector whose values are specialised on, or are sizes. Anything larger is data."""
 
-_MOST_COMPUTED = 1 << 20  # elements in a step on the way, unless its inputs or the result have more
+_MAX_COMPUTED = 1 << 20  # elements in a step on the way, unless its inputs or the result have more
 
 
 class KnownValues:
@@ -39,7 +39,10 @@ class KnownValues:
     """
 
     def __init__(
-        self, composer: Composer, inputs: Mapping[Value, Array | None], pins_sizes: bool = False
+        self,
+        composer: TracingBuilder,
+        inputs: Mapping[Value, Array | None],
+        pins_sizes: bool = False,
     ) -> None:
         self.pins_sizes = pins_sizes
         self._composer = composer
@@ -74,7 +77,7 @@ class KnownValues:
             order = self._unevaluated(value, lambda v: v not in data or _is_arithmetic(v))
         failed: set[Value] = set()
         wanted = value.type.elements
-        most = max(_MOST_COMPUTED, wanted if isinstance(wanted, int) else 0)
+        most = max(_MAX_COMPUTED, wanted if isinstance(wanted, int) else 0)
         for pending in order:
             is_data = pending in data
             if pending not in self._arrays and not self._try(pending, failed, is_data, most):
@@ -100,7 +103,7 @@ class KnownValues:
         if leaf not in self._inputs:
             return False
         count = leaf.type.elements if (array := self._inputs[leaf]) is None else array.size
-        is_large = leaf.rank > 1 or (isinstance(count, int) and count > MOST_PINNED)
+        is_large = leaf.rank > 1 or (isinstance(count, int) and count > MAX_PINNED)
         return not is_large and (floats or not leaf.dtype.is_float)
 
     def _pin(self, parameter: Value) -> None:
@@ -128,9 +131,9 @@ class KnownValues:
             if not value.dtype.is_integer:
                 raise Undecidable("it needs a value at compile time that depends on the data")
             shape = tuple(map(self._assumptions.fix, value.shape))
-            if (count := math.prod(shape)) > MOST_PINNED:
+            if (count := math.prod(shape)) > MAX_PINNED:
                 raise Undecidable(f"it needs {count} sizes that depend on the data")
-            flat = Term(self._composer, value).reshape((count,))
+            flat = Tracer(self._composer, value).reshape((count,))
             sizes = [
                 self._composer.size_of(narrow(flat, 0, n, 1).reshape(())) for n in range(count)
             ]
@@ -152,7 +155,7 @@ class KnownValues:
             numbers = [fixed(array, value.dtype, assumptions) for array, value in pairs]
             return apply_with(node.op, numbers, assumptions.fix)
         except IndexError as error:
-            raise Misfit(f"{error}, in {node.origin}") from None
+            raise ShapeError(f"{error}, in {node.origin}") from None
 
 
 def _is_computed(value: Value) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from plait.frontends.spec import TensorSpec
 from plait.ir.types import Array
+from plait.records import dataclass
 
 FunctionName: TypeAlias = tuple[str, str, str]  # domain, operator type, overload
 

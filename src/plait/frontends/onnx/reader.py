@@ -31,7 +31,7 @@ from plait.frontends.onnx.tensors import ReadExternal, TensorReader, numpy_dtype
 from plait.frontends.onnx.wire import detach_weights, nests_deeper_than
 from plait.frontends.spec import TensorSpec
 from plait.frontends.strings import STRING
-from plait.ir.limits import MOST_NESTING
+from plait.ir.limits import MAX_NESTING
 from plait.ir.types import Array
 
 _TRAINING = "ai.onnx.preview.training"
@@ -112,7 +112,7 @@ def _damage(source: memoryview, error: Exception) -> str:
     if isinstance(error, EOFError):
         return f"the model is truncated: it ends after {len(source)} bytes"
     with suppress(DecodeError, EOFError):
-        if nests_deeper_than(source, MOST_NESTING):
+        if nests_deeper_than(source, MAX_NESTING):
             return TOO_DEEP
     return "the model is damaged: it starts as ONNX does, but cannot be parsed. Copy it again"
 

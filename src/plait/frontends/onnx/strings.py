@@ -13,9 +13,9 @@ from plait.ir.sizes import Size, maximum, minimum, product
 from plait.ir.types import Array, DType
 from plait.ops.composites.indexing import take
 from plait.ops.composites.ordering import search_sorted
-from plait.ops.composites.reductions import add_up
+from plait.ops.composites.reductions import reduce_sum
 from plait.ops.composites.shaping import concatenate, narrow, pad
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 MOVERS = {
     *("Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"),
@@ -25,14 +25,15 @@ MOVERS = {
 
 
 def move_strings(
-    translate: Callable[[Sequence[Term | None]], Sequence[Term]], inputs: Sequence[Term | None]
+    translate: Callable[[Sequence[Tracer | None]], Sequence[Tracer]],
+    inputs: Sequence[Tracer | None],
 ) -> Strings:
     """Applies one of `MOVERS` to the positions of the strings, and then gathers those."""
     texts = [x for x in inputs if isinstance(x, Strings)]
     rest = inputs[len(texts) :]
     require(not any(isinstance(x, Strings) for x in rest), "it takes strings only as its data")
     width = reduce(maximum, (x.shape[-1] for x in texts))
-    positions: list[Term] = []
+    positions: list[Tracer] = []
     start: Size = 0
     for x in texts:
         length = product(x.shape[:-1])
@@ -45,7 +46,7 @@ def move_strings(
     return Strings.of(take(concatenate([_rows(x, width) for x in texts], 0), moved, 0))
 
 
-def find_strings(keys: Array, x: Term) -> tuple[Term, Term]:
+def find_strings(keys: Array, x: Tracer) -> tuple[Tracer, Tracer]:
     """For each string of `x`: which of the distinct `keys` it may be, and whether it is.
 
     That key is found by a linear hash of the bytes, which is chosen so that no two keys collide.
@@ -57,13 +58,13 @@ def find_strings(keys: Array, x: Term) -> tuple[Term, Term]:
         if len(hashes) == len(keys):
             break
     constant, rows = x.composer.constant, _rows(x, codes.shape[1])
-    hashed = add_up(rows.cast(DType.INT64) * constant(factors), [1]).reshape(rows.shape[:1])
+    hashed = reduce_sum(rows.cast(DType.INT64) * constant(factors), [1]).reshape(rows.shape[:1])
     nearest = take(constant(order), search_sorted(constant(hashes[:-1]), hashed), 0)
-    matches = add_up(take(constant(codes), nearest, 0).equals(rows).cast(DType.INT32), [1])
+    matches = reduce_sum(take(constant(codes), nearest, 0).equals(rows).cast(DType.INT32), [1])
     return nearest.reshape(x.shape[:-1]), matches.equals(codes.shape[1]).reshape(x.shape[:-1])
 
 
-def _rows(x: Term, width: Size) -> Term:
+def _rows(x: Tracer, width: Size) -> Tracer:
     """A row of bytes for each string, cut or padded to `width`."""
     *outer, given = x.shape
     rows = x.reshape((product(outer), given))

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from plait.errors import ModelError
-from plait.ir.limits import MOST_SPARSE_BYTES
+from plait.ir.limits import MAX_SPARSE_BYTES
 from plait.ir.types import Array, describe_excess
 
 ReadExternal: TypeAlias = Callable[[str, int, int], memoryview]
@@ -58,10 +58,10 @@ class TensorReader:
         try:
             _check_shape(tensor.values.name, tensor.dims)
             self._sparse_bytes += math.prod(tensor.dims) * values.itemsize
-            if self._sparse_bytes > MOST_SPARSE_BYTES:
+            if self._sparse_bytes > MAX_SPARSE_BYTES:
                 raise ModelError(
                     f"with {tensor.values.name!r}, the sparse weights take over "
-                    f"{MOST_SPARSE_BYTES >> 30} GiB when made dense, which is the limit"
+                    f"{MAX_SPARSE_BYTES >> 30} GiB when made dense, which is the limit"
                 )
             array = np.zeros(tensor.dims, values.dtype)
             if indices.ndim == 1:

@@ -6,7 +6,7 @@ float16 and bfloat16 stay in float32 from node to node, and are rounded by the m
 
 from collections import ChainMap, Counter
 from collections.abc import Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,18 +24,19 @@ from plait.frontends.onnx.model import (
     OnnxModel,
     OnnxNode,
 )
-from plait.frontends.onnx.registry import DTYPES, Call, Strings, require_tensors
+from plait.frontends.onnx.registry import DTYPES, OnnxCall, Strings, require_tensors
 from plait.frontends.onnx.strings import MOVERS, move_strings
 from plait.frontends.onnx.support import EXPANDED, OPERATORS, obstacles, require_supported
 from plait.frontends.spec import TensorSpec
 from plait.frontends.strings import STRING, encode_strings
-from plait.ir.assumptions import Assumptions, Misfit, NeedsExample
+from plait.ir.assumptions import Assumptions, NeedsExample, ShapeError
 from plait.ir.compound import Type, map_sizes
 from plait.ir.graph import IllTyped, Module, Origin, require
-from plait.ir.limits import MOST_TRANSLATIONS
+from plait.ir.limits import MAX_TRANSLATIONS
 from plait.ir.types import Array
 from plait.ops.composites.halves import Halves
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
+from plait.records import dataclass
 
 _CASTS = ("Cast", "CastLike")
 
@@ -107,7 +108,7 @@ def _require_known_names(model: OnnxModel, dims: Mapping[str, int], outputs: Seq
 
 @dataclass(frozen=True)
 class _Scope:
-    values: MutableMapping[str, Term | Array]  # a weight is an array until it is first used
+    values: MutableMapping[str, Tracer | Array]  # a weight is an array until it is first used
     attributes: Mapping[str, Any]  # of the node that called the enclosing function
     halves: Halves | None  # which its casts round. None in a body that ONNX gives an operator
     suffix: str = ""  # ends the origin of each node
@@ -130,7 +131,7 @@ class _Translator:
         self._assumptions = assumptions
         self._strict = strict
         self._has_example = example is not None
-        self._composer = Composer(assumptions)
+        self._composer = TracingBuilder(assumptions)
         self._parameters = [
             self._composer.parameter(spec.name, map_sizes(type, assumptions.current))
             for spec, type in zip(model.inputs, types, strict=True)
@@ -140,7 +141,7 @@ class _Translator:
         self._known = KnownValues(self._composer, inputs, pins_sizes)
 
     def translate(self, outputs: Sequence[str]) -> Translation:
-        inputs = {p.name: Term(self._composer, p) for p in self._parameters}
+        inputs = {p.name: Tracer(self._composer, p) for p in self._parameters}
         inputs |= {
             s.name: Strings.of(inputs[s.name]) for s in self._model.inputs if s.dtype == STRING
         }
@@ -158,8 +159,8 @@ class _Translator:
         if isinstance(error, CompileError):
             return CompileError(message)
         if self._has_example:
-            return InputError(message) if isinstance(error, Misfit) else ModelError(message)
-        is_doubtful = isinstance(error, Misfit) and self._assumptions.any_made
+            return InputError(message) if isinstance(error, ShapeError) else ModelError(message)
+        is_doubtful = isinstance(error, ShapeError) and self._assumptions.any_made
         return NeedsExample(message) if is_doubtful else ModelError(message)
 
 
@@ -169,7 +170,7 @@ class Expander:
     def __init__(
         self,
         model: OnnxModel,
-        composer: Composer,
+        composer: TracingBuilder,
         known: KnownValues,
         strict: bool,
         suffix: str = "",
@@ -177,10 +178,10 @@ class Expander:
         self._model, self._composer, self._known = model, composer, known
         self._assumptions = composer.assumptions
         self._strict, self._suffix = strict, suffix
-        self._counters: list[Term] = []
+        self._counters: list[Tracer] = []
         self._translations: Counter[object] = Counter()
 
-    def __call__(self, inputs: Mapping[str, Term], outputs: Sequence[str]) -> list[Term]:
+    def __call__(self, inputs: Mapping[str, Tracer], outputs: Sequence[str]) -> list[Tracer]:
         with self._composer.keeping_float32() as halves:
             scope = _Scope(dict(inputs), {}, halves, self._suffix)
             results = self._graph(self._model.graph, outputs, scope)
@@ -190,7 +191,7 @@ class Expander:
             _require_as_declared(x, declared[name])
         return results
 
-    def _graph(self, graph: OnnxGraph, outputs: Sequence[str], scope: _Scope) -> list[Term]:
+    def _graph(self, graph: OnnxGraph, outputs: Sequence[str], scope: _Scope) -> list[Tracer]:
         scope.values.update(graph.weights)
         for node in graph.nodes_for(outputs):
             self._composer.origin = Origin(f"{node}{scope.suffix}")
@@ -203,7 +204,7 @@ class Expander:
         require(len(terms) == len(outputs), "it returns an input that is left out")
         return terms
 
-    def _node(self, node: OnnxNode, scope: _Scope) -> Sequence[Term]:
+    def _node(self, node: OnnxNode, scope: _Scope) -> Sequence[Tracer]:
         inputs = [self._read(name, scope) for name in node.inputs]
         if function := self._model.functions.get(node.function_name):
             return self._call(function, node, inputs, scope)
@@ -211,7 +212,9 @@ class Expander:
             node, self._strict
         ):  # in a body that ONNX gave, or through a reference
             raise CompileError(f"{found[0]} is not supported")
-        call = Call(node, self._composer, self._known, partial(self._expand, scope), self._counters)
+        call = OnnxCall(
+            node, self._composer, self._known, partial(self._expand, scope), self._counters
+        )
         if makes_strings(node) or any(isinstance(x, Strings) for x in inputs):
             return self._on_strings(call, inputs)
         if node.qualified_name in EXPANDED:
@@ -223,7 +226,7 @@ class Expander:
             scope.halves.round(results[0].value)
         return results
 
-    def _on_strings(self, call: Call, inputs: Sequence[Term | None]) -> Sequence[Term]:
+    def _on_strings(self, call: OnnxCall, inputs: Sequence[Tracer | None]) -> Sequence[Tracer]:
         name = call.node.qualified_name
         if name in MOVERS:
             return [move_strings(partial(OPERATORS[name], call), inputs)]
@@ -235,18 +238,18 @@ class Expander:
             raise CompileError("it handles strings only in Python (strict=False allows that)")
         return call_host(call, inputs)
 
-    def _expand(self, scope: _Scope, graph: OnnxGraph, inputs: Sequence[Term]) -> list[Term]:
+    def _expand(self, scope: _Scope, graph: OnnxGraph, inputs: Sequence[Tracer]) -> list[Tracer]:
         """A subgraph sees the values around it."""
         origin = self._composer.origin
         self._translations[graph, scope.calls] += 1
         require(
-            self._translations[graph, scope.calls] <= MOST_TRANSLATIONS,
+            self._translations[graph, scope.calls] <= MAX_TRANSLATIONS,
             "it lies within so many loops whose sizes change, or branches that decide a rank, "
-            f"that its body needs over {MOST_TRANSLATIONS} translations, which is the limit",
+            f"that its body needs over {MAX_TRANSLATIONS} translations, which is the limit",
         )
         require(len(inputs) == len(graph.inputs), f"its body must have {len(inputs)} input(s)")
         values = ChainMap(
-            dict[str, Term | Array](zip(graph.inputs, inputs, strict=True)), scope.values
+            dict[str, Tracer | Array](zip(graph.inputs, inputs, strict=True)), scope.values
         )
         results = self._graph(graph, graph.outputs, replace(scope, values=values))
         self._composer.origin = origin
@@ -255,12 +258,16 @@ class Expander:
         return results
 
     def _call(
-        self, function: OnnxFunction, node: OnnxNode, inputs: Sequence[Term | None], caller: _Scope
-    ) -> list[Term]:
+        self,
+        function: OnnxFunction,
+        node: OnnxNode,
+        inputs: Sequence[Tracer | None],
+        caller: _Scope,
+    ) -> list[Tracer]:
         body, origin = function.body, self._composer.origin
         require(len(inputs) <= len(body.inputs), f"it takes at most {len(body.inputs)} input(s)")
         given = zip(body.inputs, inputs, strict=False)
-        values: dict[str, Term | Array] = {name: term for name, term in given if term}
+        values: dict[str, Tracer | Array] = {name: term for name, term in given if term}
         attributes = {**function.defaults, **node.attributes}
         calls = (*caller.calls, node.outputs)
         scope = _Scope(values, attributes, caller.halves, f" in {origin}", calls)
@@ -270,7 +277,7 @@ class Expander:
         # An output that is left out is never read, so any term holds its place.
         return [results.get(name, results[wanted[0]]) for name in body.outputs[: len(node.outputs)]]
 
-    def _read(self, name: str, scope: _Scope) -> Term | None:
+    def _read(self, name: str, scope: _Scope) -> Tracer | None:
         term = scope.values.get(name)
         if isinstance(term, np.ndarray) and term.dtype.hasobject:
             term = scope.values[name] = Strings.of(self._composer.constant(encode_strings(term)))
@@ -283,7 +290,7 @@ class Expander:
         return term
 
 
-def _require_as_declared(x: Term, spec: TensorSpec) -> None:
+def _require_as_declared(x: Tracer, spec: TensorSpec) -> None:
     """A declared shape is only a hint, but a dtype is not."""
     subject = f"the output {spec.name!r}"
     is_text = isinstance(x, Strings)

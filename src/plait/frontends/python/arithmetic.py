@@ -24,7 +24,7 @@ from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ir.sizes import LARGEST, Bound, Expr, Size, bounds, opaque_atoms, terms_of
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
-from plait.ops.composites.terms import Term, elementwise, where
+from plait.ops.composites.tracer import Tracer, elementwise, where
 from plait.ops.sources import constant_of
 from plait.runtime.plan import FailureKind
 
@@ -32,8 +32,8 @@ Operator: TypeAlias = Callable[..., Any]
 
 COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _BITWISE = {operator.and_: ew.AND, operator.or_: ew.OR, operator.xor: ew.XOR}
-_MOST_TERMS = 4
-_MOST_MULTIPLICATIONS = 64
+_MAX_TERMS = 4
+_MAX_MULTIPLICATIONS = 64
 
 
 def binary(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> Abstract:
@@ -71,7 +71,7 @@ def unary(trace: Trace, op: Operator, x: Abstract) -> Abstract:
     return trace.size(abs(trace.integer(size)), 0, max(-low, high))
 
 
-def require_no_wrap(trace: Trace, op: Operator, may_wrap: Term, *operands: Abstract) -> None:
+def require_no_wrap(trace: Trace, op: Operator, may_wrap: Tracer, *operands: Abstract) -> None:
     """Unless it `may_wrap`, the result of `op` on these integers must fit in 64 bits."""
     x, y = (term_of(trace, n, DType.INT64) for n in (operands[0], operands[-1]))
     if op in (operator.add, operator.sub, operator.mul):
@@ -85,13 +85,13 @@ def require_no_wrap(trace: Trace, op: Operator, may_wrap: Term, *operands: Abstr
     trace.require(may_wrap | ~wraps, FailureKind.OVERFLOW, TOO_LARGE)
 
 
-def wrapping(op: Operator, a: Term, b: Term) -> Term:
+def wrapping(op: Operator, a: Tracer, b: Tracer) -> Tracer:
     """On unsigned ints, since the passes fold arithmetic on sizes, and a size never wraps."""
     x, y = a.bitcast(DType.UINT64), b.bitcast(DType.UINT64)
     return (elementwise(ew.XOR, x, y) if op is operator.xor else op(x, y)).bitcast(DType.INT64)
 
 
-def overflows(op: Operator, x: Term, y: Term) -> Term:
+def overflows(op: Operator, x: Tracer, y: Tracer) -> Tracer:
     """For a sum, a difference or a product."""
     if op is operator.sub:
         return elementwise(ew.XOR, wrapping(op, x, y) < x, y > 0)
@@ -112,7 +112,7 @@ def as_size(trace: Trace, number: Abstract) -> Size:
 
 
 def as_value(truth: Truth) -> Abstract:
-    return flag(truth) if isinstance(truth, Term) else truth
+    return flag(truth) if isinstance(truth, Tracer) else truth
 
 
 def compare(trace: Trace, op: Operator, a: Size, b: Size) -> Truth:
@@ -128,7 +128,7 @@ def compare(trace: Trace, op: Operator, a: Size, b: Size) -> Truth:
         return is_known(margin)
     if any(isinstance(x, int) and not SMALLEST <= x <= LARGEST for x in (a, b)):
         return bool(op(*(x if isinstance(x, int) else 0 for x in (a, b))))
-    result: Term = op(trace.integer(a), trace.integer(b))
+    result: Tracer = op(trace.integer(a), trace.integer(b))
     return result
 
 
@@ -137,7 +137,7 @@ def require(trace: Trace, truth: Truth, kind: FailureKind, template: str, *shown
 
 
 def fail_unless(trace: Trace, truth: Truth, fault: Fault) -> None:
-    if isinstance(truth, Term):
+    if isinstance(truth, Tracer):
         trace.fail_unless(truth, fault)
     elif not truth:
         trace.fail(fault)
@@ -157,7 +157,7 @@ def _require_divisor(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> No
         trace.region.memo["divisor", identity(b)] = b
 
 
-def truncated(trace: Trace, x: Term) -> Size:
+def truncated(trace: Trace, x: Tracer) -> Size:
     """`int` of a float."""
     x = x.cast(DType.FLOAT64)
     trace.require(x.equals(x), FailureKind.VALUE, "cannot convert float NaN to integer")
@@ -166,7 +166,7 @@ def truncated(trace: Trace, x: Term) -> Size:
     return trace.size(x.cast(DType.INT64))
 
 
-def is_finite(x: Term) -> Term:
+def is_finite(x: Tracer) -> Tracer:
     return abs(x) < math.inf
 
 
@@ -177,9 +177,9 @@ def fits(size: Size) -> bool:
 
 def is_simple(size: Size) -> bool:
     terms = terms_of(size)
-    is_small = len(terms) <= _MOST_TERMS and all(abs(c) <= 2**32 for m, c in terms if m)
+    is_small = len(terms) <= _MAX_TERMS and all(abs(c) <= 2**32 for m, c in terms if m)
     is_flat = all(len(monomial) <= 3 for monomial, _ in terms)
-    return is_small and is_flat and sum(1 for _ in opaque_atoms(size)) <= _MOST_TERMS
+    return is_small and is_flat and sum(1 for _ in opaque_atoms(size)) <= _MAX_TERMS
 
 
 def _require_size(
@@ -271,7 +271,7 @@ def _shift(trace: Trace, op: Operator, a: Size, b: Size) -> Size:
 
 
 def _power(trace: Trace, op: Operator, a: Size, b: Size) -> Abstract:
-    if isinstance(b, Expr) or b > _MOST_MULTIPLICATIONS:
+    if isinstance(b, Expr) or b > _MAX_MULTIPLICATIONS:
         return trace.call(numbers.integer_power, [a, b])
     if b < 0:
         return _float_operation(trace, op, a, b)
@@ -320,13 +320,13 @@ def _may_round(a: Abstract, b: Abstract) -> bool:
     return fits(a) and fits(b) and max(abs(end) for n in (a, b) for end in bounds(n)) > 2**53
 
 
-def _compared(trace: Trace, op: Operator, a: Abstract, b: Abstract, x: Term, y: Term) -> Term:
+def _compared(trace: Trace, op: Operator, a: Abstract, b: Abstract, x: Tracer, y: Tracer) -> Tracer:
     """`x` and `y` are the numbers as floats. An int that this rounds is compared exactly."""
 
-    def test(left: Term, right: Term) -> Term:
+    def test(left: Tracer, right: Tracer) -> Tracer:
         if op in (operator.eq, operator.ne):
             return elementwise(ew.EQUAL if op is operator.eq else ew.NOT_EQUAL, left, right)
-        result: Term = op(left, right)
+        result: Tracer = op(left, right)
         return result
 
     whole = next((n for n in (a, b) if python_type(n) is int), 0)
@@ -339,7 +339,7 @@ def _compared(trace: Trace, op: Operator, a: Abstract, b: Abstract, x: Term, y: 
     return where(x.equals(y), where(x < 2.0**63, test(*integers), at_top), test(x, y))
 
 
-def _real_or_complex_power(trace: Trace, x: Term, y: Term) -> Abstract:
+def _real_or_complex_power(trace: Trace, x: Tracer, y: Tracer) -> Abstract:
     """A result that is not real fails the call, wherever Python can then replay it."""
 
     def real() -> Scalar:
@@ -356,17 +356,19 @@ def _real_or_complex_power(trace: Trace, x: Term, y: Term) -> Abstract:
     return choose(trace, _is_complex(x, y), *arms)
 
 
-def _may_be_complex(x: Term, y: Term) -> bool:
+def _may_be_complex(x: Tracer, y: Tracer) -> bool:
     base, exponent = constant_of(x.value), constant_of(y.value)
     may_be_negative = base is None or bool(base < 0)
     return may_be_negative and (exponent is None or not float(exponent).is_integer())
 
 
-def _is_complex(x: Term, y: Term) -> Term:
+def _is_complex(x: Tracer, y: Tracer) -> Tracer:
     return (x < 0) & is_finite(x) & (y.apply(ew.FLOOR) < y)
 
 
-def float_power(trace: Trace, x: Term, y: Term, op: Operator, may_be_negative: bool = True) -> Term:
+def float_power(
+    trace: Trace, x: Tracer, y: Tracer, op: Operator, may_be_negative: bool = True
+) -> Tracer:
     """`op` is `operator.pow` or `math.pow`, which differ in their errors."""
     base, exponent = constant_of(x.value), constant_of(y.value)
     power = x * x if exponent == 2 else x**y

@@ -17,7 +17,7 @@ from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.python.context import Arguments, Context
-from plait.frontends.python.objects import Box, Items, Outside, is_list
+from plait.frontends.python.objects import Box, GuardedObject, Items, is_list
 from plait.frontends.traced.values import Abstract
 
 _BUFFERS = (array.array, bytearray, memoryview, mmap.mmap)
@@ -48,7 +48,9 @@ _OF_BUFFERS = (
 
 
 def is_array_like(value: Abstract) -> bool:
-    return isinstance(value, Outside) and (_is_buffer(value.type) or bool(_name_of(value.type)))
+    return isinstance(value, GuardedObject) and (
+        _is_buffer(value.type) or bool(_name_of(value.type))
+    )
 
 
 def converted(context: Context, function: Abstract, args: Arguments) -> Arguments:
@@ -70,7 +72,7 @@ def converted(context: Context, function: Abstract, args: Arguments) -> Argument
     return [*map(taken, args[:count]), *args[count:]]
 
 
-def as_array(context: Context, value: Outside) -> Array:
+def as_array(context: Context, value: GuardedObject) -> Array:
     captures = context.captures
     if not (given := captures.boundary.converted(value.given, _elements)):
         raise CompileError(f"`{value.given.place.name}` does not lie in memory as an array does")
@@ -81,11 +83,11 @@ def as_array(context: Context, value: Outside) -> Array:
 
 def gives_array(value: Abstract, name: str) -> bool:
     """Whether the attribute is the array, or the method that gives it."""
-    kind = _name_of(value.type) if isinstance(value, Outside) else ""
+    kind = _name_of(value.type) if isinstance(value, GuardedObject) else ""
     return name in (("numpy",) if kind == "Tensor" else ("values", "to_numpy") if kind else ())
 
 
-def to_numpy(context: Context, value: Outside, *args: Abstract, **kwargs: Abstract) -> Array:
+def to_numpy(context: Context, value: GuardedObject, *args: Abstract, **kwargs: Abstract) -> Array:
     if args or kwargs:
         raise CompileError("this method compiles only with no arguments. Use `np.asarray`.")
     return as_array(context, value)

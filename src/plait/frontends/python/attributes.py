@@ -22,17 +22,17 @@ from plait.frontends.python.objects import (
     Box,
     Compound,
     DictView,
-    Either,
     Fields,
-    Marker,
+    GuardedObject,
     Members,
     NeedsGeneralForm,
-    Outside,
     Raised,
     Range,
     Row,
+    Sentinel,
+    TableView,
+    TaggedUnion,
     Text,
-    View,
     bound,
     is_array,
     is_collection,
@@ -58,7 +58,7 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
     trace = context.trace
     if name.startswith("__") and not name.endswith("__"):
         raise CompileError(f"cannot compile the private name `{name}`. Use one underscore.")
-    if isinstance(x, Either):
+    if isinstance(x, TaggedUnion):
         if has_one_dtype(x):
             return get_attribute(context, blended(trace, x), name)
         return dispatch(trace, x, lambda option: get_attribute(context, option, name))
@@ -86,7 +86,7 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
         return x.items[ends.index(name)] if isinstance(x, Range) else getattr(x, name)
     if isinstance(x, Raised) and name == "args" and x.head.__module__ == "builtins":
         return arguments_of(x)
-    if isinstance(x, Outside):
+    if isinstance(x, GuardedObject):
         return _of_outside(context, x, name)
     if isinstance(x, Box) and kind not in (list, dict):
         fields = entries(trace, x)
@@ -108,7 +108,7 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
 
 def collection_method(x: Abstract, name: str, other: type | None = None) -> Abstract:
     """`other` is the type of an operator's right operand."""
-    kind = type({}.keys()) if isinstance(x, View) else type_of(x)
+    kind = type({}.keys()) if isinstance(x, TableView) else type_of(x)
     if function := collections.method_of(kind, name, other):
         return bound(function, x)
     if name == "__iter__":
@@ -116,7 +116,7 @@ def collection_method(x: Abstract, name: str, other: type | None = None) -> Abst
     raise CompileError(f"cannot compile `{type_of(x).__name__}.{name}` here")
 
 
-def _of_outside(context: Context, x: Outside, name: str) -> Abstract:
+def _of_outside(context: Context, x: GuardedObject, name: str) -> Abstract:
     kind, captures = x.type, context.captures
     if sparse.is_sparse(x) and name in ("dot", *sparse.PURE_PROPERTIES):
         return bound(operator.matmul, x) if name == "dot" else _read(context, x.given, name, kind)
@@ -170,7 +170,7 @@ def inherited(context: Context, x: Abstract, kind: type, name: str) -> Abstract:
 
 def set_attribute(context: Context, x: Abstract, name: str, value: Abstract) -> None:
     trace = context.trace
-    if isinstance(x, Either):
+    if isinstance(x, TaggedUnion):
         dispatch(trace, x, lambda option: set_attribute(context, option, name, value))
         return
     kind = type_of(x)
@@ -187,9 +187,11 @@ def set_attribute(context: Context, x: Abstract, name: str, value: Abstract) -> 
                 _replace_array(context, slot, x, changed)
     elif getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
         raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
-    elif isinstance(x, ModuleType) or (isinstance(x, Outside) and not dialect.is_library(kind)):
+    elif isinstance(x, ModuleType) or (
+        isinstance(x, GuardedObject) and not dialect.is_library(kind)
+    ):
         protocols.require_plain_write(kind, name)
-        given = x.given if isinstance(x, Outside) else context.captures.holder(x)
+        given = x.given if isinstance(x, GuardedObject) else context.captures.holder(x)
         write(trace, context.captures.attribute(given, name), value)
     elif isinstance(x, Box) and kind not in (list, dict) and not is_collection(x):
         protocols.require_plain_write(kind, name)
@@ -252,8 +254,8 @@ def _default(context: Context, defaults: dict[str, object], name: str) -> Abstra
 
 def _read(context: Context, owner: Any, name: str, shown: Any, is_own: bool = False) -> Abstract:
     value = context.trace.load(context.captures.attribute(owner, name, is_own))
-    if value is Marker.UNBOUND:
+    if value is Sentinel.UNBOUND:
         raise AttributeError(f"'{shown.__name__}' has no attribute '{name}'")
-    if isinstance(value, Either) and Marker.UNBOUND in value.options:
+    if isinstance(value, TaggedUnion) and Sentinel.UNBOUND in value.options:
         raise Undecidable(f"whether `{name}` exists depends on the data. Set it beforehand.")
     return value

@@ -1,38 +1,38 @@
 """Follows each arm of a branch that only the running program decides, and joins their states."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NoReturn, TypeAlias, cast
 
 from plait.errors import CompileError
-from plait.frontends.python.carrying import Carriage, Parts, Scope
-from plait.frontends.python.layouts import Side
-from plait.frontends.python.meeting import Meeting, Place, StateLayout, flattened, restore
-from plait.frontends.python.objects import Box, Caught, Either, Marker, walk
+from plait.frontends.python.abstract_types import PathState
+from plait.frontends.python.block_arguments import BlockArguments, Parts, Visibility
+from plait.frontends.python.joins import JoinKind, PathJoin, StateLayout, flattened, restore
+from plait.frontends.python.objects import Box, Caught, Sentinel, TaggedUnion, walk
 from plait.frontends.traced.errors import BUILT_IN, is_program_error
 from plait.frontends.traced.faults import LIMITS, Cause, Fault
 from plait.frontends.traced.trace import Slot, Trace, Unreachable
 from plait.frontends.traced.values import Abstract, Part
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.compound import ANY, FLAG, TOKEN, Type, map_sizes
 from plait.ir.graph import Node, Value
 from plait.ir.nesting import Region, close
 from plait.ir.scopes import live_nodes
 from plait.ir.sizes import LARGEST, bounds
 from plait.ir.types import DType
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.control import If
 from plait.ops.elementwise import Cast, Elementwise, Select
 from plait.ops.sources import Constant, SizeValues, constant_of
+from plait.records import dataclass
 
-Truth: TypeAlias = bool | Term
+Truth: TypeAlias = bool | Tracer
 Arm: TypeAlias = Callable[[], Abstract]
 
 DISPATCHES = "dispatches"
 """In a loop's memo, the values whose type the body had to ask for."""
 
-_MOST_SPECULATED_NODES = 14
+_MAX_SPECULATED_NODES = 14
 _RAISES = object()
 
 
@@ -65,10 +65,10 @@ def _outcome(trace: Trace, work: Arm) -> Abstract:
     try:
         try:
             return work()
-        except (*BUILT_IN, Misfit) as error:
+        except (*BUILT_IN, ShapeError) as error:
             if not is_program_error(error):
                 raise
-            plain = ValueError(str(error)) if isinstance(error, Misfit) else error
+            plain = ValueError(str(error)) if isinstance(error, ShapeError) else error
             is_certain = trace.budget and len(trace.regions) == 1
             if is_certain and isinstance(error, TypeError | AttributeError) and not trace.strict:
                 # More often than the program's mistake, it is a use that no rule has foreseen.
@@ -76,7 +76,7 @@ def _outcome(trace: Trace, work: Arm) -> Abstract:
             trace.fail(Fault.of(plain, Cause.WORDED if str(error) in LIMITS else Cause.SIZES))
     except Thrown:
         _drop_frames(trace)
-        return Marker.ABSENT
+        return Sentinel.ABSENT
     except Unreachable:
         return _RAISES
 
@@ -88,7 +88,7 @@ def _drop_frames(trace: Trace) -> None:
     trace.state = {k: x for k, x in trace.state.items() if isinstance(k, Box) or k in kept}
 
 
-def guard(trace: Trace, holds: Term, fail: Callable[[], NoReturn]) -> None:
+def guard(trace: Trace, holds: Tracer, fail: Callable[[], NoReturn]) -> None:
     """Branches to `fail` unless a flag is true. The rest of the `attempt` is the other arm."""
     if trace.region is not trace.own_region:
         raise CompileError("cannot compile the handling of an error that arises here")
@@ -103,7 +103,7 @@ def guard(trace: Trace, holds: Term, fail: Callable[[], NoReturn]) -> None:
     trace.state, trace.own_region = dict(before), region
 
     def close_arm(value: Abstract) -> Abstract:
-        side = None if value is _RAISES else Side(trace, {**trace.state, result: value})
+        side = None if value is _RAISES else PathState(trace, {**trace.state, result: value})
         ways = [failing, _Way(region, trace.token, side)]
         trace.reopen(regions)
         trace.origin, trace.own_region = origin, trace.region
@@ -116,54 +116,54 @@ def resume(trace: Trace) -> None:
     """After paths have met, leaves out those on which an error is on its way."""
     if (thrown := trace.state.get(trace.thrown)) is None:
         return
-    if not isinstance(thrown, Either) or None not in thrown.options:
+    if not isinstance(thrown, TaggedUnion) or None not in thrown.options:
         raise Thrown
 
     def skip() -> NoReturn:
-        trace.store(trace.thrown, narrowed(trace, thrown, lambda x: x or Marker.ABSENT))
+        trace.store(trace.thrown, narrowed(trace, thrown, lambda x: x or Sentinel.ABSENT))
         raise Thrown
 
-    guard(trace, cast(Term, thrown.is_among(lambda option: option is None)), skip)
+    guard(trace, cast(Tracer, thrown.is_among(lambda option: option is None)), skip)
     trace.store(trace.thrown, None)
 
 
 def choose(trace: Trace, truth: Truth, then: Arm, otherwise: Arm) -> Abstract:
-    if isinstance(truth, Term) and (known := constant_of(truth.value)) is not None:
+    if isinstance(truth, Tracer) and (known := constant_of(truth.value)) is not None:
         truth = bool(known)
     if isinstance(truth, bool):
         return then() if truth else otherwise()
     return branch(trace, truth, [otherwise, then])
 
 
-def dispatch(trace: Trace, either: Either, work: Callable[[Abstract], Abstract]) -> Abstract:
+def dispatch(trace: Trace, either: TaggedUnion, work: Callable[[Abstract], Abstract]) -> Abstract:
     """Does the work for whichever option it holds."""
-    cast(list[Either], trace.region.memo.get(DISPATCHES, [])).append(either)
+    cast(list[TaggedUnion], trace.region.memo.get(DISPATCHES, [])).append(either)
     return branch(trace, either.tag, [partial(work, option) for option in either.options])
 
 
 def narrowed(trace: Trace, value: Abstract, change: Callable[[Abstract], Abstract]) -> Abstract:
     """Changes markers into other markers. `ABSENT` says that the value cannot be that one."""
-    if not isinstance(value, Either):
+    if not isinstance(value, TaggedUnion):
         return change(value)
     changed = list(map(change, value.options))
-    kept = list(dict.fromkeys(x for x in changed if x is not Marker.ABSENT))
+    kept = list(dict.fromkeys(x for x in changed if x is not Sentinel.ABSENT))
     if len(kept) < 2:
         return kept[0]
     if len(kept) == len(changed):
-        return Either(value.tag, tuple(kept))
-    tests = [cast(Term, value.is_among(lambda x: change(x) is k)) for k in kept[1:]]  # noqa: B023
+        return TaggedUnion(value.tag, tuple(kept))
+    tests = [cast(Tracer, value.is_among(lambda x: change(x) is k)) for k in kept[1:]]  # noqa: B023
     tag = tests[0] if len(kept) == 2 else trace.constant(0, DType.INT64)
     for n, test in enumerate(tests if len(kept) > 2 else (), 1):
         tag = where(test, n, tag)
-    return Either(tag, tuple(kept))
+    return TaggedUnion(tag, tuple(kept))
 
 
 def goes_on(trace: Trace, status: Slot) -> Truth:
     """Whether no `break`, `continue` or `return` is under way."""
     value = trace.load(status)
-    if isinstance(value, Either):
-        return value.is_among(lambda option: option is Marker.NEXT)
-    return value is Marker.NEXT
+    if isinstance(value, TaggedUnion):
+        return value.is_among(lambda option: option is Sentinel.NEXT)
+    return value is Sentinel.NEXT
 
 
 def proceed(trace: Trace, status: Slot, work: Arm, otherwise: Arm = lambda: None) -> Abstract:
@@ -171,35 +171,35 @@ def proceed(trace: Trace, status: Slot, work: Arm, otherwise: Arm = lambda: None
     value = trace.load(status)
 
     def going() -> Abstract:
-        trace.store(status, Marker.NEXT)
+        trace.store(status, Sentinel.NEXT)
         return work()
 
     def leaving() -> Abstract:
-        trace.store(status, narrowed(trace, value, without(Marker.NEXT)))
+        trace.store(status, narrowed(trace, value, without(Sentinel.NEXT)))
         return otherwise()
 
     return choose(trace, goes_on(trace, status), going, leaving)
 
 
-def without(marker: Marker) -> Callable[[Abstract], Abstract]:
-    return lambda option: Marker.ABSENT if option is marker else option
+def without(marker: Sentinel) -> Callable[[Abstract], Abstract]:
+    return lambda option: Sentinel.ABSENT if option is marker else option
 
 
 @dataclass
 class _Way:
     region: Region
-    token: Term
-    side: Side | None  # None if it raises
+    token: Tracer
+    side: PathState | None  # None if it raises
 
     @cached_property
-    def scope(self) -> Scope:
-        return Scope(self.region)
+    def scope(self) -> Visibility:
+        return Visibility(self.region)
 
 
-class _Partial(Scope):
+class _Partial(Visibility):
     """For a part that other ways make up. A length that only this way has checked stays in it."""
 
-    def __init__(self, trace: Trace, scope: Scope) -> None:
+    def __init__(self, trace: Trace, scope: Visibility) -> None:
         super().__init__()
         self._is_known, self._scope = trace.assumptions.is_known, scope
 
@@ -211,7 +211,7 @@ class _Partial(Scope):
         return map_sizes(outer, lambda size: size if self._is_known(size) else ANY)
 
 
-def branch(trace: Trace, selector: Term, arms: Sequence[Arm]) -> Abstract:
+def branch(trace: Trace, selector: Tracer, arms: Sequence[Arm]) -> Abstract:
     """The value that the chosen arm gives. An index is known to be in range."""
     before, token, origin, result = trace.state, trace.token, trace.origin, Slot()
     ways = []
@@ -231,21 +231,21 @@ def _follow(trace: Trace, arm: Arm, result: Slot) -> _Way:
         except Unreachable:
             return _Way(region, trace.token, None)
         trace.store(result, value)
-        return _Way(region, trace.token, Side(trace, trace.state))
+        return _Way(region, trace.token, PathState(trace, trace.state))
 
 
 def _join(
     trace: Trace,
-    selector: Term,
+    selector: Tracer,
     ways: Sequence[_Way],
     before: Mapping[Slot, Abstract],
-    token: Term,
+    token: Tracer,
     result: Slot,
 ) -> Abstract:
     sides = [way.side for way in ways if way.side]
-    meeting = Meeting(trace, Place.BRANCH, before)
+    meeting = PathJoin(trace, JoinKind.BRANCH, before)
     layouts = meeting.state(sides, meeting.changed(sides))
-    carriage = Carriage(trace, repeats=False)
+    carriage = BlockArguments(trace, repeats=False)
     try:
         results = _results(trace, ways, layouts, carriage)
     finally:  # an int may be too large to carry, and that is raised outside the arms
@@ -259,11 +259,11 @@ def _join(
         if isinstance(slot, Box) or any(slot in side.state for side in sides)
     }
     restore(trace, layouts, carriage.parts(outputs))
-    return trace.state.pop(result, Marker.ABSENT)
+    return trace.state.pop(result, Sentinel.ABSENT)
 
 
 def _results(
-    trace: Trace, ways: Sequence[_Way], layouts: StateLayout, carriage: Carriage
+    trace: Trace, ways: Sequence[_Way], layouts: StateLayout, carriage: BlockArguments
 ) -> list[list[Value]]:
     """What each way hands on to where they meet."""
     given: list[Parts] = [{} for _ in ways]
@@ -288,35 +288,35 @@ def _results(
 
 
 def _emit(
-    trace: Trace, selector: Term, ways: Sequence[_Way], results: list[list[Value]]
-) -> list[Term]:
+    trace: Trace, selector: Tracer, ways: Sequence[_Way], results: list[list[Value]]
+) -> list[Tracer]:
     if selector.type == FLAG and all(x.is_tensor and not x.rank for x in results[0]):
         nodes = [live_nodes(w.region.nodes, r) for w, r in zip(ways, results, strict=True)]
         work = [node for node in (*nodes[0], *nodes[1]) if not isinstance(node.op, Constant)]
-        if len(work) <= _MOST_SPECULATED_NODES and all(
+        if len(work) <= _MAX_SPECULATED_NODES and all(
             _is_slight(node) or node in trace.requirements for node in work
         ):
             _speculate(trace, nodes[0], selector)
             _speculate(trace, nodes[1], ~selector)
             pairs = zip(*results, strict=True)
-            return [where(selector, Term(trace, b), Term(trace, a)) for a, b in pairs]
+            return [where(selector, Tracer(trace, b), Tracer(trace, a)) for a, b in pairs]
     has_effects = any(way.token is not trace.token for way in ways)
     for way, values in zip(ways if has_effects else (), results, strict=False):
         values.append(way.token.value)
     graphs, captured = close((), zip((way.region for way in ways), results, strict=True))
-    outputs = trace.control(If(tuple(graphs)), selector, *(Term(trace, x) for x in captured))
+    outputs = trace.control(If(tuple(graphs)), selector, *(Tracer(trace, x) for x in captured))
     if outputs and outputs[-1].type == TOKEN:
         trace.token = outputs.pop()
     return outputs
 
 
-def _speculate(trace: Trace, nodes: Sequence[Node], is_untaken: Term) -> None:
+def _speculate(trace: Trace, nodes: Sequence[Node], is_untaken: Tracer) -> None:
     """Does an arm's work whether it is taken or not. Only its checks ask."""
     origin = trace.origin
     for node in nodes:
         if node in trace.requirements:
             trace.origin = node.origin
-            trace.emit_check(Term(trace, node.inputs[0]) | is_untaken, trace.requirements[node])
+            trace.emit_check(Tracer(trace, node.inputs[0]) | is_untaken, trace.requirements[node])
         else:
             trace.keep(node)
     trace.origin = origin

@@ -12,12 +12,12 @@ from plait.frontends.python.objects import (
     Box,
     Compound,
     DictView,
-    Either,
     Fields,
+    GuardedObject,
     Items,
-    Outside,
     Range,
     Row,
+    TaggedUnion,
     Text,
     VaryingKeys,
     is_dict,
@@ -35,7 +35,7 @@ from plait.frontends.traced.values import Abstract
 
 
 class _Undecided(Exception):
-    def __init__(self, either: Either) -> None:
+    def __init__(self, either: TaggedUnion) -> None:
         self.either = either
 
 
@@ -53,7 +53,7 @@ def through(
     context: Context,
     work: Callable[..., Abstract],
     *values: Abstract,
-    chosen: Mapping[Either, Abstract] | None = None,
+    chosen: Mapping[TaggedUnion, Abstract] | None = None,
 ) -> Abstract:
     """Does the work on the plain forms of values, once for each type that they may have."""
     chosen = chosen or {}
@@ -92,10 +92,10 @@ def entries(trace: Trace, box: Box) -> dict[Any, Abstract]:
 
 
 def _exported(
-    context: Context, value: Abstract, chosen: Mapping[Either, Abstract], is_item: bool
+    context: Context, value: Abstract, chosen: Mapping[TaggedUnion, Abstract], is_item: bool
 ) -> Abstract:
     trace = context.trace
-    if isinstance(value, Either):
+    if isinstance(value, TaggedUnion):
         if has_one_dtype(value) or (is_item and is_lossless(value)):
             return blended(trace, value)
         if value not in chosen:
@@ -114,7 +114,7 @@ def _exported(
         return [_exported(context, item, chosen, True) for item in content.items]
     if is_dict(value):
         return {k: _exported(context, x, chosen, False) for k, x in entries(trace, value).items()}
-    if isinstance(value, Outside):
+    if isinstance(value, GuardedObject):
         plain = context.captures.object(value.given)
         if any(plain is known for known in INDEX_TRICKS) or type(plain) in GENERATORS:
             return context.captures.boundary.fix(value.given)

@@ -21,7 +21,7 @@ from plait.frontends.python.arithmetic import Operator, as_size, as_value
 from plait.frontends.python.attributes import get_attribute, set_attribute
 from plait.frontends.python.branching import choose, dispatch
 from plait.frontends.python.bridge import through
-from plait.frontends.python.context import Code, Context
+from plait.frontends.python.context import Context, FunctionCode
 from plait.frontends.python.expressions import OPERATORS
 from plait.frontends.python.iteration import POSITIONAL, known_items, lazy
 from plait.frontends.python.maths import Rule
@@ -31,12 +31,12 @@ from plait.frontends.python.objects import (
     Bound,
     Box,
     DictView,
-    Either,
     Fields,
+    GuardedObject,
     Lazy,
-    Outside,
     Range,
     Row,
+    TaggedUnion,
     Text,
     is_array,
     is_collection,
@@ -68,7 +68,7 @@ def _by_type(rule: Rule) -> Rule:
 def _number(context: Context, x: Abstract, wanted: type) -> Abstract:
     if is_array(x):
         return dialect.item(context.trace, x)
-    if isinstance(x, Box | Outside | Text | str):
+    if isinstance(x, Box | GuardedObject | Text | str):
         raise CompileError(f"cannot compile converting a {type_of(x).__name__} to a number")
     if not is_number(x) or (wanted is not complex and np.dtype(python_type(x)).kind == "c"):
         raise TypeError(f"cannot convert a {type_of(x).__name__} to {wanted.__name__}")
@@ -85,9 +85,9 @@ def _int(context: Context, x: Abstract) -> Abstract:
 
 
 def _float(context: Context, x: Abstract) -> Abstract:
-    if isinstance(x, Either) and not is_lossless(x):
+    if isinstance(x, TaggedUnion) and not is_lossless(x):
         return _by_type(_float)(context, x)
-    x = blended(context.trace, x) if isinstance(x, Either) else x
+    x = blended(context.trace, x) if isinstance(x, TaggedUnion) else x
     return converted(context.trace, _number(context, x, float), float)
 
 
@@ -105,9 +105,9 @@ def _index(context: Context, x: Abstract) -> sizes.Size:
 
 
 def _round(context: Context, x: Abstract, ndigits: Abstract = None) -> Abstract:
-    if isinstance(x, Either) and ndigits is not None and may_be_python_int(x):
+    if isinstance(x, TaggedUnion) and ndigits is not None and may_be_python_int(x):
         return dispatch(context.trace, x, lambda option: _round(context, option, ndigits))
-    if isinstance(x, Either):
+    if isinstance(x, TaggedUnion):
         return _by_type(_round)(context, x, ndigits)
     is_float = is_number(x) and np.dtype(python_type(x)).kind == "f"
     if ndigits is None and is_number(x):
@@ -156,7 +156,7 @@ def _is_generator(x: Abstract) -> bool:
 def _can_run_ahead(x: Abstract) -> bool:
     """Whether a generator is one of `itertools` that copies its sources when it is made."""
     code = getattr(x.head, "args", [None])[0]
-    return isinstance(code, Code) and not code.owner and code.definition.name in _OF_COPIES
+    return isinstance(code, FunctionCode) and not code.owner and code.definition.name in _OF_COPIES
 
 
 def _iterable(context: Context, x: Abstract) -> Abstract:
@@ -232,7 +232,7 @@ def _is_instance(context: Context, x: Abstract, kinds: Abstract) -> Abstract:
             raise CompileError("cannot compile this `isinstance`")
         return answers.pop()
 
-    return as_value(x.is_among(test)) if isinstance(x, Either) else test(x)
+    return as_value(x.is_among(test)) if isinstance(x, TaggedUnion) else test(x)
 
 
 def _get_attribute(context: Context, x: Abstract, name: str, *default: Abstract) -> Abstract:
@@ -257,7 +257,7 @@ def _replace(context: Context, instance: Abstract, /, **changes: Abstract) -> Ab
 
 def _unchanging(context: Context, x: Abstract) -> Abstract:
     """What `copy` may hand on as it is. A deep copy of other things keeps their sharing."""
-    if any(isinstance(part, Box | Outside | Row) or is_array(part) for part in walk(x)):
+    if any(isinstance(part, Box | GuardedObject | Row) or is_array(part) for part in walk(x)):
         raise CompileError(
             "`copy` compiles for arrays, lists and dicts, and `deepcopy` only if their items "
             "cannot change. Copy the parts one by one."
@@ -295,7 +295,7 @@ def call_library(
     def work(plain: Abstract, given: Abstract, *values: Abstract) -> Abstract:
         return dialect.call(context.trace, plain, given, dict(zip(kwargs, values, strict=True)))
 
-    if isinstance(function, Outside):
+    if isinstance(function, GuardedObject):
         function = context.captures.boundary.fix(function.given)
     args = array_likes.converted(context, function, args)
     if behaviour_of(function) is Behaviour.OUTPUT:
@@ -308,7 +308,7 @@ def call_library(
 
 def _shown(context: Context, value: Abstract) -> Abstract:
     """An outside object as itself, for Python to print, or to print to, as the program runs."""
-    if isinstance(value, Outside):
+    if isinstance(value, GuardedObject):
         context.shows_objects |= not issubclass(value.type, io.IOBase)
         return context.captures.boundary.fix(value.given)
     return tuple(_shown(context, x) for x in value) if type(value) is tuple else value

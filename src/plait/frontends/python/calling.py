@@ -10,12 +10,12 @@ import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect, generators
-from plait.frontends.numpy.storages import ledger_of
+from plait.frontends.numpy.storages import alias_info
 from plait.frontends.python import builtin, operators, prelude
 from plait.frontends.python.attributes import class_attribute, get_attribute, instantiate
 from plait.frontends.python.branching import dispatch
 from plait.frontends.python.bridge import Callback, entries, imported, through
-from plait.frontends.python.context import Arguments, Code, Context, Keywords
+from plait.frontends.python.context import Arguments, Context, FunctionCode, Keywords
 from plait.frontends.python.functions import Functions
 from plait.frontends.python.gradients import is_transformation, transform
 from plait.frontends.python.libraries import is_library
@@ -24,11 +24,11 @@ from plait.frontends.python.objects import (
     Bound,
     Box,
     Closure,
-    Either,
     Fields,
-    Outside,
+    GuardedObject,
     Raised,
     Row,
+    TaggedUnion,
     is_array,
     is_dict,
     is_static,
@@ -42,7 +42,7 @@ from plait.frontends.python.source import definition_of
 from plait.frontends.python.stand_ins import during
 from plait.frontends.spec import Embeddable
 from plait.frontends.traced.errors import evaluated
-from plait.frontends.traced.faults import Operation
+from plait.frontends.traced.faults import PendingOperation
 from plait.frontends.traced.values import Abstract, Method, python_type
 from plait.runtime import Dispatch
 
@@ -63,14 +63,14 @@ class Caller:
         match function:
             case Closure(code):
                 return self.functions.call(code, function, args, kwargs)
-            case Outside():
+            case GuardedObject():
                 return self._call_outside(function, args, kwargs)
             case Method():
-                operation = Operation(function, args, kwargs)
+                operation = PendingOperation(function, args, kwargs)
                 return during(context.trace, operation, call_method, context, *operation)
             case Bound(items=(inner, first, named)):
                 return self.call(inner, [*first, *args], {**named.entries, **kwargs})
-            case Either():
+            case TaggedUnion():
                 return dispatch(context.trace, function, lambda x: self.call(x, args, kwargs))
             case Callback():
                 return self.call(function.function, args, kwargs)
@@ -83,7 +83,7 @@ class Caller:
     def _is_random(self, function: Abstract) -> bool:
         if isinstance(function, Method):
             return python_type(function.receiver) in generators.GENERATORS
-        is_outside = isinstance(function, Outside)
+        is_outside = isinstance(function, GuardedObject)
         return generators.is_random(
             self._context.captures.object(function.given) if is_outside else function
         )
@@ -91,16 +91,20 @@ class Caller:
     def call_jitted(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
         """Whoever gives `jit` a library's function wants its source compiled, if it has no rule."""
         context = self._context
-        if isinstance(function, Outside) and function.type is FunctionType and context.trace.budget:
+        if (
+            isinstance(function, GuardedObject)
+            and function.type is FunctionType
+            and context.trace.budget
+        ):
             plain = context.captures.object(function.given)
             has_rule = plain in builtin.RULES | builtin.WRITTEN_IN_PYTHON or dialect.entry_of(plain)
             if not (has_rule or str(plain.__module__).startswith("plait.")):
-                code = Code(definition_of(plain), function.given)
+                code = FunctionCode(definition_of(plain), function.given)
                 return self.functions.call(code, function, args, kwargs)
         return self.call(function, args, kwargs)
 
     def _call_known(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
-        operation = Operation(function, args, kwargs) if is_library(function) else None
+        operation = PendingOperation(function, args, kwargs) if is_library(function) else None
         return during(self._context.trace, operation, self._call_fixed, function, args, kwargs)
 
     def _call_fixed(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
@@ -123,7 +127,10 @@ class Caller:
         function = builtin.WRITTEN_IN_PYTHON.get(key, function)
         if isinstance(function, FunctionType) and function.__module__.startswith(prelude.__name__):
             return self.functions.call(
-                Code(definition_of(function), None, function.__globals__), None, args, kwargs
+                FunctionCode(definition_of(function), None, function.__globals__),
+                None,
+                args,
+                kwargs,
             )
         if isinstance(function, type) and issubclass(function, BaseException):
             if kwargs:
@@ -135,7 +142,7 @@ class Caller:
             return self.call(context.captures.held(function), args, kwargs)
         return builtin.call_library(context, function, args, dict(kwargs))
 
-    def _call_outside(self, function: Outside, args: Arguments, kwargs: Keywords) -> Abstract:
+    def _call_outside(self, function: GuardedObject, args: Arguments, kwargs: Keywords) -> Abstract:
         context, boundary = self._context, self._context.captures.boundary
         plain = context.captures.object(function.given)
         attribute = functools.partial(get_attribute, context, function)
@@ -147,7 +154,7 @@ class Caller:
         if isinstance(plain, MethodType) and not is_library(plain.__func__):
             return self.call(attribute("__func__"), [attribute("__self__"), *args], kwargs)
         if isinstance(plain, FunctionType) and _is_compiled_in(plain):
-            code = Code(definition_of(plain), function.given)
+            code = FunctionCode(definition_of(plain), function.given)
             return self.functions.call(code, function, args, kwargs)
         if type(plain) is np.vectorize:
             return self._call_vectorized(function, args, kwargs)
@@ -163,7 +170,7 @@ class Caller:
         return self._call_known(boundary.fix(function.given), args, kwargs)
 
     def _call_cached(
-        self, function: Outside, plain: FunctionType, args: Arguments, kwargs: Keywords
+        self, function: GuardedObject, plain: FunctionType, args: Arguments, kwargs: Keywords
     ) -> Abstract:
         """Compiled code keeps no cache, so it takes only a function that has no use for one."""
         context, trace, code = self._context, self._context.trace, plain.__code__
@@ -173,7 +180,7 @@ class Caller:
         )
         if code.co_name in (*code.co_names, *code.co_freevars):
             raise refusal
-        ledger = ledger_of(trace)
+        ledger = alias_info(trace)
         calls, earlier, trace.touched = len(ledger.fallbacks) + ledger.draws, trace.touched, {}
         try:
             result = self.call(get_attribute(context, function, "__wrapped__"), args, kwargs)
@@ -186,7 +193,9 @@ class Caller:
             raise refusal
         return result
 
-    def _call_vectorized(self, function: Outside, args: Arguments, kwargs: Keywords) -> Abstract:
+    def _call_vectorized(
+        self, function: GuardedObject, args: Arguments, kwargs: Keywords
+    ) -> Abstract:
         context = self._context
         attribute = functools.partial(get_attribute, context, function)
         if operators.truth(context, attribute("excluded")) or attribute("signature"):
@@ -218,6 +227,6 @@ def _is_compiled_in(function: FunctionType) -> bool:
 
 
 def _is_immutable(value: Abstract) -> bool:
-    if isinstance(value, Outside):
+    if isinstance(value, GuardedObject):
         return value.type is FunctionType
     return not (isinstance(value, Box | Row) or is_array(value))

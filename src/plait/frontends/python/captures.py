@@ -6,35 +6,43 @@ back after the call.
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
 from typing import Any
 
-from plait.frontends.calls.boundary import Boundary
-from plait.frontends.calls.given import (
-    Container,
+from plait.frontends.calls.guarded import (
     Fixed,
-    Given,
-    GivenArray,
-    Instance,
-    Number,
+    Guarded,
+    GuardedArray,
+    GuardedContainer,
+    GuardedInstance,
+    GuardedNumber,
     NumberList,
 )
+from plait.frontends.calls.guards import GuardBuilder
 from plait.frontends.numpy import dialect
+from plait.frontends.python.abstract_types import PathState
 from plait.frontends.python.changes import change_dict, change_list
-from plait.frontends.python.columns import Columns
-from plait.frontends.python.layouts import Side
-from plait.frontends.python.meeting import Meeting, Place
-from plait.frontends.python.objects import Box, Fields, Items, Marker, Members, Outside, is_number
+from plait.frontends.python.columns import StructOfArrays
+from plait.frontends.python.joins import JoinKind, PathJoin
+from plait.frontends.python.objects import (
+    Box,
+    Fields,
+    GuardedObject,
+    Items,
+    Members,
+    Sentinel,
+    is_number,
+)
 from plait.frontends.python.parallel import numpy_type_of
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.nesting import Region
 from plait.ops import elementwise as ew
 from plait.ops.composites.shaping import pick
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.sources import SizeValues, constant_of
+from plait.records import dataclass
 from plait.runtime.calls import Test
 
 _NEVER_NEGATIVE = (ew.ABS, ew.EXP, ew.SQRT)
@@ -42,26 +50,26 @@ _KEEP_SIGNS = (ew.ADD, ew.MULTIPLY, ew.DIVIDE, ew.POWER)
 
 
 @dataclass(frozen=True)
-class Home:
+class SlotOwner:
     """Where a slot's value is kept between calls. `store(owner, change)` updates it there."""
 
-    owner: Given
+    owner: Guarded
     store: Callable[[Any, Any], None]
     address: Hashable  # equal for the homes that are one in this call
 
 
 class Captures:
-    def __init__(self, trace: Trace, boundary: Boundary) -> None:
+    def __init__(self, trace: Trace, boundary: GuardBuilder) -> None:
         self.boundary = boundary
         self.prologue = Region()
         """The nodes that make sense of the parameters. They come first, whenever they are made."""
-        self.homes: dict[Slot, Home] = {}
+        self.homes: dict[Slot, SlotOwner] = {}
         self._trace = trace
         self.values: dict[Hashable, Abstract] = {}
         self._slots: dict[Hashable, Slot] = {}
         self._originals: dict[Box, Slot] = {}
 
-    def value(self, given: Given) -> Abstract:
+    def value(self, given: Guarded) -> Abstract:
         if given.place not in self.values:
             with self._trace.inside(self.prologue):
                 self.values[given.place] = self._converted(given)
@@ -71,37 +79,39 @@ class Captures:
         """An object that no call can replace."""
         return self.value(self.holder(value))
 
-    def holder(self, value: object) -> Given:
+    def holder(self, value: object) -> Guarded:
         return self.boundary.holder(value, getattr(value, "__name__", "a constant"))
 
-    def object(self, given: Given) -> Any:
+    def object(self, given: Guarded) -> Any:
         """This call's object. Only what the boundary has guarded may be learnt from it."""
         return self.boundary.objects[given.place]
 
-    def variable(self, function: Given, name: str) -> Slot:
+    def variable(self, function: Guarded, name: str) -> Slot:
         """A global, or a variable of a function around one that was defined outside."""
         plain: FunctionType = self.object(function)
         if name in plain.__code__.co_freevars:
             number = plain.__code__.co_freevars.index(name)
             key: Hashable = (function.place, number)
-            home = Home(function, partial(_set_cell, number), id((plain.__closure__ or ())[number]))
+            home = SlotOwner(
+                function, partial(_set_cell, number), id((plain.__closure__ or ())[number])
+            )
         else:
             key = (id(plain.__globals__), name)
-            home = Home(function, partial(_set_global, name), key)
+            home = SlotOwner(function, partial(_set_global, name), key)
         return self._slot(key, name, home, lambda: self.boundary.variable(function, name))
 
-    def attribute(self, owner: Given, name: str, is_own: bool = False) -> Slot:
+    def attribute(self, owner: Guarded, name: str, is_own: bool = False) -> Slot:
         """If it `is_own`, it is read from the instance's `__dict__`, and never from its class."""
         plain = self.object(owner)
         if isinstance(names := getattr(plain, "__dict__", None), dict) and "__spec__" in names:
             key: Hashable = (id(names), name)  # a module's attribute is a global
         else:
             key = (owner.place, name)
-        home = Home(owner, partial(_set_attribute, name), (id(plain), name))
+        home = SlotOwner(owner, partial(_set_attribute, name), (id(plain), name))
         find = self.boundary.own if is_own else self.boundary.attribute
         return self._slot(key, name, home, partial(find, owner, name))
 
-    def has_own(self, owner: Given, name: str) -> bool:
+    def has_own(self, owner: Guarded, name: str) -> bool:
         """Whether the caller or the program has set an attribute on the instance itself."""
         return (owner.place, name) in self._slots or self.boundary.has_own(owner, name)
 
@@ -114,9 +124,9 @@ class Captures:
         """What the call found in a list or a dict. A recursive function is passed it."""
         return self._trace.load(self._originals[box])
 
-    def assume_not_negative(self, term: Term) -> bool:
+    def assume_not_negative(self, term: Tracer) -> bool:
         """Whether that follows from its formula, and the signs of the numbers in the call."""
-        numbers = (x for x in self.boundary.given.values() if isinstance(x, Number))
+        numbers = (x for x in self.boundary.given.values() if isinstance(x, GuardedNumber))
         passed = {x.term.value: x for x in numbers if x.type is not complex}
         pending, seen, needed = [term.value], set(), []
         while pending:
@@ -139,77 +149,79 @@ class Captures:
             else:
                 return False
         for given in needed:
-            probe = self.boundary.probes[given.place]
-            guard = probe._replace(test=Test.PREDICATE, expected=_is_not_negative)
-            self.boundary.probes[given.place] = guard
+            guard = self.boundary.guards[given.place]
+            guard = guard._replace(test=Test.PREDICATE, expected=_is_not_negative)
+            self.boundary.guards[given.place] = guard
         return True
 
-    def _slot(self, key: Hashable, name: str, home: Home, find: Callable[[], Given | None]) -> Slot:
+    def _slot(
+        self, key: Hashable, name: str, home: SlotOwner, find: Callable[[], Guarded | None]
+    ) -> Slot:
         if key not in self._slots:
             slot = self._slots[key] = Slot(name)
             given = find()
-            self._trace.initial[slot] = self.value(given) if given else Marker.UNBOUND
+            self._trace.initial[slot] = self.value(given) if given else Sentinel.UNBOUND
             self.homes[slot] = home
             if _is_setting(self._trace.initial[slot]):
                 self._trace.settings.add(slot)
         return self._slots[key]
 
-    def _converted(self, given: Given) -> Abstract:
+    def _converted(self, given: Guarded) -> Abstract:
         trace = self._trace
         match given:
             case Fixed(value):
                 return Members(frozenset(value), ()) if type(value) is set else value
-            case Number(kind, term) if kind is int:
+            case GuardedNumber(kind, term) if kind is int:
                 return trace.size(term)
-            case Number(kind, term):
+            case GuardedNumber(kind, term):
                 planes = [pick(term, 0, n) for n in range(2)] if term.rank else [term]
                 return Scalar(kind, *planes)
-            case GivenArray():
+            case GuardedArray():
                 return dialect.from_given(trace, given)
-            case Instance(value) if scalar := numpy_type_of(value):
+            case GuardedInstance(value) if scalar := numpy_type_of(value):
                 self.boundary.fix(given)
                 return scalar
-            case Instance(value):
-                return Outside(given, type(value))
+            case GuardedInstance(value):
+                return GuardedObject(given, type(value))
             case NumberList():
                 return self._box(given, list, self._columns(given))
-        assert isinstance(given, Container)
+        assert isinstance(given, GuardedContainer)
         items = tuple(map(self.value, given.items))
         if issubclass(given.type, tuple):
             return tuple.__new__(given.type, items)
         content = Items(None, items) if given.type is list else Fields(given.keys, items)
         return self._box(given, given.type, content)
 
-    def _box(self, given: Given, kind: type, content: Abstract) -> Box:
+    def _box(self, given: Guarded, kind: type, content: Abstract) -> Box:
         box = Box(kind, given.place.name, given)
         self._originals[box] = original = Slot()
         self._trace.initial[box] = self._trace.initial[original] = content
-        self.homes[box] = Home(
+        self.homes[box] = SlotOwner(
             given, change_list if kind is list else change_dict, id(self.object(given))
         )
         self._trace.settings.add(box)
         return box
 
-    def _columns(self, given: NumberList) -> Columns:
+    def _columns(self, given: NumberList) -> StructOfArrays:
         trace = self._trace
-        sample = Items(None, (given.type(),)), Side(trace, {})
-        layout = Meeting(trace, Place.ITEM, {}).listed([sample])
+        sample = Items(None, (given.type(),)), PathState(trace, {})
+        layout = PathJoin(trace, JoinKind.ITEM, {}).listed([sample])
         columns = dict.fromkeys(layout.carriage.types, given.term)
-        return Columns(trace, layout, given.term.shape[0], columns)
+        return StructOfArrays(trace, layout, given.term.shape[0], columns)
 
 
 def _set_cell(number: int, function: FunctionType, value: object) -> None:
-    if value is not Marker.UNBOUND:
+    if value is not Sentinel.UNBOUND:
         (function.__closure__ or ())[number].cell_contents = value
 
 
 def _set_global(name: str, function: FunctionType, value: object) -> None:
-    if value is not Marker.UNBOUND:
+    if value is not Sentinel.UNBOUND:
         function.__globals__[name] = value
 
 
 def _set_attribute(name: str, owner: object, value: object) -> None:
-    if value is not Marker.UNBOUND:
+    if value is not Sentinel.UNBOUND:
         setattr(owner, name, value)
 
 

@@ -9,7 +9,7 @@ from plait.frontends.python import making, rings, tables
 from plait.frontends.python.arithmetic import as_size
 from plait.frontends.python.context import Context
 from plait.frontends.python.maths import Rule
-from plait.frontends.python.objects import Box, View, new_box, type_of, write
+from plait.frontends.python.objects import Box, TableView, new_box, type_of, write
 from plait.frontends.python.prelude import collections as prelude
 from plait.frontends.python.prelude import iterables
 from plait.frontends.traced.faults import CHANGED_KEYS
@@ -114,7 +114,7 @@ RULES: dict[object, Rule] = {
     prelude.maxlen: _field("maxlen"),
     prelude.default_of: _default,
     prelude.require_same_keys: _require_same_keys,
-    prelude.view: lambda context, name, box: View(name, (box,)),
+    prelude.view: lambda context, name, box: TableView(name, (box,)),
     prelude.viewed: lambda context, view: (view.head, *view.items),
     prelude.clear: _clear,
     prelude.copy: _copy,

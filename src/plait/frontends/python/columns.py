@@ -7,28 +7,35 @@ fast as an array. Other parts are in a list of the IR.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import cast
 
 import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
-from plait.frontends.python.carrying import PYTHON_INT, Carriage, Parts, Path, under
-from plait.frontends.python.layouts import Arrayed, Layout, Number, Side, Union
+from plait.frontends.python.abstract_types import (
+    AbstractType,
+    Arrayed,
+    NumberType,
+    PathState,
+    Union,
+)
+from plait.frontends.python.block_arguments import PYTHON_INT, BlockArguments, Parts, Path, under
 from plait.frontends.python.objects import Items, is_number, new_box
 from plait.frontends.python.prelude import containers
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract, Rolled, python_type
+from plait.frontends.traced.values import Abstract, DynamicList, python_type
 from plait.ir.compound import Type
 from plait.ir.sizes import Size, maximum
 from plait.ir.types import TensorType
 from plait.ops.composites.branches import branch
 from plait.ops.composites.shaping import concatenate, narrow
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.containers import ListErase, ListInsert, ListItem, MakeList
 from plait.ops.sources import constant_of
-from plait.ops.updates import Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
+from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
 _LEAST_GROWTH = 32
@@ -36,24 +43,24 @@ _LENGTH = "length"
 
 
 @dataclass(frozen=True)
-class Listed(Layout):
+class Listed(AbstractType):
     """The layout of a list's content. `samples` are items that between them need `item`."""
 
-    item: Layout
-    samples: tuple[tuple[Abstract, Side], ...] = field(compare=False)
-    carriage: Carriage = field(compare=False)
+    item: AbstractType
+    samples: tuple[tuple[Abstract, PathState], ...] = field(compare=False)
+    carriage: BlockArguments = field(compare=False)
 
-    def flatten(self, side: Side, value: Abstract, path: Path, parts: Parts) -> None:
+    def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
         columns = self.columns_of(side, value)
         parts[(*path, _LENGTH)] = columns.count
         parts.update({(*path, "columns", *key): x for key, x in columns.columns.items()})
 
-    def build(self, trace: Trace, path: Path, parts: Parts) -> Columns:
+    def build(self, trace: Trace, path: Path, parts: Parts) -> StructOfArrays:
         found = under((*path, "columns"), parts)
-        columns = {key: cast(Term, found[key]) for key in self.carriage.types}
-        return Columns(trace, self, cast(Size, parts[(*path, _LENGTH)]), columns)
+        columns = {key: cast(Tracer, found[key]) for key in self.carriage.types}
+        return StructOfArrays(trace, self, cast(Size, parts[(*path, _LENGTH)]), columns)
 
-    def columns_of(self, side: Side, content: Items | Columns) -> Columns:
+    def columns_of(self, side: PathState, content: Items | StructOfArrays) -> StructOfArrays:
         trace = side.trace
         if isinstance(content, Items):
             rows = [self.row(side, item) for item in content.items]
@@ -61,29 +68,29 @@ class Listed(Layout):
                 key: _column(trace, type, [row[key] for row in rows])
                 for key, type in self.carriage.types.items()
             }
-            return Columns(trace, self, len(rows), columns)
+            return StructOfArrays(trace, self, len(rows), columns)
         if content.layout == self:
             return content
         target = new_box(trace, list, self.columns_of(side, Items(None, ())))
         thrown = trace.state.pop(trace.thrown, None)  # a path that has raised needs this loop too
         trace.call(containers.extend, [target, new_box(trace, list, content)])
         trace.state[trace.thrown] = thrown
-        return cast(Columns, trace.load(target))
+        return cast(StructOfArrays, trace.load(target))
 
-    def row(self, side: Side, item: Abstract) -> dict[Path, Term]:
+    def row(self, side: PathState, item: Abstract) -> dict[Path, Tracer]:
         parts: Parts = {}
         self.item.flatten(side, item, (), parts)
         return dict(zip(self.carriage.types, self.carriage.terms(parts), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
-class Columns(Rolled):
+class StructOfArrays(DynamicList):
     """Positions are int64 scalars that have been checked. New items fit the layout."""
 
     trace: Trace
     layout: Listed
     count: Size
-    columns: dict[Path, Term]
+    columns: dict[Path, Tracer]
 
     @property
     def length(self) -> Size:
@@ -96,42 +103,42 @@ class Columns(Rolled):
             return layout.blend(0)
         return self.layout.samples[0][0]
 
-    def get(self, position: Term) -> Abstract:
+    def get(self, position: Tracer) -> Abstract:
         terms = (
-            x.apply(Take((), ()), position)
+            x.apply(DynamicSlice((), ()), position)
             if x.value.is_tensor
             else self.trace.hold(ListItem(), x, position)
             for x in self.columns.values()
         )
         return self.layout.item.build(self.trace, (), self.layout.carriage.parts(terms))
 
-    def put(self, position: Term, item: Abstract) -> Columns:
-        def changed(column: Term, part: Term) -> Term:
+    def put(self, position: Tracer, item: Abstract) -> StructOfArrays:
+        def changed(column: Tracer, part: Tracer) -> Tracer:
             if column.value.is_tensor:
-                return column.apply(Update(()), part, position)
+                return column.apply(DynamicUpdateSlice(()), part, position)
             rest = self.trace.hold(ListErase(), column, position)
             return self.trace.hold(ListInsert(), rest, part, position)
 
         row = self._row(item)
         return replace(self, columns={k: changed(x, row[k]) for k, x in self.columns.items()})
 
-    def appended(self, item: Abstract) -> Columns:
+    def appended(self, item: Abstract) -> StructOfArrays:
         trace, end = self.trace, self.trace.integer(self.count)
 
-        def longer(column: Term, part: Term) -> Term:
+        def longer(column: Tracer, part: Tracer) -> Tracer:
             if not column.value.is_tensor:
                 return trace.hold(ListInsert(), column, part)
             (room,) = column.shape
             more = trace.constant(0, column.dtype).broadcast([room + _LEAST_GROWTH])
             arms = (lambda: [concatenate([column, more], 0)], lambda: [column])
             (column,) = branch(end < trace.integer(room), arms)
-            return column.apply(Update(()), part, end)
+            return column.apply(DynamicUpdateSlice(()), part, end)
 
         row = self._row(item)
         columns = {key: longer(column, row[key]) for key, column in self.columns.items()}
         return replace(self, count=trace.size(end + 1, 1), columns=columns)
 
-    def shortened(self) -> Columns:
+    def shortened(self) -> StructOfArrays:
         """Without the last item, which it has."""
         trace, last = self.trace, self.trace.integer(self.count) - 1
         columns = {
@@ -149,12 +156,12 @@ class Columns(Rolled):
     def has_only_floats(self) -> bool:
         return is_number(self.item) and np.dtype(python_type(self.item)) == np.float64
 
-    def lengthened(self, count: Term) -> Columns:
+    def lengthened(self, count: Tracer) -> StructOfArrays:
         """A flat list, with any items up to a length that is no less than its own."""
         trace = self.trace
 
-        def longer(column: Term) -> Term:
-            def grown() -> list[Term]:
+        def longer(column: Tracer) -> Tracer:
+            def grown() -> list[Tracer]:
                 extra = trace.size_of(count + _LEAST_GROWTH, 0)
                 return [
                     concatenate([column, trace.constant(0, column.dtype).broadcast([extra])], 0)
@@ -165,19 +172,19 @@ class Columns(Rolled):
         columns = {key: longer(column) for key, column in self.columns.items()}
         return replace(self, count=trace.size(count, 0), columns=columns)
 
-    def doubled(self) -> Columns:
+    def doubled(self) -> StructOfArrays:
         """A flat list, twice over."""
         columns = {key: concatenate([self.filled(key)] * 2, 0) for key in self.columns}
         count = self.trace.size(self.trace.integer(self.count) * 2, 0)
         return replace(self, count=count, columns=columns)
 
-    def repeated(self, times: Size) -> Columns:
+    def repeated(self, times: Size) -> StructOfArrays:
         """It has one item, which is made of scalars."""
         count = maximum(times, 0)
         columns = {key: x.reshape([1]).broadcast([count]) for key, x in self.columns.items()}
         return replace(self, count=count, columns=columns)
 
-    def filled(self, key: Path) -> Term:
+    def filled(self, key: Path) -> Tracer:
         """A column without its room to grow."""
         column = self.columns[key]
         return narrow(column, 0, 0, self.count) if column.value.is_tensor else column
@@ -191,9 +198,9 @@ class Columns(Rolled):
                 message = f"need at least one array to {'stack' if stacks else 'concatenate'}"
                 trace.require(trace.integer(self.count) > 0, FailureKind.VALUE, message)
             return layout.merge.joined(list(map(self.filled, self.columns)), axis, stacks)
-        if isinstance(layout, Number) or (isinstance(layout, Union) and layout.blend):
-            type = layout.type if isinstance(layout, Number) else layout.blend
-            start = () if isinstance(layout, Number) else ("blend",)
+        if isinstance(layout, NumberType) or (isinstance(layout, Union) and layout.blend):
+            type = layout.type if isinstance(layout, NumberType) else layout.blend
+            start = () if isinstance(layout, NumberType) else ("blend",)
             keys = [(*start, end) for end in (PYTHON_INT, 0, 1) if (*start, end) in self.columns]
             real, *imaginary = map(self.filled, keys)
             if imaginary:
@@ -202,11 +209,11 @@ class Columns(Rolled):
         arrays = trace.load(trace.call(containers.arrays, [new_box(trace, list, self)]))
         return arrays.as_array(axis, stacks)
 
-    def _row(self, item: Abstract) -> dict[Path, Term]:
-        return self.layout.row(Side(self.trace, self.trace.state), item)
+    def _row(self, item: Abstract) -> dict[Path, Tracer]:
+        return self.layout.row(PathState(self.trace, self.trace.state), item)
 
 
-def _column(trace: Trace, type: Type, terms: Sequence[Term]) -> Term:
+def _column(trace: Trace, type: Type, terms: Sequence[Tracer]) -> Tracer:
     if not isinstance(type, TensorType) or type.rank:
         column = trace.hold(MakeList(type))
         for term in terms:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
 
-from plait.frontends.calls.given import Given
+from plait.frontends.calls.guarded import Guarded
 from plait.frontends.python.captures import Captures
 from plait.frontends.python.definitions import Definition
 from plait.frontends.python.inlining import Inlining
@@ -15,13 +15,14 @@ from plait.frontends.python.objects import Box
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.graph import Origin
+from plait.records import dataclass
 
 Arguments: TypeAlias = Sequence[Abstract]
 Keywords: TypeAlias = Mapping[str, Abstract]
 
 
 @dataclass
-class Forms:
+class ContainerForms:
     """What earlier passes have found that the program's containers need. See `making.py`."""
 
     general: set[Hashable] = field(default_factory=set)  # the sites of tables and of rows
@@ -33,7 +34,7 @@ class Context:
     trace: Trace
     captures: Captures
     inlining: Inlining
-    forms: Forms
+    forms: ContainerForms
     invoke: Callable[[Abstract, Arguments, Keywords], Abstract] = field(init=False)
     lines: dict[Origin, str] = field(default_factory=dict)  # the source at each origin
     site: ast.Call | None = None  # the latest call to be made
@@ -49,11 +50,11 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Code:
+class FunctionCode:
     """A definition, and the function that has its globals. The prelude's need no guards."""
 
     definition: Definition
-    owner: Given | None
+    owner: Guarded | None
     names: Mapping[str, Abstract] = field(default_factory=dict, compare=False)  # if it has none
 
 
@@ -69,7 +70,7 @@ class Consumer:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    code: Code
+    code: FunctionCode
     scope: dict[str, Slot]
     status: Slot
     result: Slot

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from plait.errors import CompileError
-from plait.frontends.calls.given import Given
+from plait.frontends.calls.guarded import Guarded
 from plait.frontends.numpy import dialect, generators
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.routines import distributions
@@ -23,7 +23,14 @@ from plait.frontends.numpy.routines.streams import Stream, new_generator
 from plait.frontends.numpy.tensors import Untranslated
 from plait.frontends.python.bridge import through
 from plait.frontends.python.context import Arguments, Context, Keywords
-from plait.frontends.python.objects import Either, Outside, Range, is_array, is_list, type_of
+from plait.frontends.python.objects import (
+    GuardedObject,
+    Range,
+    TaggedUnion,
+    is_array,
+    is_list,
+    type_of,
+)
 from plait.frontends.python.prelude import routines
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract, Method, Scalar
@@ -39,7 +46,7 @@ _MAX_SAMPLED = 21
 def call(context: Context, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
     """`function` is a `Method` of a generator, or something of which `is_random` holds."""
     trace, names = context.trace, list(kwargs)
-    if not isinstance(function, Method | Outside):
+    if not isinstance(function, Method | GuardedObject):
         function = context.captures.held(function)
     native = _native_form(context, function)
     if isinstance(native, partial) and native.args[-1] is np.random.default_rng:
@@ -67,11 +74,11 @@ def call(context: Context, function: Abstract, args: Arguments, kwargs: Keywords
 
 
 def _is_generator(value: Abstract) -> bool:
-    return isinstance(value, Outside | Array) and type_of(value) is np.random.Generator
+    return isinstance(value, GuardedObject | Array) and type_of(value) is np.random.Generator
 
 
 def _fixed(context: Context, function: Abstract) -> Abstract:
-    is_outside = isinstance(function, Outside)
+    is_outside = isinstance(function, GuardedObject)
     return context.captures.boundary.fix(function.given) if is_outside else function
 
 
@@ -89,7 +96,9 @@ def _native_form(context: Context, function: Abstract) -> Callable[..., Abstract
     name: Abstract
     if isinstance(function, Method):
         owner, name = function.receiver, function.name
-    elif isinstance(function, Outside) and hasattr(captures.object(function.given), "__self__"):
+    elif isinstance(function, GuardedObject) and hasattr(
+        captures.object(function.given), "__self__"
+    ):
         parts = (boundary.attribute(function.given, x) for x in ("__self__", "__name__"))
         owner, name = (captures.value(x) if x else None for x in parts)
     elif name := generators.global_method(plain := _fixed(context, function)) or "":
@@ -97,17 +106,19 @@ def _native_form(context: Context, function: Abstract) -> Callable[..., Abstract
     else:
         return partial(new_generator, context.trace, plain)
     kind = type_of(owner)
-    spawns = name == "spawn" and isinstance(owner, Outside) and kind is np.random.Generator
+    spawns = name == "spawn" and isinstance(owner, GuardedObject) and kind is np.random.Generator
     if spawns and type(boundary.fix(owner.given).bit_generator) is not np.random.PCG64:
         raise CompileError("compiled code holds only generators whose bits are a PCG64")
     methods = PYTHON_METHODS if kind is random.Random else distributions.METHODS.get(kind, {})
     if name not in methods:
         return None
-    stream = _lent(context, owner.given) if isinstance(owner, Outside) else Stream(kind, owner)
+    stream = (
+        _lent(context, owner.given) if isinstance(owner, GuardedObject) else Stream(kind, owner)
+    )
     return stream and partial(methods[name], *[context] * (kind is random.Random), stream)
 
 
-def _lent(context: Context, generator: Given) -> Stream | None:
+def _lent(context: Context, generator: Guarded) -> Stream | None:
     trace, captures = context.trace, context.captures
     plain = captures.object(generator)
     if not can_lend(plain) or len(captures.boundary.lent) == MAX_GENERATORS:
@@ -134,7 +145,7 @@ def _below(stream: Stream, limit: Size) -> Size:
 def _require(kinds: tuple[type, ...], *values: Abstract) -> None:
     require_bound("plait:python_below")
     for value in values:
-        options = value.options if isinstance(value, Either) else (value,)
+        options = value.options if isinstance(value, TaggedUnion) else (value,)
         if any(type_of(x) not in kinds or (type(x) is int and abs(x) > LARGEST) for x in options):
             raise Untranslated("these arguments")
 
@@ -176,7 +187,7 @@ def _randrange(
 ) -> Abstract:
     trace, ends = context.trace, (0, start) if stop is None else (start, stop)
     _require((int,), *ends)
-    if any(isinstance(x, Either) for x in ends):
+    if any(isinstance(x, TaggedUnion) for x in ends):
         raise Untranslated("these arguments")
     width = context.call(operator.sub, ends[1], ends[0])
     if stop is None:
@@ -226,7 +237,7 @@ def _sample(context: Context, stream: Stream, population: Abstract, k: Abstract)
 
 def _seed(context: Context, stream: Stream, a: Abstract = None) -> None:
     _require((int, type(None)), a)
-    if isinstance(a, Either | Array):
+    if isinstance(a, TaggedUnion | Array):
         raise Untranslated("this seed")
     stream.seed(a)
 

@@ -14,13 +14,13 @@ That arm never comes back, so the loops around it are as fast as with a plain ch
 import copy
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.frontends.calls.results import Built, Output, Passed, Result, Same
+from plait.frontends.calls.results import Built, FixedObject, Output, PassedObject, Result
 from plait.frontends.python.branching import guard
 from plait.frontends.python.context import Context
 from plait.frontends.python.messages import from_words
@@ -33,8 +33,9 @@ from plait.ir.compound import ANY, FLAG
 from plait.ir.graph import Value
 from plait.ir.sizes import Size, evaluate, symbols_of
 from plait.ir.types import TensorType
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import HostCall, RaiseWith
+from plait.records import dataclass
 from plait.runtime.failures import SITE, described, unlocated
 from plait.runtime.plan import Failure, FailureKind
 
@@ -91,10 +92,10 @@ class Exits:
         returner = Returner(self._context)
         self._raise(fault, returner, self._exception(fault, returner))
 
-    def divert_unless(self, holds: Term, fault: Fault) -> None:
+    def divert_unless(self, holds: Tracer, fault: Fault) -> None:
         guard(self._trace, holds, partial(self.divert, fault))
 
-    def call_host(self, op: HostCall, inputs: Sequence[Term]) -> list[Term]:
+    def call_host(self, op: HostCall, inputs: Sequence[Tracer]) -> list[Tracer]:
         """A call that follows a change gives a flag in place of raising."""
         trace, has_changes = self._trace, self._context.captures.has_changes()
         self.needs_spills |= has_changes
@@ -112,7 +113,7 @@ class Exits:
     def _raise(self, fault: Fault, returner: Returner, exception: Result) -> NoReturn:
         trace, result = self._trace, returner.with_changes(exception)
         template = self._add(fault, Exit(result, values := list(returner.outputs)))
-        trace.in_order(RaiseWith(fault.kind, template), *(Term(trace, x) for x in values))
+        trace.in_order(RaiseWith(fault.kind, template), *(Tracer(trace, x) for x in values))
         raise Unreachable
 
     def _add(self, fault: Fault, exit: Exit) -> str:
@@ -133,7 +134,7 @@ class Exits:
                 return Built(partial(_made, make), _WORDS)
             raise _NeedsValues
         if isinstance(error, Exception):
-            result = Built(copy.copy, (Same(error),))
+            result = Built(copy.copy, (FixedObject(error),))
         else:
             failure = Failure(fault.kind, trace.origin.text, fault.template)
             terms = map(trace.number, fault.numbers) if returner else ()
@@ -158,13 +159,13 @@ class Exits:
     def _size(self, fault: Fault, size: Size) -> Result:
         """From one of the failure's numbers, or from the arguments."""
         if isinstance(size, int):
-            return Same(size)
+            return FixedObject(size)
         for number, word in zip(fault.numbers, _WORDS, strict=False):
-            if not isinstance(number, Term) and number == size:
+            if not isinstance(number, Tracer) and number == size:
                 return word
         names = [symbol.name for symbol in symbols_of(size)]
         sources = list(map(self._context.captures.boundary.source_of, names))
-        parts = [Built(source[1], (Passed(source[0]),)) for source in sources if source]
+        parts = [Built(source[1], (PassedObject(source[0]),)) for source in sources if source]
         if len(parts) < len(names):
             raise _NeedsValues
         return Built(partial(_evaluated, size, names), tuple(parts))
@@ -177,7 +178,7 @@ def _is_worded(trace: Trace, fault: Fault) -> bool:
 
 
 def _any_size(size: Size) -> Result:
-    return Same(size if isinstance(size, int) else 2)
+    return FixedObject(size if isinstance(size, int) else 2)
 
 
 # What follows runs with the call.

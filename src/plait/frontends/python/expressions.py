@@ -19,7 +19,7 @@ from plait.frontends.python.arithmetic import Operator, as_value, fail_unless
 from plait.frontends.python.attributes import get_attribute, inherited, set_attribute
 from plait.frontends.python.branching import Truth, choose, dispatch
 from plait.frontends.python.bridge import entries
-from plait.frontends.python.columns import Columns
+from plait.frontends.python.columns import StructOfArrays
 from plait.frontends.python.context import Consumer, Context, Frame
 from plait.frontends.python.definitions import Function, assigned
 from plait.frontends.python.iteration import endless, for_each, known_items, lazy
@@ -28,11 +28,11 @@ from plait.frontends.python.messages import as_text
 from plait.frontends.python.objects import (
     Box,
     Closure,
-    Either,
     Fields,
     Generating,
-    Marker,
     Members,
+    Sentinel,
+    TaggedUnion,
     Text,
     is_array,
     is_dict,
@@ -169,13 +169,13 @@ class Expressions:
                 f"a generator reads `{name}` after its function has moved on. Use a list."
             )
         value = trace.load(slot)
-        if value is Marker.UNBOUND:
+        if value is Sentinel.UNBOUND:
             raise self._unbound(name)
-        if isinstance(value, Either) and any(x is Marker.UNBOUND for x in value.options):
-            bound = [x for x in value.options if x is not Marker.UNBOUND]
+        if isinstance(value, TaggedUnion) and any(x is Sentinel.UNBOUND for x in value.options):
+            bound = [x for x in value.options if x is not Sentinel.UNBOUND]
             if len(bound) > 1:
                 return dispatch(trace, value, partial(_bound_value, self._unbound(name)))
-            is_bound = value.is_among(lambda option: option is not Marker.UNBOUND)
+            is_bound = value.is_among(lambda option: option is not Sentinel.UNBOUND)
             fail_unless(trace, is_bound, Fault.of(self._unbound(name)))
             return bound[0]
         return value
@@ -230,7 +230,7 @@ class Expressions:
     def _array_of(self, items: Abstract, convert: Callable[[], Abstract]) -> Abstract:
         """With no item to go by, NumPy makes a vector of floats."""
         content = sequences.content_of(self.trace, items)
-        if not isinstance(content, Columns) or content.has_only_floats:
+        if not isinstance(content, StructOfArrays) or content.has_only_floats:
             return convert()
         has_items = operators.truth(self.context, items)
         return choose(self.trace, has_items, convert, partial(self.context.call, np.zeros, 0))
@@ -251,7 +251,7 @@ class Expressions:
 
     def _unpacked(self, value: Abstract, targets: Sequence[ast.expr]) -> Sequence[Abstract]:
         trace, context, count = self.trace, self.context, len(targets)
-        if isinstance(value, Either):
+        if isinstance(value, TaggedUnion):
             return tuple(dispatch(trace, value, lambda x: tuple(self._unpacked(x, targets))))
         if stars := [n for n, x in enumerate(targets) if isinstance(x, ast.Starred)]:
             items = known_items(context, value)
@@ -423,6 +423,6 @@ def _may_stop(node: ast.AST) -> bool:
 
 
 def _bound_value(error: Exception, value: Abstract) -> Abstract:
-    if value is Marker.UNBOUND:
+    if value is Sentinel.UNBOUND:
         raise error
     return value

@@ -6,7 +6,6 @@ So does a call of a callee that `Inlining` has found too large to copy again.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
 from itertools import takewhile
@@ -15,7 +14,14 @@ from types import CellType, FunctionType
 from plait.errors import CompileError
 from plait.frontends.python.attributes import get_attribute
 from plait.frontends.python.bridge import entries
-from plait.frontends.python.context import Arguments, Code, Consumer, Context, Frame, Keywords
+from plait.frontends.python.context import (
+    Arguments,
+    Consumer,
+    Context,
+    Frame,
+    FunctionCode,
+    Keywords,
+)
 from plait.frontends.python.definitions import Definition
 from plait.frontends.python.expressions import Expressions
 from plait.frontends.python.iteration import lazy
@@ -24,20 +30,21 @@ from plait.frontends.python.objects import (
     Box,
     Closure,
     Fields,
-    Marker,
-    Outside,
+    GuardedObject,
+    Sentinel,
     is_array,
     is_number,
     new_box,
     walk,
 )
-from plait.frontends.python.recursion import Instance
+from plait.frontends.python.recursion import FunctionInstance
 from plait.frontends.python.source import definition_of
 from plait.frontends.python.statements import Statements
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract
 from plait.ir.graph import Graph
+from plait.records import dataclass
 
 _DEEPEST_OBJECT = 40
 _DEEPEST_GENERATOR = 4
@@ -51,11 +58,11 @@ class _Recursion(Exception):
 
 @dataclass(eq=False)
 class _Activation:
-    code: Code
+    code: FunctionCode
     callables: tuple[object, ...]
     structure: tuple[int, ...]
     site: object
-    instance: Instance | None = None
+    instance: FunctionInstance | None = None
     statements: int = 0  # its own, and those inlined in it
     calls_outer: bool = False  # whether it leads to a recursive call of one of its callers
 
@@ -69,7 +76,11 @@ class Functions:
         self._shared: list[_Activation] = []  # those that have ended, and whose instances can serve
 
     def call(
-        self, code: Code, function: Closure | Outside | None, args: Arguments, kwargs: Keywords
+        self,
+        code: FunctionCode,
+        function: Closure | GuardedObject | None,
+        args: Arguments,
+        kwargs: Keywords,
     ) -> Abstract:
         trace = self._context.trace
         cells = function.items[0] if isinstance(function, Closure) else Fields((), ())
@@ -131,7 +142,9 @@ class Functions:
     ) -> Abstract:
         code, trace = activation.code, self._context.trace
         run = partial(self._run, code)
-        activation.instance = Instance(trace, code.definition.name, self.graphs, run, is_general)
+        activation.instance = FunctionInstance(
+            trace, code.definition.name, self.graphs, run, is_general
+        )
         return activation.instance.call(inputs)
 
     def _is_plain(self) -> bool:
@@ -141,7 +154,9 @@ class Functions:
             trace.is_catching or trace.open_gradients or self._context.captures.has_changes()
         )
 
-    def _generate(self, code: Code, consumer: Consumer, inputs: tuple[Fields, Fields]) -> None:
+    def _generate(
+        self, code: FunctionCode, consumer: Consumer, inputs: tuple[Fields, Fields]
+    ) -> None:
         if code.owner and self._generating.count(code.definition) == _DEEPEST_GENERATOR:
             raise CompileError(
                 f"the generator `{code.definition.name}` calls itself. Return a list."
@@ -155,7 +170,7 @@ class Functions:
         self._context.trace.origin = origin
 
     def _run(
-        self, code: Code, inputs: tuple[Fields, Fields], consumer: Consumer | None = None
+        self, code: FunctionCode, inputs: tuple[Fields, Fields], consumer: Consumer | None = None
     ) -> Abstract:
         trace, definition = self._context.trace, code.definition
         scope: dict[str, Slot] = inputs[0].entries
@@ -163,7 +178,7 @@ class Functions:
         for name in definition.variables:
             scope[name] = Box(CellType, name) if name in definition.shared else Slot(name)
             value, parameter = (
-                given.get(name, Marker.UNBOUND),
+                given.get(name, Sentinel.UNBOUND),
                 definition.signature.parameters.get(name),
             )
             is_keywords = parameter and parameter.kind is Parameter.VAR_KEYWORD
@@ -171,7 +186,11 @@ class Functions:
         return Statements(self._context, Frame(code, scope, Slot(), Slot(), consumer)).run()
 
     def _bound(
-        self, code: Code, function: Closure | Outside | None, args: Arguments, kwargs: Keywords
+        self,
+        code: FunctionCode,
+        function: Closure | GuardedObject | None,
+        args: Arguments,
+        kwargs: Keywords,
     ) -> Fields:
         definition = code.definition
         try:
@@ -192,7 +211,7 @@ class Functions:
                 values[name] = self._default(code, function, parameter)
         return Fields.of(values)
 
-    def _hollow(self, code: Code) -> Callable[..., None]:
+    def _hollow(self, code: FunctionCode) -> Callable[..., None]:
         """A function that does nothing, and refuses the same arguments in the same words."""
         assert code.owner
         definition, owner = code.definition, self._context.captures.object(code.owner)
@@ -202,7 +221,7 @@ class Functions:
         return function
 
     def _default(
-        self, code: Code, function: Closure | Outside | None, parameter: Parameter
+        self, code: FunctionCode, function: Closure | GuardedObject | None, parameter: Parameter
     ) -> Abstract:
         context, name, defaults = self._context, parameter.name, code.definition.defaults
         if isinstance(function, Closure):
@@ -223,7 +242,7 @@ class Functions:
                     seen.add(value)
                     if value.type is not CellType:
                         pending.append(state.state.get(value, state.initial.get(value)))
-                elif isinstance(value, Outside) and not callable(
+                elif isinstance(value, GuardedObject) and not callable(
                     self._context.captures.object(value.given)
                 ):
                     depth += max(_DEEPEST_OBJECT - value.given.place.name.count("."), 1)
@@ -254,6 +273,6 @@ def _callables(inputs: tuple[Fields, Fields]) -> tuple[object, ...]:
     codes = (
         x.head.definition if isinstance(x, Closure) else x.given.place
         for x in walk(arguments)
-        if isinstance(x, Closure) or (isinstance(x, Outside) and x.type is FunctionType)
+        if isinstance(x, Closure) or (isinstance(x, GuardedObject) and x.type is FunctionType)
     )
     return (*cells.items, frozenset(codes))

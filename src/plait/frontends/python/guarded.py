@@ -18,7 +18,7 @@ from plait.frontends.python.definitions import in_scope, is_errstate
 from plait.frontends.python.handlers import Catcher, Clause
 from plait.frontends.python.libraries import is_library
 from plait.frontends.python.messages import exception_of
-from plait.frontends.python.objects import Box, Compound, Marker, Outside, type_name
+from plait.frontends.python.objects import Box, Compound, GuardedObject, Sentinel, type_name
 from plait.frontends.traced.faults import Fault
 from plait.frontends.traced.values import Abstract
 
@@ -75,7 +75,7 @@ class Guarded:
         if not (handler.name or any(raises_again)):
 
             def land() -> None:
-                trace.store(status, Marker.NEXT)
+                trace.store(status, Sentinel.NEXT)
                 scope.block(handler.body, live)
 
             return Clause(classes, _only_noted, land)
@@ -87,7 +87,7 @@ class Guarded:
                     scope.assign(ast.Name(handler.name), error)
                 scope.block(handler.body, live)
                 if handler.name and scope.slot(handler.name) in trace.state:
-                    scope.assign(ast.Name(handler.name), Marker.UNBOUND)
+                    scope.assign(ast.Name(handler.name), Sentinel.UNBOUND)
             return (trace.load(status),)
 
         return Clause(classes, at_fault, partial(trace.store, status))
@@ -132,7 +132,7 @@ class Guarded:
         """Even while a jump is under way."""
         trace, status = self._trace, self._scope.frame.status
         earlier = trace.load(status)
-        trace.store(status, Marker.NEXT)
+        trace.store(status, Sentinel.NEXT)
         work()
         trace.store(status, earlier)
 
@@ -154,7 +154,7 @@ class Guarded:
                 clause = Clause(classes, _only_noted, self._go_on)
                 return self._catch([clause], body, lambda: None)
         manager = scope.evaluate(item.context_expr)
-        if not isinstance(manager, Box | Outside) or is_library(manager.type):
+        if not isinstance(manager, Box | GuardedObject) or is_library(manager.type):
             raise CompileError(
                 f"cannot compile `with` on a {type_name(manager)}. Put it around the compiled call."
             )
@@ -179,7 +179,7 @@ class Guarded:
         return all(self._scope.evaluate(x.value) in ("ignore", "warn") for x in call.keywords)
 
     def _go_on(self) -> None:
-        self._trace.store(self._scope.frame.status, Marker.NEXT)
+        self._trace.store(self._scope.frame.status, Sentinel.NEXT)
 
 
 def _only_noted(fault: Fault, raise_again: _Again) -> tuple[()]:

@@ -12,19 +12,19 @@ A clause that needs the exception itself, such as a `finally`, is traced in the 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
 from plait.errors import CompileError
 from plait.frontends.python.branching import Thrown, attempt, branch, guard
 from plait.frontends.python.context import Frame
-from plait.frontends.python.objects import Caught, Either
+from plait.frontends.python.objects import Caught, TaggedUnion
 from plait.frontends.traced.faults import Fault
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import HostCall
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Catcher:
             else:
                 otherwise()
 
-        if isinstance(thrown := trace.state.get(trace.thrown), Either):
+        if isinstance(thrown := trace.state.get(trace.thrown), TaggedUnion):
             branch(trace, thrown.tag, [partial(land, x) for x in thrown.options])
         else:
             land(thrown)
@@ -99,10 +99,10 @@ class Catcher:
             trace.unwinder = inner
         raise Thrown
 
-    def divert_unless(self, holds: Term, fault: Fault) -> None:
+    def divert_unless(self, holds: Tracer, fault: Fault) -> None:
         guard(self._trace, holds, lambda: self.divert(fault))
 
-    def call_host(self, op: HostCall, inputs: Sequence[Term]) -> list[Term]:
+    def call_host(self, op: HostCall, inputs: Sequence[Tracer]) -> list[Tracer]:
         raise CompileError("cannot compile a call that runs in Python within a `try` or a `with`")
 
     def _clause(self, fault: Fault) -> int | None:

@@ -8,7 +8,7 @@ the time to compile about linear in the source however deeply helpers nest.
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from plait.frontends.calls.boundary import Restart
+from plait.frontends.calls.guards import Restart
 from plait.frontends.python.definitions import Definition
 
 MAX_COPIED_STATEMENTS = 400  # of one callee, with all that is inlined in it

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from typing import cast
 
@@ -12,15 +12,15 @@ from plait.frontends.python import sequences
 from plait.frontends.python.arithmetic import as_size, binary, compare
 from plait.frontends.python.branching import Truth, dispatch, goes_on, proceed
 from plait.frontends.python.bridge import entries, imported
-from plait.frontends.python.columns import Columns
+from plait.frontends.python.columns import StructOfArrays
 from plait.frontends.python.context import Consumer, Context
-from plait.frontends.python.looping import FEW, MOST_UNROLLED, Loop, run_loop
+from plait.frontends.python.looping import FEW, MAX_UNROLLED, Loop, run_loop
 from plait.frontends.python.objects import (
     Box,
-    Either,
     Lazy,
-    Marker,
     Range,
+    Sentinel,
+    TaggedUnion,
     is_array,
     is_collection,
     is_dict,
@@ -39,6 +39,7 @@ from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr, Size, bounds, minimum
 from plait.ops.control import For
+from plait.records import dataclass
 
 POSITIONAL = (zip, enumerate, reversed, map)
 """The iterators whose items can be asked for by position."""
@@ -65,7 +66,7 @@ def for_each(context: Context, iterable: Abstract, consumer: Consumer) -> None:
         iterable = context.call(iter, iterable)
     if is_stepped(trace, iterable):
         iterable = context.call(iterables.stepped, iterable)
-    if isinstance(iterable, Either):
+    if isinstance(iterable, TaggedUnion):
         dispatch(trace, iterable, partial(for_each, context, consumer=consumer))
     elif isinstance(iterable, Lazy) and iterable.head not in POSITIONAL:
         if isinstance(trace.load(iterable.items[0]), bool | Scalar):
@@ -118,7 +119,7 @@ def _source(context: Context, iterable: Abstract) -> _Source:
         and not is_stepped(trace, iterable)
     ):
         return _combined(context, iterable.head, _spent(trace, iterable))
-    if isinstance(iterable, Lazy | Either) or is_collection(iterable):
+    if isinstance(iterable, Lazy | TaggedUnion) or is_collection(iterable):
         iterable = context.call(iterables.to_list, iterable)
     elif is_dict(iterable):
         iterable = tuple(entries(trace, iterable))
@@ -135,7 +136,7 @@ def _source(context: Context, iterable: Abstract) -> _Source:
     if not (is_list(iterable) or isinstance(iterable, tuple)):
         raise _not_iterable(iterable)
     content = sequences.content_of(trace, iterable)
-    is_rolled = isinstance(content, Columns) or (
+    is_rolled = isinstance(content, StructOfArrays) or (
         len(content) > FEW and sequences.are_plain(content)
     )
     return _Source(partial(sequences.length_of, trace, iterable), item, not is_rolled)
@@ -197,7 +198,7 @@ class _Counting:
         trace.store(self._counter, source.start)
         go = compare(trace, operator.lt, source.start, source.stop())
         if source.is_unrolled or (count is not None and count <= self._consumer.most_unrolled):
-            for _ in range(max(count or 0, 0) + MOST_UNROLLED):
+            for _ in range(max(count or 0, 0) + MAX_UNROLLED):
                 if go is not True or goes_on(trace, self._loop.status) is False:
                     break
                 go = self._step()
@@ -218,7 +219,7 @@ class _Counting:
 
     def _iterate(self, position: Size) -> None:
         trace, count = self._trace, self._loop.count
-        is_short = count is not None and count <= MOST_UNROLLED and isinstance(position, Expr)
+        is_short = count is not None and count <= MAX_UNROLLED and isinstance(position, Expr)
 
         def note(value: Abstract) -> None:
             for size in walk(value) if is_short else ():
@@ -233,5 +234,5 @@ class _Counting:
 
 def endless(trace: Trace) -> Slot:
     """A status for a consumer that takes every item."""
-    trace.store(status := Box(Marker), Marker.NEXT)
+    trace.store(status := Box(Sentinel), Sentinel.NEXT)
     return status

@@ -10,10 +10,11 @@ length is unrolled if its body must know something that changes, such as an axis
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial, reduce
 
 from plait.errors import CompileError
+from plait.frontends.python.abstract_types import PathState
+from plait.frontends.python.block_arguments import BlockArguments, LoopArguments, Parts, Visibility
 from plait.frontends.python.branching import (
     DISPATCHES,
     Truth,
@@ -25,18 +26,16 @@ from plait.frontends.python.branching import (
     resume,
     without,
 )
-from plait.frontends.python.carrying import Carriage, LoopCarriage, Parts, Scope
-from plait.frontends.python.layouts import Side
-from plait.frontends.python.meeting import (
+from plait.frontends.python.joins import (
     Aliased,
-    Meeting,
-    Place,
+    JoinKind,
+    PathJoin,
     StateLayout,
     flattened,
     kind_of,
     restore,
 )
-from plait.frontends.python.objects import Either, Marker, flag, is_array, is_number, type_of
+from plait.frontends.python.objects import Sentinel, TaggedUnion, flag, is_array, is_number, type_of
 from plait.frontends.traced.trace import Slot, Trace, Unreachable
 from plait.frontends.traced.values import Abstract, Dynamic, Scalar
 from plait.ir.assumptions import Undecidable
@@ -44,19 +43,20 @@ from plait.ir.compound import TOKEN
 from plait.ir.graph import Control, Graph, Value
 from plait.ir.nesting import Region, close
 from plait.ir.sizes import Symbol
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.control import While
 from plait.ops.effects import Draw
 from plait.ops.sources import SizeValues
+from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
 INNERMOST = "innermost"
 """In the memo of a loop's regions, the `Loop`."""
 
 FEW = 8
-MOST_UNROLLED = 64
-_MOST_PEELED = 2
-_MOST_ATTEMPTS = 10
+MAX_UNROLLED = 64
+_MAX_PEELED = 2
+_MAX_ATTEMPTS = 10
 
 
 class NeedsCounter(Undecidable):
@@ -88,10 +88,10 @@ def run_loop(trace: Trace, loop: Loop, go: Truth, peeled: int = 0) -> None:
         return
     try:
         with undone_on_error(trace, Undecidable):
-            is_rolled = _Rolling(trace, loop, go, peeled < _MOST_PEELED).run()
+            is_rolled = _Rolling(trace, loop, go, peeled < _MAX_PEELED).run()
     except Undecidable as error:
         is_for_another = isinstance(error, NeedsCounter) and loop not in error.loops
-        is_long = loop.count is None or loop.count > MOST_UNROLLED
+        is_long = loop.count is None or loop.count > MAX_UNROLLED
         if is_for_another or is_long or not _unroll(trace, loop, go):
             raise
         return
@@ -116,7 +116,7 @@ def undone_on_error(trace: Trace, kind: type[Exception]) -> Iterator[None]:
 
 
 def _unroll(trace: Trace, loop: Loop, go: Truth) -> bool:
-    for _ in range(MOST_UNROLLED + 1):
+    for _ in range(MAX_UNROLLED + 1):
         if go is not True:
             break
         go = goes_on(trace, loop.status) is not False and loop.step()
@@ -126,16 +126,16 @@ def _unroll(trace: Trace, loop: Loop, go: Truth) -> bool:
 @dataclass
 class _Attempt:
     region: Region
-    parameters: list[Term]
+    parameters: list[Tracer]
     varying: tuple[Symbol, ...]
     go: Truth  # the loop's own condition
-    side: Side
-    token: Term
+    side: PathState
+    token: Tracer
     has_dispatches: bool
     reads_settings: bool
 
-    def scope(self) -> Scope:
-        scope = Scope(self.region, self.parameters)
+    def scope(self) -> Visibility:
+        scope = Visibility(self.region, self.parameters)
         scope.varying = self.varying
         return scope
 
@@ -143,7 +143,7 @@ class _Attempt:
 class _Rolling:
     def __init__(self, trace: Trace, loop: Loop, go: Truth, may_peel: bool) -> None:
         self._trace, self._loop, self._go, self._may_peel = trace, loop, go, may_peel
-        self._before = Side(trace, dict(trace.state), is_outer=True)
+        self._before = PathState(trace, dict(trace.state), is_outer=True)
         self._origin = trace.origin
         self._attempts: list[_Attempt] = []
 
@@ -151,7 +151,7 @@ class _Rolling:
         """Emits the loop, unless an iteration should be peeled off first."""
         trace, layouts = self._trace, self._layouts()
         initial, carriage = self._start(layouts)
-        for _ in range(_MOST_ATTEMPTS):
+        for _ in range(_MAX_ATTEMPTS):
             last = self._attempt(layouts, carriage)
             if last is None or (self._may_peel and self._gains_by_peeling(last)):
                 return False
@@ -173,18 +173,20 @@ class _Rolling:
 
     def _layouts(self) -> StateLayout:
         sides = [self._before, *(attempt.side for attempt in self._attempts)]
-        meeting = Meeting(self._trace, Place.LOOP, self._before.state)
+        meeting = PathJoin(self._trace, JoinKind.LOOP, self._before.state)
         return meeting.state(sides, meeting.changed(sides), self._loop.assigned)
 
-    def _start(self, layouts: StateLayout) -> tuple[Parts, Carriage]:
-        carriage = LoopCarriage(self._trace)
+    def _start(self, layouts: StateLayout) -> tuple[Parts, BlockArguments]:
+        carriage = LoopArguments(self._trace)
         initial = flattened(layouts, self._before)
-        carriage.admit(initial, Scope(Region()))
+        carriage.admit(initial, Visibility(Region()))
         for earlier in self._attempts:
             self._admit(earlier, layouts, carriage)
         return initial, carriage
 
-    def _admit(self, attempt: _Attempt, layouts: StateLayout, carriage: Carriage) -> Parts | None:
+    def _admit(
+        self, attempt: _Attempt, layouts: StateLayout, carriage: BlockArguments
+    ) -> Parts | None:
         """The parts at the end of an attempt, unless the carriage had to widen for them."""
         with self._within(attempt.region, attempt.token, attempt.side):
             parts = carriage.conformed(flattened(layouts, attempt.side))
@@ -192,7 +194,7 @@ class _Rolling:
         return None if carriage.admit(parts, attempt.scope()) else parts
 
     @contextmanager
-    def _within(self, region: Region, token: Term, side: Side) -> Iterator[None]:
+    def _within(self, region: Region, token: Tracer, side: PathState) -> Iterator[None]:
         trace, outer = self._trace, self._trace.token
         trace.state, trace.token, trace.origin = dict(side.state), token, self._origin
         try:
@@ -202,16 +204,16 @@ class _Rolling:
             trace.state, trace.token = dict(self._before.state), outer
         trace.origin = self._origin
 
-    def _attempt(self, layouts: StateLayout, carriage: Carriage) -> _Attempt | None:
+    def _attempt(self, layouts: StateLayout, carriage: BlockArguments) -> _Attempt | None:
         """None if the body never comes round again."""
         trace, status = self._trace, self._loop.status
-        (parameters, varying), token = carriage.parameters(), Term(trace, Value(TOKEN))
-        dispatches: list[Either] = []
+        (parameters, varying), token = carriage.parameters(), Tracer(trace, Value(TOKEN))
+        dispatches: list[TaggedUnion] = []
         region = trace.new_region()
         region.memo |= {DISPATCHES: dispatches, INNERMOST: self._loop}
         with self._within(region, token, self._before):
             restore(trace, layouts, carriage.parts(parameters))
-            trace.store(status, Marker.NEXT)
+            trace.store(status, Sentinel.NEXT)
             trace.state.pop(trace.thrown, None)
             earlier, trace.touched = trace.touched, {}
             try:
@@ -221,9 +223,9 @@ class _Rolling:
             finally:
                 touched, trace.touched = trace.touched, earlier | trace.touched
             go = go.term if isinstance(go, Scalar) else go
-            if go is False or go is Marker.ABSENT or goes_on(trace, status) is False:
+            if go is False or go is Sentinel.ABSENT or goes_on(trace, status) is False:
                 return None
-            side = Side(trace, trace.state)
+            side = PathState(trace, trace.state)
             notes = bool(dispatches), not trace.settings.isdisjoint(touched)
             self._attempts.append(
                 _Attempt(region, [*parameters, token], varying, go, side, trace.token, *notes)
@@ -234,25 +236,30 @@ class _Rolling:
         """Whether a variable starts with a type that it never has again, at a cost."""
         for slot, start in self._before.state.items():
             end = last.side[slot]
-            if end is start or end is Marker.ABSENT or slot is self._loop.status:
+            if end is start or end is Sentinel.ABSENT or slot is self._loop.status:
                 continue
-            starts, ends = (x.options if isinstance(x, Either) else (x,) for x in (start, end))
+            starts, ends = (x.options if isinstance(x, TaggedUnion) else (x,) for x in (start, end))
             if not set(map(kind_of, starts)) <= set(map(kind_of, ends)):
                 is_cheap = all(
-                    x is None or x is Marker.UNBOUND or is_number(x) for x in (*starts, *ends)
+                    x is None or x is Sentinel.UNBOUND or is_number(x) for x in (*starts, *ends)
                 )
-                if not is_cheap or (last.has_dispatches and start is not Marker.UNBOUND):
+                if not is_cheap or (last.has_dispatches and start is not Sentinel.UNBOUND):
                     return True
         return False
 
     def _emit(
-        self, last: _Attempt, layouts: StateLayout, carriage: Carriage, initial: Parts, final: Parts
+        self,
+        last: _Attempt,
+        layouts: StateLayout,
+        carriage: BlockArguments,
+        initial: Parts,
+        final: Parts,
     ) -> None:
         trace, status = self._trace, self._loop.status
         with self._within(last.region, last.token, last.side):
             thrown = trace.state.get(trace.thrown)
             is_calm = thrown is None or thrown.is_among(lambda option: option is None)
-            flags = [x for x in (last.go, goes_on(trace, status), is_calm) if isinstance(x, Term)]
+            flags = [x for x in (last.go, goes_on(trace, status), is_calm) if isinstance(x, Tracer)]
             go = reduce(operator.and_, flags) if flags else self._term(True)
             if is_endless := not flags and self._go is True:
                 trace.effect(Draw())  # any effect: passes drop a loop with none if nothing reads it
@@ -268,7 +275,7 @@ class _Rolling:
             del parameters[-1], results[-1], inputs[-1]
         (body,), captured = close(parameters, [(last.region, [x.value for x in results])])
         op = self._loop.op(body, last.varying)
-        outputs = trace.control(op, *inputs, *(Term(trace, x) for x in captured))
+        outputs = trace.control(op, *inputs, *(Tracer(trace, x) for x in captured))
         if outputs and outputs[-1].type == TOKEN:
             trace.token = outputs.pop()
         restore(trace, layouts, carriage.parts(outputs))
@@ -276,26 +283,26 @@ class _Rolling:
             self._forget_start(last, layouts)
         resume(trace)
         if self._go is True and last.go is True:  # only a jump ends it
-            if is_endless or trace.load(status) is Marker.NEXT:
+            if is_endless or trace.load(status) is Sentinel.NEXT:
                 trace.refuse(FailureKind.VALUE, "an endless loop has ended")
-            trace.store(status, narrowed(trace, trace.load(status), without(Marker.NEXT)))
+            trace.store(status, narrowed(trace, trace.load(status), without(Sentinel.NEXT)))
 
     def _forget_start(self, last: _Attempt, layouts: StateLayout) -> None:
         """The loop is entered, so each variable has a type that the body leaves it with."""
         state = self._trace.state
         for slot in layouts:
             value, end = state[slot], last.side[slot]
-            if isinstance(value, Either) and (is_number(end) or isinstance(end, Dynamic)):
+            if isinstance(value, TaggedUnion) and (is_number(end) or isinstance(end, Dynamic)):
                 state[slot] = next(x for x in value.options if kind_of(x) == kind_of(end))
 
-    def _term(self, truth: Truth) -> Term:
-        return truth if isinstance(truth, Term) else self._trace.constant(truth)
+    def _term(self, truth: Truth) -> Tracer:
+        return truth if isinstance(truth, Tracer) else self._trace.constant(truth)
 
     def _instability(self) -> str:
         sides = [self._before, *(attempt.side for attempt in self._attempts)]
         for slot in sides[-1].state:
             shown = list(dict.fromkeys(t for side in sides for t in _described(side[slot])))
-            if slot.name and len(shown) > _MOST_ATTEMPTS // 2:
+            if slot.name and len(shown) > _MAX_ATTEMPTS // 2:
                 return (
                     f"`{slot.name}` has another type on every pass of this loop: "
                     f"{', '.join(shown[:2])}, ... A compiled array keeps its rank, and a tuple its "
@@ -305,7 +312,7 @@ class _Rolling:
 
 
 def _as_value(truth: Truth) -> Abstract:
-    return flag(truth) if isinstance(truth, Term) else truth
+    return flag(truth) if isinstance(truth, Tracer) else truth
 
 
 def _varies(value: Value, body: _Attempt) -> bool:
@@ -315,7 +322,7 @@ def _varies(value: Value, body: _Attempt) -> bool:
     while pending:
         if (value := pending.pop()) in parameters:
             return True
-        if value.node and scope.hides(Term(body.token.composer, value)):
+        if value.node and scope.hides(Tracer(body.token.composer, value)):
             sizes = value.op.values if isinstance(value.op, SizeValues) else ()
             if isinstance(value.op, Control) or any(map(scope.hides, sizes)):
                 return True
@@ -325,7 +332,7 @@ def _varies(value: Value, body: _Attempt) -> bool:
 
 
 def _described(value: Abstract) -> list[str]:
-    if isinstance(value, Either):
+    if isinstance(value, TaggedUnion):
         return [shown for option in value.options for shown in _described(option)]
     if isinstance(value, tuple):
         return [f"a tuple of {len(value)}"]

@@ -7,10 +7,10 @@ give a table (`tables.py`) or a row (`rows.py`).
 
 from collections.abc import Hashable
 
-from plait.frontends.calls.boundary import Restart
+from plait.frontends.calls.guards import Restart
 from plait.frontends.python import rows, tables
+from plait.frontends.python.abstract_types import PathState
 from plait.frontends.python.context import Context
-from plait.frontends.python.layouts import Side
 from plait.frontends.python.objects import Box, Fields, HashDict, new_box
 from plait.frontends.traced.values import Abstract
 
@@ -41,7 +41,7 @@ def settled(context: Context, value: Abstract, site: Hashable) -> Abstract:
     if value.sites or value.given or value.is_frozen:
         return value
     trace, value.sites = context.trace, frozenset([site])
-    if site not in context.forms.general or Side(trace, trace.state).is_named(value):
+    if site not in context.forms.general or PathState(trace, trace.state).is_named(value):
         return value
     if site not in context.pools:
         context.pools[site] = rows.new_pool(trace)

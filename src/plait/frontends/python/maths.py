@@ -20,14 +20,14 @@ from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops import special
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.runtime.plan import FailureKind
 
 Rule: TypeAlias = Callable[..., Abstract]
-_Test: TypeAlias = Callable[..., Term]
+_Test: TypeAlias = Callable[..., Tracer]
 
 
-def _as_term(context: Context, x: Abstract) -> Term:
+def _as_term(context: Context, x: Abstract) -> Tracer:
     return term_of(context.trace, context.call(float, x), DType.FLOAT64)
 
 
@@ -97,19 +97,19 @@ def _of_complex(name: str, context: Context, z: Abstract) -> Abstract:
     return result
 
 
-def _not_positive(x: Term) -> Term:
+def _not_positive(x: Tracer) -> Tracer:
     return x <= 0
 
 
-def _is_whole_and_not_positive(x: Term) -> Term:
+def _is_whole_and_not_positive(x: Tracer) -> Tracer:
     return (x <= 0) & x.apply(ew.FLOOR).equals(x)
 
 
-def _is_infinite(x: Term) -> Term:
+def _is_infinite(x: Tracer) -> Tracer:
     return abs(x).equals(math.inf)
 
 
-def _exceeds_one(x: Term) -> Term:
+def _exceeds_one(x: Tracer) -> Tracer:
     return abs(x) > 1
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -11,8 +10,8 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.python.objects import (
     Compound,
-    Either,
     Raised,
+    TaggedUnion,
     Text,
     Untold,
     is_static,
@@ -24,10 +23,11 @@ from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.sizes import Expr
 from plait.ir.types import DType
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
+from plait.records import dataclass
 from plait.runtime.failures import plain_parts, raising
 
-_MOST_NUMBERS = 2
+_MAX_NUMBERS = 2
 _NUMBER = Compound("a number", ())
 _HOLE = re.compile("\0([^\0]*)\0")
 
@@ -74,11 +74,11 @@ def raise_error(trace: Trace, error: Abstract) -> NoReturn:
     if not isinstance(error, Raised):
         raise CompileError(f"cannot raise a {type_of(error).__name__} that was not made here")
     arguments_of(error)
-    numbers: list[Term] = []
+    numbers: list[Tracer] = []
 
     def hole(value: Abstract) -> _Hole:
-        value = blended(trace, value) if isinstance(value, Either) and value.blend else value
-        if len(numbers) == _MOST_NUMBERS or not isinstance(value, Expr | Scalar):
+        value = blended(trace, value) if isinstance(value, TaggedUnion) and value.blend else value
+        if len(numbers) == _MAX_NUMBERS or not isinstance(value, Expr | Scalar):
             return _Hole()
         term = trace.integer(value) if isinstance(value, Expr) else value.term
         is_float = term.dtype.is_float
@@ -116,7 +116,7 @@ def exception_of(trace: Trace | None, fault: Fault) -> Raised:
         return Untold(kind, ())
     if error is not None:
         return Raised(kind, error.args)
-    numbers = tuple(trace.size(x) if isinstance(x, Term) else x for x in fault.numbers)
+    numbers = tuple(trace.size(x) if isinstance(x, Tracer) else x for x in fault.numbers)
     _, template = plain_parts(fault.kind, fault.template)
     return Raised(kind, (Text((str.format, template), numbers) if numbers else template.format(),))
 

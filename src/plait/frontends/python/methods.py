@@ -13,9 +13,9 @@ from plait.frontends.python.context import Arguments, Context, Keywords
 from plait.frontends.python.objects import (
     BINARY,
     DictView,
-    Either,
     Fields,
     Row,
+    TaggedUnion,
     Text,
     is_python_real,
     is_static,
@@ -63,7 +63,7 @@ _DIRECT: dict[tuple[type, str], Callable[..., Abstract]] = {
 
 def call_method(context: Context, method: Method, args: Arguments, kwargs: Keywords) -> Abstract:
     trace, receiver, name = context.trace, method.receiver, method.name
-    if isinstance(receiver, Either):
+    if isinstance(receiver, TaggedUnion):
         return dispatch(
             trace, receiver, lambda x: call_method(context, Method(x, name), args, kwargs)
         )

@@ -8,7 +8,6 @@ that overflows, and otherwise reduces each operand first.
 import ast
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
 
 from plait.frontends.python import arithmetic, operators
@@ -21,7 +20,8 @@ from plait.frontends.traced.values import Abstract
 from plait.ir.sizes import LARGEST, Expr, Size, bounds
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
-from plait.ops.composites.terms import Term, elementwise, where
+from plait.ops.composites.tracer import Tracer, elementwise, where
+from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
 _RING: dict[type, Operator] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
@@ -119,7 +119,7 @@ def _never_overflows(x: _Pending) -> bool:
     return magnitude(x) <= LARGEST
 
 
-def _wrapped(context: Context, x: Size | _Pending) -> tuple[Term, Term]:
+def _wrapped(context: Context, x: Size | _Pending) -> tuple[Tracer, Tracer]:
     """Its low 64 bits, and whether any step has lost others."""
     trace = context.trace
     if not isinstance(x, _Pending):
@@ -139,7 +139,7 @@ def _remainder(context: Context, x: _Pending, modulus: Size) -> Abstract:
     trace.require(term > SMALLEST, FailureKind.OVERFLOW, TOO_LARGE)
     size = abs(term)
 
-    def residue(y: Size | _Pending) -> Term:
+    def residue(y: Size | _Pending) -> Tracer:
         """From 0 up to the size of the modulus."""
         if not isinstance(y, _Pending):
             return trace.integer(y) % size
@@ -150,14 +150,14 @@ def _remainder(context: Context, x: _Pending, modulus: Size) -> Abstract:
         negative = b if y.op is operator.sub else wrapping(operator.sub, size, b)
         return lifted(wrapping(operator.sub, a, negative))
 
-    def times(a: Term, small: Term) -> Term:
+    def times(a: Tracer, small: Tracer) -> Tracer:
         """Floats give the nearest quotient. What that leaves fits, though the products wrap."""
         x, y, z = (n.cast(DType.FLOAT64) for n in (a, small, size))
         quotient = (x * y / z + 0.5).cast(DType.INT64)
         products = wrapping(operator.mul, a, small), wrapping(operator.mul, quotient, size)
         return lifted(wrapping(operator.sub, *products))
 
-    def lifted(rest: Term) -> Term:
+    def lifted(rest: Tracer) -> Tracer:
         return where(rest < 0, wrapping(operator.add, rest, size), rest)
 
     return arithmetic.binary(trace, operator.mod, trace.size(residue(x), 0), modulus)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from types import CellType, FunctionType
@@ -13,17 +12,25 @@ from typing import Any, cast
 import numpy as np
 
 from plait.errors import CompileError
-from plait.frontends.calls.given import Given
+from plait.frontends.calls.guarded import Guarded
 from plait.frontends.traced.trace import Slot, Trace
-from plait.frontends.traced.values import Abstract, Dynamic, Method, Rolled, Scalar, python_type
+from plait.frontends.traced.values import (
+    Abstract,
+    Dynamic,
+    DynamicList,
+    Method,
+    Scalar,
+    python_type,
+)
 from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
+from plait.records import dataclass
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 
 
-class Marker(Enum):
+class Sentinel(Enum):
     UNBOUND = auto()  # a variable that has no value yet
     ABSENT = auto()  # nothing on this path will read it
     # What a function does after a statement:
@@ -41,7 +48,7 @@ class Box(Slot):
 
     __slots__ = ("given", "is_frozen", "is_rewritten", "sites", "type")
 
-    def __init__(self, type: type, name: str = "", given: Given | None = None) -> None:
+    def __init__(self, type: type, name: str = "", given: Guarded | None = None) -> None:
         super().__init__(name)
         self.type, self.given, self.is_frozen = type, given, False
         self.is_rewritten = False  # whether anything but appending may have changed it
@@ -69,25 +76,25 @@ class VaryingKeys(NeedsGeneralForm, Undecidable):
 
 
 @dataclass(frozen=True, eq=False)
-class Outside:
+class GuardedObject:
     """An object that the call brought or the function captured. It is read by the boundary."""
 
-    given: Given
+    given: Guarded
     type: type
 
 
 @dataclass(frozen=True, eq=False)
-class Either:
+class TaggedUnion:
     """One of several values of different types. The tag is a flag if there are two.
 
     If all are numbers, `blend` is the chosen one in a type that NumPy would promote all to.
     """
 
-    tag: Term
+    tag: Tracer
     options: tuple[Abstract, ...]
     blend: Scalar | None = None
 
-    def is_among(self, test: Callable[[Abstract], bool]) -> bool | Term:
+    def is_among(self, test: Callable[[Abstract], bool]) -> bool | Tracer:
         """Whether the chosen option passes a test."""
         passes = list(map(test, self.options))
         if len(set(passes)) == 1:
@@ -163,7 +170,7 @@ class Row(Compound):
     """A list in a pool (`rows.py`). The head is the pool's box, and the item its number."""
 
 
-class View(Compound):
+class TableView(Compound):
     """The keys, values or items of a table. The head says which, and the item is its box."""
 
 
@@ -221,13 +228,13 @@ def write(trace: Trace, slot: Slot, content: Abstract, appends: bool = False) ->
 
 
 def type_of(value: Abstract) -> type:
-    """The type that a value has in plain Python. It is not an `Either`."""
+    """The type that a value has in plain Python. It is not an `TaggedUnion`."""
     match value:
-        case Box() | Outside():
+        case Box() | GuardedObject():
             return dict if value.type is HashDict else value.type
         case Row():
             return list
-        case View(part):
+        case TableView(part):
             return type(getattr({}, part)())
         case Raised(head):
             return cast(type, head)
@@ -260,7 +267,7 @@ def is_list(value: Abstract) -> bool:
 
 
 def is_collection(value: Abstract) -> bool:
-    return isinstance(value, View) or (isinstance(value, Box) and value.type in COLLECTIONS)
+    return isinstance(value, TableView) or (isinstance(value, Box) and value.type in COLLECTIONS)
 
 
 def is_dict(value: Abstract) -> bool:
@@ -298,7 +305,7 @@ def walk(value: Abstract) -> Iterator[Abstract]:
     pending = [value]
     while pending:
         yield (value := pending.pop())
-        if isinstance(value, Either):
+        if isinstance(value, TaggedUnion):
             pending += value.options
         elif pieces := taken_apart(value):
             pending += pieces[1]
@@ -306,7 +313,7 @@ def walk(value: Abstract) -> Iterator[Abstract]:
 
 def is_static(value: Abstract) -> bool:
     """Whether it is the plain Python object."""
-    unknown = Dynamic | Expr | Box | Outside | Either | Compound | Rolled | Method
+    unknown = Dynamic | Expr | Box | GuardedObject | TaggedUnion | Compound | DynamicList | Method
     return not any(isinstance(part, unknown) for part in walk(value))
 
 

@@ -21,13 +21,13 @@ from plait.frontends.python.libraries import is_library
 from plait.frontends.python.objects import (
     Box,
     DictView,
-    Either,
     Fields,
+    GuardedObject,
     Members,
     NeedsGeneralForm,
-    Outside,
     Range,
     Row,
+    TaggedUnion,
     Text,
     bound,
     identity,
@@ -56,12 +56,12 @@ from plait.frontends.python.promotion import (
 from plait.frontends.python.protocols import on_class
 from plait.frontends.python.stand_ins import during, performs
 from plait.frontends.traced.errors import evaluated
-from plait.frontends.traced.faults import Fault, Operation
+from plait.frontends.traced.faults import Fault, PendingOperation
 from plait.frontends.traced.values import Abstract, Dynamic, Scalar, python_type
 from plait.ir.sizes import Expr
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
-from plait.ops.composites.terms import Term, elementwise
+from plait.ops.composites.tracer import Tracer, elementwise
 
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
 _UNLIKE_FOR_INTS = (operator.pow, operator.lshift, operator.rshift)  # even with no overflow
@@ -71,9 +71,9 @@ _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "
 def for_each_type(context: Context, work: Callable[..., Abstract], *values: Abstract) -> Abstract:
     """Does the work with operands that each have one type."""
     for either in values:
-        if isinstance(either, Either):
+        if isinstance(either, TaggedUnion):
 
-            def given(option: Abstract, either: Either = either) -> Abstract:
+            def given(option: Abstract, either: TaggedUnion = either) -> Abstract:
                 return for_each_type(context, work, *(option if x is either else x for x in values))
 
             if has_one_dtype(either):
@@ -85,7 +85,7 @@ def for_each_type(context: Context, work: Callable[..., Abstract], *values: Abst
 @performs()
 def binary(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract:
     trace = context.trace
-    if isinstance(a, Either) or isinstance(b, Either):
+    if isinstance(a, TaggedUnion) or isinstance(b, TaggedUnion):
         return _with_unions(context, op, a, b)
     if any(isinstance(x, DictView | Members) for x in (a, b)):
         sites = frozenset(site for x in (a, b) if isinstance(x, Members) for site in x.sites)
@@ -110,13 +110,13 @@ def binary(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract
 
 def in_place(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract:
     name = f"i{op.__name__.strip('_')}"
-    if isinstance(a, Either) and not a.blend:
+    if isinstance(a, TaggedUnion) and not a.blend:
         return dispatch(context.trace, a, lambda option: in_place(context, op, option, b))
     if is_collection(a):
         return context.call(collection_method(a, f"__{name}__", type_of(b)), b)
     if is_array(a):
         work = partial(dialect.operate, context.trace, function := getattr(operator, name))
-        during(context.trace, Operation(function, (a, b), {}), through, context, work, a, b)
+        during(context.trace, PendingOperation(function, (a, b), {}), through, context, work, a, b)
         return a
     if is_list(a) and op in (operator.add, operator.mul):
         context.call(containers.extend if op is operator.add else containers.repeat_in_place, a, b)
@@ -127,7 +127,7 @@ def in_place(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstra
 
 @performs()
 def unary(context: Context, op: Operator, x: Abstract) -> Abstract:
-    if isinstance(x, Either):
+    if isinstance(x, TaggedUnion):
         result = for_each_type(context, partial(unary, context, op), x)
         if has_one_dtype(x) and may_be_python_int(x):
             arithmetic.require_no_wrap(context.trace, op, has_numpy_type(x), x.blend)
@@ -146,7 +146,7 @@ def unary(context: Context, op: Operator, x: Abstract) -> Abstract:
 @performs(bool)
 def truth(context: Context, x: Abstract) -> Truth:
     trace = context.trace
-    if isinstance(x, Either):
+    if isinstance(x, TaggedUnion):
         if is_lossless(x):
             return truth(context, x.blend)
         return truth(context, dispatch(trace, x, lambda option: as_value(truth(context, option))))
@@ -171,12 +171,12 @@ def truth(context: Context, x: Abstract) -> Truth:
 
 
 def negated(value: Truth) -> Truth:
-    return ~value if isinstance(value, Term) else not value
+    return ~value if isinstance(value, Tracer) else not value
 
 
 @performs(len)
 def length(context: Context, x: Abstract) -> Abstract:
-    if isinstance(x, Either):
+    if isinstance(x, TaggedUnion):
         return for_each_type(context, partial(length, context), x)
     if is_dict(x):
         return len(entries(context.trace, x))
@@ -197,9 +197,9 @@ def length(context: Context, x: Abstract) -> Abstract:
 def is_same(context: Context, a: Abstract, b: Abstract) -> Truth:
     """`a is b`."""
     for this, that in ((a, b), (b, a)):
-        if isinstance(this, Either) and that is None:
+        if isinstance(this, TaggedUnion) and that is None:
             return this.is_among(lambda option: option is None)
-        if isinstance(this, Either):
+        if isinstance(this, TaggedUnion):
             each = partial(is_same, context, that)
             return truth(context, dispatch(context.trace, this, lambda x: as_value(each(x))))  # noqa: B023
     if a is b or type_of(a) is not type_of(b) or (is_static(a) and is_static(b)):
@@ -220,7 +220,12 @@ def is_same(context: Context, a: Abstract, b: Abstract) -> Truth:
         first, second = (x.planes[0].storage for x in (a, b))
         if a.form != b.form or not (first is second or first.merge or second.merge):
             return False
-    if isinstance(a, Outside | Box) and isinstance(b, Outside | Box) and a.given and b.given:
+    if (
+        isinstance(a, GuardedObject | Box)
+        and isinstance(b, GuardedObject | Box)
+        and a.given
+        and b.given
+    ):
         return context.captures.boundary.are_same(a.given, b.given)
     raise CompileError(f"cannot tell whether these are one {type_of(a).__name__}. Compare values.")
 
@@ -228,7 +233,7 @@ def is_same(context: Context, a: Abstract, b: Abstract) -> Truth:
 @performs(operator.contains)
 def contains(context: Context, container: Abstract, item: Abstract) -> Abstract:
     trace = context.trace
-    if isinstance(container, Either):
+    if isinstance(container, TaggedUnion):
         return dispatch(trace, container, lambda option: contains(context, option, item))
     if is_collection(container) and type_of(container) is not deque:
         return context.call(collection_method(container, "__contains__"), item)
@@ -250,13 +255,13 @@ def contains(context: Context, container: Abstract, item: Abstract) -> Abstract:
 @performs(operator.getitem)
 def get_item(context: Context, x: Abstract, index: Abstract) -> Abstract:
     trace = context.trace
-    if isinstance(x, Either):
+    if isinstance(x, TaggedUnion):
         return dispatch(trace, x, lambda option: get_item(context, option, index))
     if isinstance(x, Dynamic | np.ndarray | np.generic):
         return through(context, partial(dialect.operate, trace, operator.getitem), x, index)
     if is_collection(x):
         return context.call(collection_method(x, "__getitem__"), index)
-    if isinstance(index, Either):
+    if isinstance(index, TaggedUnion):
         return for_each_type(context, partial(get_item, context, x), index)
     if isinstance(x, DictView):
         raise TypeError("the view of a dict is not subscriptable")
@@ -271,7 +276,7 @@ def get_item(context: Context, x: Abstract, index: Abstract) -> Abstract:
         return context.call(found, index)
     if is_list(x) or isinstance(x, tuple | Range | str):
         return sequences.get_item(trace, x, _plain_index(context, index))
-    if isinstance(x, Outside) and is_library(x.type):
+    if isinstance(x, GuardedObject) and is_library(x.type):
         return through(context, partial(dialect.operate, trace, operator.getitem), x, index)
     if is_static(x) and is_static(index):
         return imported(trace, evaluated(operator.getitem, x, index))
@@ -281,15 +286,15 @@ def get_item(context: Context, x: Abstract, index: Abstract) -> Abstract:
 @performs(operator.setitem)
 def set_item(context: Context, x: Abstract, index: Abstract, value: Abstract) -> None:
     trace = context.trace
-    if isinstance(x, Either):
+    if isinstance(x, TaggedUnion):
         dispatch(trace, x, lambda option: set_item(context, option, index, value))
     elif is_array(x):
-        if isinstance(value, Either) and is_lossless(value):
+        if isinstance(value, TaggedUnion) and is_lossless(value):
             value = blended(trace, value)
         through(context, partial(dialect.operate, trace, operator.setitem), x, index, value)
     elif is_collection(x):
         context.call(collection_method(x, "__setitem__"), index, value)
-    elif isinstance(index, Either):
+    elif isinstance(index, TaggedUnion):
         for_each_type(context, lambda option: set_item(context, x, option, value), index)
     elif is_dict(x):
         key = sequences.fixed_key(trace, index, x.sites)
@@ -320,7 +325,7 @@ def delete_item(context: Context, x: Abstract, index: Abstract) -> None:
 def _plain_index(context: Context, index: Abstract) -> Abstract:
     if isinstance(index, slice):
         return slice(*(_plain_index(context, x) for x in (index.start, index.stop, index.step)))
-    if isinstance(index, Either) and has_one_dtype(index):
+    if isinstance(index, TaggedUnion) and has_one_dtype(index):
         return blended(context.trace, index)
     return dialect.item(context.trace, index) if is_array(index) else index
 
@@ -330,12 +335,12 @@ def _with_unions(context: Context, op: Operator, a: Abstract, b: Abstract) -> Ab
     trace = context.trace
     are_ints = may_be_python_int(a) and may_be_python_int(b)
     are_alike = all(
-        is_python_real(x) or (isinstance(x, Either) and has_one_dtype(x)) for x in (a, b)
+        is_python_real(x) or (isinstance(x, TaggedUnion) and has_one_dtype(x)) for x in (a, b)
     )
     if are_alike and op is operator.pow:  # only Python's may raise
         return _by_type(context, op, a, b)
     if are_alike and not (are_ints and (op in _UNLIKE_FOR_INTS or _is_huge(a) or _is_huge(b))):
-        x, y = (blended(trace, z) if isinstance(z, Either) else z for z in (a, b))
+        x, y = (blended(trace, z) if isinstance(z, TaggedUnion) else z for z in (a, b))
         if op in _DIVISIONS:
             _require_divisor(context, op, y, a, b)
         if are_ints:
@@ -351,7 +356,7 @@ def _by_type(context: Context, op: Operator, *operands: Abstract) -> Abstract:
     def given(option: Abstract) -> Abstract:
         return binary(context, op, *(option if x is either else x for x in operands))
 
-    either = next((x for x in operands if isinstance(x, Either)), None)
+    either = next((x for x in operands if isinstance(x, TaggedUnion)), None)
     return dispatch(context.trace, either, given) if either else binary(context, op, *operands)
 
 
@@ -370,14 +375,14 @@ def _require_divisor(
     if (is_valid := truth(context, divisor)) is not True:
         lets_pass = has_numpy_type(*operands)
         holds = lets_pass if is_valid is False else lets_pass | is_valid
-        kinds = (python_type(x.blend if isinstance(x, Either) else x) for x in operands)
+        kinds = (python_type(x.blend if isinstance(x, TaggedUnion) else x) for x in operands)
         a, b = (np.dtype(kind).type(0).item() for kind in kinds)
         context.trace.fail_unless(holds, Fault.like(op, a, b))
 
 
 def _blended_beside(context: Context, x: Abstract, other: Abstract) -> Abstract:
-    if isinstance(x, Either) and x.blend:
-        others = other.options if isinstance(other, Either) else (other,)
+    if isinstance(x, TaggedUnion) and x.blend:
+        others = other.options if isinstance(other, TaggedUnion) else (other,)
         types = (
             python_type(y) if is_number(y) else y.dtype.type if is_array(y) else None
             for y in others
@@ -421,7 +426,7 @@ def _between_containers(context: Context, op: Operator, a: Abstract, b: Abstract
 def _special(context: Context, x: Abstract, name: str) -> Abstract:
     """The bound method `__name__`, if a class of the user's defines it."""
     is_built_in = is_collection(x) or type_of(x) in (list, dict, tuple)
-    if is_built_in or not isinstance(x, Box | Outside | tuple):
+    if is_built_in or not isinstance(x, Box | GuardedObject | tuple):
         return None
     method = getattr(type_of(x), f"__{name}__", None)
     base = tuple if isinstance(x, tuple) else object
@@ -459,7 +464,7 @@ def _implemented(result: Abstract) -> Abstract:
 
 def _require_usual_turns(a: Abstract, b: Abstract, name: str) -> None:
     """Refuses operands for which the first method that is defined may not be the one to run."""
-    if not isinstance(b, Box | Outside) or type_of(b) in (list, dict):
+    if not isinstance(b, Box | GuardedObject) or type_of(b) in (list, dict):
         return
     left, right = type_of(a), type_of(b)
     reflected = f"__{_MIRRORED.get(name, f'r{name}')}__"

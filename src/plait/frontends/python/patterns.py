@@ -14,9 +14,9 @@ from plait.frontends.python.expressions import Expressions
 from plait.frontends.python.objects import (
     Box,
     DictView,
-    Either,
-    Outside,
+    GuardedObject,
     Range,
+    TaggedUnion,
     is_dict,
     is_list,
     type_of,
@@ -62,13 +62,13 @@ class _Matcher:
                 return self._if(operators.truth(context, is_equal), tuple)
             case ast.MatchSingleton(constant):
                 return self._if(operators.is_same(context, subject, constant), tuple)
-        if isinstance(subject, Either):
+        if isinstance(subject, TaggedUnion):
             return dispatch(self._trace, subject, partial(self.bindings, pattern))
         if isinstance(pattern, ast.MatchClass):
             return self._instance(pattern, subject)
         is_builtin = is_list(subject) or is_dict(subject)
         if (
-            isinstance(subject, Box | Outside)
+            isinstance(subject, Box | GuardedObject)
             and not is_builtin
             and hasattr(type_of(subject), "__len__")
         ):

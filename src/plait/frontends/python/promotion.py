@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontends.python.objects import PYTHON_NUMBERS, Either, is_number
+from plait.frontends.python.objects import PYTHON_NUMBERS, TaggedUnion, is_number
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ir.sizes import Expr
 from plait.ir.types import DType
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 
 def promoted(types: Iterable[type]) -> type:
@@ -23,7 +23,7 @@ def promoted(types: Iterable[type]) -> type:
     return np.result_type(*(type(0) if type in PYTHON_NUMBERS else type for type in types)).type
 
 
-def term_of(trace: Trace, number: Abstract, dtype: DType) -> Term:
+def term_of(trace: Trace, number: Abstract, dtype: DType) -> Tracer:
     """A number's real part."""
     if isinstance(number, Scalar):
         return number.term.cast(dtype)
@@ -44,12 +44,12 @@ def converted(trace: Trace, number: Abstract, type: type) -> Scalar:
     return Scalar(type, term_of(trace, number, real), imaginary)
 
 
-def blended(trace: Trace, either: Either) -> Abstract:
+def blended(trace: Trace, either: TaggedUnion) -> Abstract:
     assert either.blend
     return trace.size(either.blend.term) if either.blend.type is int else either.blend
 
 
-def has_one_dtype(either: Either) -> bool:
+def has_one_dtype(either: TaggedUnion) -> bool:
     """Whether the options differ only as a Python float does from NumPy's, or an int."""
     if either.blend is None or either.blend.term.dtype is DType.BOOL:
         return False
@@ -58,11 +58,11 @@ def has_one_dtype(either: Either) -> bool:
 
 
 def may_be_python_int(value: Abstract) -> bool:
-    options = value.options if isinstance(value, Either) else (value,)
+    options = value.options if isinstance(value, TaggedUnion) else (value,)
     return any(is_number(x) and python_type(x) in (int, bool) for x in options)
 
 
-def blends_with(either: Either, other: type) -> bool:
+def blends_with(either: TaggedUnion, other: type) -> bool:
     """Whether every option would be converted just as the blend is, to meet a number of a type."""
     if either.blend is None:
         return False
@@ -72,7 +72,7 @@ def blends_with(either: Either, other: type) -> bool:
     return target.kind != "b" and (target == np.dtype(either.blend.type) or has_one_dtype(either))
 
 
-def is_lossless(either: Either) -> bool:
+def is_lossless(either: TaggedUnion) -> bool:
     """Whether the blend has the very value of the option."""
     if either.blend is None:
         return False
@@ -90,12 +90,12 @@ def is_lossless(either: Either) -> bool:
     return all(map(survives, either.options))
 
 
-def has_numpy_type(*operands: Abstract) -> Term:
+def has_numpy_type(*operands: Abstract) -> Tracer:
     """Whether any of the unions among them holds a NumPy scalar. The others are Python's."""
-    unions = (x for x in operands if isinstance(x, Either))
+    unions = (x for x in operands if isinstance(x, TaggedUnion))
     flags = [x.is_among(lambda option: python_type(option) not in PYTHON_NUMBERS) for x in unions]
     is_numpy = reduce(operator.or_, flags)
-    assert isinstance(is_numpy, Term)
+    assert isinstance(is_numpy, Tracer)
     return is_numpy
 
 
@@ -105,4 +105,4 @@ def like_operands(trace: Trace, result: Abstract, *operands: Abstract) -> Abstra
         return tuple(like_operands(trace, item, *operands) for item in result)
     twin = {"b": bool, "f": float, "c": complex}.get(np.dtype(result.type).kind)
     plain = Scalar(twin, *result.parts) if twin else trace.size(result.term)
-    return Either(has_numpy_type(*operands), (plain, result), result)
+    return TaggedUnion(has_numpy_type(*operands), (plain, result), result)

@@ -6,90 +6,92 @@ traced again, with what the other paths gave, until nothing widens.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from plait.errors import CompileError
+from plait.frontends.python.abstract_types import PathState
+from plait.frontends.python.block_arguments import BlockArguments, Parts, Visibility
 from plait.frontends.python.branching import attempt
-from plait.frontends.python.carrying import Carriage, Parts, Scope
-from plait.frontends.python.layouts import Side
-from plait.frontends.python.meeting import (
+from plait.frontends.python.joins import (
     IN_FUNCTION,
-    Meeting,
-    Place,
+    JoinKind,
+    PathJoin,
     StateLayout,
     flattened,
     restore,
 )
-from plait.frontends.python.objects import Box, Marker
+from plait.frontends.python.objects import Box, Sentinel
 from plait.frontends.traced.trace import Slot, Trace, Unreachable
 from plait.frontends.traced.values import Abstract
 from plait.ir.compound import TOKEN, FunctionType
 from plait.ir.graph import Graph, Value
 from plait.ir.nesting import Region, close
 from plait.ir.scopes import types_of
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.control import Call, Callee
+from plait.records import dataclass
 
-_MOST_ATTEMPTS = 12
+_MAX_ATTEMPTS = 12
 
 
 @dataclass(eq=False)
 class _Point:
     """A place at which values cross the edge of the function, so that nodes can be added there."""
 
-    side: Side
+    side: PathState
     region: Region
-    token: Term
+    token: Tracer
 
 
 class _Edge:
     """The way in, or the way out."""
 
-    def __init__(self, trace: Trace, before: Side) -> None:
+    def __init__(self, trace: Trace, before: PathState) -> None:
         self._trace, self._before = trace, before
         self.slots: dict[Slot, None] = {}
         self.varying: list[Slot] = []  # whose numbers are passed even if they are constants
         self.points: list[_Point] = []
         self.layouts: StateLayout = {}
-        self.carriage = Carriage(trace, repeats=True)
+        self.carriage = BlockArguments(trace, repeats=True)
 
     def add_point(self) -> None:
         trace = self._trace
-        self.points.append(_Point(Side(trace, dict(trace.state)), trace.region, trace.token))
+        self.points.append(_Point(PathState(trace, dict(trace.state)), trace.region, trace.token))
 
     def widen(self) -> bool:
         """Makes it fit every point so far. Returns whether it had to change."""
         trace = self._trace
         layouts = self._layouts([point.side for point in self.points])
         if has_changed := layouts != self.layouts:
-            self.layouts, self.carriage = layouts, Carriage(trace, repeats=True)
+            self.layouts, self.carriage = layouts, BlockArguments(trace, repeats=True)
         state, token = trace.state, trace.token
         for point in self.points:
             trace.state, trace.token = dict(point.side.state), point.token
             with trace.inside(Region([], list(point.region.facts), dict(point.region.memo))):
-                has_changed |= self.carriage.admit(flattened(self.layouts, point.side), Scope())
+                has_changed |= self.carriage.admit(
+                    flattened(self.layouts, point.side), Visibility()
+                )
         trace.state, trace.token = state, token
         return has_changed
 
     def fits_here(self) -> bool:
         """Whether it fits the present path as it is."""
         trace = self._trace
-        state, token, here = trace.state, trace.token, Side(trace, dict(trace.state))
+        state, token, here = trace.state, trace.token, PathState(trace, dict(trace.state))
         if self._layouts([*(point.side for point in self.points), here]) != self.layouts:
             return False
         trace.state = dict(state)
         with trace.inside(trace.new_region()):
-            fits = self.carriage.holds(flattened(self.layouts, here), Scope())
+            fits = self.carriage.holds(flattened(self.layouts, here), Visibility())
         trace.state, trace.token = state, token
         return fits
 
-    def _layouts(self, sides: Sequence[Side]) -> StateLayout:
-        meeting = Meeting(self._trace, Place.CALL, self._before.state)
+    def _layouts(self, sides: Sequence[PathState]) -> StateLayout:
+        meeting = PathJoin(self._trace, JoinKind.CALL, self._before.state)
         return meeting.state(sides, self.slots, self.varying)
 
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[Tracer]:
         """What the present path passes."""
-        parts: Parts = flattened(self.layouts, Side(self._trace, dict(self._trace.state)))
+        parts: Parts = flattened(self.layouts, PathState(self._trace, dict(self._trace.state)))
         return self.carriage.terms(parts)
 
 
@@ -97,7 +99,7 @@ class _Misfit(Exception):
     """A recursive call passes what the parameters cannot hold."""
 
 
-class Instance:
+class FunctionInstance:
     """A function of the module. If it `is_general`, no number that it is passed is a constant."""
 
     def __init__(
@@ -112,7 +114,7 @@ class Instance:
         self._label, self._name = name, f"{name}.{len(graphs)}"
         graphs[self._name] = Graph((), (), ())
         self._inputs, self._result = Slot(), Slot()
-        self._before = Side(trace, dict(trace.state))
+        self._before = PathState(trace, dict(trace.state))
         self._entry, self._exit = _Edge(trace, self._before), _Edge(trace, self._before)
         self._entry.slots[self._inputs] = self._exit.slots[self._result] = None
         self._entry.varying = [self._inputs] if is_general else []
@@ -127,7 +129,7 @@ class Instance:
         self._entry.widen()
         state, token, touched = trace.state, trace.token, trace.touched
         try:
-            is_stable = any(self._attempt() for _ in range(_MOST_ATTEMPTS))
+            is_stable = any(self._attempt() for _ in range(_MAX_ATTEMPTS))
         finally:
             trace.state, trace.token, trace.touched = state, token, touched
         trace.origin = self._origin
@@ -181,7 +183,7 @@ class Instance:
     def _attempt(self) -> bool:
         """Traces the body. Returns whether all that it assumed has held."""
         trace, entry, exit = self._trace, self._entry, self._exit
-        parameters = [*entry.carriage.parameters()[0], Term(trace, Value(TOKEN))]
+        parameters = [*entry.carriage.parameters()[0], Tracer(trace, Value(TOKEN))]
         values = [x.value for x in parameters]
         signature = FunctionType(types_of(values), (*exit.carriage.types.values(), TOKEN))
         self._callee = Callee(self._name, signature)
@@ -189,7 +191,7 @@ class Instance:
         trace.origin = self._origin
         with trace.inside(region := Region(memo={IN_FUNCTION: True})):
             restore(trace, entry.layouts, entry.carriage.parts(parameters[:-1]))
-            inputs, start = trace.state.pop(self._inputs), Side(trace, dict(trace.state))
+            inputs, start = trace.state.pop(self._inputs), PathState(trace, dict(trace.state))
             try:
                 trace.store(self._result, attempt(trace, lambda: self._run(inputs)))
                 returns = True
@@ -209,16 +211,16 @@ class Instance:
         assert not captured
         return True
 
-    def _widen(self, start: Side, returns: bool) -> bool:
+    def _widen(self, start: PathState, returns: bool) -> bool:
         trace, entry, exit = self._trace, self._entry, self._exit
-        used = [slot for slot in trace.touched if self._before[slot] is not Marker.ABSENT]
+        used = [slot for slot in trace.touched if self._before[slot] is not Sentinel.ABSENT]
         if any(slot not in entry.slots for slot in used):
             entry.slots |= dict.fromkeys(used)
             entry.widen()
             return True
         if not returns:
             return False
-        end = Side(trace, trace.state)
+        end = PathState(trace, trace.state)
         for slot, content in start.state.items():
             if isinstance(slot, Box) and slot not in used and end[slot] is not content:
                 raise CompileError(

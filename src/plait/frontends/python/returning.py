@@ -11,35 +11,42 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.calls.results import (
     Built,
+    BuiltContainer,
     Changing,
-    Container,
+    FixedObject,
     Output,
     Packed,
-    Passed,
+    PassedObject,
     Result,
-    Same,
-    Store,
+    WriteBack,
 )
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.arrays import Array
-from plait.frontends.python.carrying import PYTHON_INT, Path
-from plait.frontends.python.columns import Columns, Listed
+from plait.frontends.python.abstract_types import (
+    AbstractType,
+    Arrayed,
+    Composed,
+    Copied,
+    NumberType,
+    Union,
+)
+from plait.frontends.python.abstract_types import ConstantType as SameLayout
+from plait.frontends.python.block_arguments import PYTHON_INT, Path
+from plait.frontends.python.columns import Listed, StructOfArrays
 from plait.frontends.python.context import Context
-from plait.frontends.python.layouts import Arrayed, Composed, Copied, Layout, Number, Union
-from plait.frontends.python.layouts import Same as SameLayout
 from plait.frontends.python.objects import (
     COLLECTIONS,
     Box,
     DictView,
-    Either,
     Fields,
+    GuardedObject,
     HashDict,
     Items,
-    Marker,
     NeedsGeneralForm,
-    Outside,
     Range,
     Row,
+    Sentinel,
+    TaggedUnion,
     Text,
     is_collection,
     is_static,
@@ -54,7 +61,7 @@ from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.graph import Value
 from plait.ir.sizes import Expr
 from plait.ops.composites.shaping import concatenate
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 
 class Returner:
@@ -81,7 +88,9 @@ class Returner:
                         f"`{slot.name}` is changed, but the function also reaches it by another "
                         "name. Use one name for it."
                     )
-                changes.append(Store(home.store, (Passed(home.owner), self._change(slot, content))))
+                changes.append(
+                    WriteBack(home.store, (PassedObject(home.owner), self._change(slot, content)))
+                )
         if changes and self._context.shows_objects:
             raise CompileError(
                 "the function both prints an object and changes one, and compiled code applies "
@@ -100,18 +109,19 @@ class Returner:
     def _change(self, slot: Slot, content: Abstract) -> Result:
         """The new value of a variable. For a list or a dict, its contents before and after."""
         if not isinstance(slot, Box):
-            if self._trace.initial[slot] is Marker.UNBOUND and isinstance(content, Either):
+            if self._trace.initial[slot] is Sentinel.UNBOUND and isinstance(content, TaggedUnion):
                 options = (
-                    Same(x) if x is Marker.UNBOUND else self.result(x) for x in content.options
+                    FixedObject(x) if x is Sentinel.UNBOUND else self.result(x)
+                    for x in content.options
                 )
                 return Built(_chosen, (self.output(content.tag, int), *options))
             return self.result(content)
         before, after = self._context.captures.original(slot), self.result(content)
         if slot.type is list and not slot.is_rewritten:
-            count = before.length if isinstance(before, Columns) else len(before.items)
-            return Container(_appended, (self.result(count), after))
+            count = before.length if isinstance(before, StructOfArrays) else len(before.items)
+            return BuiltContainer(_appended, (self.result(count), after))
         if (
-            isinstance(content, Columns)
+            isinstance(content, StructOfArrays)
             and isinstance(before, Items)
             and not are_plain(before.items)
         ):
@@ -120,14 +130,14 @@ class Returner:
             )
         return Packed((self.result(before), after))
 
-    def output(self, term: Term, type: type, is_complex: bool = False) -> Output:
+    def output(self, term: Tracer, type: type, is_complex: bool = False) -> Output:
         return Output(self.outputs.setdefault(term.value, len(self.outputs)), type, is_complex)
 
     def result(self, value: Abstract) -> Result:
         if any(isinstance(part, DictView) for part in walk(value)):
             raise CompileError("the view of a dict cannot outlive the call. Make a list of it.")
-        if value is not Marker.UNBOUND and is_static(value):
-            return Same(value)
+        if value is not Sentinel.UNBOUND and is_static(value):
+            return FixedObject(value)
         match value:
             case Expr():
                 return self.output(self._trace.integer(value), int)
@@ -138,24 +148,26 @@ class Returner:
                 return self.output(planes, type, True)
             case Array():
                 return dialect.as_result(self._trace, value, self.output)
-            case Outside(given) | Box(given=given) if given:
-                return Passed(given)
+            case GuardedObject(given) | Box(given=given) if given:
+                return PassedObject(given)
             case Row(pool, (number,)):
                 return Built(_row, (self._pool(pool), self.result(number)))
             case Box():
                 return self._box(value)
-            case Either(tag, options):
+            case TaggedUnion(tag, options):
                 return self._built(_chosen, Scalar(tag.dtype.numpy.type, tag), *options)
             case tuple():
                 items = tuple(map(self.result, value))
                 return (
-                    Packed(items) if type_of(value) is tuple else Container(type_of(value), items)
+                    Packed(items)
+                    if type_of(value) is tuple
+                    else BuiltContainer(type_of(value), items)
                 )
             case Items(items=items):
-                return Container(_as_list, tuple(map(self.result, items)))
+                return BuiltContainer(_as_list, tuple(map(self.result, items)))
             case Fields(keys, items):
-                return Container(partial(_as_dict, keys), tuple(map(self.result, items)))
-            case Columns():
+                return BuiltContainer(partial(_as_dict, keys), tuple(map(self.result, items)))
+            case StructOfArrays():
                 length = self.result(value.length)
                 return Built(_taken, (length, self._column(value, value.layout.item, ())))
             case Range(items=items):
@@ -204,13 +216,13 @@ class Returner:
             raise CompileError("lists that hold others of their kind cannot be returned")
         return result
 
-    def _column(self, items: Columns, layout: Layout, path: Path) -> Result:
+    def _column(self, items: StructOfArrays, layout: AbstractType, path: Path) -> Result:
         """One piece of every item, as something to iterate over."""
         self.copies_items |= isinstance(layout, Copied)
         match layout:
             case SameLayout(value=value):
                 return self._built(itertools.repeat, value)
-            case Number(type):
+            case NumberType(type):
                 keys = [(*path, end) for end in (PYTHON_INT, 0, 1) if (*path, end) in items.columns]
                 planes = (self.output(items.filled(key), np.ndarray) for key in keys)
                 return Built(partial(_numbers, type), tuple(planes))

@@ -3,19 +3,19 @@
 from typing import NamedTuple, cast
 
 from plait.frontends.python.branching import choose
-from plait.frontends.python.columns import Columns
-from plait.frontends.python.meeting import as_columns
+from plait.frontends.python.columns import StructOfArrays
+from plait.frontends.python.joins import as_columns
 from plait.frontends.python.objects import Box, Items, new_box, write
 from plait.frontends.python.prelude import containers
 from plait.frontends.python.tables import stepped
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.sizes import Size
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 
 class Ring(NamedTuple):
-    buffer: Items | Columns  # its length is 0 or a power of 2
+    buffer: Items | StructOfArrays  # its length is 0 or a power of 2
     start: Size
     size: Size
     version: Size  # it counts insertions and removals
@@ -29,7 +29,7 @@ def empty(maxlen: Abstract, version: Size = 0) -> Ring:
 def item_at(trace: Trace, box: Box, position: Size) -> Abstract:
     """Here and below, a position is known to be in range."""
     ring: Ring = trace.load(box)
-    return cast(Columns, ring.buffer).get(_place(trace, ring, position))
+    return cast(StructOfArrays, ring.buffer).get(_place(trace, ring, position))
 
 
 def put(trace: Trace, box: Box, position: Size, item: Abstract) -> None:
@@ -42,10 +42,10 @@ def push(trace: Trace, box: Box, item: Abstract, at_start: bool) -> None:
     ring: Ring = trace.load(box)
     buffer = as_columns(trace, ring.buffer, item)
 
-    def grown() -> Columns:
+    def grown() -> StructOfArrays:
         """Twice over, the items lie in order from `start` on, wherever they wrapped around."""
         is_empty = trace.integer(buffer.length).equals(0)
-        return cast(Columns, choose(trace, is_empty, lambda: buffer.appended(item), doubled))
+        return cast(StructOfArrays, choose(trace, is_empty, lambda: buffer.appended(item), doubled))
 
     def doubled() -> Abstract:
         if buffer.is_flat:
@@ -73,6 +73,6 @@ def drop(trace: Trace, box: Box, at_start: bool) -> None:
     write(trace, box, ring._replace(start=start, size=size, version=version))
 
 
-def _place(trace: Trace, ring: Ring, position: Size) -> Term:
-    mask = trace.integer(cast(Columns, ring.buffer).length) - 1
+def _place(trace: Trace, ring: Ring, position: Size) -> Tracer:
+    mask = trace.integer(cast(StructOfArrays, ring.buffer).length) - 1
     return (trace.integer(ring.start) + trace.integer(position)) & mask

@@ -10,61 +10,62 @@ number, which any container can hold, and all its copies are the same list.
 A row that outgrows its room moves to the end. Nothing is freed, so a pool has a limit.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from plait.errors import CompileError
+from plait.frontends.python.abstract_types import PathState
 from plait.frontends.python.branching import choose
-from plait.frontends.python.columns import Columns
-from plait.frontends.python.layouts import Side
-from plait.frontends.python.meeting import Meeting, Place, as_columns
+from plait.frontends.python.columns import StructOfArrays
+from plait.frontends.python.joins import JoinKind, PathJoin, as_columns
 from plait.frontends.python.objects import Box, Items, Row
 from plait.frontends.traced.faults import FULL_POOL
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.sizes import Size
-from plait.ops.composites.loops import Iteration, Outcome, loop
-from plait.ops.composites.terms import Term, maximum
-from plait.ops.updates import Take, Update
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
+from plait.ops.composites.tracer import Tracer, maximum
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
+from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
 MAX_ITEMS = 2**26
 _LEAST_ROOM = 4
 
 
-class Pool(NamedTuple):
-    starts: Items | Columns  # for each row
-    lengths: Items | Columns
-    rooms: Items | Columns
-    items: Items | Columns
+class RowPool(NamedTuple):
+    starts: Items | StructOfArrays  # for each row
+    lengths: Items | StructOfArrays
+    rooms: Items | StructOfArrays
+    items: Items | StructOfArrays
 
 
 @dataclass(frozen=True, eq=False)
-class _Window(Columns):
+class _Window(StructOfArrays):
     """A row's items, to be read."""
 
-    start: Term
+    start: Tracer
 
-    def get(self, position: Term) -> Abstract:
+    def get(self, position: Tracer) -> Abstract:
         return super().get(self.start + position)
 
 
 def new_pool(trace: Trace) -> Box:
     """It is there from the start of the program, so every loop and function can carry it."""
-    trace.initial[pool := Box(Pool)] = Pool(*[Items(None, ())] * 4)
+    trace.initial[pool := Box(RowPool)] = RowPool(*[Items(None, ())] * 4)
     return pool
 
 
-def adopt(trace: Trace, box: Box, content: Items | Columns) -> Row:
+def adopt(trace: Trace, box: Box, content: Items | StructOfArrays) -> Row:
     """A new row of a pool, with the items of a list."""
-    pool: Pool = trace.load(box)
+    pool: RowPool = trace.load(box)
     items, length = pool.items, trace.integer(0)
-    start = trace.integer(items.length if isinstance(items, Columns) else 0)
-    if isinstance(content, Columns) or content.items:
-        side = Side(trace, dict(trace.state))
-        layout = Meeting(trace, Place.ITEM, {}).listed([(items, side), (content, side)])
+    start = trace.integer(items.length if isinstance(items, StructOfArrays) else 0)
+    if isinstance(content, StructOfArrays) or content.items:
+        side = PathState(trace, dict(trace.state))
+        layout = PathJoin(trace, JoinKind.ITEM, {}).listed([(items, side), (content, side)])
         source = layout.columns_of(side, content)
         length = trace.integer(source.length)
         items = _extended(trace, layout.columns_of(side, items), length)
@@ -74,29 +75,29 @@ def adopt(trace: Trace, box: Box, content: Items | Columns) -> Row:
         as_columns(trace, x, n).appended(n) for x, n in zip(pool[:3], numbers, strict=True)
     )
     trace.require(trace.integer(starts.length) <= MAX_ITEMS, FailureKind.VALUE, FULL_POOL)
-    trace.store(box, Pool(starts, lengths, rooms, items))
+    trace.store(box, RowPool(starts, lengths, rooms, items))
     return Row(box, (trace.size(trace.integer(starts.length) - 1, 0),))
 
 
-def content_of(trace: Trace, row: Row) -> Columns | tuple[()]:
-    pool: Pool = trace.load(row.head)
-    if not isinstance(items := pool.items, Columns):
+def content_of(trace: Trace, row: Row) -> StructOfArrays | tuple[()]:
+    pool: RowPool = trace.load(row.head)
+    if not isinstance(items := pool.items, StructOfArrays):
         return ()
     if (key := ("row", row.items[0], pool.starts, pool.lengths)) not in trace.region.memo:
         length = trace.size(_number(trace, pool.lengths, row), 0, MAX_ITEMS)
         trace.region.memo[key] = length, _number(trace, pool.starts, row)
-    length, start = cast(tuple[Size, Term], trace.region.memo[key])
+    length, start = cast(tuple[Size, Tracer], trace.region.memo[key])
     return _Window(trace, items.layout, length, items.columns, start)
 
 
 def put(trace: Trace, row: Row, position: Size, item: Abstract) -> None:
-    pool: Pool = trace.load(row.head)
+    pool: RowPool = trace.load(row.head)
     place = _number(trace, pool.starts, row) + trace.integer(position)
     trace.store(row.head, pool._replace(items=as_columns(trace, pool.items, item).put(place, item)))
 
 
 def append(trace: Trace, row: Row, item: Abstract) -> None:
-    pool: Pool = trace.load(row.head)
+    pool: RowPool = trace.load(row.head)
     items, length = as_columns(trace, pool.items, item), _number(trace, pool.lengths, row)
     trace.store(row.head, pool := pool._replace(items=items))
 
@@ -105,27 +106,29 @@ def append(trace: Trace, row: Row, item: Abstract) -> None:
         start, count = _number(trace, pool.starts, row), trace.size(length, 0)
         moved = _with_copy(trace, _extended(trace, items, room), end, None, start, count)
         starts, rooms = _with(trace, pool.starts, row, end), _with(trace, pool.rooms, row, room)
-        trace.store(row.head, Pool(starts, pool.lengths, rooms, moved))
+        trace.store(row.head, RowPool(starts, pool.lengths, rooms, moved))
 
     choose(trace, length.equals(_number(trace, pool.rooms, row)), move, lambda: None)
     put(trace, row, trace.size(length, 0), item)
     set_length(trace, row, length + 1)
 
 
-def set_length(trace: Trace, row: Row, length: Term) -> None:
-    pool: Pool = trace.load(row.head)
+def set_length(trace: Trace, row: Row, length: Tracer) -> None:
+    pool: RowPool = trace.load(row.head)
     trace.store(row.head, pool._replace(lengths=_with(trace, pool.lengths, row, length)))
 
 
-def _number(trace: Trace, numbers: Items | Columns, row: Row) -> Term:
-    return cast(Term, cast(Columns, numbers).get(trace.integer(row.items[0])).term)
+def _number(trace: Trace, numbers: Items | StructOfArrays, row: Row) -> Tracer:
+    return cast(Tracer, cast(StructOfArrays, numbers).get(trace.integer(row.items[0])).term)
 
 
-def _with(trace: Trace, numbers: Items | Columns, row: Row, number: Term) -> Columns:
-    return cast(Columns, numbers).put(trace.integer(row.items[0]), Scalar(np.int64, number))
+def _with(
+    trace: Trace, numbers: Items | StructOfArrays, row: Row, number: Tracer
+) -> StructOfArrays:
+    return cast(StructOfArrays, numbers).put(trace.integer(row.items[0]), Scalar(np.int64, number))
 
 
-def _extended(trace: Trace, items: Columns, count: Term) -> Columns:
+def _extended(trace: Trace, items: StructOfArrays, count: Tracer) -> StructOfArrays:
     if not items.is_flat:
         raise CompileError(
             "this changes a list of arrays that a list or a dict of run-time length holds"
@@ -136,15 +139,22 @@ def _extended(trace: Trace, items: Columns, count: Term) -> Columns:
 
 
 def _with_copy(
-    trace: Trace, target: Columns, to: Term, source: Columns | None, start: Term, count: Size
-) -> Columns:
+    trace: Trace,
+    target: StructOfArrays,
+    to: Tracer,
+    source: StructOfArrays | None,
+    start: Tracer,
+    count: Size,
+) -> StructOfArrays:
     """With no source, the items are the target's own."""
 
-    def copy(trip: Iteration) -> Outcome:
+    def copy(trip: Iteration) -> LoopOutputs:
         old = [source.columns[path] for path in target.columns] if source else trip.carried
-        parts = [column.apply(Take((), ()), start + trip.counter) for column in old]
+        parts = [column.apply(DynamicSlice((), ()), start + trip.counter) for column in old]
         pairs = zip(trip.carried, parts, strict=True)
-        return Outcome([column.apply(Update(()), x, to + trip.counter) for column, x in pairs])
+        return LoopOutputs(
+            [column.apply(DynamicUpdateSlice(()), x, to + trip.counter) for column, x in pairs]
+        )
 
     columns, _ = loop(trace, count, list(target.columns.values()), copy)
     return replace(target, columns=dict(zip(target.columns, columns, strict=True)))

@@ -8,15 +8,15 @@ from typing import cast
 from plait.frontends.python import arithmetic, rows
 from plait.frontends.python.arithmetic import as_size, compare, require
 from plait.frontends.python.branching import branch
-from plait.frontends.python.columns import Columns
+from plait.frontends.python.columns import StructOfArrays
+from plait.frontends.python.joins import as_columns
 from plait.frontends.python.looping import FEW, INNERMOST, Loop, NeedsCounter
-from plait.frontends.python.meeting import as_columns
 from plait.frontends.python.objects import (
     Box,
-    Either,
     Items,
     Range,
     Row,
+    TaggedUnion,
     VaryingKeys,
     is_list,
     is_number,
@@ -33,7 +33,7 @@ from plait.frontends.python.prelude import containers
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.sizes import Expr, Size, bounds, maximum, symbols_of
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 from plait.runtime.plan import FailureKind
 
 COUNTER = "counter"
@@ -45,19 +45,19 @@ _LONGEST_REPEATED = 16
 _NAMES: dict[type, str] = {range: "range object", str: "string", list: "list"}
 
 
-def content_of(trace: Trace, sequence: Abstract) -> Sequence[Abstract] | Columns:
+def content_of(trace: Trace, sequence: Abstract) -> Sequence[Abstract] | StructOfArrays:
     """The items of a list, a tuple or a string."""
     if isinstance(sequence, Row):
         return rows.content_of(trace, sequence)
     content = trace.load(sequence) if isinstance(sequence, Box) else sequence
-    return content.items if isinstance(content, Items) else cast(Columns, content)
+    return content.items if isinstance(content, Items) else cast(StructOfArrays, content)
 
 
 def length_of(trace: Trace, sequence: Abstract) -> Size:
     if isinstance(sequence, Range):
         return maximum(count_of(trace, sequence), 0)
     content = content_of(trace, sequence)
-    return content.length if isinstance(content, Columns) else len(content)
+    return content.length if isinstance(content, StructOfArrays) else len(content)
 
 
 def count_of(trace: Trace, numbers: Range) -> Size:
@@ -89,7 +89,7 @@ def checked(trace: Trace, index: Abstract, length: Size, message: str) -> Size:
     """An index as a position, counted from the start."""
     index = position = as_size(trace, index)
     is_negative = compare(trace, operator.lt, index, 0)
-    if isinstance(is_negative, Term):
+    if isinstance(is_negative, Tracer):
         term = trace.integer(index)
         position = trace.size(where(is_negative, term + trace.integer(length), term))
     elif is_negative:
@@ -98,7 +98,7 @@ def checked(trace: Trace, index: Abstract, length: Size, message: str) -> Size:
         compare(trace, operator.ge, position, 0),
         compare(trace, operator.lt, position, length),
     ]
-    for test in tests if not all(isinstance(x, Term) for x in tests) else [operator.and_(*tests)]:
+    for test in tests if not all(isinstance(x, Tracer) for x in tests) else [operator.and_(*tests)]:
         require(trace, test, FailureKind.INDEX, message)
     return position
 
@@ -107,7 +107,7 @@ def item_at(trace: Trace, sequence: Abstract, position: Size) -> Abstract:
     if isinstance(sequence, Range):
         return range_item(trace, sequence, position)
     content = content_of(trace, sequence)
-    if isinstance(content, Columns):
+    if isinstance(content, StructOfArrays):
         return content.get(trace.integer(position))
     if isinstance(position, int):
         return content[position]
@@ -128,7 +128,7 @@ def get_item(trace: Trace, sequence: Abstract, index: Abstract) -> Abstract:
     content = content_of(trace, sequence)
     if not is_list(sequence):
         return cast(Sequence[Abstract], content)[fixed_slice(trace, index)]
-    if isinstance(content, Columns) or not is_static(index):
+    if isinstance(content, StructOfArrays) or not is_static(index):
         return trace.call(containers.sliced, [sequence, index.start, index.stop, index.step])
     return new_list(trace, content[index])
 
@@ -142,10 +142,10 @@ def set_item(trace: Trace, box: Box | Row, index: Abstract, item: Abstract) -> N
     if isinstance(box, Row):
         rows.put(trace, box, position, item)
         return
-    if isinstance(position, int) and not isinstance(content, Columns):
+    if isinstance(position, int) and not isinstance(content, StructOfArrays):
         write(trace, box, Items(None, (*content[:position], item, *content[position + 1 :])))
         return
-    if not isinstance(content, Columns) and not are_plain([item, *content]):
+    if not isinstance(content, StructOfArrays) and not are_plain([item, *content]):
         _ask_for(trace, position)
     write(trace, box, as_columns(trace, trace.load(box), item).put(trace.integer(position), item))
 
@@ -167,7 +167,7 @@ def append(trace: Trace, box: Box | Row, item: Abstract) -> None:
 def push(trace: Trace, box: Box | Row, item: Abstract) -> None:
     if isinstance(box, Row):
         rows.append(trace, box, item)
-    elif isinstance(content := content_of(trace, box), Columns):
+    elif isinstance(content := content_of(trace, box), StructOfArrays):
         write(trace, box, as_columns(trace, content, item).appended(item), appends=True)
     else:
         write(trace, box, Items(None, (*content, item)), appends=True)
@@ -178,7 +178,7 @@ def drop_last(trace: Trace, box: Box | Row) -> None:
     content = content_of(trace, box)
     if isinstance(box, Row):
         rows.set_length(trace, box, trace.integer(length_of(trace, box)) - 1)
-    elif isinstance(content, Columns):
+    elif isinstance(content, StructOfArrays):
         write(trace, box, content.shortened())
     else:
         write(trace, box, Items(None, tuple(content[:-1])))
@@ -195,7 +195,7 @@ def repeated(trace: Trace, sequence: Abstract, times: Abstract) -> Abstract:
     content, times = content_of(trace, sequence), as_size(trace, times)
     if not is_list(sequence):
         return cast(tuple[Abstract, ...], content) * trace.fixed(times)
-    if not isinstance(content, Columns):
+    if not isinstance(content, StructOfArrays):
         is_number_list = len(content) == 1 and are_plain(content)
         if isinstance(times, int) and (times <= _LONGEST_REPEATED or not is_number_list):
             return new_list(trace, tuple(content) * times)
@@ -220,7 +220,7 @@ def require_count(trace: Trace, length: Size, count: int) -> None:
 def are_plain(items: Sequence[Abstract]) -> bool:
     """Whether they are numbers, rows, or tuples of those. Those have no identity to lose."""
     parts = (part for item in items for part in walk(item))
-    return all(is_number(x) or x is None or isinstance(x, tuple | Either | Row) for x in parts)
+    return all(is_number(x) or x is None or isinstance(x, tuple | TaggedUnion | Row) for x in parts)
 
 
 def fixed_slice(trace: Trace, index: slice) -> slice:

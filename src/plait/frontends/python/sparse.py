@@ -9,7 +9,7 @@ from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.conversion import indices, tensor
 from plait.frontends.numpy.tensors import Untranslated
 from plait.frontends.python.context import Context
-from plait.frontends.python.objects import Outside, is_array
+from plait.frontends.python.objects import GuardedObject, is_array
 from plait.frontends.traced.values import Abstract
 
 PURE_PROPERTIES = ("T", "dtype", "format", "ndim", "nnz", "shape", "size")
@@ -19,13 +19,13 @@ _CLASSES = ("csr_array", "csr_matrix", "csc_array", "csc_matrix")
 
 
 def is_sparse(value: Abstract) -> bool:
-    package = sys.modules.get("scipy.sparse") if isinstance(value, Outside) else None
+    package = sys.modules.get("scipy.sparse") if isinstance(value, GuardedObject) else None
     return package is not None and any(value.type is getattr(package, x) for x in _CLASSES)
 
 
 def is_product(op: object, a: Abstract, b: Abstract) -> bool:
     """Whether it multiplies a sparse matrix and an array, in either order."""
-    matrix, other = (a, b) if isinstance(a, Outside) else (b, a)
+    matrix, other = (a, b) if isinstance(a, GuardedObject) else (b, a)
     if not (is_sparse(matrix) and is_array(other)):
         return False
     return op is operator.matmul or (op is operator.mul and "matrix" in matrix.type.__name__)
@@ -34,7 +34,7 @@ def is_product(op: object, a: Abstract, b: Abstract) -> bool:
 def product(context: Context, a: Abstract, b: Abstract) -> Array:
     from plait.frontends.numpy.routines.sparse import Compressed
 
-    trace, is_first = context.trace, isinstance(a, Outside)
+    trace, is_first = context.trace, isinstance(a, GuardedObject)
     given, x = (a, tensor(trace, b)) if is_first else (b, tensor(trace, a))
     read = partial(context.call, getattr, given)
     if len(shape := indices(trace, read("shape"))) != 2:

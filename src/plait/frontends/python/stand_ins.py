@@ -13,25 +13,25 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from plait.frontends.calls.results import Built, Packed, Passed, Result, Same
+from plait.frontends.calls.results import Built, FixedObject, Packed, PassedObject, Result
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.indexing import PICKED
-from plait.frontends.python.columns import Columns
+from plait.frontends.python.columns import StructOfArrays
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import (
     Box,
-    Either,
     Fields,
+    GuardedObject,
     Items,
-    Outside,
     Range,
+    TaggedUnion,
     Text,
     is_number,
     is_static,
     type_of,
 )
 from plait.frontends.quiet import no_warnings
-from plait.frontends.traced.faults import Fault, Operation
+from plait.frontends.traced.faults import Fault, PendingOperation
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Method, Scalar
 from plait.ir.sizes import Expr, Size
@@ -55,14 +55,18 @@ def performs(
     def marked(rule: Any) -> Any:
         def run(context: Context, *args: Abstract) -> Abstract:
             called, *operands = (function, *args) if function else args
-            return during(context.trace, Operation(called, operands, {}), rule, context, *args)
+            return during(
+                context.trace, PendingOperation(called, operands, {}), rule, context, *args
+            )
 
         return run
 
     return marked
 
 
-def during(trace: Trace, operation: Operation | None, work: Callable[..., _R], *args: Any) -> _R:
+def during(
+    trace: Trace, operation: PendingOperation | None, work: Callable[..., _R], *args: Any
+) -> _R:
     """If the work raises, the operation stays in place for whoever compiles the error in."""
     outer, trace.operation = trace.operation, operation
     result = work(*args)
@@ -70,13 +74,13 @@ def during(trace: Trace, operation: Operation | None, work: Callable[..., _R], *
     return result
 
 
-def is_told_by_values(operation: Operation) -> bool:
+def is_told_by_values(operation: PendingOperation) -> bool:
     """Whether NumPy's messages tell of the operands' elements, so that nothing can stand in."""
     return any(operation.function is function for function in _TOLD_BY_VALUES)
 
 
 def done_again(
-    operation: Operation, operand: Callable[[Abstract], Result], otherwise: Result
+    operation: PendingOperation, operand: Callable[[Abstract], Result], otherwise: Result
 ) -> Result:
     """What the operation raises. That is `otherwise`, unless it is an exception of that class."""
     function, args, kwargs = operation
@@ -101,18 +105,18 @@ class StandIns:
         if depth > _DEEPEST:
             raise NoStandIn
         if is_static(value):
-            return Same(value)
+            return FixedObject(value)
         match value:
             case Expr():
                 return self._size(value)
             case Scalar(kind, term):
                 size: Any = self._trace.region.memo.get(("size", term.value))
-                return Same(kind(1)) if size is None else built(kind, size)
+                return FixedObject(kind(1)) if size is None else built(kind, size)
             case Array() if (count := self._trace.region.memo.get((PICKED, value))) is not None:
                 return built(_mask, count, *value.shape)
             case Array(kind=np.ndarray):
                 return built(partial(_zeros, value.dtype, value.is_writeable), *value.shape)
-            case Either(options=options) if all(map(is_number, options)):
+            case TaggedUnion(options=options) if all(map(is_number, options)):
                 return self.of(value.blend, depth)
             case tuple():
                 return built(partial(_packed, type(value)), *value)
@@ -121,11 +125,11 @@ class StandIns:
             case Range(items=items):
                 return built(range, *items)
             case Text():
-                return Same("")
+                return FixedObject("")
             case Method(receiver, name):
                 return built(getattr, receiver, name)
-            case Outside(given) if self._takes_objects:
-                return Passed(given)
+            case GuardedObject(given) if self._takes_objects:
+                return PassedObject(given)
             case Box():
                 return self._content(value, depth + 1)
         raise NoStandIn
@@ -134,14 +138,14 @@ class StandIns:
         content = self._trace.state.get(box, self._trace.initial.get(box))
         if isinstance(content, Items):
             return Built(list, (self.of(content.items, depth),))
-        if isinstance(content, Columns) and is_number(content.item):
-            one = Same([type_of(content.item)(0)])
+        if isinstance(content, StructOfArrays) and is_number(content.item):
+            one = FixedObject([type_of(content.item)(0)])
             return Built(operator.mul, (one, self._size(content.length)))
         if isinstance(content, Fields) and box.type is dict:
             pairs = Packed(tuple(self.of(pair, depth) for pair in content.entries.items()))
             return Built(dict, (pairs,))
         if isinstance(content, Fields) and self._takes_objects:
-            return Built(object.__new__, (Same(box.type),))
+            return Built(object.__new__, (FixedObject(box.type),))
         raise NoStandIn
 
 

@@ -26,7 +26,7 @@ from plait.frontends.python.iteration import for_each
 from plait.frontends.python.libraries import is_library_module
 from plait.frontends.python.looping import Loop, run_loop
 from plait.frontends.python.messages import raise_error
-from plait.frontends.python.objects import Box, Either, Marker, Raised
+from plait.frontends.python.objects import Box, Raised, Sentinel, TaggedUnion
 from plait.frontends.python.patterns import matches
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract
@@ -58,7 +58,7 @@ class Statements(Expressions):
     def run(self) -> Abstract:
         """Runs the body, and gives what it returns."""
         trace, frame = self.trace, self.frame
-        trace.store(frame.status, Marker.NEXT)
+        trace.store(frame.status, Sentinel.NEXT)
         self.locate(self._definition.node)
         self.block([*self._definition.body, ast.Return(None)], _NOTHING)
         self._keep(_NOTHING)
@@ -121,7 +121,7 @@ class Statements(Expressions):
             case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
                 slot = self.frame.scope.get(name)
                 value = self.trace.state[slot] if slot else None
-                if slot and isinstance(value, Either):
+                if slot and isinstance(value, TaggedUnion):
                     is_none = holds == isinstance(op, ast.Is)
                     left = [x for x in value.options if (x is None) == is_none]
                     if len(left) == 1:
@@ -146,11 +146,11 @@ class Statements(Expressions):
                 self.evaluate(value)
             case ast.Return(value):
                 self.trace.store(self.frame.result, value and self.evaluate(value))
-                self._jump(Marker.RETURN)
+                self._jump(Sentinel.RETURN)
             case ast.Break():
-                self._jump(Marker.BREAK)
+                self._jump(Sentinel.BREAK)
             case ast.Continue():
-                self._jump(Marker.CONTINUE)
+                self._jump(Sentinel.CONTINUE)
             case ast.For() | ast.While():
                 self._loop(node)
             case ast.Raise(error, cause) if error:
@@ -216,7 +216,7 @@ class Statements(Expressions):
         match target:
             case ast.Name(name):
                 self.read(name)
-                self.assign(target, Marker.UNBOUND)
+                self.assign(target, Sentinel.UNBOUND)
             case ast.Subscript(container, index):
                 operators.delete_item(self.context, self.evaluate(container), self.evaluate(index))
             case _:
@@ -250,7 +250,7 @@ class Statements(Expressions):
 
     # Jumps
 
-    def _jump(self, marker: Marker) -> None:
+    def _jump(self, marker: Sentinel) -> None:
         self.trace.store(self.frame.status, marker)
         self._leave()
 
@@ -258,7 +258,7 @@ class Statements(Expressions):
         """Runs the body of the loop that wants it, and ends if that loop does."""
         trace, consumer, origin = self.trace, self.frame.consumer, self.trace.origin
         assert consumer
-        trace.store(consumer.status, Marker.NEXT)
+        trace.store(consumer.status, Sentinel.NEXT)
         consumer.body(value)
         trace.origin = origin
         stop = partial(self._statement, ast.Return(None))
@@ -267,11 +267,11 @@ class Statements(Expressions):
     def _leave(self) -> None:
         """Keeps only what is live where the jump that is under way may end."""
         status = self.trace.load(self.frame.status)
-        markers = status.options if isinstance(status, Either) else (status,)
+        markers = status.options if isinstance(status, TaggedUnion) else (status,)
         live = _NOTHING
-        if Marker.BREAK in markers:
+        if Sentinel.BREAK in markers:
             live |= self._definition.live_after[self.loops[-1]]
-        if Marker.CONTINUE in markers:
+        if Sentinel.CONTINUE in markers:
             live |= self._definition.live_at_top[self.loops[-1]]
         self._keep(live)
 
@@ -280,9 +280,9 @@ class Statements(Expressions):
             if slot.name not in live and slot.name not in self.pinned:
                 self.trace.state.pop(slot, None)
 
-    def _land(self, marker: Marker) -> None:
+    def _land(self, marker: Sentinel) -> None:
         trace, status = self.trace, self.frame.status
-        landed = narrowed(trace, trace.load(status), lambda x: Marker.NEXT if x is marker else x)
+        landed = narrowed(trace, trace.load(status), lambda x: Sentinel.NEXT if x is marker else x)
         trace.store(status, landed)
 
     # Loops
@@ -297,7 +297,7 @@ class Statements(Expressions):
                 self.block(node.body, top)
             finally:
                 self.loops.pop()
-            self._land(Marker.CONTINUE)
+            self._land(Sentinel.CONTINUE)
             self.locate(node)
 
         if isinstance(node, ast.For):
@@ -326,9 +326,9 @@ class Statements(Expressions):
             run_loop(trace, Loop(step, status, variables, 0, is_while=True), go)
         if node.orelse:
             otherwise = partial(self.block, node.orelse, self._definition.live_after[node])
-            proceed(trace, status, otherwise, partial(self._land, Marker.BREAK))
+            proceed(trace, status, otherwise, partial(self._land, Sentinel.BREAK))
         else:
-            self._land(Marker.BREAK)
+            self._land(Sentinel.BREAK)
 
     def _changing(self, node: ast.For | ast.While, top: Names) -> list[Slot]:
         scope = self.frame.scope

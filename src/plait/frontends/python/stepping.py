@@ -16,11 +16,11 @@ from plait.frontends.python.context import Context
 from plait.frontends.python.iteration import POSITIONAL, lazy
 from plait.frontends.python.objects import (
     Box,
-    Either,
     Generating,
+    GuardedObject,
     Lazy,
-    Outside,
     Range,
+    TaggedUnion,
     is_array,
     is_collection,
     is_dict,
@@ -41,7 +41,7 @@ _USED = "this iterator may have been used before. Make it again, or make a list.
 
 def iterator_of(context: Context, x: Abstract) -> Abstract:
     """`iter(x)`."""
-    if isinstance(x, Either):
+    if isinstance(x, TaggedUnion):
         return dispatch(context.trace, x, lambda option: iterator_of(context, option))
     if isinstance(x, Lazy):
         return _started(context, x) if can_step(x) and x.head is not iter else x
@@ -61,9 +61,9 @@ def _started(context: Context, source: Abstract) -> Lazy:
 
 def following(context: Context, iterator: Abstract, *default: Abstract) -> Abstract:
     """`next`."""
-    if isinstance(iterator, Either):
+    if isinstance(iterator, TaggedUnion):
         return dispatch(context.trace, iterator, lambda x: following(context, x, *default))
-    if isinstance(iterator, Box | Outside) and hasattr(iterator.type, "__next__"):
+    if isinstance(iterator, Box | GuardedObject) and hasattr(iterator.type, "__next__"):
         raise CompileError(f"cannot compile `next` of a {type_name(iterator)}")
     if not isinstance(iterator, Lazy):
         raise TypeError(f"'{type_name(iterator)}' object is not an iterator")
@@ -141,10 +141,10 @@ def _item(
 def _position(context: Context, box: Box) -> Size:
     """The box holds False at first, and True once a loop has had the iterator."""
     content = context.trace.load(box)
-    options = content.options if isinstance(content, Either) else (content,)
+    options = content.options if isinstance(content, TaggedUnion) else (content,)
     if not all(x is False or type(x) in (int, Expr) for x in options):
         raise CompileError(_USED)
-    if isinstance(content, Either):
+    if isinstance(content, TaggedUnion):
         content = blended(context.trace, content)
     return 0 if content is False else cast(Size, content)
 

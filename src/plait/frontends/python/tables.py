@@ -18,12 +18,12 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.python.arithmetic import as_size
 from plait.frontends.python.branching import choose, dispatch
-from plait.frontends.python.columns import Columns
-from plait.frontends.python.meeting import as_columns
+from plait.frontends.python.columns import StructOfArrays
+from plait.frontends.python.joins import as_columns
 from plait.frontends.python.objects import (
     Box,
-    Either,
     Items,
+    TaggedUnion,
     identity,
     is_number,
     type_name,
@@ -38,41 +38,41 @@ from plait.ir.sizes import Expr, Size
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.branches import branch
-from plait.ops.composites.loops import Iteration, Outcome, loop
-from plait.ops.composites.terms import Term, elementwise, maximum, where
-from plait.ops.updates import Take, Update
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
+from plait.ops.composites.tracer import Tracer, elementwise, maximum, where
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
 from plait.runtime.plan import FailureKind
 
-_FEWEST_SLOTS = 8
+_MIN_SLOTS = 8
 _MIXERS = (-0x61C8864680B583EB, -0x40A7B892E31B1A47)  # odd, with bits that look random
 _NO_ITEMS = Items(None, ())
 _MIXED = "the keys of a compiled dict or set must be alike: ints, floats, or tuples of those"
 
 
 class Table(NamedTuple):
-    slots: Columns
-    words: Items | Columns  # for each entry, the form of its key and then the words
-    keys: Items | Columns
-    values: Items | Columns
-    alive: Items | Columns | None  # a flag for each entry, if the program ever removes one
+    slots: StructOfArrays
+    words: Items | StructOfArrays  # for each entry, the form of its key and then the words
+    keys: Items | StructOfArrays
+    values: Items | StructOfArrays
+    alive: Items | StructOfArrays | None  # a flag for each entry, if the program ever removes one
     size: Size
     version: Size  # it counts insertions and removals
     factory: Abstract  # of a `defaultdict`
 
 
 def empty(trace: Trace, may_remove: bool, factory: Abstract = None, version: Size = 0) -> Table:
-    slots, alive = _free(trace, _FEWEST_SLOTS), _NO_ITEMS if may_remove else None
+    slots, alive = _free(trace, _MIN_SLOTS), _NO_ITEMS if may_remove else None
     return Table(slots, _NO_ITEMS, _NO_ITEMS, _NO_ITEMS, alive, 0, version, factory)
 
 
 def used(table: Table) -> Size:
     """The number of entries, with those that have been removed."""
-    return table.keys.length if isinstance(table.keys, Columns) else 0
+    return table.keys.length if isinstance(table.keys, StructOfArrays) else 0
 
 
-def item_of(trace: Trace, items: Items | Columns | None, position: Size) -> Abstract:
+def item_of(trace: Trace, items: Items | StructOfArrays | None, position: Size) -> Abstract:
     """The table has that entry."""
-    return cast(Columns, items).get(trace.integer(position))
+    return cast(StructOfArrays, items).get(trace.integer(position))
 
 
 def find(trace: Trace, box: Box, key: Abstract) -> Size:
@@ -91,7 +91,7 @@ def insert(trace: Trace, box: Box, key: Abstract, value: Abstract) -> None:
     table: Table = trace.load(box)
     words, slot, _ = _probe(trace, table, key)
 
-    def appended(items: Items | Columns, item: Abstract) -> Columns:
+    def appended(items: Items | StructOfArrays, item: Abstract) -> StructOfArrays:
         return as_columns(trace, items, item).appended(item)
 
     keys = appended(table.keys, key)
@@ -117,7 +117,7 @@ def remove(trace: Trace, box: Box, key: Abstract) -> None:
     _, slot, position = _probe(trace, table, key)
     table = table._replace(
         slots=table.slots.put(slot, np.int64(-1)),
-        alive=cast(Columns, table.alive).put(trace.integer(position), False),
+        alive=cast(StructOfArrays, table.alive).put(trace.integer(position), False),
         size=stepped(trace, table.size, -1),
         version=stepped(trace, table.version, 1),
     )
@@ -129,40 +129,42 @@ def stepped(trace: Trace, count: Size, step: int) -> Size:
     return trace.size(trace.integer(count) + step, 0) if isinstance(count, Expr) else count + step
 
 
-def _probe(trace: Trace, table: Table, key: Abstract) -> tuple[tuple[Abstract, ...], Term, Size]:
+def _probe(trace: Trace, table: Table, key: Abstract) -> tuple[tuple[Abstract, ...], Tracer, Size]:
     """The key's words, the slot that has its entry or is free for it, and the entry or -1."""
     parts = tuple(identity(x) for x in walk(key) if not isinstance(x, tuple))
     form = tuple(len(x) for x in walk(key) if isinstance(x, tuple))
     if (name := ("probe", table.slots, table.words, parts, form)) not in trace.region.memo:
         found = _search(trace, table, _words(trace, key))
         trace.region.memo[name] = found, key  # which keeps the identities from being used again
-    return cast(tuple[tuple[tuple[Abstract, ...], Term, Size], object], trace.region.memo[name])[0]
+    return cast(tuple[tuple[tuple[Abstract, ...], Tracer, Size], object], trace.region.memo[name])[
+        0
+    ]
 
 
 def _search(
     trace: Trace, table: Table, words: tuple[Abstract, ...]
-) -> tuple[tuple[Abstract, ...], Term, Size]:
+) -> tuple[tuple[Abstract, ...], Tracer, Size]:
     mask = trace.integer(table.slots.length) - 1
     start, stored = _hash(trace, words) & mask, table.words
-    if not isinstance(stored, Columns):
+    if not isinstance(stored, StructOfArrays):
         return words, start, -1
     (slots,) = table.slots.columns.values()
 
-    def is_equal(position: Term) -> list[Term]:
+    def is_equal(position: Tracer) -> list[Tracer]:
         other = stored.get(position)
         if not isinstance(other, tuple) or other[0] != words[0]:
             raise CompileError(_MIXED)
         flags = (a.term.equals(b.term) for a, b in zip(words[1:], other[1:], strict=True))
         return [reduce(operator.and_, flags, trace.constant(True))]
 
-    def look(trip: Iteration) -> Outcome:
+    def look(trip: Iteration) -> LoopOutputs:
         slot = trip.carried[0]
-        entry = slots.apply(Take((), ()), slot)
+        entry = slots.apply(DynamicSlice((), ()), slot)
         (is_hit,) = branch(
             entry > 0, [lambda: [trace.constant(False)], lambda: is_equal(entry - 1)]
         )
         goes_on = ~(is_hit | entry.equals(0))
-        return Outcome([where(goes_on, (slot + 1) & mask, slot), entry], go=goes_on)
+        return LoopOutputs([where(goes_on, (slot + 1) & mask, slot), entry], go=goes_on)
 
     (slot, entry), _ = loop(trace, None, [start, start], look)
     return words, slot, trace.size(entry - 1, -1)
@@ -170,7 +172,7 @@ def _search(
 
 def _words(trace: Trace, key: Abstract) -> tuple[Abstract, ...]:
     """A string that tells the key's form, and then its words."""
-    if isinstance(key, Either):
+    if isinstance(key, TaggedUnion):
         words = dispatch(trace, key, lambda option: _words(trace, option))
         if not (isinstance(words, tuple) and isinstance(words[0], str)):
             raise CompileError(_MIXED)
@@ -193,10 +195,10 @@ def _words(trace: Trace, key: Abstract) -> tuple[Abstract, ...]:
     raise CompileError(f"a {type_name(key)} cannot be a key of a compiled dict or set")
 
 
-def _hash(trace: Trace, words: Sequence[Abstract]) -> Term:
+def _hash(trace: Trace, words: Sequence[Abstract]) -> Tracer:
     """Each of its low bits depends on every bit of every word."""
 
-    def folded(x: Term) -> Term:
+    def folded(x: Tracer) -> Tracer:
         return elementwise(ew.XOR, x, elementwise(ew.SHIFT_RIGHT, x, 32) & x.like(2**32 - 1))
 
     state = trace.integer(0)
@@ -205,45 +207,50 @@ def _hash(trace: Trace, words: Sequence[Abstract]) -> Term:
     return folded(state * _MIXERS[1])
 
 
-def _free(trace: Trace, count: Size) -> Columns:
+def _free(trace: Trace, count: Size) -> StructOfArrays:
     return as_columns(trace, Items(None, (np.int64(0),))).repeated(count)
 
 
 def _rebuilt(trace: Trace, table: Table) -> Table:
     """With no dead entry, and with three to six slots for each of the others."""
     table = _compacted(trace, table) if table.alive else table
-    mask = maximum(trace.integer(table.size) * 3, _FEWEST_SLOTS - 1)
+    mask = maximum(trace.integer(table.size) * 3, _MIN_SLOTS - 1)
     for shift in (1, 2, 4, 8, 16, 32):
         mask = mask | elementwise(ew.SHIFT_RIGHT, mask, shift)
-    slots = _free(trace, trace.size(mask + 1, _FEWEST_SLOTS))
+    slots = _free(trace, trace.size(mask + 1, _MIN_SLOTS))
     ((path, column),) = slots.columns.items()
 
-    def enter(trip: Iteration) -> Outcome:
-        def look(inner: Iteration) -> Outcome:
-            is_taken = ~trip.carried[0].apply(Take((), ()), slot := inner.carried[0]).equals(0)
-            return Outcome([where(is_taken, (slot + 1) & mask, slot)], go=is_taken)
+    def enter(trip: Iteration) -> LoopOutputs:
+        def look(inner: Iteration) -> LoopOutputs:
+            is_taken = ~trip.carried[0].apply(
+                DynamicSlice((), ()), slot := inner.carried[0]
+            ).equals(0)
+            return LoopOutputs([where(is_taken, (slot + 1) & mask, slot)], go=is_taken)
 
-        start = _hash(trace, cast(Columns, table.words).get(trip.counter)) & mask
+        start = _hash(trace, cast(StructOfArrays, table.words).get(trip.counter)) & mask
         (slot,), _ = loop(trace, None, [start], look)
-        return Outcome([trip.carried[0].apply(Update(()), trip.counter + 1, slot)])
+        return LoopOutputs([trip.carried[0].apply(DynamicUpdateSlice(()), trip.counter + 1, slot)])
 
     (column,), _ = loop(trace, used(table), [column], enter)
     return table._replace(slots=replace(slots, columns={path: column}))
 
 
 def _compacted(trace: Trace, table: Table) -> Table:
-    lists = cast(list[Columns], [table.alive, table.words, table.keys, table.values])
+    lists = cast(list[StructOfArrays], [table.alive, table.words, table.keys, table.values])
     columns = [column for items in lists for column in items.columns.values()]
     if not all(column.value.is_tensor for column in columns):
         raise CompileError(
             "cannot compile a dict of arrays or lists in a function that removes keys"
         )
 
-    def move(trip: Iteration) -> Outcome:
+    def move(trip: Iteration) -> LoopOutputs:
         end, *old = trip.carried
-        parts = [column.apply(Take((), ()), trip.counter) for column in old]
-        new = (column.apply(Update(()), x, end) for column, x in zip(old, parts, strict=True))
-        return Outcome([end + parts[0].cast(DType.INT64), *new])
+        parts = [column.apply(DynamicSlice((), ()), trip.counter) for column in old]
+        new = (
+            column.apply(DynamicUpdateSlice(()), x, end)
+            for column, x in zip(old, parts, strict=True)
+        )
+        return LoopOutputs([end + parts[0].cast(DType.INT64), *new])
 
     (end, *columns), _ = loop(trace, used(table), [trace.integer(0), *columns], move)
     count, remaining = trace.size(end, 0), iter(columns)

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 
 from plait.errors import CompileError, InputError
-from plait.frontends.calls.boundary import Boundary, Restart
-from plait.frontends.calls.given import Given
-from plait.frontends.calls.results import Result, Same
+from plait.frontends.calls.guarded import Guarded
+from plait.frontends.calls.guards import GuardBuilder, Restart
+from plait.frontends.calls.results import FixedObject, Result
 from plait.frontends.numpy import dialect
-from plait.frontends.numpy.storages import ledger_of
+from plait.frontends.numpy.storages import alias_info
 from plait.frontends.python.branching import attempt
 from plait.frontends.python.bridge import imported
 from plait.frontends.python.calling import Caller
 from plait.frontends.python.captures import Captures
-from plait.frontends.python.context import Context, Forms
+from plait.frontends.python.context import ContainerForms, Context
 from plait.frontends.python.exits import Exit, Exits
 from plait.frontends.python.inlining import Inlining
 from plait.frontends.python.objects import NeedsGeneralForm
@@ -22,7 +22,7 @@ from plait.frontends.traced.trace import Budget, Trace, Unreachable
 from plait.ir.assumptions import Assumptions, Undecidable
 from plait.ir.graph import IllTyped, Module, Origin
 from plait.ops.effects import Raise
-from plait.ops.sizing import Check
+from plait.ops.sizing import RequireSize
 
 _CHAINED = "cannot compile `raise ... from` in a function that has effects"
 
@@ -32,7 +32,7 @@ class Translator:
 
     def __init__(self, strict: bool, budget: Budget | None, keeps_orders: bool = False) -> None:
         self._strict, self._budget, self._hints = strict, budget, dialect.Hints()
-        self._forms = Forms()
+        self._forms = ContainerForms()
         self._keeps_orders = keeps_orders  # whether results must be in NumPy's memory order
         self.inlining = Inlining()
         self.has_effects = False  # whether a call into Python changes something outside
@@ -54,10 +54,10 @@ class Translator:
 
     def run(
         self,
-        function: Given,
-        args: Sequence[Given],
-        kwargs: Mapping[str, Given],
-        boundary: Boundary,
+        function: Guarded,
+        args: Sequence[Guarded],
+        kwargs: Mapping[str, Guarded],
+        boundary: GuardBuilder,
     ) -> tuple[Module, Result]:
         trace = self._trace
         context = Context(trace, captures := Captures(trace, boundary), self.inlining, self._forms)
@@ -71,7 +71,7 @@ class Translator:
         trace.call = lambda f, given: caller.call(f, [imported(trace, x) for x in given], {})
         positional = list(map(captures.value, args))
         named = {name: captures.value(given) for name, given in kwargs.items()}
-        result: Result = Same(None)
+        result: Result = FixedObject(None)
         trace.origin = Origin(function.place.name)  # until there is a line
         try:
             # A path may be invalid for these sizes, and so for all that the guards let through.
@@ -104,13 +104,15 @@ class Translator:
         if context.chained_raise:
             trace.origin = context.chained_raise
             self.needs_replay = _located(context, _CHAINED)
-        self.gathers = ledger_of(trace).gather_templates
+        self.gathers = alias_info(trace).gather_templates
         trace.region.nodes[:0] = captures.prologue.nodes
         functions = {"main": trace.finish(list(returner.outputs)), **caller.functions.graphs}
         self.fallbacks = dialect.fallbacks(trace)
         self.lines = {origin.text: line.strip() for origin, line in context.lines.items()}
         module = dialect.finish(trace, Module(functions).reachable())
-        used = {node.op.template for node in module.walk() if isinstance(node.op, Raise | Check)}
+        used = {
+            node.op.template for node in module.walk() if isinstance(node.op, Raise | RequireSize)
+        }
         self.exits = {template: x for template, x in exits.by_template.items() if template in used}
         self.needs_spills = exits.needs_spills
         self.checks_late = dialect.checks_late(trace)

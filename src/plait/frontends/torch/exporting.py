@@ -8,7 +8,6 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -40,6 +39,7 @@ from plait.frontends.torch.formulas import Formula, Requirements
 from plait.frontends.torch.model import AtenModel
 from plait.frontends.torch.operators import OPERATORS
 from plait.frontends.torch.program import DTYPES, AtenType, Use
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import ast
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from plait.errors import CompileError
 from plait.frontends.torch.program import Use
+from plait.records import dataclass
 
 _ARITHMETIC = {
     ast.Add: "add",

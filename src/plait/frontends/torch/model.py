@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from plait.frontends.torch.translate import UntranslatableNode, as_tensor, expan
 from plait.ir.assumptions import NeedsExample
 from plait.ir.graph import Module
 from plait.ir.types import Array, DType
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
+from plait.records import dataclass
 
 _LENGTH_BYTES = 8
 _DAMAGE = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError)
@@ -62,8 +63,8 @@ class AtenModel:
             raise (NeedsExample if example is None else InputError)(str(error)) from None
 
     def embed(
-        self, composer: Composer, inputs: Sequence[Term], outputs: Sequence[str]
-    ) -> list[Term]:
+        self, composer: TracingBuilder, inputs: Sequence[Tracer], outputs: Sequence[str]
+    ) -> list[Tracer]:
         """Emits the model into a program that is being built."""
         caller = composer.origin
         try:

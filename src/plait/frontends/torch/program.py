@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from plait.ir.types import DType
+from plait.records import dataclass
 
 DTYPES = {f"torch.{dtype}": dtype for dtype in DType if dtype.kind in "bif" or dtype is DType.UINT8}
 """The dtypes that are translated, by PyTorch's name."""

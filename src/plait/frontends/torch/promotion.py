@@ -4,7 +4,7 @@ from functools import reduce
 
 from plait.frontends.torch.registry import Scalar
 from plait.ir.types import DType
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 _CATEGORIES = {"b": 0, "u": 1, "i": 1, "f": 2}
 
@@ -14,11 +14,11 @@ def result_type(*operands: Scalar) -> DType:
 
     A later group counts only if it is of a higher category: bool, then integer, then float.
     """
-    tensors = [x for x in operands if isinstance(x, Term)]
+    tensors = [x for x in operands if isinstance(x, Tracer)]
     groups = (
         [x.dtype for x in tensors if x.rank],
         [x.dtype for x in tensors if not x.rank],
-        [_of_number(x) for x in operands if not isinstance(x, Term)],
+        [_of_number(x) for x in operands if not isinstance(x, Tracer)],
     )
     dtypes = (reduce(_promoted, group) for group in groups if group)
     return max(dtypes, key=lambda dtype: _CATEGORIES[dtype.kind])

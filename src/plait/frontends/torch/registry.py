@@ -1,7 +1,6 @@
 """How translations of ATen operators are declared, and what they are given."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from plait.errors import CompileError
@@ -10,16 +9,17 @@ from plait.ir.sizes import Expr, Size, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.reductions import reduce
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
+from plait.records import dataclass
 
-Scalar: TypeAlias = Term | float | Expr
+Scalar: TypeAlias = Tracer | float | Expr
 """ATen's `Scalar`. A symbolic int is a size, and a symbolic float or bool is a term of rank 0."""
 
 _Translation = TypeVar("_Translation", bound=Callable[..., Any])
 
 
-class Operators(dict[str, Callable[..., Any]]):
-    """Translations by overload. Each takes a `Call`, and then the arguments of the schema.
+class AtenOperators(dict[str, Callable[..., Any]]):
+    """Translations by overload. Each takes a `AtenCall`, and then the arguments of the schema.
 
     What it returns is cast to the dtypes that PyTorch inferred. It raises `CompileError` for
     arguments that it does not handle.
@@ -36,10 +36,10 @@ class Operators(dict[str, Callable[..., Any]]):
 
 
 @dataclass(frozen=True)
-class Call:
+class AtenCall:
     """The node that is being translated. `expand` emits the body of a branch or a loop."""
 
-    composer: Composer
+    composer: TracingBuilder
     types: Sequence[AtenType | None]
     expand: Callable[[AtenGraph, Sequence[Any]], list[Any]]
 
@@ -49,25 +49,25 @@ class Call:
         assert self.types[0]
         return self.types[0].dtype
 
-    def term(self, x: Scalar, dtype: DType) -> Term:
-        if isinstance(x, Term):
+    def term(self, x: Scalar, dtype: DType) -> Tracer:
+        if isinstance(x, Tracer):
             return x.cast(dtype)
         if isinstance(x, Expr):
             return self.composer.sizes([x], ()).cast(dtype)
         return self.composer.constant(x, dtype)
 
-    def operand(self, x: Scalar) -> Term:
+    def operand(self, x: Scalar) -> Tracer:
         """`x` in the dtype that the result is computed in.
 
         A tensor is first rounded to the result's dtype, and a number is not.
         """
-        is_tensor = isinstance(x, Term) and x.rank > 0
+        is_tensor = isinstance(x, Tracer) and x.rank > 0
         return self.term(self.term(x, self.dtype) if is_tensor else x, computed_in(self.dtype))
 
-    def filled(self, shape: Sequence[Size], value: Scalar) -> Term:
+    def filled(self, shape: Sequence[Size], value: Scalar) -> Tracer:
         return self.term(value, self.dtype).broadcast(shape)
 
-    def fail_if(self, condition: Term, message: str) -> None:
+    def fail_if(self, condition: Tracer, message: str) -> None:
         """Makes the program raise ValueError if any element of `condition` is true."""
         flat = condition.reshape([product(condition.shape)])
         found = self.composer.size_of(reduce(ew.MAXIMUM, flat, [0]).reshape(()), 0)
@@ -78,12 +78,12 @@ def computed_in(dtype: DType) -> DType:
     return DType.FLOAT32 if dtype.is_half else dtype
 
 
-def axis_of(x: Term, dim: int) -> int:
+def axis_of(x: Tracer, dim: int) -> int:
     """PyTorch lets a tensor of rank 0 be used as if it had one axis."""
     return dim % max(x.rank, 1)
 
 
-def at_least_1d(x: Term) -> Term:
+def at_least_1d(x: Tracer) -> Tracer:
     return x if x.rank else x.reshape([1])
 
 

@@ -10,7 +10,6 @@ the aliases, that it has in eager mode.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from operator import getitem
 from typing import Any
@@ -30,19 +29,20 @@ from plait.frontends.torch.capture import (
     value_of,
 )
 from plait.frontends.torch.operators import OPERATORS
+from plait.records import dataclass
 
 _FREE = ("python.", "sym_", "empty", "_local_scalar_dense")
 _CHECKS = ("_assert", "sym_constrain", "_functional_assert", "_linalg_check")
 
 
-class Side(Enum):
+class Executor(Enum):
     EITHER = auto()
     PLAIT = auto()
     TORCH = auto()
 
 
 @dataclass(frozen=True)
-class Part:
+class Subgraph:
     """The nodes of one segment in order, with the values that it takes and gives."""
 
     inputs: Sequence[fx.Node]
@@ -58,16 +58,18 @@ class Split:
         self._places = {node: place for place, node in enumerate(module.graph.nodes)}
         self._sides = _choose_sides(module.graph, refused)
         self._stages = _choose_stages(self._sides)
-        in_torch = [node for node, side in self._sides.items() if side is Side.TORCH]
+        in_torch = [node for node, side in self._sides.items() if side is Executor.TORCH]
         self._in_torch = [node for node in in_torch if not is_traced_check(node)]
         self.fallbacks = [node for node in self._in_torch if _is_fallback(node)]
-        self.parts: dict[int, Part] = {}
+        self.parts: dict[int, Subgraph] = {}
         needed = {*self._reach([*self._in_torch, module.graph.output_node()], None)[1]}
-        stages = {self._stages[node] for node, side in self._sides.items() if side is Side.PLAIT}
+        stages = {
+            self._stages[node] for node, side in self._sides.items() if side is Executor.PLAIT
+        }
         for stage in sorted(stages, reverse=True):
             if outputs := self._ordered(node for node in needed if self._is_in(node, stage)):
                 nodes, inputs = self._reach(outputs, stage)
-                self.parts[stage] = Part(inputs, nodes, outputs)
+                self.parts[stage] = Subgraph(inputs, nodes, outputs)
                 needed.update(inputs)
 
     def assemble(
@@ -96,7 +98,7 @@ class Split:
         return fx.GraphModule(self._module, graph)
 
     def _is_in(self, node: fx.Node, stage: int | None) -> bool:
-        return self._sides[node] is Side.PLAIT and self._stages[node] == stage
+        return self._sides[node] is Executor.PLAIT and self._stages[node] == stage
 
     def _reach(
         self, roots: Iterable[fx.Node], stage: int | None, known: Collection[fx.Node] = ()
@@ -108,7 +110,7 @@ class Split:
             for node in pending.pop().all_input_nodes:
                 if node in inside or node in known:
                     continue
-                if self._is_in(node, stage) or self._sides[node] is Side.EITHER:
+                if self._is_in(node, stage) or self._sides[node] is Executor.EITHER:
                     inside.add(node)
                     pending.append(node)
                 else:
@@ -119,7 +121,7 @@ class Split:
         return sorted(nodes, key=self._places.__getitem__)
 
 
-def as_module(module: fx.GraphModule, part: Part) -> fx.GraphModule:
+def as_module(module: fx.GraphModule, part: Subgraph) -> fx.GraphModule:
     """The part by itself, for PyTorch to run."""
     graph = fx.Graph()
     copies = {node: graph.placeholder(node.name) for node in part.inputs}
@@ -129,36 +131,36 @@ def as_module(module: fx.GraphModule, part: Part) -> fx.GraphModule:
     return fx.GraphModule(module, graph)
 
 
-def _choose_sides(graph: fx.Graph, refused: Collection[fx.Node]) -> dict[fx.Node, Side]:
-    sides: dict[fx.Node, Side] = {}
+def _choose_sides(graph: fx.Graph, refused: Collection[fx.Node]) -> dict[fx.Node, Executor]:
+    sides: dict[fx.Node, Executor] = {}
     for node in graph.nodes:
         if node.op != "output":
-            sides[node] = Side.TORCH if node in refused else _side_of(node, sides)
+            sides[node] = Executor.TORCH if node in refused else _side_of(node, sides)
     for node, side in list(sides.items()):
         # PyTorch is about to read a storage, which must then be just as it would have made it.
-        if side is Side.TORCH and name_of(node.target).startswith("as_strided"):
+        if side is Executor.TORCH and name_of(node.target).startswith("as_strided"):
             base = base_of(node.args[0])
-            if sides[base] is Side.PLAIT and not fills_its_storage(value_of(base)):
+            if sides[base] is Executor.PLAIT and not fills_its_storage(value_of(base)):
                 return _choose_sides(graph, {*refused, base.args[0] if _is_item(base) else base})
     return sides
 
 
-def _side_of(node: fx.Node, sides: dict[fx.Node, Side]) -> Side:
+def _side_of(node: fx.Node, sides: dict[fx.Node, Executor]) -> Executor:
     if node.op == "get_attr":
-        return Side.EITHER
+        return Executor.EITHER
     if node.op != "call_function":
-        return Side.TORCH
+        return Executor.TORCH
     if _is_item(node):
         return sides[node.args[0]]
     name = name_of(node.target)
     is_known = reads_known_storage(node) if name == "as_strided" else name in OPERATORS
     values = map(value_of, (node, *node.all_input_nodes))
     if not is_known or name.startswith(_CHECKS) or not all(map(is_plain, values)):
-        return Side.TORCH
-    return Side.EITHER if is_view(node) or name.startswith(_FREE) else Side.PLAIT
+        return Executor.TORCH
+    return Executor.EITHER if is_view(node) or name.startswith(_FREE) else Executor.PLAIT
 
 
-def _choose_stages(sides: dict[fx.Node, Side]) -> dict[fx.Node, int]:
+def _choose_stages(sides: dict[fx.Node, Executor]) -> dict[fx.Node, int]:
     """Each node runs as early as it can. In a stage, PyTorch's nodes come before the segment."""
     for_plait: dict[fx.Node, int] = {}  # the first stage in which that side can read it
     for_torch: dict[fx.Node, int] = {}
@@ -166,9 +168,9 @@ def _choose_stages(sides: dict[fx.Node, Side]) -> dict[fx.Node, int]:
     for node, side in sides.items():
         in_plait = max((for_plait[x] for x in node.all_input_nodes), default=0)
         in_torch = max((for_torch[x] for x in node.all_input_nodes), default=0)
-        if side is Side.PLAIT:
+        if side is Executor.PLAIT:
             in_torch = in_plait + 1
-        elif side is Side.TORCH:
+        elif side is Executor.TORCH:
             if _keeps_its_turn(node):
                 in_torch = last_effect = max(in_torch, last_effect)
             in_plait = in_torch

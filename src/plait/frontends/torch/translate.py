@@ -12,12 +12,12 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.torch.operators import OPERATORS
 from plait.frontends.torch.program import AtenGraph, AtenNode, AtenType, Use
-from plait.frontends.torch.registry import Call
-from plait.ir.assumptions import Assumptions, Misfit
+from plait.frontends.torch.registry import AtenCall
+from plait.ir.assumptions import Assumptions, ShapeError
 from plait.ir.graph import IllTyped, Module, Origin
 from plait.ir.sizes import Size
 from plait.ir.types import TensorType
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 
 
 class UntranslatableNode(CompileError):
@@ -26,7 +26,7 @@ class UntranslatableNode(CompileError):
     def __init__(self, position: int, node: AtenNode, cause: Exception) -> None:
         super().__init__(f"{node.origin}: {cause}")
         self.position = position
-        self.is_misfit = isinstance(cause, Misfit) or getattr(cause, "is_misfit", False)
+        self.is_misfit = isinstance(cause, ShapeError) or getattr(cause, "is_misfit", False)
 
 
 def translate(
@@ -42,9 +42,9 @@ def translate(
     types = _input_types(graph, shapes, dims or {}, assumptions)
     assumptions.restart()
     while True:
-        composer = Composer(assumptions)
+        composer = TracingBuilder(assumptions)
         inputs = [
-            Term(composer, composer.parameter(name, _current(type, assumptions)))
+            Tracer(composer, composer.parameter(name, _current(type, assumptions)))
             for (name, _), type in zip(graph.inputs, types, strict=True)
         ]
         try:
@@ -59,7 +59,7 @@ def translate(
 
 
 def expand(
-    composer: Composer, graph: AtenGraph, inputs: Sequence[Any], where: str = ""
+    composer: TracingBuilder, graph: AtenGraph, inputs: Sequence[Any], where: str = ""
 ) -> list[Any]:
     """Emits the graph's nodes, and gives its results. `where` ends the origin of each."""
     values, assumptions, outer = list(inputs), composer.assumptions, composer.origin
@@ -67,7 +67,7 @@ def expand(
     def read(argument: Any) -> Any:
         if isinstance(argument, Use):
             x = values[argument.number]
-            is_stale = assumptions.is_stale and isinstance(x, Term)
+            is_stale = assumptions.is_stale and isinstance(x, Tracer)
             return x.reshape(map(assumptions.current, x.shape)) if is_stale else x
         if isinstance(argument, tuple):
             return tuple(map(read, argument))
@@ -75,7 +75,9 @@ def expand(
 
     for position, node in enumerate(graph.nodes):
         composer.origin = Origin(node.origin + where)
-        call = Call(composer, node.types, lambda body, given: expand(composer, body, given, where))
+        call = AtenCall(
+            composer, node.types, lambda body, given: expand(composer, body, given, where)
+        )
         try:
             values.append(_node(call, node.target, read(node.arguments)))
         except (IllTyped, CompileError, TypeError) as error:  # the last, for a symbolic attribute
@@ -85,13 +87,13 @@ def expand(
     return results
 
 
-def as_tensor(composer: Composer, x: Any) -> Term:
-    if isinstance(x, Term):
+def as_tensor(composer: TracingBuilder, x: Any) -> Tracer:
+    if isinstance(x, Tracer):
         return x
     return composer.constant(x) if isinstance(x, bool | float) else composer.sizes([x], ())
 
 
-def _node(call: Call, target: str, arguments: Sequence[Any]) -> Any:
+def _node(call: AtenCall, target: str, arguments: Sequence[Any]) -> Any:
     if target not in OPERATORS:
         raise CompileError("the operator has no native kernel")
     gives_one = len(call.types) == 1 and not target.startswith(("split", "higher_order"))

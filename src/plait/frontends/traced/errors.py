@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 
 _R = TypeVar("_R")
 
@@ -31,7 +31,7 @@ def evaluated(function: Callable[..., _R], /, *args: Any, **kwargs: Any) -> _R:
 
 
 def is_program_error(error: Exception) -> bool:
-    if isinstance(error, Misfit | np.exceptions.AxisError):
+    if isinstance(error, ShapeError | np.exceptions.AxisError):
         return True
     last = error.__traceback__
     while last and last.tb_next:

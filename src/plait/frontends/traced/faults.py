@@ -1,14 +1,14 @@
 """The ways in which a traced program can raise."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from plait.frontends.traced.values import Abstract
 from plait.ir.sizes import Size
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import HostCall
+from plait.records import dataclass
 from plait.runtime.failures import plain_parts, raising
 from plait.runtime.plan import FailureKind
 
@@ -27,7 +27,7 @@ class Cause(Enum):
     SIZES = auto()  # the operation under way would raise for any operands of these types and sizes
 
 
-class Operation(NamedTuple):
+class PendingOperation(NamedTuple):
     """What the plain program is calling. An operator is a function of `operator`."""
 
     function: Abstract
@@ -41,7 +41,7 @@ class Fault:
 
     kind: FailureKind
     template: str
-    numbers: tuple[Size | Term, ...] = ()
+    numbers: tuple[Size | Tracer, ...] = ()
     cause: Cause = Cause.WORDED
     exception: Abstract = None
     """Where it is more than a message: the exception, or what makes it of the numbers."""
@@ -85,6 +85,6 @@ class Unwinder(Protocol):
 
     def divert(self, fault: Fault) -> NoReturn: ...
 
-    def divert_unless(self, holds: Term, fault: Fault) -> None: ...
+    def divert_unless(self, holds: Tracer, fault: Fault) -> None: ...
 
-    def call_host(self, op: HostCall, inputs: Sequence[Term]) -> list[Term]: ...
+    def call_host(self, op: HostCall, inputs: Sequence[Tracer]) -> list[Tracer]: ...

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NoReturn, cast
 
 from plait.errors import CompileError
-from plait.frontends.traced.faults import TOO_LARGE, Cause, Fault, Operation, Unwinder
+from plait.frontends.traced.faults import TOO_LARGE, Cause, Fault, PendingOperation, Unwinder
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Assumptions
 from plait.ir.compound import TOKEN, fresh_symbol
@@ -14,10 +14,10 @@ from plait.ir.graph import Control, Graph, Node, Value
 from plait.ir.nesting import Region
 from plait.ir.sizes import LARGEST, Bound, Expr, Size, of_atom
 from plait.ir.types import DType
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.control import If
 from plait.ops.effects import HostCall, NewToken, Raise
-from plait.ops.sizing import BindSize, Check
+from plait.ops.sizing import BindSize, RequireSize
 from plait.ops.sources import SizeValues, constant_of
 from plait.runtime.plan import FailureKind
 
@@ -57,10 +57,10 @@ class Unreachable(Exception):
     """The path ends here: the program has raised."""
 
 
-class Trace(Composer):
+class Trace(TracingBuilder):
     call: Callable[[Abstract, Sequence[Abstract]], Abstract]
     """Calls a function of the user's. The interpreter provides it."""
-    assume_not_negative: Callable[[Term], bool]
+    assume_not_negative: Callable[[Tracer], bool]
     """Whether a float is never negative, if need be by a guard. The interpreter provides it."""
 
     def __init__(
@@ -70,7 +70,7 @@ class Trace(Composer):
         self.strict = strict
         self.budget = budget  # there is one only if Python can stand in for compiled code
         self.unwinder: Unwinder | None = None
-        self.operation: Operation | None = None  # the innermost one that is under way
+        self.operation: PendingOperation | None = None  # the innermost one that is under way
         self.own_region = self.region  # the innermost that the interpreter opened, not a composite
         self.after_effects: Collection[str] = ()  # origins from which no call can be replayed
         self.thrown = Slot()  # None, or the error that is on its way to a handler
@@ -112,22 +112,24 @@ class Trace(Composer):
         self.touched[slot] = None
         self.state[slot] = value
 
-    def effect(self, op: Control, *inputs: Term) -> list[Term]:
+    def effect(self, op: Control, *inputs: Tracer) -> list[Tracer]:
         """Emits an op that takes and gives a token. Gives its other outputs."""
         if self.unwinder and isinstance(op, HostCall):
             return self.unwinder.call_host(op, inputs)
         return self.in_order(op, *inputs)
 
-    def in_order(self, op: Control, *inputs: Term) -> list[Term]:
+    def in_order(self, op: Control, *inputs: Tracer) -> list[Tracer]:
         """As `effect`, for the unwinder's own use."""
         self.token, *outputs = self.control(op, self.token, *inputs)
         return outputs
 
-    def refuse(self, kind: FailureKind, template: str, *numbers: Size | Term) -> NoReturn:
+    def refuse(self, kind: FailureKind, template: str, *numbers: Size | Tracer) -> NoReturn:
         """Makes the program raise. `template` is Python's message, with at most two integers."""
         self.fail(Fault(kind, template, numbers))
 
-    def require(self, holds: Term, kind: FailureKind, template: str, *numbers: Size | Term) -> None:
+    def require(
+        self, holds: Tracer, kind: FailureKind, template: str, *numbers: Size | Tracer
+    ) -> None:
         """Makes the program raise unless a flag is true."""
         self.fail_unless(holds, Fault(kind, template, numbers))
 
@@ -137,7 +139,7 @@ class Trace(Composer):
         self.effect(Raise(fault.kind, self._template(fault)), *map(self.number, fault.numbers))
         raise Unreachable
 
-    def fail_unless(self, holds: Term, fault: Fault) -> bool:
+    def fail_unless(self, holds: Tracer, fault: Fault) -> bool:
         """Returns whether that took a plain check, which is then the node of `token`."""
         if (known := constant_of(holds.value)) is not None and known:
             return False
@@ -149,13 +151,13 @@ class Trace(Composer):
         self.region.memo[key] = None
         return not is_diverted
 
-    def emit_check(self, holds: Term, fault: Fault) -> None:
+    def emit_check(self, holds: Tracer, fault: Fault) -> None:
         inputs = [self.token.value, *(self.number(number).value for number in fault.numbers)]
         failing, passing = (tuple(Value(x.any_type) for x in inputs) for _ in range(2))
         raising = Node(Raise(fault.kind, fault.template), failing, TOKEN, self.origin)
         op = If((Graph(failing, (raising,), raising.outputs), Graph(passing, (), passing[:1])))
         node = Node(op, (holds.value, *inputs), TOKEN, self.origin)
-        self.token = Term(self, self.keep(node))
+        self.token = Tracer(self, self.keep(node))
         if not fault.numbers:
             self.requirements[node] = fault
 
@@ -170,13 +172,13 @@ class Trace(Composer):
         is_diverted = self._diverted(lambda: self.sizes([margin], ()) >= 0, fault)
         template = fault.template if is_diverted else self._template(fault)
         # Passes rely on this op, so it stays even where it can no longer fail.
-        op = Check(margin, template, cast(tuple[Size, Size], fault.numbers), fault.kind)
+        op = RequireSize(margin, template, cast(tuple[Size, Size], fault.numbers), fault.kind)
         if self.region is self.own_region or not self.unwinder:
             self.effect(op)
         else:
             self.control(op)
 
-    def _diverted(self, holds: Callable[[], Term], fault: Fault) -> bool:
+    def _diverted(self, holds: Callable[[], Tracer], fault: Fault) -> bool:
         if not (self.unwinder and self.unwinder.diverts(fault)):
             return False
         self.unwinder.divert_unless(holds(), fault)
@@ -185,7 +187,7 @@ class Trace(Composer):
     def _template(self, fault: Fault) -> str:
         return self.unwinder.noted(fault) if self.unwinder else fault.template
 
-    def integer(self, size: Size) -> Term:
+    def integer(self, size: Size) -> Tracer:
         """A Python int as an int64 scalar."""
         if not isinstance(size, Expr):
             if not SMALLEST <= size <= LARGEST:
@@ -193,9 +195,9 @@ class Trace(Composer):
             return self.constant(size, DType.INT64)
         if (key := ("term", size)) not in self.region.memo:
             self.equate(size, self.sizes([size], ()))
-        return cast(Term, self.region.memo[key])
+        return cast(Tracer, self.region.memo[key])
 
-    def size(self, term: Term, low: Bound = SMALLEST, high: Bound = LARGEST) -> Size:
+    def size(self, term: Tracer, low: Bound = SMALLEST, high: Bound = LARGEST) -> Size:
         """An integer scalar as a Python int. The caller knows that it is within the bounds."""
         if (known := constant_of(term.value)) is not None:
             return int(known)
@@ -209,14 +211,14 @@ class Trace(Composer):
             self.region.memo[key] = self.bounded(term.cast(DType.INT64), low, high)
         return cast(Size, self.region.memo[key])
 
-    def bounded(self, term: Term, low: Bound, high: Bound) -> Expr:
+    def bounded(self, term: Tracer, low: Bound, high: Bound) -> Expr:
         """A new symbol for an int64 scalar, even if that has one already."""
         low, high = max(low, SMALLEST), min(high, LARGEST)
         self.control(BindSize(symbol := fresh_symbol(low, max(low, high))), term)
         self.equate(size := of_atom(symbol), term)
         return size
 
-    def equate(self, size: Expr, term: Term) -> None:
+    def equate(self, size: Expr, term: Tracer) -> None:
         """Notes that an int64 scalar has the value `size`."""
         self.region.memo["term", size] = term
         self.region.memo["size", term.value] = size
@@ -225,5 +227,5 @@ class Trace(Composer):
         """Specialises on a Python int. Raises `Undecidable` if it depends on the data."""
         return self.assumptions.fix(size) if isinstance(size, Expr) else size
 
-    def number(self, number: Size | Term) -> Term:
-        return number.cast(DType.INT64) if isinstance(number, Term) else self.integer(number)
+    def number(self, number: Size | Tracer) -> Tracer:
+        return number.cast(DType.INT64) if isinstance(number, Tracer) else self.integer(number)

@@ -9,14 +9,14 @@ from __future__ import annotations
 import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 from plait.ir.sizes import Expr, Size
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
+from plait.records import dataclass
 
 Abstract: TypeAlias = Any
-Part: TypeAlias = Term | Size
+Part: TypeAlias = Tracer | Size
 
 
 class Dynamic(ABC):
@@ -38,8 +38,8 @@ class Scalar(Dynamic):
     """A Python bool, float or complex, or a NumPy scalar. Its terms have rank 0."""
 
     type: type
-    term: Term
-    imaginary: Term | None = None
+    term: Tracer
+    imaginary: Tracer | None = None
 
     @property
     def python_type(self) -> builtins.type:
@@ -50,14 +50,14 @@ class Scalar(Dynamic):
         return self.type
 
     @property
-    def parts(self) -> tuple[Term, ...]:
+    def parts(self) -> tuple[Tracer, ...]:
         return (self.term,) if self.imaginary is None else (self.term, self.imaginary)
 
     def with_parts(self, parts: Sequence[Part]) -> Scalar:
-        return Scalar(self.type, *cast(Sequence[Term], parts))
+        return Scalar(self.type, *cast(Sequence[Tracer], parts))
 
 
-class Rolled(ABC):
+class DynamicList(ABC):
     """The items of a list whose length is known only at run time."""
 
     @property
@@ -85,4 +85,6 @@ class Method:
 def python_type(value: Abstract) -> type:
     if isinstance(value, Dynamic):
         return value.python_type
-    return int if isinstance(value, Expr) else list if isinstance(value, Rolled) else type(value)
+    return (
+        int if isinstance(value, Expr) else list if isinstance(value, DynamicList) else type(value)
+    )

@@ -6,17 +6,17 @@ from plait.fusion.space import extent
 from plait.ir.sizes import Size, Symbol, at_most, substitute
 from plait.kernels.gpu.writer import GPU
 from plait.kernels.refinement import stride
-from plait.kernels.terms import Choice, Nest, Read, Term, Write
+from plait.kernels.terms import ChoiceExpr, IndexedExpr, Nest, ReadExpr, WriteExpr
 
-_MOST_LANES = 8
+_MAX_LANES = 8
 """Even a byte takes a whole register."""
 
 
-def accesses(nest: Nest) -> list[Term]:
-    return [term for term in nest.terms if isinstance(term, Read | Write)]
+def accesses(nest: Nest) -> list[IndexedExpr]:
+    return [term for term in nest.terms if isinstance(term, ReadExpr | WriteExpr)]
 
 
-def coalescing(terms: Sequence[Term], loop: Symbol) -> tuple[int, int]:
+def coalescing(terms: Sequence[IndexedExpr], loop: Symbol) -> tuple[int, int]:
     """Larger where fewer accesses jump along `loop`, and then where more are contiguous."""
     steps = [stride(term.sizes[0], loop) for term in terms]
     return -sum(step not in (-1, 0, 1) for step in steps), steps.count(1) + steps.count(-1)
@@ -37,7 +37,9 @@ def vector_lanes(nest: Nest, loop: Symbol, has_tail: bool = False) -> int:
     """Stores must be whole aligned vectors. A load that is not one goes a lane at a time."""
     along = [term for term in accesses(nest) if stride(term.sizes[0], loop) == 1]
     stores = [write.sizes[0] for write in nest.writes if loop in write.indices]
-    conditions = [size for term in nest.terms if isinstance(term, Choice) for size in term.sizes]
+    conditions = [
+        size for term in nest.terms if isinstance(term, ChoiceExpr) for size in term.sizes
+    ]
 
     def suits(lanes: int) -> bool:
         length = extent(loop)
@@ -58,4 +60,4 @@ def full_lanes(nest: Nest, loop: Symbol) -> int:
     """How many elements along `loop` a thread must have in flight for memory to stay busy."""
     along = (term for term in accesses(nest) if loop in term.indices)
     widest = max((term.dtype.bytes for term in along), default=GPU.vector_bytes)
-    return min(GPU.vector_bytes // widest, _MOST_LANES)
+    return min(GPU.vector_bytes // widest, _MAX_LANES)

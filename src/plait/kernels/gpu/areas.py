@@ -13,14 +13,14 @@ from plait.kernels.refinement import refine
 from plait.kernels.terms import Nest
 from plait.kernels.windows import window_nest
 from plait.ops import special
-from plait.ops.updates import Scatter, Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, Scatter
 
 _ONLY_IN_LIBM = (special.GAMMA, special.LOG_GAMMA)
 
 
 def has_kernel(node: Node) -> bool:
     if node.op.pattern is Pattern.OPAQUE:
-        return isinstance(node.op, Take | Update | Scatter)
+        return isinstance(node.op, DynamicSlice | DynamicUpdateSlice | Scatter)
     return node.op not in _ONLY_IN_LIBM
 
 
@@ -30,7 +30,7 @@ def lower_area(area: FusedArea) -> Kernel:
     if isinstance(node.op, Scatter):
         if node.inputs[1].type.elements != 0:
             return write_scatter(writer, Lowering(area), node, node.op)
-    elif isinstance(node.op, Take | Update):
+    elif isinstance(node.op, DynamicSlice | DynamicUpdateSlice):
         nest = window_nest(writer, Lowering(area), node, node.op)
     elif any(value.type.elements != 0 for value in area.outputs):
         nest = refine(Lowering(area).nest())

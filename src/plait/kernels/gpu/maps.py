@@ -15,7 +15,7 @@ from plait.kernels.gpu.teams import Teams
 from plait.kernels.gpu.writer import GridWriter
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Code, Operand
-from plait.kernels.terms import Nest, Write
+from plait.kernels.terms import Nest, WriteExpr
 
 _THREADS = 256
 
@@ -29,7 +29,7 @@ def write_map(writer: GridWriter, nest: Nest) -> Kernel:
 
     inner = max(reversed(nest.rows), key=lambda loop: coalescing(nest.writes, loop))
     outer = [loop for loop in nest.rows if loop != inner]
-    is_aligned = all(writer.is_aligned(cast(Write, write).buffer) for write in nest.writes)
+    is_aligned = all(writer.is_aligned(cast(WriteExpr, write).buffer) for write in nest.writes)
     length, lanes = extent(inner), vector_lanes(nest, inner, has_tail=True) if is_aligned else 1
     slots, vectors = full_lanes(nest, inner) // lanes, ceil_divide(length, lanes)
     teams = Teams.fixed(_THREADS, 1) if slots == 1 else Teams.sized(_THREADS, vectors, slots)

@@ -1,7 +1,6 @@
 """Chooses how a GPU's threads share the rows of a nest that has reductions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from plait.fusion.space import extent
 from plait.ir.sizes import (
@@ -18,9 +17,10 @@ from plait.ir.sizes import (
 from plait.kernels.gpu.access import accesses, coalescing, vector_lanes
 from plait.kernels.gpu.teams import Teams, bits_for
 from plait.kernels.gpu.writer import WARP
-from plait.kernels.terms import Nest, Reduction, Term, instructions, walk
+from plait.kernels.terms import IndexedExpr, Nest, ReduceExpr, instructions, walk
+from plait.records import dataclass
 
-_THREADS, _MOST_THREADS = 256, 512
+_THREADS, _MAX_THREADS = 256, 512
 _ENOUGH_THREADS = 1 << 17
 """About as many as a large GPU runs at once."""
 _SHORT = 8
@@ -28,7 +28,7 @@ _SHORT = 8
 _RUN = 8
 """The fewest threads that should read side by side: memory moves 32 bytes at a time."""
 _KEPT_REGISTERS = 64
-_MOST_KEPT_ELEMENTS = 36
+_MAX_KEPT_ELEMENTS = 36
 _KEPT_OF_ANY_LENGTH = 16
 """They are computed whether or not the row fills them."""
 _UNROLLED_INSTRUCTIONS = 1500
@@ -60,19 +60,19 @@ class RowLayout:
         return _shape(loops, self.vector, self.lanes)
 
 
-def passes(nest: Nest) -> list[list[Reduction]]:
+def passes(nest: Nest) -> list[list[ReduceExpr]]:
     """Reductions that do not depend on each other share a pass."""
-    depths: dict[Term, int] = {}
-    found: dict[int, list[Reduction]] = {}
+    depths: dict[IndexedExpr, int] = {}
+    found: dict[int, list[ReduceExpr]] = {}
     for term in nest.terms:
         depths[term] = max((depths[operand] for operand in term.operands), default=0)
-        if isinstance(term, Reduction):
+        if isinstance(term, ReduceExpr):
             depths[term] += 1
             found.setdefault(depths[term], []).append(term)
     return [found[depth] for depth in sorted(found)]
 
 
-def column_writes(nest: Nest) -> list[Term]:
+def column_writes(nest: Nest) -> list[IndexedExpr]:
     return [write for write in nest.writes if not write.indices.isdisjoint(nest.columns)]
 
 
@@ -87,7 +87,7 @@ def row_layout(nest: Nest) -> RowLayout:
     inside = [term for term in nest.terms if not term.indices.isdisjoint(columns)]
     affordable = _UNROLLED_INSTRUCTIONS // max(sum(map(instructions, inside)), 1)
     registers = _registers_kept(nest)
-    elements = min(_MOST_KEPT_ELEMENTS, affordable, _KEPT_REGISTERS // max(registers, 1))
+    elements = min(_MAX_KEPT_ELEMENTS, affordable, _KEPT_REGISTERS // max(registers, 1))
     most = max(elements // lanes, 1)
     unroll = min(most, 8 if lanes == 1 else 4 if lanes <= 4 else 2)
 
@@ -124,7 +124,7 @@ def _along_rows(count: Size, share: int, keeps: bool) -> Teams:
     if not isinstance(count, int):
         return Teams.sized(_THREADS, count, share, _RUN if keeps else 0)
     wanted = max(-(-count // share), min(count, _RUN))
-    width = min(1 << bits_for(wanted), _MOST_THREADS)
+    width = min(1 << bits_for(wanted), _MAX_THREADS)
     return Teams.fixed(max(width, _THREADS), width)
 
 
@@ -134,7 +134,7 @@ def _across_rows(rows: Size, count: Size, share: int, most: int) -> Teams:
     if at_most(count, most) or fewest >= _ENOUGH_THREADS:
         return Teams.fixed(_THREADS, 1)
     abreast = min(WARP, 1 << bits_for(rows)) if isinstance(rows, int) else WARP
-    width = min(_MOST_THREADS // abreast, 1 << bits_for(-(-_ENOUGH_THREADS // fewest)))
+    width = min(_MAX_THREADS // abreast, 1 << bits_for(-(-_ENOUGH_THREADS // fewest)))
     if isinstance(count, int):
         width = max(min(width, 1 << bits_for(-(-count // share))), WARP // abreast)
     return Teams.fixed(width * abreast if width > 1 else _THREADS, width, is_interleaved=True)
@@ -142,10 +142,10 @@ def _across_rows(rows: Size, count: Size, share: int, most: int) -> Teams:
 
 def _registers_kept(nest: Nest) -> int:
     """For each element of a row: what one pass computes and a later one needs."""
-    computed: set[Term] = set()
-    kept: set[Term] = set()
+    computed: set[IndexedExpr] = set()
+    kept: set[IndexedExpr] = set()
 
-    def new_part(term: Term) -> Sequence[Term]:
+    def new_part(term: IndexedExpr) -> Sequence[IndexedExpr]:
         is_at_hand = term in computed or term.indices.isdisjoint(nest.columns)
         return () if is_at_hand else term.unconditional
 

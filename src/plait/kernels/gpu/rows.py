@@ -18,7 +18,7 @@ from plait.kernels.gpu.writer import GridWriter
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Code, Operand, Type, Variable
-from plait.kernels.terms import Nest, Reduction
+from plait.kernels.terms import Nest, ReduceExpr
 from plait.ops.elementwise import ADD
 from plait.ops.reductions import identity
 
@@ -128,7 +128,7 @@ class _RowWriter:
     # Reductions
 
     def _reduce(
-        self, row: ThreadScope, kept: list[ThreadScope], reductions: Sequence[Reduction]
+        self, row: ThreadScope, kept: list[ThreadScope], reductions: Sequence[ReduceExpr]
     ) -> None:
         b, lanes = self.builder, self.layout.lanes
         parts = {
@@ -167,7 +167,7 @@ class _RowWriter:
                 mine = self._fold(term, b.get(part), row.lanes)
             row.values[term] = self.teams.combine(self.writer, term.combiner, mine)
 
-    def _accumulate(self, slot: ThreadScope, term: Reduction, part: Variable) -> None:
+    def _accumulate(self, slot: ThreadScope, term: ReduceExpr, part: Variable) -> None:
         b = self.builder
         x, *factor = map(slot.value, term.operands)
         old = b.get(part)
@@ -177,7 +177,7 @@ class _RowWriter:
             new = lower_elementwise(b, term.combiner, (old, x))
         b.set(part, b.select(slot.mask, new, old) if slot.mask else new)
 
-    def _fold(self, term: Reduction, part: Operand, lanes: int) -> Operand:
+    def _fold(self, term: ReduceExpr, part: Operand, lanes: int) -> Operand:
         """Combines the lanes of a vector that runs along the row."""
         b = self.builder
         if part.type.lanes == lanes:

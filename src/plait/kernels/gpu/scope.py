@@ -8,7 +8,7 @@ the thread wait for each load before it starts the next.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 from plait.ir.sizes import Atom, Opaque, Operator, Size, is_nonnegative
@@ -18,7 +18,8 @@ from plait.kernels.gpu.writer import GridWriter
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Checked, Choice, Literal, Lookup, Read, Term, walk
+from plait.kernels.terms import Checked, ChoiceExpr, IndexedExpr, Literal, Lookup, ReadExpr, walk
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class ThreadScope(Scope):
         mask = self.mask if condition is None else self._active(condition)
         return replace(self.at(), mask=mask)
 
-    def still_needs(self, term: Term) -> Sequence[Term]:
+    def still_needs(self, term: IndexedExpr) -> Sequence[IndexedExpr]:
         return () if term in self.values else term.unconditional
 
     def holds(self, conditions: Iterable[Size]) -> Operand:
@@ -44,17 +45,17 @@ class ThreadScope(Scope):
             return False
         return is_uniform(condition, self.vector, self.lanes)
 
-    def _evaluate(self, term: Term) -> Operand:
+    def _evaluate(self, term: IndexedExpr) -> Operand:
         b = self.builder
         match term:
-            case Read():
+            case ReadExpr():
                 pointer, offsets = self._address(term.buffer, term.sizes[0])
                 if offsets is not None:
                     return b.gather(pointer, offsets, self.mask)
                 if self._step(term.sizes[0]) == 0:
                     return b.load(pointer, 1, self.mask and b.any(self.mask))
                 return b.load(pointer, self.lanes, self.mask)
-            case Choice(operands=(inside, Literal() as fill)):
+            case ChoiceExpr(operands=(inside, Literal() as fill)):
                 condition = self.holds(term.sizes)
                 return b.select(condition, self.masked(condition).value(inside), self.value(fill))
             case Lookup(operands=(Checked() as checked, body)):
@@ -90,16 +91,16 @@ class ThreadScope(Scope):
         return super()._atom(atom, first_lane)
 
 
-def start_loads(points: Sequence[ThreadScope], roots: Sequence[Term]) -> None:
+def start_loads(points: Sequence[ThreadScope], roots: Sequence[IndexedExpr]) -> None:
     """Puts what `roots` read before the arithmetic of any point, so that the loads overlap."""
     for point in points:
         for term in walk(roots, point.still_needs):
-            if isinstance(term, Read | Choice | Lookup):
+            if isinstance(term, ReadExpr | ChoiceExpr | Lookup):
                 point.value(term)
 
 
 def write_all(
-    points: Sequence[ThreadScope], writes: Sequence[Term], mask: Operand | None = None
+    points: Sequence[ThreadScope], writes: Sequence[IndexedExpr], mask: Operand | None = None
 ) -> None:
     """`mask` is only the stores'."""
     start_loads(points, writes)

@@ -29,7 +29,7 @@ _ENOUGH_BLOCKS = 2048
 _ADJACENT_IN_A_BLOCK = 128
 _BLOCK_ELEMENTS = 8192
 _SHORTEST_PART = 256
-_FEWEST_PARTS = 4
+_MIN_PARTS = 4
 
 
 def split_long_reductions(graph: Graph) -> Graph:
@@ -78,4 +78,4 @@ def _part_length(shape: list[Size], axes: list[int], axis: int) -> int | None:
         wanted = max(wanted, length * blocks // _ENOUGH_BLOCKS)
     part = 1 << bits_for(wanted)
     few = _FEW_BLOCKS if isinstance(length, int) else _FEW_BLOCKS_OF_ANY_LENGTH
-    return None if blocks > few or at_most(length, _FEWEST_PARTS * part - 1) else part
+    return None if blocks > few or at_most(length, _MIN_PARTS * part - 1) else part

@@ -8,7 +8,6 @@ along the row. With the highest, they are in neighbouring rows.
 Parts are combined in an order that only the sizes decide.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from plait.ir.sizes import Size, bounds, ceil_divide, maximum, minimum, total
@@ -19,6 +18,7 @@ from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Code, Operand, Type
 from plait.ops.elementwise import MAXIMUM, MINIMUM, Elementwise
 from plait.ops.reductions import identity
+from plait.records import dataclass
 
 
 def bits_for(count: int) -> int:

@@ -4,8 +4,6 @@ A block reads a square tile of each transposed input into shared memory, row by 
 it from there column by column. So both its loads and its stores are coalesced.
 """
 
-from dataclasses import dataclass
-
 from plait.fusion.space import extent
 from plait.ir.sizes import Symbol, at_most, ceil_divide, product
 from plait.kernels.gpu.scope import ThreadScope, write_all
@@ -15,33 +13,34 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Code, Operand
 from plait.kernels.refinement import stride
 from plait.kernels.schedules.transposing import transposed_reads
-from plait.kernels.terms import Nest, Term
+from plait.kernels.terms import IndexedExpr, Nest
+from plait.records import dataclass
 
 _THREADS = 256
 _PITCH = WARP + 1
 """So that a column of a tile lies in as many banks as it has elements."""
-_MOST_READS = 4
+_MAX_READS = 4
 _SHORT = 7
 
 
 @dataclass(frozen=True)
-class Tiling:
+class TransposeTiling:
     written: Symbol
     read: Symbol
-    reads: list[Term]
+    reads: list[IndexedExpr]
 
 
-def tiling(nest: Nest) -> Tiling | None:
+def tiling(nest: Nest) -> TransposeTiling | None:
     long = [loop for loop in nest.rows if not at_most(extent(loop), _SHORT)]
     for written in long:
         if all(stride(write.sizes[0], written) == 1 for write in nest.writes):
             for read in long:
-                if 0 < len(reads := transposed_reads(nest, written, read)) <= _MOST_READS:
-                    return Tiling(written, read, reads)
+                if 0 < len(reads := transposed_reads(nest, written, read)) <= _MAX_READS:
+                    return TransposeTiling(written, read, reads)
     return None
 
 
-def write_tiles(writer: GridWriter, nest: Nest, plan: Tiling) -> Kernel:
+def write_tiles(writer: GridWriter, nest: Nest, plan: TransposeTiling) -> Kernel:
     b, sides = writer.builder, (plan.read, plan.written)
     outer = [loop for loop in nest.rows if loop not in sides]
     shape = [*map(extent, outer), *(ceil_divide(extent(loop), WARP) for loop in sides)]
@@ -50,7 +49,7 @@ def write_tiles(writer: GridWriter, nest: Nest, plan: Tiling) -> Kernel:
         tiles[term] = writer.shared(term.dtype, WARP * _PITCH, used)
         used += WARP * _PITCH * term.dtype.bytes
 
-    def cell(term: Term, along_read: Operand, along_written: Operand) -> Operand:
+    def cell(term: IndexedExpr, along_read: Operand, along_written: Operand) -> Operand:
         return b.offset(tiles[term], b.add(b.multiply(along_written, _PITCH), along_read))
 
     with writer.tasks(_THREADS) as task:

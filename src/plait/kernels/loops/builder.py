@@ -7,7 +7,7 @@ number, or a scalar beside a vector, it takes the type of the others.
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,8 +19,8 @@ from plait.kernels.loops.code import (
     Block,
     Code,
     Entry,
-    For,
-    If,
+    ForStatement,
+    IfStatement,
     Immediate,
     Instruction,
     Invoke,
@@ -34,6 +34,7 @@ from plait.kernels.loops.code import (
 )
 from plait.kernels.loops.printer import format_routine
 from plait.kernels.machine import Machine
+from plait.records import dataclass
 
 Argument: TypeAlias = Operand | float
 
@@ -242,20 +243,20 @@ class RoutineBuilder:
         self._scopes.append(_Scope(self._scopes[-1].floor))
         yield counter
         body = tuple(self._scopes.pop().statements)
-        self._place(For(counter, first, end, stride, body, strip))
+        self._place(ForStatement(counter, first, end, stride, body, strip))
 
     @contextmanager
     def when(self, condition: Operand, rarely: bool = False) -> Iterator[None]:
         self._scopes.append(_Scope(self.depth + 1))
         yield
         body = tuple(self._scopes.pop().statements)
-        self._place(If(condition, body, (), rarely))
+        self._place(IfStatement(condition, body, (), rarely))
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
         """Directly follows a `when`."""
         branch = self._scopes[-1].statements.pop()
-        assert isinstance(branch, If)
+        assert isinstance(branch, IfStatement)
         self._scopes.append(_Scope(self.depth + 1))
         yield
         body = tuple(self._scopes.pop().statements)
@@ -319,11 +320,11 @@ def _masked(operands: tuple[Operand, ...], mask: Operand | None) -> tuple[Operan
 def _without_dead_code(block: Sequence[Statement], live: set[Operand]) -> Block:
     kept: list[Statement] = []
     for statement in reversed(block):
-        if isinstance(statement, For):
+        if isinstance(statement, ForStatement):
             if body := _without_dead_code(statement.body, live):
                 live.update((statement.start, statement.stop, statement.step))
                 kept.append(replace(statement, body=body))
-        elif isinstance(statement, If):
+        elif isinstance(statement, IfStatement):
             then = _without_dead_code(statement.then, live)
             otherwise = _without_dead_code(statement.otherwise, live)
             live.add(statement.condition)

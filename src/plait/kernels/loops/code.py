@@ -12,11 +12,11 @@ selected and bit-cast. float16 and bfloat16 can also be converted.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
 
 from plait.ir.types import DType
+from plait.records import dataclass
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +135,7 @@ class Instruction:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class For:
+class ForStatement:
     """`for counter in range(start, stop, step)`, with a positive step. It is not unrolled."""
 
     counter: Register
@@ -147,7 +147,7 @@ class For:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class If:
+class IfStatement:
     condition: Operand
     then: Block
     otherwise: Block
@@ -175,12 +175,12 @@ class Invoke:
     is_tail: bool = False
 
 
-Statement: TypeAlias = Instruction | For | If | Repeat | Invoke
+Statement: TypeAlias = Instruction | ForStatement | IfStatement | Repeat | Invoke
 Block: TypeAlias = tuple[Statement, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class Subroutine:
     """A part of a routine that it can invoke, also recursively. Every path ends in a `RETURN`."""
 
     parameters: tuple[Register, ...]
@@ -193,9 +193,9 @@ def statements_in(block: Block) -> Iterator[Statement]:
     """Each statement, followed by those that it holds."""
     for statement in block:
         yield statement
-        if isinstance(statement, For | Repeat):
+        if isinstance(statement, ForStatement | Repeat):
             yield from statements_in(statement.body)
-        elif isinstance(statement, If):
+        elif isinstance(statement, IfStatement):
             yield from statements_in(statement.then + statement.otherwise)
 
 
@@ -205,7 +205,9 @@ def count_statements(block: Block) -> int:
 
 def polls(block: Block) -> bool:
     return any(
-        s.strip if isinstance(s, For) else isinstance(s, Instruction) and s.code is Code.SPEND
+        s.strip
+        if isinstance(s, ForStatement)
+        else isinstance(s, Instruction) and s.code is Code.SPEND
         for s in statements_in(block)
     )
 
@@ -251,5 +253,5 @@ class Routine:
     body: Block
     callees: tuple[Routine, ...]
     entry: Entry | None = None
-    functions: tuple[Function, ...] = ()
+    functions: tuple[Subroutine, ...] = ()
     is_composed: bool = False  # of other routines, so it pays to optimise it again as a whole

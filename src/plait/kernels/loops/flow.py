@@ -11,8 +11,8 @@ from plait.kernels.loops.builder import Argument, RoutineBuilder, immediate, kno
 from plait.kernels.loops.code import (
     Block,
     Code,
-    For,
-    If,
+    ForStatement,
+    IfStatement,
     Instruction,
     Invoke,
     Operand,
@@ -63,7 +63,7 @@ class FlowBuilder(RoutineBuilder):
         with self.when(TRUE):
             yield
         statements = self._scopes[-1].statements
-        statements.append(Repeat(cast(If, statements.pop()).then))
+        statements.append(Repeat(cast(IfStatement, statements.pop()).then))
 
     @contextmanager
     def detached(self) -> Iterator[list[Statement]]:
@@ -71,7 +71,7 @@ class FlowBuilder(RoutineBuilder):
         body: list[Statement] = []
         with self.loop(0, 0):
             yield body
-        body += cast(For, self._scopes[-1].statements.pop()).body
+        body += cast(ForStatement, self._scopes[-1].statements.pop()).body
 
     @contextmanager
     def at_start(self) -> Iterator[None]:
@@ -138,10 +138,10 @@ class FlowBuilder(RoutineBuilder):
 
         for statement in block:
             match statement:
-                case For(counter, start, stop, step, body):
+                case ForStatement(counter, start, stop, step, body):
                     with self.loop(*rename(start, stop, step)) as renamed[counter]:
                         self.replay(body, renamed, fail)
-                case If(condition, then, otherwise, rarely):
+                case IfStatement(condition, then, otherwise, rarely):
                     (condition,) = rename(condition)
                     if (is_true := known(condition)) is not None:
                         self.replay(then if is_true else otherwise, renamed, fail)

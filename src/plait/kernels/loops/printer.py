@@ -4,8 +4,8 @@ import numpy as np
 
 from plait.kernels.loops.code import (
     Block,
-    For,
-    If,
+    ForStatement,
+    IfStatement,
     Immediate,
     Instruction,
     Invoke,
@@ -48,12 +48,12 @@ class _Printer:
     def block(self, block: Block, indent: str) -> None:
         for statement in block:
             match statement:
-                case For(counter, start, stop, step, body, strip):
+                case ForStatement(counter, start, stop, step, body, strip):
                     bounds = ", ".join(map(self.name, (start, stop, step)))
                     bounds += f", poll every {strip}" if strip else ""
                     self.lines.append(f"{indent}for {self.name(counter)} in range({bounds}):")
                     self.block(body, indent + "  ")
-                case If(condition, then, otherwise, rarely):
+                case IfStatement(condition, then, otherwise, rarely):
                     self.lines.append(f"{indent}if {'rarely ' * rarely}{self.name(condition)}:")
                     self.block(then, indent + "  ")
                     if otherwise:

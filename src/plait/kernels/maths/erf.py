@@ -10,7 +10,7 @@ from plait.kernels.loops.code import TABLE_LANES
 from plait.kernels.maths import polynomials
 from plait.kernels.maths.exponentials import exp_of_sum, one_minus_exp
 from plait.kernels.maths.floats import ROUNDER
-from plait.kernels.maths.term import Term
+from plait.kernels.maths.vec import Vec
 
 _SATURATES = {DType.FLOAT32: 3.93, DType.FLOAT64: 6.0}  # from here on, erf(x) rounds to 1
 _VANISHES = 27.3  # from here on, erfc(x) rounds to 0
@@ -19,13 +19,13 @@ _PIECE = 1 / 8  # so that a table reaches that point
 _PIECE_DEGREE = 4
 
 
-def erf(x: Term) -> Term:
+def erf(x: Vec) -> Vec:
     has_tables = x.dtype is DType.FLOAT32 and x.builder.machine.has_lookup
     method = _by_pieces if has_tables else _by_two_ranges
     return method(abs(x).at_most(_SATURATES[x.dtype])).times_sign_of(x)
 
 
-def erfc(x: Term) -> Term:
+def erfc(x: Vec) -> Vec:
     """In float64, whatever the dtype."""
     wide = x.convert(DType.FLOAT64)
     z = abs(wide).at_most(_VANISHES)
@@ -37,13 +37,13 @@ def erfc(x: Term) -> Term:
     return (z > 0.5).select((wide < 0).select(2 - far, far), 1 - near).convert(x.dtype)
 
 
-def _by_two_ranges(x: Term) -> Term:
+def _by_two_ranges(x: Vec) -> Vec:
     small = x.multiply_add((x * x).polynomial(polynomials.ERF[x.dtype]), x)
     large = one_minus_exp((x - 1).polynomial(polynomials.LOG_ERFC[x.dtype]))
     return (x > 1).select(large, small)
 
 
-def _by_pieces(x: Term) -> Term:
+def _by_pieces(x: Vec) -> Vec:
     """A short polynomial around the nearest multiple of `_PIECE`, looked up in registers."""
     rounder = ROUNDER[x.dtype] * _PIECE
     rounded = x + rounder

@@ -7,13 +7,13 @@ computed, since many processors take a slow path for denormals.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from plait.ir.types import DType
 from plait.kernels.loops.code import Code
 from plait.kernels.maths import polynomials
 from plait.kernels.maths.floats import BIAS, FRACTION_BITS, LN2_PARTS, ROUNDER, odd_series
-from plait.kernels.maths.term import Term
+from plait.kernels.maths.vec import Vec
+from plait.records import dataclass
 
 _LN2 = math.log(2)
 _OVERFLOWS = {DType.FLOAT32: 90.0, DType.FLOAT64: 711.0}  # even exp(x) / 2 does
@@ -25,15 +25,15 @@ _SATURATES = {DType.FLOAT32: 20.0, DType.FLOAT64: 40.0}  # exp(-x) is lost besid
 class _Split:
     """`n * step + rest`, where `rest` is within half a step of 0."""
 
-    n: Term
-    biased: Term  # has `n` plus the exponent's bias in its low bits
-    rest: Term
+    n: Vec
+    biased: Vec  # has `n` plus the exponent's bias in its low bits
+    rest: Vec
 
-    def power_of_two(self) -> Term:
+    def power_of_two(self) -> Vec:
         """`2**n`, which must be a normal number."""
         return (self.biased.view("u") << FRACTION_BITS[self.n.dtype]).view("f")
 
-    def scale(self, x: Term) -> Term:
+    def scale(self, x: Vec) -> Vec:
         """`x * 2**n` for an `x` near 1, rounded once, even if `2**n` is out of range."""
         if x.builder.machine.has_scale:
             return x.apply(Code.SCALE, self.n)
@@ -42,7 +42,7 @@ class _Split:
         return x * inner.view("f") * outer
 
 
-def _split(x: Term, step: tuple[float, ...]) -> _Split:
+def _split(x: Vec, step: tuple[float, ...]) -> _Split:
     """The step is the sum of its parts. One part will do where errors at large `n` fade away."""
     rounder = ROUNDER[x.dtype] + BIAS[x.dtype]
     biased = x.multiply_add(1 / sum(step), rounder)
@@ -52,15 +52,15 @@ def _split(x: Term, step: tuple[float, ...]) -> _Split:
     return _Split(n, biased, x)
 
 
-def _exp_near_zero(r: Term) -> Term:
+def _exp_near_zero(r: Vec) -> Vec:
     return r.polynomial((1, *polynomials.EXP[r.dtype]))
 
 
-def _expm1_near_zero(r: Term) -> Term:
+def _expm1_near_zero(r: Vec) -> Vec:
     return (r * r).multiply_add(r.polynomial(polynomials.EXPM1[r.dtype]), r)
 
 
-def _exp(x: Term, near_zero: Callable[[Term], Term]) -> Term:
+def _exp(x: Vec, near_zero: Callable[[Vec], Vec]) -> Vec:
     underflows = x < _UNDERFLOWS[x.dtype]
     if not x.builder.machine.has_scale:  # which would run under a mask, and so skip those lanes
         x = underflows.select(0, x)
@@ -68,23 +68,23 @@ def _exp(x: Term, near_zero: Callable[[Term], Term]) -> Term:
     return underflows.select(0, split.scale(near_zero(split.rest)))
 
 
-def exp(x: Term) -> Term:
+def exp(x: Vec) -> Vec:
     return _exp(x, _exp_near_zero)
 
 
-def one_minus_exp(x: Term) -> Term:
+def one_minus_exp(x: Vec) -> Vec:
     """For an `x` between -80 and -1."""
     split = _split(x, (_LN2,))
     return (-split.power_of_two()).multiply_add(_exp_near_zero(split.rest), 1)
 
 
-def exp_of_sum(high: Term, low: Term) -> Term:
+def exp_of_sum(high: Vec, low: Vec) -> Vec:
     """`low` is tiny, and may be anything where `high` is out of range."""
     low = (high < _OVERFLOWS[high.dtype]).select(low, 0)
     return _exp(high, lambda r: _expm1_near_zero(r + low) + 1)
 
 
-def expm1(x: Term) -> Term:
+def expm1(x: Vec) -> Vec:
     split = _split(
         x.at_least(-_SATURATES[x.dtype]).at_most(_OVERFLOWS[x.dtype]), LN2_PARTS[x.dtype]
     )
@@ -94,7 +94,7 @@ def expm1(x: Term) -> Term:
     return x.equals(0).select(x, result)
 
 
-def logistic(x: Term) -> Term:
+def logistic(x: Vec) -> Vec:
     """With c = r coth(r / 2), exp(r) is (c + r) / (c - r), whose division merges with our own."""
     underflows = x < _UNDERFLOWS[x.dtype]
     split = _split(underflows.select(0, x).at_most(_SATURATES[x.dtype]), LN2_PARTS[x.dtype])
@@ -104,7 +104,7 @@ def logistic(x: Term) -> Term:
     return numerator / (numerator + (c - r))
 
 
-def tanh(x: Term) -> Term:
+def tanh(x: Vec) -> Vec:
     """By the addition formula, since tanh(n log(2) / 2) is (2**n - 1) / (2**n + 1)."""
     split = _split(abs(x).at_most(_SATURATES[x.dtype] / 2), (_LN2 / 2,))
     t, power = odd_series(split.rest, polynomials.TANH), split.power_of_two()
@@ -112,17 +112,17 @@ def tanh(x: Term) -> Term:
     return (above.multiply_add(t, below) / below.multiply_add(t, above)).times_sign_of(x)
 
 
-def sinh(x: Term) -> Term:
+def sinh(x: Vec) -> Vec:
     rising, falling = _half_exponentials(abs(x))
     return (abs(x) < 1).select(odd_series(x, polynomials.SINH), (rising - falling).times_sign_of(x))
 
 
-def cosh(x: Term) -> Term:
+def cosh(x: Vec) -> Vec:
     rising, falling = _half_exponentials(abs(x))
     return rising + falling
 
 
-def _half_exponentials(x: Term) -> tuple[Term, Term]:
+def _half_exponentials(x: Vec) -> tuple[Vec, Vec]:
     """exp(x) / 2 and exp(-x) / 2, for `x >= 0`. The first is finite a little past where exp is."""
     split = _split(x.at_most(_OVERFLOWS[x.dtype]), LN2_PARTS[x.dtype])
     rising = split.scale(_expm1_near_zero(split.rest).multiply_add(0.5, 0.5))

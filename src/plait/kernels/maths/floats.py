@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.ir.types import DType
-from plait.kernels.maths.term import Term, TermLike
+from plait.kernels.maths.vec import TermLike, Vec
 
 FRACTION_BITS = {DType.FLOAT32: 23, DType.FLOAT64: 52}
 BIAS = {DType.FLOAT32: 127, DType.FLOAT64: 1023}
@@ -23,21 +23,21 @@ LN2_PARTS = {
 class Wide(NamedTuple):
     """The sum of two floats, which has about twice the precision of one."""
 
-    high: Term
-    low: Term
+    high: Vec
+    low: Vec
 
 
 def bits_of(value: float, dtype: DType) -> int:
     return int(np.array(value, dtype.numpy).view(f"u{dtype.bytes}"))
 
 
-def exact_sum(larger: Term, smaller: Term) -> Wide:
+def exact_sum(larger: Vec, smaller: Vec) -> Wide:
     """`larger` may also be 0, or any multiple of the last place of `smaller`."""
     high = larger + smaller
     return Wide(high, (larger - high) + smaller)
 
 
-def exact_product(a: Term, factor: TermLike) -> Wide:
+def exact_product(a: Vec, factor: TermLike) -> Wide:
     b = a.like(factor)
     high = a * b
     if a.builder.machine.has_fma:
@@ -46,13 +46,13 @@ def exact_product(a: Term, factor: TermLike) -> Wide:
     return Wide(high, x.high * y.high - high + x.high * y.low + x.low * y.high + x.low * y.low)
 
 
-def _halves(x: Term) -> Wide:
+def _halves(x: Vec) -> Wide:
     dropped = FRACTION_BITS[x.dtype] // 2 + 1
     high = (x.view("i") & -(1 << dropped)).view("f")
     return Wide(high, x - high)
 
 
-def odd_series(x: Term, coefficients: dict[DType, tuple[float, ...]]) -> Term:
+def odd_series(x: Vec, coefficients: dict[DType, tuple[float, ...]]) -> Vec:
     """`x + x³ P(x²)`. A zero loses its sign, unless P(0) is positive."""
     square = x * x
     return x.multiply_add(square * square.polynomial(coefficients[x.dtype]), x)

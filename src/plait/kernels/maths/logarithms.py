@@ -18,20 +18,20 @@ from plait.kernels.maths.floats import (
     exact_product,
     exact_sum,
 )
-from plait.kernels.maths.term import Term
+from plait.kernels.maths.vec import Vec
 
 
-def log(x: Term) -> Term:
+def log(x: Vec) -> Vec:
     return _with_special_values(x, _log_of_positive(x))
 
 
-def log1p(x: Term) -> Term:
+def log1p(x: Vec) -> Vec:
     rounded = 1 + x
     result = _log_of_positive(rounded) + (x - (rounded - 1)) / rounded
     return x.equals(0).select(x, _with_special_values(rounded, result))
 
 
-def wide_log(x: Term) -> Wide:
+def wide_log(x: Vec) -> Wide:
     """With ten more bits than a float holds, which a power needs. Only `high` is ever special."""
     e, f = _split(x)
     divisor = exact_sum(f.like(2), f)
@@ -58,30 +58,30 @@ def wide_log(x: Term) -> Wide:
     return Wide(_with_special_values(x, total.high), total.low)
 
 
-def asinh(x: Term) -> Term:
+def asinh(x: Vec) -> Vec:
     a = abs(x)
     return _log_of_x_plus_root(a, a + a * a / (1 + a.multiply_add(a, 1).sqrt())).times_sign_of(x)
 
 
-def acosh(x: Term) -> Term:
+def acosh(x: Vec) -> Vec:
     t = x - 1
     return (x < 1).select(math.nan, _log_of_x_plus_root(x, t + t.multiply_add(t, t + t).sqrt()))
 
 
-def atanh(x: Term) -> Term:
+def atanh(x: Vec) -> Vec:
     a = abs(x)
     twice = a + a
     near_zero = twice + twice * a / (1 - a)  # the same ratio, with its errors in the smaller term
     return (0.5 * log1p((a < 0.5).select(near_zero, twice / (1 - a)))).times_sign_of(x)
 
 
-def _log_of_x_plus_root(x: Term, excess: Term) -> Term:
+def _log_of_x_plus_root(x: Vec, excess: Vec) -> Vec:
     """log(x + sqrt(x² ± 1)), given that argument's excess over 1, which may have overflowed."""
     is_huge = x > 2.0 ** FRACTION_BITS[x.dtype]
     return log1p(is_huge.select(x, excess)) + is_huge.select(x.like(math.log(2)), 0)
 
 
-def _split(x: Term) -> tuple[Term, Term]:
+def _split(x: Vec) -> tuple[Vec, Vec]:
     """`e` and `f`, for a positive finite `x`."""
     dtype, shift, bias = x.dtype, FRACTION_BITS[x.dtype], BIAS[x.dtype]
     is_denormal = x < 2.0 ** (1 - bias)
@@ -95,7 +95,7 @@ def _split(x: Term) -> tuple[Term, Term]:
     return field - zero, mantissa - 1
 
 
-def _log_of_positive(x: Term) -> Term:
+def _log_of_positive(x: Vec) -> Vec:
     e, f = _split(x)
     s = f / (2 + f)
     z = s * s
@@ -105,6 +105,6 @@ def _log_of_positive(x: Term) -> Term:
     return e.multiply_add(ln2_high, f + e.multiply_add(ln2_low, correction))
 
 
-def _with_special_values(x: Term, logarithm: Term) -> Term:
+def _with_special_values(x: Vec, logarithm: Vec) -> Vec:
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(logarithm, special)

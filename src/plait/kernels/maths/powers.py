@@ -8,10 +8,10 @@ from plait.kernels.maths.exponentials import exp_of_sum
 from plait.kernels.maths.floats import exact_product
 from plait.kernels.maths.integers import repeated_product
 from plait.kernels.maths.logarithms import wide_log
-from plait.kernels.maths.term import Term
+from plait.kernels.maths.vec import Vec
 
 
-def power(x: Term, y: Term) -> Term:
+def power(x: Vec, y: Vec) -> Vec:
     # Each of these rounds at most three times over. A higher power could be off by over 4 ULP.
     match known(y.operand):
         case 0 | 1 | 2 | 3 | 4 as count:
@@ -25,12 +25,12 @@ def power(x: Term, y: Term) -> Term:
     return _any_power(x, y)
 
 
-def _square_root(x: Term) -> Term:
+def _square_root(x: Vec) -> Vec:
     """Unlike sqrt, a power of -0.0 or -inf is positive."""
     return x.equals(-math.inf).select(math.inf, abs(x.sqrt()))
 
 
-def _any_power(x: Term, y: Term) -> Term:
+def _any_power(x: Vec, y: Vec) -> Vec:
     logarithm = wide_log(abs(x))
     product = exact_product(logarithm.high, y)
     magnitude = exp_of_sum(product.high, logarithm.low.multiply_add(y, product.low))
@@ -42,5 +42,5 @@ def _any_power(x: Term, y: Term) -> Term:
     return (y.equals(0) | x.equals(1)).select(1, result)
 
 
-def _is_whole(y: Term) -> Term:
+def _is_whole(y: Vec) -> Vec:
     return y.apply(Code.FLOOR).equals(y)

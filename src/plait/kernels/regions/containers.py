@@ -8,8 +8,8 @@ from plait.ir.types import DType, TensorType
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import INDEX, Code, Operand
 from plait.kernels.loops.flow import FALSE, TRUE
-from plait.kernels.regions.frame import OBJECT, Cell, Header
-from plait.kernels.regions.holdings import Holdings
+from plait.kernels.regions.frame import OBJECT, Header, ServiceField
+from plait.kernels.regions.ownership import Ownership
 from plait.kernels.regions.values import (
     Boxed,
     Held,
@@ -33,7 +33,7 @@ from plait.runtime.failures import NO_CONTENT, NOTHING_TO_JOIN, UNEQUAL_ITEMS
 from plait.runtime.plan import FailureKind
 
 
-def write_container(h: Holdings, node: Node) -> list[Held]:
+def write_container(h: Ownership, node: Node) -> list[Held]:
     frame, inputs = h.frame, node.inputs
     match node.op:
         case ops.MakeTuple():
@@ -60,7 +60,7 @@ def write_container(h: Holdings, node: Node) -> list[Held]:
 
 
 def checked_position(
-    h: Holdings, node: Node, given: Operand, length: Operand, text: str, may_be_end: bool = False
+    h: Ownership, node: Node, given: Operand, length: Operand, text: str, may_be_end: bool = False
 ) -> Operand:
     """`given` counted from the start, or a failure."""
     b = h.builder
@@ -74,7 +74,7 @@ def checked_position(
 class _List:
     """An op whose first input is a list."""
 
-    def __init__(self, h: Holdings, node: Node) -> None:
+    def __init__(self, h: Ownership, node: Node) -> None:
         self.h, self.frame, self.builder, self.node = h, h.frame, h.builder, node
         self.item = cast(ListType, node.inputs[0].any_type).item
         self.record = Record(h.frame, [self.item])
@@ -106,12 +106,12 @@ class _List:
     def _resize(self, items: int) -> None:
         """`items` more than it had at first. From here on, nothing else holds the list."""
         bytes = self.builder.add(self.bytes, items * self.record.bytes)
-        (self.object,) = self.frame.serve(Cell.RESIZE, self.object, bytes, results=[OBJECT])
+        (self.object,) = self.frame.serve(ServiceField.RESIZE, self.object, bytes, results=[OBJECT])
 
     def _move_tail(self, source: Operand, target: Operand) -> None:
         bytes = self.builder.multiply(self.builder.subtract(self.length, source), self.record.bytes)
         places = (self.record.at(self.object, position) for position in (target, source))
-        self.frame.serve(Cell.MOVE, *places, bytes)
+        self.frame.serve(ServiceField.MOVE, *places, bytes)
 
     def _insert(self) -> Held:
         old, item, *where = self.node.inputs
@@ -161,7 +161,9 @@ class _List:
             else:
                 with b.loop(0, rows) as row:
                     target = b.offset(start, b.multiply(row, row_bytes))
-                    frame.serve(Cell.MOVE, target, b.offset(item.data, b.multiply(row, part)), part)
+                    frame.serve(
+                        ServiceField.MOVE, target, b.offset(item.data, b.multiply(row, part)), part
+                    )
             b.set(cursor, b.offset(start, part))
         return joined
 
@@ -177,6 +179,6 @@ class _List:
                         self.frame.fail(FailureKind.VALUE, origin, UNEQUAL_ITEMS, position, axis)
             total, more = b.get(along), 1 if op.stacks else shape[op.axis]
             with b.when(b.apply(Code.ADD_OVERFLOWS, total, more), rarely=True):
-                self.frame.stop(Cell.REFUSE_SIZE, 0)
+                self.frame.stop(ServiceField.REFUSE_SIZE, 0)
             b.set(along, b.add(total, more))
         return [*first[: op.axis], b.get(along), *first[op.axis + (not op.stacks) :]]

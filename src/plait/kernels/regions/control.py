@@ -14,11 +14,10 @@ from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import INDEX, Code, Operand
 from plait.kernels.regions import functions, lanes
 from plait.kernels.regions.containers import checked_position, write_container
-from plait.kernels.regions.frame import Cell, Frame
-from plait.kernels.regions.functions import FunctionValue, Target
-from plait.kernels.regions.holdings import Holdings, Passed
+from plait.kernels.regions.frame import ServiceField, StackFrame
+from plait.kernels.regions.functions import CallTarget, FunctionValue
+from plait.kernels.regions.ownership import Ownership, PassedValue
 from plait.kernels.regions.python_calls import write_python_call
-from plait.kernels.regions.repetition import Trip, write_loop
 from plait.kernels.regions.spilling import write_raise_with
 from plait.kernels.regions.straight import write_compute
 from plait.kernels.regions.values import (
@@ -27,19 +26,20 @@ from plait.kernels.regions.values import (
     Small,
     Stored,
     blanks,
+    copy_on_write,
     field_types,
     fork,
     from_fields,
-    made_sole,
     on_heap,
     share,
     to_fields,
     with_pinned,
 )
+from plait.kernels.regions.versioning import Trip, write_loop
 from plait.ops.compute import Compute
 from plait.ops.control import Apply, Bind, Call, If, Partial, Switch, While
 from plait.ops.effects import FlatRef, NewRef, NewToken, PythonCall, Raise, RaiseWith
-from plait.ops.sizing import BindSize, Check
+from plait.ops.sizing import BindSize, RequireSize
 from plait.ops.sources import Constant
 from plait.partition.super_kernels import overwritten_in
 from plait.runtime.failures import NO_SUCH_CHOICE
@@ -48,20 +48,20 @@ from plait.transforms.loops.schedule import ScheduledFor
 
 Types: TypeAlias = Sequence[compound.Type]
 
-_MOST_INLINED_NODES = 80
+_MAX_INLINED_NODES = 80
 
 
 def write_graph(
-    frame: Frame,
+    frame: StackFrame,
     symbols: Mapping[Symbol, Operand],
     depth: Operand,
     graph: Graph,
-    arguments: Iterable[Passed],
+    arguments: Iterable[PassedValue],
     returns: Types | None = None,
 ) -> list[Held]:
     """Gives the results, owned. With `returns`, it returns them from the function instead."""
     uses = [*(value for node in graph.nodes for value in node.inputs), *graph.results]
-    h = Holdings(frame, symbols, depth, uses)
+    h = Ownership(frame, symbols, depth, uses)
     h.define(graph.parameters, arguments)
     for node in graph.nodes:
         is_last = node is graph.nodes[-1] and node.outputs == graph.results
@@ -74,7 +74,7 @@ def write_graph(
         else:
             outputs = _write_node(h, node)
             h.end_use(node.inputs)
-        h.define(node.outputs, map(Passed, outputs))
+        h.define(node.outputs, map(PassedValue, outputs))
     results = h.take_all(graph.results)
     if returns is None:
         return results
@@ -82,7 +82,7 @@ def write_graph(
     return []
 
 
-def _write_node(h: Holdings, node: Node) -> list[Held]:
+def _write_node(h: Ownership, node: Node) -> list[Held]:
     frame, b, inputs = h.frame, h.builder, node.inputs
     match node.op:
         case Compute() as op:
@@ -95,7 +95,7 @@ def _write_node(h: Holdings, node: Node) -> list[Held]:
             target = _target(frame, callee.name, node.origin)
             return [functions.partial_of(frame, target, list(map(h.take, inputs)))]
         case Bind():
-            target = Target.of(h.take(inputs[0]), inputs[0].any_type)
+            target = CallTarget.of(h.take(inputs[0]), inputs[0].any_type)
             return [functions.partial_of(frame, target, list(map(h.take, inputs[1:])))]
         case Switch():
             return [_switch(h, node)]
@@ -104,7 +104,7 @@ def _write_node(h: Holdings, node: Node) -> list[Held]:
         case NewToken():
             return [()]
         case NewRef():
-            return [(), made_sole(frame, on_heap(frame, h.take(inputs[1])), inputs[1].dtype)]
+            return [(), copy_on_write(frame, on_heap(frame, h.take(inputs[1])), inputs[1].dtype)]
         case FlatRef():
             (length,) = compound.carried_shape(node.outputs[1].any_type)
             return [(), replace(cast(Stored, h.take(inputs[1])), shape=(h.sizes.exact(length),))]
@@ -117,7 +117,7 @@ def _write_node(h: Holdings, node: Node) -> list[Held]:
         case BindSize(symbol):
             h.sizes.symbols[symbol] = h.lanes(inputs[0])
             return []
-        case Check(size, template, numbers, kind):
+        case RequireSize(size, template, numbers, kind):
             for is_negative in h.sizes.tests_of_sign(size):
                 with b.when(is_negative, rarely=True):
                     frame.fail(kind, node.origin, template, *map(h.sizes.exact, numbers))
@@ -128,7 +128,7 @@ def _write_node(h: Holdings, node: Node) -> list[Held]:
 # Branches
 
 
-def _choices(h: Holdings, node: Node, count: int) -> list[Operand]:
+def _choices(h: Ownership, node: Node, count: int) -> list[Operand]:
     """For each choice, whether the node's selector picks it."""
     b, selector = h.builder, h.lanes(node.inputs[0])
     if node.inputs[0].type == FLAG:
@@ -137,17 +137,17 @@ def _choices(h: Holdings, node: Node, count: int) -> list[Operand]:
     return [b.apply(Code.EQUAL, position, n) for n in range(count)]
 
 
-def _branch(h: Holdings, node: Node, op: If, returns: Types | None) -> list[Held]:
+def _branch(h: Ownership, node: Node, op: If, returns: Types | None) -> list[Held]:
     frame, b, values = h.frame, h.builder, node.inputs[1:]
     conditions = _choices(h, node, len(op.branches))
     if returns is None:
         arguments = list(map(h.hand_on, values))
     else:  # nothing runs afterwards that could release what is borrowed
-        arguments = list(map(Passed, map(h.take, values)))
+        arguments = list(map(PassedValue, map(h.take, values)))
         h.end_use(node.inputs)
 
     def write(branch: Graph, returns: Types | None = None) -> list[Held]:
-        own = [Passed(fork(x.value)) if x.is_owned else x for x in arguments]
+        own = [PassedValue(fork(x.value)) if x.is_owned else x for x in arguments]
         return write_graph(frame, h.sizes.symbols, h.depth, branch, own, returns)
 
     # A branch that raises is only a check. What follows it needs no join, and stays in plain view.
@@ -185,7 +185,7 @@ def _branch(h: Holdings, node: Node, op: If, returns: Types | None) -> list[Held
     return results
 
 
-def _switch(h: Holdings, node: Node) -> Held:
+def _switch(h: Ownership, node: Node) -> Held:
     b, values = h.builder, [cast(FunctionValue, h.borrow(value)) for value in node.inputs[1:]]
     code, object = values[0][0].lanes, values[0][1].object
     for is_picked, (other, bound) in zip(_choices(h, node, len(values)), values, strict=True):
@@ -197,7 +197,7 @@ def _switch(h: Holdings, node: Node) -> Held:
 # Loops
 
 
-def _loop(h: Holdings, node: Node, op: While) -> list[Held]:
+def _loop(h: Ownership, node: Node, op: While) -> list[Held]:
     frame, b, body = h.frame, h.builder, op.body
     parameters, types = body.parameters[: op.carried], types_of(body.parameters[: op.carried])
     initial = [h.take(value) for value in node.inputs[1 : 1 + op.carried]]
@@ -211,14 +211,17 @@ def _loop(h: Holdings, node: Node, op: While) -> list[Held]:
         written = overwritten_in(body)
         for n, (value, held) in enumerate(zip(parameters, state, strict=True)):
             if value in written and isinstance(held, Stored):
-                state[n] = made_sole(frame, held, value.dtype)
+                state[n] = copy_on_write(frame, held, value.dtype)
         if isinstance(op, ScheduledFor) and op.schedule:
             from plait.kernels.regions.independent import write_independent
 
             state = write_independent(h, node, partial(_trips, op), state, invariant)
         elif isinstance(op, ScheduledFor) and op.unrolled:
             for _trip in range(op.unrolled):
-                arguments = [*map(Passed, state), *(Passed(held, False) for held in invariant)]
+                arguments = [
+                    *map(PassedValue, state),
+                    *(PassedValue(held, False) for held in invariant),
+                ]
                 _, *state = write_graph(frame, symbols, h.depth, body, arguments)
         else:
             state = _trips(op, frame, symbols, h.depth, [*state, *invariant])
@@ -228,7 +231,7 @@ def _loop(h: Holdings, node: Node, op: While) -> list[Held]:
 
 def _trips(
     op: While,
-    frame: Frame,
+    frame: StackFrame,
     symbols: Mapping[Symbol, Operand],
     depth: Operand,
     arguments: Sequence[Held],
@@ -237,11 +240,11 @@ def _trips(
     """At least one. With a `limit`, they end when the counter at that position comes to it."""
     b, initial = frame.builder, arguments[: op.carried]
     types = types_of(op.body.parameters[: op.carried])
-    invariant = [Passed(held, False) for held in arguments[op.carried :]]
+    invariant = [PassedValue(held, False) for held in arguments[op.carried :]]
     variables = [b.variable(field) for field in to_fields(frame, initial, types)]
     with b.detached() as statements:
         before = [b.get(variable) for variable in variables]
-        carried = map(Passed, with_pinned(from_fields(before, types), initial))
+        carried = map(PassedValue, with_pinned(from_fields(before, types), initial))
         flag, *results = write_graph(frame, symbols, depth, op.body, [*carried, *invariant])
         (goes_on,), after = to_fields(frame, [flag], [FLAG]), to_fields(frame, results, types)
         if limit:
@@ -254,14 +257,14 @@ def _trips(
 # Calls
 
 
-def _call(h: Holdings, node: Node, is_tail: bool) -> list[Held]:
+def _call(h: Ownership, node: Node, is_tail: bool) -> list[Held]:
     frame, b = h.frame, h.builder
     with b.when(b.less(h.depth, 1), rarely=True):
-        frame.stop(Cell.REFUSE_CALL)
+        frame.stop(ServiceField.REFUSE_CALL)
     depth = b.subtract(h.depth, 1)
     if isinstance(node.op, Apply):
         function, *arguments = h.take_all(node.inputs)
-        target = Target.of(function, node.inputs[0].any_type)
+        target = CallTarget.of(function, node.inputs[0].any_type)
         return functions.call(frame, target, depth, arguments, is_tail)
     name = cast(Call, node.op).callee.name
     graph = frame.unit.graphs[name]
@@ -269,7 +272,7 @@ def _call(h: Holdings, node: Node, is_tail: bool) -> list[Held]:
     is_leaf = not any(isinstance(op, Call | Apply) for op in ops)
     # A recursion that is unrolled once makes half the calls, and its base cases often none.
     unrolls = frame.may_unroll and not is_tail
-    if len(ops) <= _MOST_INLINED_NODES and (is_leaf or unrolls):
+    if len(ops) <= _MAX_INLINED_NODES and (is_leaf or unrolls):
         could, frame.may_unroll = frame.may_unroll, False
         results = write_graph(frame, {}, depth, graph, list(map(h.hand_on, node.inputs)))
         frame.may_unroll = could
@@ -279,15 +282,15 @@ def _call(h: Holdings, node: Node, is_tail: bool) -> list[Held]:
     return functions.call(frame, target, depth, h.take_all(node.inputs), is_tail)
 
 
-def _target(caller: Frame, name: str, origin: Origin) -> Target:
+def _target(caller: StackFrame, name: str, origin: Origin) -> CallTarget:
     unit, graph = caller.unit, caller.unit.graphs[name]
     signature = FunctionType(types_of(graph.parameters), types_of(graph.results))
 
-    def write_body(frame: Frame, depth: Operand, arguments: list[Held]) -> None:
+    def write_body(frame: StackFrame, depth: Operand, arguments: list[Held]) -> None:
         with frame.within(PartKind.FUNCTION, origin, name):
             frame.watch_stack()
             frame.may_unroll = True
-            write_graph(frame, {}, depth, graph, map(Passed, arguments), signature.results)
+            write_graph(frame, {}, depth, graph, map(PassedValue, arguments), signature.results)
 
     write = partial(functions.write_function, unit, signature, write_body)
-    return Target(unit.function(name, write), signature)
+    return CallTarget(unit.function(name, write), signature)

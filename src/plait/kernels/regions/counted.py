@@ -17,18 +17,18 @@ from plait.ir.sizes import Symbol
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import INDEX, Code, Operand
 from plait.kernels.loops.flow import FALSE, TRUE
-from plait.kernels.regions.frame import Frame
+from plait.kernels.regions.frame import StackFrame
 from plait.kernels.regions.reducing import Scalars, neutral
 from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.values import Held, Small, bytes_of, in_memory
 from plait.records import dataclass
 from plait.transforms.loops.accesses import contents_of
 from plait.transforms.loops.inequalities import Condition, Junction
-from plait.transforms.loops.reductions import Role
+from plait.transforms.loops.reductions import CarriedRole
 from plait.transforms.loops.schedule import Schedule, ScheduledFor
 
 PlainLoop: TypeAlias = Callable[
-    [Frame, Mapping[Symbol, Operand], Operand, Sequence[Held], tuple[int, Operand]], list[Held]
+    [StackFrame, Mapping[Symbol, Operand], Operand, Sequence[Held], tuple[int, Operand]], list[Held]
 ]
 """Takes the symbols, the depth, the body's arguments, and the position and limit of the counter."""
 
@@ -37,7 +37,7 @@ PlainLoop: TypeAlias = Callable[
 class Trips:
     """A loop, and what it needs of the function in which its trips are written."""
 
-    frame: Frame
+    frame: StackFrame
     node: Node
     plain: PlainLoop
     symbols: Mapping[Symbol, Operand]
@@ -113,7 +113,7 @@ class Trips:
             return self._write_scalar(begin, end, scalars)
         b = self.frame.builder
         variables = {n: b.variable(value) for n, value in scalars.items() if n not in self.logs}
-        ordered = [x for x in self.schedule.reductions if x.role is Role.ORDERED]
+        ordered = [x for x in self.schedule.reductions if x.role is CarriedRole.ORDERED]
         with b.loop(begin, end) as trip:
             state = {n: b.get(variable) for n, variable in variables.items()}
             state |= {x.position: neutral(x, scalars[x.position]) for x in ordered}

@@ -1,7 +1,5 @@
 """The routine of a super-kernel: it takes the buffers, runs the region and delivers the results."""
 
-from dataclasses import dataclass
-
 from plait.ir.compound import TOKEN, carried_shape
 from plait.ir.graph import Graph
 from plait.kernels.loops.builder import named
@@ -9,8 +7,8 @@ from plait.kernels.loops.code import INDEX, Entry, Routine
 from plait.kernels.loops.flow import BYTES, FALSE
 from plait.kernels.machine import Machine
 from plait.kernels.regions.control import write_graph
-from plait.kernels.regions.frame import OBJECT, Cell, Frame
-from plait.kernels.regions.holdings import Passed
+from plait.kernels.regions.frame import OBJECT, ServiceField, StackFrame
+from plait.kernels.regions.ownership import PassedValue
 from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.unit import Compilers, Unit
 from plait.kernels.regions.values import (
@@ -23,7 +21,8 @@ from plait.kernels.regions.values import (
     small,
 )
 from plait.ops.sources import Constant
-from plait.partition.super_kernels import Region
+from plait.partition.super_kernels import NativeRegion
+from plait.records import dataclass
 from plait.runtime.flow import Part
 from plait.runtime.plan import Failure
 
@@ -44,11 +43,11 @@ class RegionKernel:
         return not all(function.is_foreign for function in self.routine.functions)
 
 
-def lower_region(region: Region, machine: Machine, compilers: Compilers) -> RegionKernel:
+def lower_region(region: NativeRegion, machine: Machine, compilers: Compilers) -> RegionKernel:
     graph = region.graph
     data = [value for value in graph.parameters if value.any_type != TOKEN]
     unit = Unit(machine, region.functions, compilers, len(data))
-    frame = Frame(unit)
+    frame = StackFrame(unit)
     b = frame.builder
     buffers = {value: b.parameter(BYTES) for value in data}
     scalars = {symbol: b.parameter(INDEX) for symbol in region.symbols}
@@ -61,13 +60,13 @@ def lower_region(region: Region, machine: Machine, compilers: Compilers) -> Regi
             shape = tuple(map(sizes.wrapped, carried_shape(value.any_type)))
             object = frame.outsider
             if value.is_tensor and not is_small(value.type):
-                (object,) = frame.serve(Cell.ADOPT, position, results=[OBJECT])
+                (object,) = frame.serve(ServiceField.ADOPT, position, results=[OBJECT])
             held = Stored(object, buffers[value], FALSE, shape)
         if is_small(value.any_type):
             held = small(lanes_of(frame, held, value.type), value.type)
         arguments.append(held)
-    depth = frame.read(frame.services, Cell.DEPTH_LEFT)
-    _deliver(frame, graph, write_graph(frame, scalars, depth, graph, map(Passed, arguments)))
+    depth = frame.read(frame.services, ServiceField.DEPTH_LEFT)
+    _deliver(frame, graph, write_graph(frame, scalars, depth, graph, map(PassedValue, arguments)))
 
     body, functions = frame.body(), unit.write_functions()
     tasks = b.parameter(INDEX), b.parameter(INDEX)
@@ -83,11 +82,13 @@ def lower_region(region: Region, machine: Machine, compilers: Compilers) -> Regi
     )
 
 
-def _deliver(frame: Frame, graph: Graph, results: list[Held]) -> None:
+def _deliver(frame: StackFrame, graph: Graph, results: list[Held]) -> None:
     pairs = zip(graph.results, results, strict=True)
     tensors = [(x.dtype, in_memory(frame, held)) for x, held in pairs if x.any_type != TOKEN]
-    lengths = frame.read(frame.services, Cell.LENGTHS, OBJECT)
+    lengths = frame.read(frame.services, ServiceField.LENGTHS, OBJECT)
     for cell, length in enumerate(length for _, tensor in tensors for length in tensor.shape):
         frame.write(lengths, cell, length)
     for position, (dtype, x) in enumerate(tensors):
-        frame.serve(Cell.DELIVER, position, x.object, x.data, bytes_of(frame, x.shape, dtype))
+        frame.serve(
+            ServiceField.DELIVER, position, x.object, x.data, bytes_of(frame, x.shape, dtype)
+        )

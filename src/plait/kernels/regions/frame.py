@@ -11,7 +11,7 @@ from enum import IntEnum, auto
 from plait.ir.graph import Origin
 from plait.ir.types import DType
 from plait.kernels.loops.builder import Argument
-from plait.kernels.loops.code import INDEX, Block, Code, Function, Operand, Register, Type
+from plait.kernels.loops.code import INDEX, Block, Code, Operand, Register, Subroutine, Type
 from plait.kernels.loops.flow import BYTES, FlowBuilder
 from plait.kernels.regions.unit import Unit
 from plait.runtime.flow import Part, PartKind
@@ -24,7 +24,7 @@ CELL_BYTES = 8
 _CYCLES_PER_CALL = 100
 
 
-class Cell(IntEnum):
+class ServiceField(IntEnum):
     """The fields of `Services`."""
 
     FUEL = 0
@@ -60,12 +60,12 @@ class Header(IntEnum):
     BYTES = auto()
 
 
-class Frame:
+class StackFrame:
     def __init__(self, unit: Unit) -> None:
         self.unit = unit
         self.builder = b = FlowBuilder(unit.machine)
         self.services = b.parameter(OBJECT)
-        self.outsider = b.offset(self.services, Cell.OUTSIDER)
+        self.outsider = b.offset(self.services, ServiceField.OUTSIDER)
         """The object of all memory that is not counted: arguments, weights and the stack."""
         self.local_bytes = 0
         self.inlined_statements = 0
@@ -79,8 +79,8 @@ class Frame:
         self.unit.callees.update((callee.name, callee) for callee in self.builder.callees)
         return self.builder.body()
 
-    def finish(self, parameters: Sequence[Register], results: Sequence[Type]) -> Function:
-        return Function((self.services, *parameters), tuple(results), self.body())
+    def finish(self, parameters: Sequence[Register], results: Sequence[Type]) -> Subroutine:
+        return Subroutine((self.services, *parameters), tuple(results), self.body())
 
     @contextmanager
     def within(self, kind: PartKind, origin: Origin, name: str = "") -> Iterator[None]:
@@ -113,7 +113,9 @@ class Frame:
 
     def buffer(self, position: int) -> Operand:
         with self.builder.at_start():
-            return self.read(self.read(self.services, Cell.BUFFERS, OBJECT), position, BYTES)
+            return self.read(
+                self.read(self.services, ServiceField.BUFFERS, OBJECT), position, BYTES
+            )
 
     def local(self, bytes: int) -> Operand:
         """Whole registers, so that a kernel's masked access can become a plain one."""
@@ -132,7 +134,7 @@ class Frame:
         return self._tables[bytes]
 
     def allocate(self, bytes: Argument, stride: int = 0, references: int = 0) -> Operand:
-        return self.serve(Cell.ALLOCATE, bytes, stride, references, results=[OBJECT])[0]
+        return self.serve(ServiceField.ALLOCATE, bytes, stride, references, results=[OBJECT])[0]
 
     def retain(self, object: Operand) -> None:
         if object is not self.outsider:
@@ -144,17 +146,17 @@ class Frame:
             count = b.subtract(self.read(object, Header.COUNT), 1)
             self.write(object, Header.COUNT, count)
             with b.when(b.apply(Code.EQUAL, count, 0)):
-                self.serve(Cell.FREE, object)
+                self.serve(ServiceField.FREE, object)
 
     # Failure and cancellation
 
     def serve(
-        self, service: Cell, *arguments: Argument, results: Sequence[Type] = ()
+        self, service: ServiceField, *arguments: Argument, results: Sequence[Type] = ()
     ) -> tuple[Register, ...]:
         target = self.read(self.services, service, BYTES)
         return self.builder.invoke(target, (self.services, *arguments), results, is_foreign=True)
 
-    def stop(self, service: Cell, *arguments: Argument) -> None:
+    def stop(self, service: ServiceField, *arguments: Argument) -> None:
         self.serve(service, *arguments)
         self.builder.unreachable()
 
@@ -167,22 +169,22 @@ class Frame:
         second: Argument = 0,
     ) -> None:
         status = self.unit.add_failures(Failure(kind, origin.text, text)) + 1
-        self.stop(Cell.FAIL, status, first, second)
+        self.stop(ServiceField.FAIL, status, first, second)
 
     def spend(self, cycles: Argument) -> None:
         """Notes work that has been done, and polls for cancellation if there has been enough."""
         with self.builder.when(self._is_spent(cycles), rarely=True):
-            self.serve(Cell.POLL, self.part)
+            self.serve(ServiceField.POLL, self.part)
 
     def watch_stack(self) -> None:
         """Opens a function that may be part of a recursion."""
         b = self.builder
         pointer = b.bitcast(b.stack_pointer(), INDEX)
-        is_low = b.less(pointer, self.read(self.services, Cell.STACK_LIMIT))
+        is_low = b.less(pointer, self.read(self.services, ServiceField.STACK_LIMIT))
         with b.when(b.apply(Code.OR, is_low, self._is_spent(_CYCLES_PER_CALL)), rarely=True):
-            self.serve(Cell.DEEPEN, pointer, self.part)
+            self.serve(ServiceField.DEEPEN, pointer, self.part)
 
     def _is_spent(self, cycles: Argument) -> Operand:
-        fuel = self.builder.subtract(self.read(self.services, Cell.FUEL), cycles)
-        self.write(self.services, Cell.FUEL, fuel)
+        fuel = self.builder.subtract(self.read(self.services, ServiceField.FUEL), cycles)
+        self.write(self.services, ServiceField.FUEL, fuel)
         return self.builder.less(fuel, 0)

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias, cast
 
 from plait.ir import compound
 from plait.ir.compound import FunctionType
-from plait.kernels.loops.code import INDEX, Function, Operand
-from plait.kernels.regions.frame import OBJECT, Frame
+from plait.kernels.loops.code import INDEX, Operand, Subroutine
+from plait.kernels.regions.frame import OBJECT, StackFrame
 from plait.kernels.regions.unit import Unit
 from plait.kernels.regions.values import (
     Boxed,
@@ -29,7 +29,7 @@ from plait.kernels.regions.values import (
 FunctionValue: TypeAlias = tuple[Small, Boxed]
 
 
-class Target(NamedTuple):
+class CallTarget(NamedTuple):
     """What is called: a function by its number, or some code with its record."""
 
     code: int | Operand
@@ -37,13 +37,17 @@ class Target(NamedTuple):
     record: tuple[Operand, ...] = ()
 
     @staticmethod
-    def of(function: Held, type: compound.Type) -> "Target":
+    def of(function: Held, type: compound.Type) -> "CallTarget":
         code, bound = cast(FunctionValue, function)
-        return Target(code.lanes, cast(FunctionType, erased(type)), (bound.object,))
+        return CallTarget(code.lanes, cast(FunctionType, erased(type)), (bound.object,))
 
 
 def call(
-    frame: Frame, target: Target, depth: Operand, arguments: Sequence[Held], is_tail: bool = False
+    frame: StackFrame,
+    target: CallTarget,
+    depth: Operand,
+    arguments: Sequence[Held],
+    is_tail: bool = False,
 ) -> list[Held]:
     """Consumes the arguments, and the target's record."""
     fields = to_fields(frame, arguments, target.signature.parameters)
@@ -56,21 +60,21 @@ def call(
 def write_function(
     unit: Unit,
     signature: FunctionType,
-    write_body: Callable[[Frame, Operand, list[Held]], None],
-) -> Function:
+    write_body: Callable[[StackFrame, Operand, list[Held]], None],
+) -> Subroutine:
     """`write_body(frame, depth, arguments)` must end each path with `give_back`."""
-    frame = Frame(unit)
+    frame = StackFrame(unit)
     depth = frame.builder.parameter(INDEX)
     fields = [frame.builder.parameter(type) for type in field_types(signature.parameters)]
     write_body(frame, depth, from_fields(fields, signature.parameters))
     return frame.finish((depth, *fields), field_types(signature.results))
 
 
-def give_back(frame: Frame, results: Sequence[Held], types: Sequence[compound.Type]) -> None:
+def give_back(frame: StackFrame, results: Sequence[Held], types: Sequence[compound.Type]) -> None:
     frame.builder.give_back(to_fields(frame, results, types))
 
 
-def partial_of(frame: Frame, target: Target, arguments: Sequence[Held]) -> FunctionValue:
+def partial_of(frame: StackFrame, target: CallTarget, arguments: Sequence[Held]) -> FunctionValue:
     """Consumes the arguments, and the target's record."""
     signature, count = cast(FunctionType, erased(target.signature)), len(arguments)
     types, values = list(signature.parameters[:count]), list(arguments)
@@ -87,8 +91,10 @@ def partial_of(frame: Frame, target: Target, arguments: Sequence[Held]) -> Funct
     return Small(frame.builder.address(stub), ()), Boxed(object)
 
 
-def _write_stub(unit: Unit, target: Target, bound: Sequence[compound.Type], count: int) -> Function:
-    frame, signature = Frame(unit), cast(FunctionType, erased(target.signature))
+def _write_stub(
+    unit: Unit, target: CallTarget, bound: Sequence[compound.Type], count: int
+) -> Subroutine:
+    frame, signature = StackFrame(unit), cast(FunctionType, erased(target.signature))
     b, rest = frame.builder, signature.parameters[count:]
     depth, object = b.parameter(INDEX), b.parameter(OBJECT)
     fields = [b.parameter(type) for type in field_types(rest)]
@@ -99,7 +105,7 @@ def _write_stub(unit: Unit, target: Target, bound: Sequence[compound.Type], coun
         frame.release(object)
     if not isinstance(target.code, int):
         frame.watch_stack()
-        target = Target.of(arguments.pop(0), signature)
+        target = CallTarget.of(arguments.pop(0), signature)
     results = call(frame, target, depth, arguments + from_fields(fields, rest), is_tail=True)
     give_back(frame, results, signature.results)
     return frame.finish((depth, object, *fields), field_types(signature.results))

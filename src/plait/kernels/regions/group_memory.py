@@ -15,7 +15,7 @@ from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.values import in_memory, is_small, typed
 from plait.ops.sources import Constant
 from plait.transforms.loops.accesses import contents_of
-from plait.transforms.loops.lanes import Cell, LanePlan
+from plait.transforms.loops.lanes import Element, LanePlan
 
 
 class GroupMemory:
@@ -24,13 +24,15 @@ class GroupMemory:
     def __init__(self, trips: Trips, plan: LanePlan, give_up: Callable[[], None]) -> None:
         self._frame = frame = trips.frame
         self._builder, self._plan, self._give_up = frame.builder, plan, give_up
-        self._cells: dict[Cell, tuple[Variable, Variable]] = {}  # the value, and the lanes written
+        self._cells: dict[
+            Element, tuple[Variable, Variable]
+        ] = {}  # the value, and the lanes written
         self._data = {
             value: typed(frame, in_memory(frame, held).data, contents_of(value).dtype)
             for value, held in zip(plan.body.parameters, trips.arguments, strict=True)
             if value in plan.memories or isinstance(value.any_type, RefType)
         }
-        self._panels: dict[Cell, tuple[Operand, Operand]] = {}  # the object, and its data
+        self._panels: dict[Element, tuple[Operand, Operand]] = {}  # the object, and its data
         for cell, counter in plan.panels.items():
             b, dtype = frame.builder, contents_of(cell.storage).dtype
             rows = b.apply(
@@ -64,7 +66,7 @@ class GroupMemory:
             self._frame.release(object)
 
     def load(self, storage: Value, offset: Size, mask: Mask) -> Operand:
-        if (cell := Cell(storage, offset)) in self._cells:
+        if (cell := Element(storage, offset)) in self._cells:
             return self._builder.get(self._cells[cell][0])
         if cell in self._panels:
             return self._builder.load(self._row(cell), self._group.lanes)
@@ -72,7 +74,7 @@ class GroupMemory:
 
     def store(self, storage: Value, offset: Size, value: Operand, mask: Mask) -> None:
         b, lanes = self._builder, self._group.lanes
-        if (cell := Cell(storage, offset)) not in self._cells:
+        if (cell := Element(storage, offset)) not in self._cells:
             self._group.store(self._data_of(storage), offset, value, mask)
             return
         content, written = self._cells[cell]
@@ -95,12 +97,12 @@ class GroupMemory:
             self._data[storage] = data
         return self._data[storage]
 
-    def _row(self, panel: Cell) -> Operand:
+    def _row(self, panel: Element) -> Operand:
         b, counter = self._builder, self._plan.panels[panel]
         row = self._group.sizes.wrapped(of_atom(counter.symbol) - counter.start)
         return b.offset(self._panels[panel][1], b.multiply(row, self._group.lanes))
 
-    def _load_early(self, cell: Cell) -> Operand:
+    def _load_early(self, cell: Element) -> Operand:
         """Ahead of its place in the trip, and so of the checks of its indices."""
         length = contents_of(cell.storage).elements
         with self._group.when_negative([cell.offset, length - 1 - cell.offset], None):

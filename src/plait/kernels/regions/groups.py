@@ -12,9 +12,9 @@ from plait.kernels.regions.counted import Trips
 from plait.kernels.regions.lockstep import Lockstep
 from plait.kernels.regions.reducing import Scalars, combined, improves, merged, neutral
 from plait.transforms.loops.lanes import LanePlan
-from plait.transforms.loops.reductions import Reduction, Role
+from plait.transforms.loops.reductions import CarriedRole, Reduction
 
-_SELECTING = (Role.EXTREME, Role.FOLLOWER, Role.FLAG)
+_SELECTING = (CarriedRole.EXTREME, CarriedRole.FOLLOWER, CarriedRole.FLAG)
 
 
 def write_groups(
@@ -26,7 +26,9 @@ def write_groups(
     def start_of(reduction: Reduction) -> Operand:
         return b.splat(neutral(reduction, b.get(scalars[reduction.position])), lanes)
 
-    sums = {x.position: b.variable(start_of(x)) for x in reductions if x.role is Role.COMBINED}
+    sums = {
+        x.position: b.variable(start_of(x)) for x in reductions if x.role is CarriedRole.COMBINED
+    }
     writer = Lockstep(trips, plan)
     with b.repeat():
         with b.when(b.apply(Code.LESS_EQUAL, end, next_trip := b.get(position))):
@@ -61,16 +63,16 @@ def _keep(
         n = reduction.position
         if n in trips.logs:
             group.store_adjacent(b.offset(trips.logs[n], group.first), after[n], None)
-        elif reduction.role is Role.ORDERED:
+        elif reduction.role is CarriedRole.ORDERED:
             terms, total = b.select(group.is_fresh, after[n], before[n]), b.get(scalars[n])
             for lane in range(lanes):
                 total = combined(frame, reduction, total, b.extract(terms, lane))
             b.set(scalars[n], total)
-        elif reduction.role is Role.LAST:
+        elif reduction.role is CarriedRole.LAST:
             b.set(scalars[n], b.extract(after[n], lanes - 1))
-        elif reduction.role is Role.EXTREME:
+        elif reduction.role is CarriedRole.EXTREME:
             changes.append(improves(frame, reduction, before[n], after[n]))
-        elif reduction.role is Role.FLAG:
+        elif reduction.role is CarriedRole.FLAG:
             changes.append(b.apply(Code.NOT_EQUAL, before[n], after[n]))
     if not changes:
         return

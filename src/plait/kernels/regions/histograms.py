@@ -6,7 +6,7 @@ The first block has the array itself. The others start from zeros, and are added
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.regions.counted import Trips
-from plait.kernels.regions.frame import Cell, Header
+from plait.kernels.regions.frame import Header, ServiceField
 from plait.kernels.regions.values import typed
 from plait.runtime.plan import ALIGNMENT
 from plait.transforms.loops.costs import TICKS_PER_CYCLE
@@ -32,7 +32,7 @@ class Histogram:
         work = b.multiply(self._elements, _CYCLES_PER_ELEMENT * TICKS_PER_CYCLE)
         share = b.add(b.apply(Code.DIVIDE, count, _MAX_COPIES), 1)
         fewest = b.apply(Code.MAXIMUM, share, b.apply(Code.DIVIDE, work, ticks))
-        is_limited = b.less(0, frame.read(frame.services, Cell.HAS_MEMORY_LIMIT))
+        is_limited = b.less(0, frame.read(frame.services, ServiceField.HAS_MEMORY_LIMIT))
         return b.select(b.any_of([is_limited, b.less(_MAX_BYTES, self._bytes)]), count, fewest)
 
     def open(self, blocks: Operand) -> None:

@@ -7,7 +7,7 @@ from plait.ir.graph import Node
 from plait.kernels.loops.code import Code, Operand
 from plait.kernels.loops.flow import TRUE
 from plait.kernels.regions.counted import PlainLoop, Trips
-from plait.kernels.regions.holdings import Holdings
+from plait.kernels.regions.ownership import Ownership
 from plait.kernels.regions.reducing import Scalars
 from plait.kernels.regions.sharing import write_shared
 from plait.kernels.regions.values import (
@@ -15,22 +15,22 @@ from plait.kernels.regions.values import (
     Pinned,
     Small,
     Stored,
+    copy_on_write,
     in_memory,
     lanes_of,
-    made_sole,
     small,
 )
 from plait.transforms.loops.schedule import Schedule, ScheduledFor
 
 
 def write_independent(
-    h: Holdings, node: Node, plain: PlainLoop, carried: Sequence[Held], invariant: Sequence[Held]
+    h: Ownership, node: Node, plain: PlainLoop, carried: Sequence[Held], invariant: Sequence[Held]
 ) -> list[Held]:
     """Makes at least one trip. Consumes the carried values, and gives them as they end."""
     frame, op = h.frame, cast(ScheduledFor, node.op)
     schedule, parameters = cast(Schedule, op.schedule), op.body.parameters
     memories = {
-        n: made_sole(frame, in_memory(frame, held), value.dtype)
+        n: copy_on_write(frame, in_memory(frame, held), value.dtype)
         for n, (value, held) in enumerate(zip(parameters, carried, strict=False))
         if value.is_tensor and value.rank
     }

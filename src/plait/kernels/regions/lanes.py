@@ -18,16 +18,16 @@ from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Operand, Type
 from plait.kernels.loops.flow import FALSE, FlowBuilder
-from plait.kernels.regions.holdings import Holdings
+from plait.kernels.regions.ownership import Ownership
 from plait.kernels.regions.values import (
     Held,
     Small,
     Stored,
     Tensor,
+    copy_on_write,
     in_memory,
     is_small,
     lanes_of,
-    made_sole,
     small,
     typed,
 )
@@ -35,7 +35,7 @@ from plait.kernels.windows import check_window, reach
 from plait.ops.assembling import Concat, Pad
 from plait.ops.elementwise import Bitcast, Cast, Elementwise, Select
 from plait.ops.sources import Constant, SizeValues
-from plait.ops.updates import OUTSIDE, Take, Update
+from plait.ops.updates import OUTSIDE, DynamicSlice, DynamicUpdateSlice
 from plait.ops.views import Reshape, View
 from plait.runtime.plan import FailureKind
 
@@ -44,9 +44,9 @@ def needs_no_kernel(node: Node) -> bool:
     match node.op:
         case Constant() | Reshape():
             return True
-        case Take() | SizeValues() | Elementwise() | Select() | Cast() | Bitcast():
+        case DynamicSlice() | SizeValues() | Elementwise() | Select() | Cast() | Bitcast():
             return is_small(node.output.type)
-        case Update():
+        case DynamicUpdateSlice():
             return is_small(node.inputs[1].type)
         case View() | Concat() | Pad():
             values = (*node.inputs, node.output)
@@ -54,16 +54,16 @@ def needs_no_kernel(node: Node) -> bool:
     return False
 
 
-def write_directly(h: Holdings, node: Node) -> Held:
+def write_directly(h: Ownership, node: Node) -> Held:
     op, type = node.op, node.output.type
     match op:
         case Constant():
             return constant(h, node.output, op)
         case Reshape():
             return reshaped(h, cast(Tensor, h.take(node.inputs[0])), node.output)
-        case Update():
+        case DynamicUpdateSlice():
             return _update(h, node, op)
-        case Take():
+        case DynamicSlice():
             lanes = _take(h, node, op)
         case SizeValues():
             lanes = _gathered(h.builder, list(map(h.sizes.exact, op.values)))
@@ -74,7 +74,7 @@ def write_directly(h: Holdings, node: Node) -> Held:
     return small(lanes, type)
 
 
-def constant(h: Holdings, value: Value, op: Constant) -> Tensor:
+def constant(h: Ownership, value: Value, op: Constant) -> Tensor:
     if is_small(value.type):
         elements = op.array.ravel()
         is_uniform = elements.tobytes() == elements[:1].tobytes() * elements.size
@@ -84,16 +84,16 @@ def constant(h: Holdings, value: Value, op: Constant) -> Tensor:
     return Stored(h.frame.outsider, data, FALSE, tuple(map(h.sizes.exact, value.shape)))
 
 
-def reshaped(h: Holdings, tensor: Tensor, value: Value) -> Tensor:
+def reshaped(h: Ownership, tensor: Tensor, value: Value) -> Tensor:
     return replace(tensor, shape=tuple(map(h.sizes.exact, value.shape)))
 
 
-def to_overwrite(h: Holdings, value: Value) -> Stored:
+def to_overwrite(h: Ownership, value: Value) -> Stored:
     """Takes a tensor, as memory that may be written. Hand that to `overwritten` afterwards."""
-    return made_sole(h.frame, in_memory(h.frame, h.take(value)), value.dtype)
+    return copy_on_write(h.frame, in_memory(h.frame, h.take(value)), value.dtype)
 
 
-def overwritten(h: Holdings, value: Value, memory: Stored) -> Tensor:
+def overwritten(h: Ownership, value: Value, memory: Stored) -> Tensor:
     before = h.borrow(value)
     if not isinstance(before, Small):
         return memory
@@ -101,7 +101,7 @@ def overwritten(h: Holdings, value: Value, memory: Stored) -> Tensor:
     return replace(before, lanes=h.builder.load(data, before.lanes.type.lanes))
 
 
-def _take(h: Holdings, node: Node, op: Take) -> Operand:
+def _take(h: Ownership, node: Node, op: DynamicSlice) -> Operand:
     b, x = h.builder, in_memory(h.frame, h.borrow(node.inputs[0]))
     start, distances = _window(h, node, x, op.shape, op.strides)
     if distances is None:
@@ -109,7 +109,7 @@ def _take(h: Holdings, node: Node, op: Take) -> Operand:
     return _gathered(b, [b.load(b.offset(start, distance)) for distance in distances])
 
 
-def _update(h: Holdings, node: Node, op: Update) -> Tensor:
+def _update(h: Ownership, node: Node, op: DynamicUpdateSlice) -> Tensor:
     b, (x, patch, _) = h.builder, node.inputs
     lanes = lanes_of(h.frame, h.borrow(patch), patch.type)
     memory = to_overwrite(h, x)
@@ -122,7 +122,7 @@ def _update(h: Holdings, node: Node, op: Update) -> Tensor:
 
 
 def _window(
-    h: Holdings, node: Node, memory: Stored, shape: Shape, strides: Sequence[Size]
+    h: Ownership, node: Node, memory: Stored, shape: Shape, strides: Sequence[Size]
 ) -> tuple[Operand, list[Operand] | None]:
     """Checks a window. Gives its start, and each element's distance unless they are adjacent."""
     x, offset = node.inputs[0], h.lanes(node.inputs[-1])
@@ -151,7 +151,7 @@ def sources_of(node: Node, *last: Array) -> list[int]:
     return list(map(int, node.op.evaluate([*numbers, *last], partial(evaluate, values={})).flat))
 
 
-def _permuted(h: Holdings, node: Node) -> Operand:
+def _permuted(h: Ownership, node: Node) -> Operand:
     b, sources, picks = h.builder, list(map(h.lanes, node.inputs)), sources_of(node)
     lanes = [(source, lane) for source in sources for lane in range(source.type.lanes)]
     if len(sources) > 1:

@@ -26,10 +26,10 @@ from plait.kernels.regions.values import Small
 from plait.ops import elementwise as ops
 from plait.ops.control import If, While
 from plait.ops.reductions import Reduce, identity
-from plait.ops.sizing import BindSize, Check
+from plait.ops.sizing import BindSize, RequireSize
 from plait.ops.sources import Constant, Iota, SizeValues
-from plait.ops.updates import Take, Update
-from plait.transforms.loops.accesses import Access
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
+from plait.transforms.loops.accesses import MemoryAccess
 from plait.transforms.loops.forms import raises
 from plait.transforms.loops.lanes import LanePlan
 
@@ -125,13 +125,13 @@ class Lockstep:
                 isinstance(op, BindSize) and self._plan.forms.names.get(node.inputs[0]) != op.symbol
             ):
                 self._group.bind(op.symbol, self._scalar(node.inputs[0]))
-            elif isinstance(op, Check) and node in self._plan.checks:
+            elif isinstance(op, RequireSize) and node in self._plan.checks:
                 with self._group.when_negative(self._plan.forms.margins(op), mask):
                     self._give_up()
             elif not isinstance(op, Control) and self._is_data(node.output):
                 self._define(node.output, self._computed(node))
 
-    def _access(self, node: Node, access: Access, mask: Mask) -> None:
+    def _access(self, node: Node, access: MemoryAccess, mask: Mask) -> None:
         storage, offsets = access.storage, self._plan.offsets(access)
         if not access.is_write:
             self._define(node.outputs[-1], [self._memory.load(storage, x, mask) for x in offsets])
@@ -153,7 +153,11 @@ class Lockstep:
                 return [lower_elementwise(b, op, each) for each in zip(*inputs, strict=True)]
             case Reduce():
                 return self._reduced(node, op, inputs[0])
-        offset = [self._plan.forms.of(node.inputs[-1])] if isinstance(op, Take | Update) else []
+        offset = (
+            [self._plan.forms.of(node.inputs[-1])]
+            if isinstance(op, DynamicSlice | DynamicUpdateSlice)
+            else []
+        )
         flat = [x for elements in inputs for x in elements]
         return [flat[n] for n in sources_of(node, *map(np.array, offset))]
 

@@ -11,8 +11,8 @@ from plait.ir.types import TensorType
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import INDEX, Operand
 from plait.kernels.loops.flow import BYTES, TRUE
-from plait.kernels.regions.frame import OBJECT, Cell, Header
-from plait.kernels.regions.holdings import Holdings
+from plait.kernels.regions.frame import OBJECT, Header, ServiceField
+from plait.kernels.regions.ownership import Ownership
 from plait.kernels.regions.values import Held, Stored, drop, in_memory, is_small, lanes_of, small
 from plait.ops.effects import PythonCall
 from plait.runtime.flow import Part, PartKind
@@ -20,7 +20,7 @@ from plait.runtime.flow import Part, PartKind
 _HEAD = 3
 
 
-def write_python_call(h: Holdings, node: Node, op: PythonCall) -> list[Held]:
+def write_python_call(h: Ownership, node: Node, op: PythonCall) -> list[Held]:
     frame, arguments, types = h.frame, node.inputs[1:], [x.type for x in node.outputs[1:]]
     cells: list[Operand] = []
     for value in arguments:
@@ -36,7 +36,7 @@ def write_python_call(h: Holdings, node: Node, op: PythonCall) -> list[Held]:
     table, hosts = frame.table(cells), frame.unit.hosts
     part = Part(PartKind.LAUNCH, frame.part, (node.origin.text,), "host call", "host")
     function, counts = hosts.setdefault(op.name, len(hosts)), (len(arguments), len(types))
-    frame.serve(Cell.CALL_HOST, function, table, *counts, frame.unit.add_part(part))
+    frame.serve(ServiceField.CALL_HOST, function, table, *counts, frame.unit.add_part(part))
     results: list[Held] = []
     for start, type in zip(starts, types, strict=True):
         object = frame.read(table, start + _HEAD - 1, OBJECT)

@@ -15,7 +15,7 @@ from plait.kernels.loops.code import (
     INDEX,
     Block,
     Code,
-    For,
+    ForStatement,
     Instruction,
     Invoke,
     Operand,
@@ -52,7 +52,7 @@ class Ranges:
                 self._define(statement, statement.result)
             elif isinstance(statement, Invoke):
                 self._definitions.update(dict.fromkeys(statement.results))
-            elif isinstance(statement, For):
+            elif isinstance(statement, ForStatement):
                 self._definitions[statement.counter] = None
 
     def definition(self, operand: Operand) -> Instruction | None:

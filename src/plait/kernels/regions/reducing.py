@@ -6,10 +6,10 @@ from typing import TypeAlias, cast
 from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Code, Operand
-from plait.kernels.regions.frame import Frame
+from plait.kernels.regions.frame import StackFrame
 from plait.ops import elementwise as ops
 from plait.ops.effects import Raise
-from plait.transforms.loops.reductions import Reduction, Role
+from plait.transforms.loops.reductions import CarriedRole, Reduction
 
 Scalars: TypeAlias = Mapping[int, Operand]
 """By their positions among the carried values."""
@@ -24,7 +24,7 @@ def neutral(reduction: Reduction, before: Operand) -> Operand:
     return before
 
 
-def combined(frame: Frame, reduction: Reduction, total: Operand, part: Operand) -> Operand:
+def combined(frame: StackFrame, reduction: Reduction, total: Operand, part: Operand) -> Operand:
     b, raising = frame.builder, reduction.overflow
     if raising:
         op = cast(Raise, raising.op)
@@ -33,24 +33,32 @@ def combined(frame: Frame, reduction: Reduction, total: Operand, part: Operand) 
     return lower_elementwise(b, cast(ops.Elementwise, reduction.op), [total, part])
 
 
-def improves(frame: Frame, extreme: Reduction, best: Operand, part: Operand) -> Operand:
+def improves(frame: StackFrame, extreme: Reduction, best: Operand, part: Operand) -> Operand:
     return frame.builder.less(*((part, best) if extreme.op == ops.MINIMUM else (best, part)))
 
 
 def merged(
-    frame: Frame, reductions: Sequence[Reduction], before: Scalars, totals: Scalars, parts: Scalars
+    frame: StackFrame,
+    reductions: Sequence[Reduction],
+    before: Scalars,
+    totals: Scalars,
+    parts: Scalars,
 ) -> dict[int, Operand]:
     """The totals after one more part, which started from `before`. Parts must come in order."""
     b, by_position = frame.builder, {x.position: x for x in reductions}
 
     def merge(reduction: Reduction) -> Operand:
         n, role, _, leader, _ = reduction
-        if role in (Role.EXTREME, Role.FOLLOWER):
+        if role in (CarriedRole.EXTREME, CarriedRole.FOLLOWER):
             key = n if leader is None else leader
             is_better = improves(frame, by_position[key], totals[key], parts[key])
             return b.select(is_better, parts[n], totals[n])
-        if role is Role.FLAG:
+        if role is CarriedRole.FLAG:
             return b.select(b.apply(Code.EQUAL, parts[n], before[n]), totals[n], parts[n])
-        return parts[n] if role is Role.LAST else combined(frame, reduction, totals[n], parts[n])
+        return (
+            parts[n]
+            if role is CarriedRole.LAST
+            else combined(frame, reduction, totals[n], parts[n])
+        )
 
     return {x.position: merge(x) for x in reductions}

@@ -16,13 +16,13 @@ from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import INDEX, Code, Immediate, Operand, Variable
 from plait.kernels.loops.flow import BYTES, TRUE
 from plait.kernels.regions.counted import Trips
-from plait.kernels.regions.frame import CELL_BYTES, OBJECT, Cell, Frame, Header
+from plait.kernels.regions.frame import CELL_BYTES, OBJECT, Header, ServiceField, StackFrame
 from plait.kernels.regions.histograms import Histogram
 from plait.kernels.regions.reducing import Scalars, combined, merged, neutral
 from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.values import Held, Small, Stored, typed
 from plait.transforms.loops.costs import TICKS_PER_CYCLE
-from plait.transforms.loops.reductions import Role
+from plait.transforms.loops.reductions import CarriedRole
 from plait.transforms.loops.schedule import Sharing
 from plait.transforms.loops.scheduling import SHARED_CYCLES
 
@@ -53,7 +53,7 @@ def write_shared(trips: Trips, start: Operand, stop: Operand, scalars: Scalars) 
 class _Captures:
     """The operands of one function that another reads, in cells."""
 
-    def __init__(self, task: Frame, table: Operand) -> None:
+    def __init__(self, task: StackFrame, table: Operand) -> None:
         self._task, self._table = task, table
         self._places: dict[Operand, tuple[int, Operand]] = {}
         self._cells = 0
@@ -76,7 +76,7 @@ class _Captures:
         assert outer == ()
         return outer
 
-    def fill(self, frame: Frame) -> Operand:
+    def fill(self, frame: StackFrame) -> Operand:
         table = frame.builder.bitcast(frame.builder.local(CELL_BYTES * (self._cells + 1)), OBJECT)
         for outer, (cell, _) in self._places.items():
             frame.write(table, cell, outer)
@@ -89,8 +89,8 @@ class _Sharer:
         self._frame, self._builder = trips.frame, trips.frame.builder
         self._schedule = trips.schedule
         self._sharing = cast(Sharing, trips.schedule.sharing)
-        self._ordered = [x for x in trips.schedule.reductions if x.role is Role.ORDERED]
-        self._recorded = [x for x in trips.schedule.reductions if x.role is not Role.ORDERED]
+        self._ordered = [x for x in trips.schedule.reductions if x.role is CarriedRole.ORDERED]
+        self._recorded = [x for x in trips.schedule.reductions if x.role is not CarriedRole.ORDERED]
         # A record has a part of each of those, and then the address of each of these.
         self._histograms = [Histogram(trips, position) for position in self._sharing.histograms]
 
@@ -148,7 +148,7 @@ class _Sharer:
                     frame.write(
                         records, b.add(b.multiply(n, record_cells), cell), histogram.of_block(n)
                     )
-            frame.serve(Cell.SHARE, self._table([*fields, *self._extents(trips)]))
+            frame.serve(ServiceField.SHARE, self._table([*fields, *self._extents(trips)]))
             for histogram in self._histograms:
                 histogram.close(several)
         with b.otherwise():
@@ -193,7 +193,7 @@ class _Sharer:
 
     def _task(self, outer: Trips, before: Scalars) -> tuple[Operand, Operand]:
         """Its address, and its table."""
-        frame = Frame(self._frame.unit)
+        frame = StackFrame(self._frame.unit)
         frame.part, frame.is_seldom, b = self._frame.part, self._frame.is_seldom, frame.builder
         table, begin, end, record = map(b.parameter, (OBJECT, INDEX, INDEX, OBJECT))
         captures, needed = _Captures(frame, table), mentioned_by(outer.node)

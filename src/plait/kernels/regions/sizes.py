@@ -23,7 +23,7 @@ from plait.ir.types import DType, TensorType
 from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import INDEX, Code, Operand
-from plait.kernels.regions.frame import Cell, Frame
+from plait.kernels.regions.frame import ServiceField, StackFrame
 from plait.ops import elementwise
 
 _OPERATIONS = {
@@ -36,7 +36,7 @@ _OVERFLOW_TESTS = {Code.ADD: Code.ADD_OVERFLOWS, Code.MULTIPLY: Code.MULTIPLY_OV
 
 
 class Sizes:
-    def __init__(self, frame: Frame, symbols: dict[Symbol, Operand]) -> None:
+    def __init__(self, frame: StackFrame, symbols: dict[Symbol, Operand]) -> None:
         self.frame = frame
         self.symbols = symbols
 
@@ -80,7 +80,7 @@ class Sizes:
         for size, length in zip(type.shape, shape, strict=True):
             if not is_nonnegative(size):
                 with b.when(b.less(length, 0), rarely=True):
-                    self.frame.stop(Cell.REFUSE_SIZE, length)
+                    self.frame.stop(ServiceField.REFUSE_SIZE, length)
         return self.bytes(shape, type.dtype.bytes), shape
 
     def bytes(self, shape: Sequence[Operand], item_bytes: int) -> Operand:
@@ -96,7 +96,7 @@ class Sizes:
         b = self.frame.builder
         if overflows:
             with b.when(b.any_of(overflows), rarely=True):
-                self.frame.stop(Cell.REFUSE_SIZE, 0)
+                self.frame.stop(ServiceField.REFUSE_SIZE, 0)
 
     def _evaluate(self, size: Size, overflows: list[Operand]) -> Operand:
         own: list[Operand] = []

@@ -16,8 +16,8 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Operand, count_statements
 from plait.kernels.loops.flow import TRUE
 from plait.kernels.regions import lanes
-from plait.kernels.regions.frame import Cell
-from plait.kernels.regions.holdings import Holdings, Passed
+from plait.kernels.regions.frame import ServiceField
+from plait.kernels.regions.ownership import Ownership, PassedValue
 from plait.kernels.regions.values import (
     Held,
     Stored,
@@ -36,24 +36,24 @@ from plait.ops.sources import Constant
 from plait.ops.updates import Overwrite
 from plait.runtime.flow import Part, PartKind
 
-_MOST_INLINED_CYCLES = 300
+_MAX_INLINED_CYCLES = 300
 """A launch takes about a tenth of this."""
-_MOST_INLINED_STATEMENTS = 300
+_MAX_INLINED_STATEMENTS = 300
 _INLINED_STATEMENTS_PER_FUNCTION = 4000
 _LARGEST_ON_STACK = 4096
 _STACK_BYTES_PER_FUNCTION = 8192
 
 
-def write_compute(h: Holdings, node: Node, op: Compute) -> list[Held]:
+def write_compute(h: Ownership, node: Node, op: Compute) -> list[Held]:
     body, inputs = op.body, node.inputs[: len(op.body.parameters)]
     refs = [cast(Stored, h.borrow(x)) for x in inputs if isinstance(x.any_type, RefType)]
     arguments = [
-        Passed(h.borrow(x), False) if isinstance(x.any_type, RefType) else h.hand_on(x)
+        PassedValue(h.borrow(x), False) if isinstance(x.any_type, RefType) else h.hand_on(x)
         for x in inputs
     ]
     writes_ref = op.overwrites and isinstance(inputs[0].any_type, RefType)
     if writes_ref:
-        arguments[0] = Passed(replace(refs[0], object=h.frame.outsider, is_sole=TRUE))
+        arguments[0] = PassedValue(replace(refs[0], object=h.frame.outsider, is_sole=TRUE))
     is_direct = all(map(lanes.needs_no_kernel, body.nodes))
     results = (_write_nodes if is_direct else _write_segment)(h, body, arguments)
     if writes_ref:
@@ -65,16 +65,16 @@ def write_compute(h: Holdings, node: Node, op: Compute) -> list[Held]:
     return [*results, *[()] * (len(node.outputs) - len(results))]
 
 
-def _write_nodes(outer: Holdings, graph: Graph, arguments: Sequence[Passed]) -> list[Held]:
+def _write_nodes(outer: Ownership, graph: Graph, arguments: Sequence[PassedValue]) -> list[Held]:
     h = outer.inner([*(x for node in graph.nodes for x in node.inputs), *graph.results])
     h.define(graph.parameters, arguments)
     for node in graph.nodes:
-        h.define(node.outputs, [Passed(lanes.write_directly(h, node))])
+        h.define(node.outputs, [PassedValue(lanes.write_directly(h, node))])
         h.end_use(node.inputs)
     return h.take_all(graph.results)
 
 
-def _write_segment(outer: Holdings, graph: Graph, arguments: Sequence[Passed]) -> list[Held]:
+def _write_segment(outer: Ownership, graph: Graph, arguments: Sequence[PassedValue]) -> list[Held]:
     segment = outer.frame.unit.compilers.fuse(graph)
     storages = [segment.storage(value) for value in segment.results]
     uses = [*(segment.storage(x) for area in segment.areas for x in area.inputs), *storages]
@@ -82,21 +82,21 @@ def _write_segment(outer: Holdings, graph: Graph, arguments: Sequence[Passed]) -
     h.define(segment.parameters, arguments)
     for value in dict.fromkeys(uses):
         if isinstance(value.op, Constant) and value not in segment.parameters:
-            h.define([value], [Passed(lanes.constant(h, value, value.op))])
+            h.define([value], [PassedValue(lanes.constant(h, value, value.op))])
     for area in segment.areas:
         inputs = [segment.storage(value) for value in area.inputs]
         if all(map(lanes.needs_no_kernel, area.nodes)):
             outputs = _write_nodes(h, area.as_graph(), list(map(h.hand_on, inputs)))
         else:
             outputs = _write_kernel(h, area, inputs, storages)
-        h.define(area.outputs, map(Passed, outputs))
+        h.define(area.outputs, map(PassedValue, outputs))
         h.end_use(inputs)
     results = zip(h.take_all(storages), segment.results, strict=True)
     return [lanes.reshaped(h, cast(Tensor, held), value) for held, value in results]
 
 
 def _write_kernel(
-    h: Holdings, area: FusedArea, inputs: Sequence[Value], escaping: Sequence[Value]
+    h: Ownership, area: FusedArea, inputs: Sequence[Value], escaping: Sequence[Value]
 ) -> list[Held]:
     kernel = h.frame.unit.compilers.lower(area)
     sources = [in_memory(h.frame, h.borrow(value)) for value in inputs]
@@ -113,7 +113,7 @@ def _write_kernel(
     ]
 
 
-def _room_for(h: Holdings, value: Value, escapes: bool) -> Stored:
+def _room_for(h: Ownership, value: Value, escapes: bool) -> Stored:
     frame, bytes = h.frame, value.type.bytes
     room = min(_LARGEST_ON_STACK, _STACK_BYTES_PER_FUNCTION - frame.local_bytes)
     if isinstance(bytes, int) and (is_small(value.type) or (0 < bytes <= room and not escapes)):
@@ -122,7 +122,7 @@ def _room_for(h: Holdings, value: Value, escapes: bool) -> Stored:
     return new_tensor(frame, *h.sizes.of_new(value.type))
 
 
-def _run(h: Holdings, area: FusedArea, kernel: Kernel, buffers: Sequence[Stored]) -> None:
+def _run(h: Ownership, area: FusedArea, kernel: Kernel, buffers: Sequence[Stored]) -> None:
     frame, b, routine = h.frame, h.builder, kernel.routine
     if kernel.tasks == 0:
         return
@@ -132,14 +132,14 @@ def _run(h: Holdings, area: FusedArea, kernel: Kernel, buffers: Sequence[Stored]
     earlier = frame.unit.add_failures(*kernel.failures)
 
     def fail(status: int, first: Operand, second: Operand) -> None:
-        frame.stop(Cell.FAIL, earlier + status, first, second)
+        frame.stop(ServiceField.FAIL, earlier + status, first, second)
 
     statements = count_statements(routine.body)
     room = _INLINED_STATEMENTS_PER_FUNCTION - frame.inlined_statements
     match kernel:
         case Kernel(tasks=int(tasks), cost=int(cost), scratch=int(scratch)) if (
-            cost <= _MOST_INLINED_CYCLES
-            and statements <= min(_MOST_INLINED_STATEMENTS, room)
+            cost <= _MAX_INLINED_CYCLES
+            and statements <= min(_MAX_INLINED_STATEMENTS, room)
             and scratch <= max(_STACK_BYTES_PER_FUNCTION - frame.local_bytes, 0)
         ):
             frame.inlined_statements += statements
@@ -149,10 +149,10 @@ def _run(h: Holdings, area: FusedArea, kernel: Kernel, buffers: Sequence[Stored]
             scratch_bytes, table = h.sizes.exact(kernel.scratch), frame.table([*pointers, *scalars])
             tables = table, b.offset(table, len(pointers))
             launch = b.address(routine), *tables, *amounts, scratch_bytes, earlier
-            frame.serve(Cell.LAUNCH, *launch, *_for_profile(h, area, routine.name))
+            frame.serve(ServiceField.LAUNCH, *launch, *_for_profile(h, area, routine.name))
 
 
-def _for_profile(h: Holdings, area: FusedArea, name: str) -> tuple[int, Operand, Operand]:
+def _for_profile(h: Ownership, area: FusedArea, name: str) -> tuple[int, Operand, Operand]:
     """The launch's number as a part, its flops and its bytes."""
     flops, bytes, element_bytes = work_of(area)
     pattern = area.pattern.name.lower()

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple, TypeAlias
 
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Graph
 from plait.kernels.kernel import Kernel
-from plait.kernels.loops.code import Function, Routine
+from plait.kernels.loops.code import Routine, Subroutine
 from plait.kernels.machine import Machine
 from plait.ops.sources import Constant
 from plait.partition.segment import Segment
+from plait.records import dataclass
 from plait.runtime.flow import Part
 from plait.runtime.plan import Failure
 
-Writer: TypeAlias = Callable[[], Function]
+Writer: TypeAlias = Callable[[], Subroutine]
 
 
 class Compilers(NamedTuple):
@@ -60,7 +61,7 @@ class Unit:
             self._unwritten.append(write)
         return self._numbers[key]
 
-    def write_functions(self) -> tuple[Function, ...]:
+    def write_functions(self) -> tuple[Subroutine, ...]:
         functions = []
         while self._unwritten:
             functions.append(self._unwritten.popleft()())

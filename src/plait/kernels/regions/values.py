@@ -14,7 +14,7 @@ with an axis is in memory, whatever its size.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias, cast
 
 from plait.ir import compound
@@ -23,7 +23,8 @@ from plait.ir.types import IN_REGISTERS, DType, TensorType
 from plait.kernels.loops.builder import immediate, known
 from plait.kernels.loops.code import INDEX, Operand, Type
 from plait.kernels.loops.flow import BOOL, BYTES, FALSE, TRUE
-from plait.kernels.regions.frame import CELL_BYTES, OBJECT, Cell, Frame, Header
+from plait.kernels.regions.frame import CELL_BYTES, OBJECT, Header, ServiceField, StackFrame
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def erased(type: compound.Type) -> compound.Type:
 # Ownership
 
 
-def share(frame: Frame, value: Held) -> Held:
+def share(frame: StackFrame, value: Held) -> Held:
     """One more reference to a value."""
     match value:
         case Pinned():
@@ -94,7 +95,7 @@ def share(frame: Frame, value: Held) -> Held:
     return value
 
 
-def drop(frame: Frame, value: Held) -> None:
+def drop(frame: StackFrame, value: Held) -> None:
     if isinstance(value, tuple):
         for part in value:
             drop(frame, part)
@@ -112,18 +113,18 @@ def fork(value: Held) -> Held:
 # Tensors
 
 
-def typed(frame: Frame, data: Operand, dtype: DType) -> Operand:
+def typed(frame: StackFrame, data: Operand, dtype: DType) -> Operand:
     return frame.builder.bitcast(data, Type(dtype, pointer=True))
 
 
-def lanes_of(frame: Frame, tensor: Held, type: TensorType) -> Operand:
+def lanes_of(frame: StackFrame, tensor: Held, type: TensorType) -> Operand:
     if isinstance(tensor, Small):
         return tensor.lanes
     data = typed(frame, cast(Stored, tensor).data, type.dtype)
     return frame.builder.load(data, cast(int, type.elements))
 
 
-def in_memory(frame: Frame, tensor: Held) -> Stored:
+def in_memory(frame: StackFrame, tensor: Held) -> Stored:
     """A small tensor goes onto the stack, so the result must not outlive the current step."""
     if not isinstance(tensor, Small):
         return cast(Stored, tensor)
@@ -133,7 +134,7 @@ def in_memory(frame: Frame, tensor: Held) -> Stored:
     return Stored(frame.outsider, data, TRUE, tensor.shape)
 
 
-def on_heap(frame: Frame, tensor: Held) -> Stored:
+def on_heap(frame: StackFrame, tensor: Held) -> Stored:
     if not isinstance(tensor, Small):
         return cast(Stored, tensor)
     type = tensor.lanes.type
@@ -142,12 +143,12 @@ def on_heap(frame: Frame, tensor: Held) -> Stored:
     return stored
 
 
-def new_tensor(frame: Frame, bytes: Operand, shape: Iterable[Operand]) -> Stored:
+def new_tensor(frame: StackFrame, bytes: Operand, shape: Iterable[Operand]) -> Stored:
     object = frame.allocate(bytes)
     return Stored(object, frame.read(object, Header.DATA, BYTES), TRUE, tuple(shape))
 
 
-def bytes_of(frame: Frame, shape: Iterable[Operand], dtype: DType) -> Operand:
+def bytes_of(frame: StackFrame, shape: Iterable[Operand], dtype: DType) -> Operand:
     """For a tensor that exists, or a part of one, so nothing can overflow."""
     bytes: Operand = immediate(dtype.bytes, INDEX)
     for length in shape:
@@ -155,14 +156,14 @@ def bytes_of(frame: Frame, shape: Iterable[Operand], dtype: DType) -> Operand:
     return bytes
 
 
-def copy_of(frame: Frame, tensor: Stored, dtype: DType) -> Stored:
+def copy_of(frame: StackFrame, tensor: Stored, dtype: DType) -> Stored:
     bytes = bytes_of(frame, tensor.shape, dtype)
     copy = new_tensor(frame, bytes, tensor.shape)
-    frame.serve(Cell.MOVE, copy.data, tensor.data, bytes)
+    frame.serve(ServiceField.MOVE, copy.data, tensor.data, bytes)
     return copy
 
 
-def made_sole(frame: Frame, tensor: Stored, dtype: DType) -> Stored:
+def copy_on_write(frame: StackFrame, tensor: Stored, dtype: DType) -> Stored:
     """Trades a reference for one to memory that may be written."""
     if known(tensor.is_sole):
         return tensor
@@ -207,7 +208,7 @@ def field_types(types: Iterable[compound.Type]) -> list[Type]:
 
 
 def to_fields(
-    frame: Frame, values: Iterable[Held], types: Iterable[compound.Type]
+    frame: StackFrame, values: Iterable[Held], types: Iterable[compound.Type]
 ) -> list[Operand]:
     """Consumes the values. `types` may say more or less about their sizes than their own do."""
     fields: list[Operand] = []
@@ -250,7 +251,7 @@ def _from_fields(source: Iterator[Operand], type: compound.Type) -> Held:
     return tuple(from_fields(source, _parts(type)))
 
 
-def blanks(frame: Frame, types: Sequence[compound.Type]) -> list[Held]:
+def blanks(frame: StackFrame, types: Sequence[compound.Type]) -> list[Held]:
     """Values that may be shared and dropped, but not read."""
     b = frame.builder
     fields = (
@@ -269,7 +270,7 @@ def _parts(type: compound.Type) -> Sequence[compound.Type]:
 class Record:
     """Values in memory: a cell for each field, and the objects first, for the heap to find."""
 
-    def __init__(self, frame: Frame, types: Iterable[compound.Type]) -> None:
+    def __init__(self, frame: StackFrame, types: Iterable[compound.Type]) -> None:
         self._frame, self._types = frame, [erased(type) for type in types]
         self._fields = fields = field_types(self._types)
         order = sorted(range(len(fields)), key=lambda n: fields[n] != OBJECT)

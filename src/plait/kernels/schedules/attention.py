@@ -11,7 +11,6 @@ A task is then all the heads that share them.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from plait.fusion.fused import FusedArea
 from plait.fusion.space import extent
@@ -22,14 +21,15 @@ from plait.kernels.loops.flow import FALSE, TRUE
 from plait.kernels.lowering import Lowering
 from plait.kernels.refinement import refine
 from plait.kernels.schedules.masking import are_bounded, find_mask
+from plait.kernels.schedules.matmul import MatmulWriter, product_schedules
+from plait.kernels.schedules.matmul_form import as_matmul
 from plait.kernels.schedules.packing import allocate_panels, pack_panel
-from plait.kernels.schedules.product_form import as_product
-from plait.kernels.schedules.products import ProductWriter, product_schedules
 from plait.kernels.schedules.row_costs import along_columns
 from plait.kernels.schedules.rows import RowWriter
 from plait.kernels.schedules.thin import ThinWriter, group_size, suits_thin
 from plait.kernels.scope import Scope
 from plait.kernels.writer import KernelWriter
+from plait.records import dataclass
 
 FEW_QUERIES = 3
 """A strip has room for so many rows of each head of the largest group."""
@@ -144,11 +144,11 @@ class _Stage:
 
     def __init__(self, writer: KernelWriter, lowering: Lowering, strip: int) -> None:
         machine = writer.builder.machine
-        form = as_product(lowering, lowering.nest(), machine, by_matrix=True)
+        form = as_matmul(lowering, lowering.nest(), machine, by_matrix=True)
         assert form, "fusion admits only products that suit tiles"
         self.form, self.scope = form, Scope(writer)
         schedule = product_schedules(machine)[0].for_strips(strip // form.tile.rows)
-        self.tiles = ProductWriter(writer, form, schedule)
+        self.tiles = MatmulWriter(writer, form, schedule)
         self.panels = allocate_panels(self.scope, form, self.tiles.panels * self.tiles.steps)
 
     def scope_of(self, matrix: Operand) -> Scope:

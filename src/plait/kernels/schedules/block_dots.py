@@ -30,8 +30,8 @@ from plait.ops.weights import (
     LEAST_PEAK,
     SHORTEST_BLOCK,
     Left,
+    QuantiseRows,
     QuantizedMatMul,
-    ToBytes,
 )
 
 _LOW_HALVES = 0x0F0F0F0F
@@ -123,7 +123,9 @@ def _fixed_routine(machine: Machine, tile: Tile, op: QuantizedMatMul, rows: int)
     return b.finish(f"dots{rows}x{width}", parameters)
 
 
-def write_to_bytes(writer: KernelWriter, lowering: Lowering, node: Node, op: ToBytes) -> Kernel:
+def write_to_bytes(
+    writer: KernelWriter, lowering: Lowering, node: Node, op: QuantiseRows
+) -> Kernel:
     """A task is a block."""
     b, (x, *given), lanes = writer.builder, node.inputs, SHORTEST_BLOCK
     position, tasks = new_index("position", x.type.elements), product(x.shape) // op.block

@@ -5,7 +5,6 @@ running results of a wide strip in scratch memory, and sweeps it once for each f
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from plait.fusion.space import extent
@@ -19,10 +18,11 @@ from plait.kernels.refinement import stride
 from plait.kernels.schedules.row_costs import RowSchedule
 from plait.kernels.schedules.rows import RowWriter
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Nest, Read, Reduction, Term
+from plait.kernels.terms import IndexedExpr, Nest, ReadExpr, ReduceExpr
 from plait.kernels.writer import KernelWriter
 from plait.ops.elementwise import ADD
 from plait.ops.reductions import identity
+from plait.records import dataclass
 
 _STRIP = 512
 _STEPS = 8
@@ -40,7 +40,7 @@ def column_schedule(nest: Nest, best: RowSchedule) -> ColumnSchedule | None:
     if best.axis is None or best.axis >= len(nest.rows) or len(nest.columns) != 1:
         return None
     vector, (column,) = nest.rows[best.axis], nest.columns
-    for read in (term for term in nest.terms if isinstance(term, Read)):
+    for read in (term for term in nest.terms if isinstance(term, ReadExpr)):
         step = stride(read.sizes[0], column)
         if step is not None and stride(read.sizes[0], vector) == 1:
             jump = step * read.dtype.bytes
@@ -78,21 +78,21 @@ class ColumnWriter(RowWriter):
                     sweep(scope.at([(column, step)]), body=partial(self._write, self.column_writes))
         return self.writer.finish("columns", product(shape), self.cycles)
 
-    def _place(self, reduction: Reduction, point: Scope) -> Operand:
+    def _place(self, reduction: ReduceExpr, point: Scope) -> Operand:
         position = self.builder.subtract(point.registers[self.rows[-1]], self._start)
         return self.builder.offset(self.totals[reduction], position)
 
-    def _recall(self, reductions: Sequence[Reduction], point: Scope) -> None:
+    def _recall(self, reductions: Sequence[ReduceExpr], point: Scope) -> None:
         for reduction in reductions:
             total = self.builder.load(self._place(reduction, point), point.lanes)
             point.values[reduction] = self.builder.convert(total, reduction.dtype)
 
-    def _clear(self, reduction: Reduction, point: Scope) -> None:
+    def _clear(self, reduction: ReduceExpr, point: Scope) -> None:
         dtype = _total_type(reduction)
         nothing = immediate(identity(reduction.combiner, dtype), Type(dtype, point.lanes))
         self.builder.store(self._place(reduction, point), nothing)
 
-    def _advance(self, reductions: Sequence[Reduction], top: Operand, point: Scope) -> None:
+    def _advance(self, reductions: Sequence[ReduceExpr], top: Operand, point: Scope) -> None:
         b, (*done, reduction) = self.builder, reductions
         self._recall(done, point)
         point.hoist(reduction.operands)
@@ -101,12 +101,12 @@ class ColumnWriter(RowWriter):
         operands = b.load(place, point.lanes), b.convert(part, _total_type(reduction))
         b.store(place, lower_elementwise(b, reduction.combiner, operands))
 
-    def _write(self, writes: Sequence[Term], point: Scope) -> None:
+    def _write(self, writes: Sequence[IndexedExpr], point: Scope) -> None:
         self._recall(self.reductions, point)
         for write in writes:
             point.write(write)
 
 
-def _total_type(reduction: Reduction) -> DType:
+def _total_type(reduction: ReduceExpr) -> DType:
     is_float_sum = reduction.combiner == ADD and reduction.dtype.is_float
     return DType.FLOAT64 if is_float_sum else reduction.dtype

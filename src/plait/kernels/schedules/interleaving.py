@@ -8,7 +8,6 @@ Its last loop is too short to fill a register, and along any other it would writ
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -20,8 +19,9 @@ from plait.kernels.machine import Machine
 from plait.kernels.refinement import stride
 from plait.kernels.schedules.row_costs import register_lanes
 from plait.kernels.scope import Scope, lanes_below, pick_lanes
-from plait.kernels.terms import Lookup, Nest, Read, Write, instructions
+from plait.kernels.terms import Lookup, Nest, ReadExpr, WriteExpr, instructions
 from plait.kernels.writer import KernelWriter
+from plait.records import dataclass
 
 _MAX_STREAMS = 4
 _MAX_INSTRUCTIONS = 100  # for one stream
@@ -42,7 +42,7 @@ def interleaved_schedule(nest: Nest, machine: Machine) -> InterleavedSchedule | 
         return None
     if sum(map(instructions, terms)) > _MAX_INSTRUCTIONS:
         return None
-    reads = [term.sizes[0] for term in terms if isinstance(term, Read)]
+    reads = [term.sizes[0] for term in terms if isinstance(term, ReadExpr)]
     for across, short in enumerate(nest.rows):
         if extent(short) in range(2, _MAX_STREAMS + 1):
             for along, long in enumerate(nest.rows):
@@ -68,7 +68,7 @@ def write_interleaved(writer: KernelWriter, nest: Nest, schedule: InterleavedSch
         scope = scope.along(long, first, lanes, left and lanes_below(b, left, lanes))
         for writes in zip(*(stream.writes for stream in streams), strict=True):
             vectors = [b.splat(scope.value(write.operands[0]), lanes) for write in writes]
-            write = cast(Write, writes[0])
+            write = cast(WriteExpr, writes[0])
             start = b.offset(writer.buffers[write.buffer], scope.index(write.sizes[0], True))
             for n in range(0, count * lanes, lanes):
                 mask = left and lanes_below(b, b.subtract(b.multiply(left, count), n), lanes)

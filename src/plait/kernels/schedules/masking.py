@@ -8,7 +8,7 @@ that a weight of 0 would not stop, make the kernel take all keys.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -19,9 +19,9 @@ from plait.ir.types import DType
 from plait.kernels.loops.builder import RoutineBuilder, immediate
 from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.lowering import literal
-from plait.kernels.schedules.product_form import Product, find_sums
+from plait.kernels.schedules.matmul_form import MatmulForm, find_sums
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Apply, Literal, Nest, Read, Reduction, Term
+from plait.kernels.terms import ApplyExpr, IndexedExpr, Literal, Nest, ReadExpr, ReduceExpr
 from plait.ops.elementwise import (
     ADD,
     DIVIDE,
@@ -34,6 +34,7 @@ from plait.ops.elementwise import (
     Cast,
     Select,
 )
+from plait.records import dataclass
 
 _LARGEST_OPERAND = 2.0**24
 _LARGEST_SCORE = 2.0**80
@@ -42,11 +43,11 @@ _LARGEST_SCORE = 2.0**80
 
 @dataclass(frozen=True)
 class Mask:
-    scores: Product
-    extremes: tuple[Term, ...]  # what it makes of the least and of the largest score
-    peak: Reduction  # the softmax's largest score in a row
-    factors: tuple[Term, ...]  # by which a row's weights are multiplied
-    divisors: tuple[Term, ...]
+    scores: MatmulForm
+    extremes: tuple[IndexedExpr, ...]  # what it makes of the least and of the largest score
+    peak: ReduceExpr  # the softmax's largest score in a row
+    factors: tuple[IndexedExpr, ...]  # by which a row's weights are multiplied
+    divisors: tuple[IndexedExpr, ...]
 
     @property
     def lowest(self) -> float:
@@ -113,7 +114,7 @@ def _in_all_lanes(b: RoutineBuilder, condition: Operand) -> Operand:
     return b.apply(Code.XOR, b.any(b.apply(Code.XOR, condition, True)), True)
 
 
-def find_mask(scores: Product, softmax: Nest, buffer: int) -> Mask | None:
+def find_mask(scores: MatmulForm, softmax: Nest, buffer: int) -> Mask | None:
     """`softmax` reads the scores from `buffer`."""
     (write,) = scores.nest.writes
     if write.dtype not in (DType.FLOAT32, DType.FLOAT64) or len(softmax.columns) != 1:
@@ -124,15 +125,15 @@ def find_mask(scores: Product, softmax: Nest, buffer: int) -> Mask | None:
     return _through_softmax(scores, extremes, softmax, buffer)
 
 
-def _is(term: Term, *ops: Op) -> bool:
-    return isinstance(term, Apply) and term.op in ops
+def _is(term: IndexedExpr, *ops: Op) -> bool:
+    return isinstance(term, ApplyExpr) and term.op in ops
 
 
-def _masked(scores: Product, score: float) -> Term:
+def _masked(scores: MatmulForm, score: float) -> IndexedExpr:
     """The epilogue, applied to `score`. An op that is not monotonic gives NaN, for "anything"."""
     sums = find_sums(scores.nest)
     assert sums
-    masked: dict[Term, Term] = {sums: literal(score, sums.dtype)}
+    masked: dict[IndexedExpr, IndexedExpr] = {sums: literal(score, sums.dtype)}
     for term in scores.nest.terms:
         if not (places := [n for n, operand in enumerate(term.operands) if operand in masked]):
             continue
@@ -151,21 +152,21 @@ def _masked(scores: Product, score: float) -> Term:
 
 
 def _through_softmax(
-    scores: Product, extremes: tuple[Term, ...], nest: Nest, buffer: int
+    scores: MatmulForm, extremes: tuple[IndexedExpr, ...], nest: Nest, buffer: int
 ) -> Mask | None:
     """None unless a score far below the maximum adds to no sum and gives a weight of 0."""
-    peak, *sums = (term for term in nest.terms if isinstance(term, Reduction))
+    peak, *sums = (term for term in nest.terms if isinstance(term, ReduceExpr))
     score = peak.operands[0]
-    if peak.combiner != MAXIMUM or not isinstance(score, Read) or score.buffer != buffer:
+    if peak.combiner != MAXIMUM or not isinstance(score, ReadExpr) or score.buffer != buffer:
         return None
 
-    def is_shifted(term: Term) -> bool:
+    def is_shifted(term: IndexedExpr) -> bool:
         if not _is(term, SUBTRACT) or term.operands[0] is not score:
             return False
         shift = term.operands[1]
         return shift is peak or (_is(shift, MAXIMUM) and peak in shift.operands)
 
-    zeros: set[Term] = set()
+    zeros: set[IndexedExpr] = set()
     factors, divisors = [], []
     for term in nest.terms:
         known = [operand in zeros for operand in term.operands]
@@ -190,7 +191,7 @@ def _through_softmax(
     return Mask(scores, extremes, peak, tuple(factors), tuple(divisors))
 
 
-def _is_whole(term: Term) -> bool:
+def _is_whole(term: IndexedExpr) -> bool:
     """Whether it is cast from bools or integers, and so is finite."""
     is_cast = _is(term, Cast(DType.FLOAT32), Cast(DType.FLOAT64))
     return is_cast and not term.operands[0].dtype.is_float

@@ -10,7 +10,6 @@ Sizes are arguments, so all the layers of a model share these routines.
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 from math import ceil
 from typing import TypeAlias
@@ -20,6 +19,7 @@ from plait.ir.types import DType
 from plait.kernels.loops.builder import RoutineBuilder, immediate
 from plait.kernels.loops.code import INDEX, Code, Operand, Register, Routine, Type, Variable
 from plait.kernels.machine import Machine
+from plait.records import dataclass
 
 TABLE_ROWS = 8
 """The addresses for each tap. A tile has no more rows, since each takes an integer register."""

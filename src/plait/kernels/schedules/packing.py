@@ -8,19 +8,19 @@ from plait.ir.sizes import Size, of_atom, product
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.refinement import collapse
-from plait.kernels.schedules.product_form import Product
+from plait.kernels.schedules.matmul_form import MatmulForm
 from plait.kernels.schedules.transposing import is_transposed, load_transposed
 from plait.kernels.scope import Scope
 from plait.kernels.terms import Nest, walk
 
 
-def allocate_panels(scope: Scope, p: Product, steps: Size) -> Operand:
+def allocate_panels(scope: Scope, p: MatmulForm, steps: Size) -> Operand:
     """Room for `steps` rows of panels, and for the whole last block of a transposed copy."""
     return scope.writer.allocate(p.tile.dtype, (steps + p.tile.lanes) * p.tile.width)
 
 
 def pack_panel(
-    scope: Scope, p: Product, column: Operand, start: Operand, steps: Operand, target: Operand
+    scope: Scope, p: MatmulForm, column: Operand, start: Operand, steps: Operand, target: Operand
 ) -> None:
     """Copy `steps` rows from row `start`, of the panel that begins at `column`."""
     b, width, lanes = scope.builder, p.tile.width, p.tile.lanes
@@ -45,7 +45,7 @@ def pack_panel(
                 b.store(b.offset(row, b.subtract(first, column)), value)
 
 
-def pieces(scope: Scope, p: Product, column: Operand) -> AbstractContextManager[Operand]:
+def pieces(scope: Scope, p: MatmulForm, column: Operand) -> AbstractContextManager[Operand]:
     """Loops over the first columns of the pieces of a panel, up to the operand's edge."""
     b, tile = scope.builder, p.tile
     if tile.piece == tile.width:

@@ -1,6 +1,5 @@
 """The cost model of the row schedule: which loop runs along the lanes, and how many lanes."""
 
-from dataclasses import dataclass
 from math import ceil, log2, prod
 
 from plait.fusion.space import extent
@@ -8,7 +7,16 @@ from plait.ir.sizes import Size, Symbol, symbols_of
 from plait.kernels.machine import Machine
 from plait.kernels.refinement import stride
 from plait.kernels.scope import is_shuffled
-from plait.kernels.terms import Lookup, Nest, Read, Reduction, Term, Write, instructions
+from plait.kernels.terms import (
+    IndexedExpr,
+    Lookup,
+    Nest,
+    ReadExpr,
+    ReduceExpr,
+    WriteExpr,
+    instructions,
+)
+from plait.records import dataclass
 
 _UNKNOWN_EXTENT = 64
 _GATHER_CYCLES = 2  # for each lane
@@ -63,19 +71,23 @@ def cycles(nest: Nest, machine: Machine, vector: Symbol | None) -> float:
     total = 0.0
     for term in nest.terms:
         cost: float = instructions(term)
-        if isinstance(term, Read | Write):
+        if isinstance(term, ReadExpr | WriteExpr):
             cost = max(1, term.dtype.bytes * lanes / _BYTES_PER_CYCLE) if term in vectors else 1
             if vector and term in vectors:
                 step = (
                     None if positions & symbols_of(term.sizes[0]) else stride(term.sizes[0], vector)
                 )
                 # A lane at a time, and dividing in each lane if the offset is not linear.
-                extra = isinstance(term, Write) + (step is None)
-                if isinstance(term, Read) and isinstance(step, int) and is_shuffled(step, lanes):
+                extra = isinstance(term, WriteExpr) + (step is None)
+                if (
+                    isinstance(term, ReadExpr)
+                    and isinstance(step, int)
+                    and is_shuffled(step, lanes)
+                ):
                     cost = (cost + 1) * abs(step)
                 elif step != 1:
                     cost = lanes * (_GATHER_CYCLES + extra)
-        if isinstance(term, Reduction):
+        if isinstance(term, ReduceExpr):
             total += 1 / filled
             if vector in nest.columns:
                 # A shuffle and a combination for each halving. Their latency overlaps the next row.
@@ -86,7 +98,7 @@ def cycles(nest: Nest, machine: Machine, vector: Symbol | None) -> float:
     return total
 
 
-def _vector_terms(nest: Nest, vector: Symbol) -> list[Term]:
+def _vector_terms(nest: Nest, vector: Symbol) -> list[IndexedExpr]:
     terms = nest.terms
     moving = {vector}
     for term in reversed(terms):
@@ -99,7 +111,7 @@ def _unroll(nest: Nest, machine: Machine, vector: Symbol) -> int:
     """Several registers hide latency and loop overhead. A long body needs neither, and spills."""
     terms = _vector_terms(nest, vector)
     body = sum(map(instructions, terms))
-    accesses = [term.sizes[0] for term in terms if isinstance(term, Read | Write)]
+    accesses = [term.sizes[0] for term in terms if isinstance(term, ReadExpr | WriteExpr)]
     if body > 160 or any(stride(offset, vector) not in (0, 1) for offset in accesses):
         return 1
     most = 4 if body <= (60 if machine.vector_registers >= 32 else 30) else 2

@@ -21,7 +21,15 @@ from plait.kernels.loops.builder import Argument, immediate
 from plait.kernels.loops.code import Code, Operand, Register, Type, Variable
 from plait.kernels.schedules.row_costs import RowSchedule, cycles, register_lanes
 from plait.kernels.scope import Scope, lanes_below
-from plait.kernels.terms import Choice, Nest, Reduction, Term, instructions, is_zero, walk
+from plait.kernels.terms import (
+    ChoiceExpr,
+    IndexedExpr,
+    Nest,
+    ReduceExpr,
+    instructions,
+    is_zero,
+    walk,
+)
 from plait.kernels.writer import KernelWriter
 from plait.ops.elementwise import ADD
 from plait.ops.reductions import identity
@@ -45,13 +53,13 @@ class RowWriter:
         self.wide = self.narrow * schedule.unroll
         self.rows = sorted(nest.rows, key=lambda loop: loop == self.vector)
         self.columns = sorted(nest.columns, key=lambda loop: loop == self.vector)
-        self.reductions = [term for term in nest.terms if isinstance(term, Reduction)]
+        self.reductions = [term for term in nest.terms if isinstance(term, ReduceExpr)]
         self.column_writes = [w for w in nest.writes if not w.indices.isdisjoint(nest.columns)]
         self.point_cycles = cycles(nest, self.builder.machine, self.vector)
         self.most_unrolled = _MAX_UNROLLED // (schedule.unroll * sum(map(instructions, nest.terms)))
         self.limit: Operand | None = None  # a multiple of `wide`, at which the columns end early
-        self.stages: dict[Term, Operand] = {}
-        self.staged_in: dict[Term, Term] = {}
+        self.stages: dict[IndexedExpr, Operand] = {}
+        self.staged_in: dict[IndexedExpr, IndexedExpr] = {}
         if may_stage:
             self._plan_stages()
 
@@ -85,7 +93,7 @@ class RowWriter:
         return self.writer.finish(stem, product(shape), self.cycles)
 
     def write_row(self, scope: Scope) -> None:
-        staged: list[Term] = []
+        staged: list[IndexedExpr] = []
         for reduction in self.reductions:
             scope.values[reduction] = self._reduce(scope, reduction, staged)
             staged += (term for term, owner in self.staged_in.items() if owner is reduction)
@@ -110,7 +118,7 @@ class RowWriter:
         padded = [
             term.dtype
             for term in self.nest.terms
-            if isinstance(term, Choice) and is_zero(term.operands[1])
+            if isinstance(term, ChoiceExpr) and is_zero(term.operands[1])
             if not any(self.vector in symbols_of(margin) for margin in term.sizes)
         ]
         widest = max(padded, key=lambda dtype: dtype.bytes, default=None)
@@ -173,7 +181,9 @@ class RowWriter:
 
     # Reductions
 
-    def _reduce(self, scope: Scope, reduction: Reduction, staged: Sequence[Term]) -> Operand:
+    def _reduce(
+        self, scope: Scope, reduction: ReduceExpr, staged: Sequence[IndexedExpr]
+    ) -> Operand:
         b = self.builder
         scope.hoist(reduction.operands)
         block = _SUM_BLOCK * (self.wide if self.vector in self.columns else 1)
@@ -191,8 +201,8 @@ class RowWriter:
     def _accumulate(
         self,
         scope: Scope,
-        reduction: Reduction,
-        staged: Sequence[Term],
+        reduction: ReduceExpr,
+        staged: Sequence[IndexedExpr],
         outer: Sequence[Symbol],
         start: Operand | None = None,
         most: int | None = None,
@@ -238,16 +248,16 @@ class RowWriter:
 
     def _plan_stages(self) -> None:
         """Choose the costly terms that one pass computes and a later one needs, such as `exp`."""
-        computed_in: dict[Term, Term] = {}
+        computed_in: dict[IndexedExpr, IndexedExpr] = {}
 
-        def inside(term: Term) -> Sequence[Term]:
+        def inside(term: IndexedExpr) -> Sequence[IndexedExpr]:
             is_at_hand = term in self.staged_in or term.indices.issubset(self.rows)
             return () if is_at_hand else term.operands
 
-        def new_part(term: Term) -> Sequence[Term]:
+        def new_part(term: IndexedExpr) -> Sequence[IndexedExpr]:
             return () if term in computed_in or not inside(term) else term.unconditional
 
-        passes: list[tuple[Term | None, Sequence[Term]]] = [
+        passes: list[tuple[IndexedExpr | None, Sequence[IndexedExpr]]] = [
             (r, r.operands) for r in self.reductions
         ]
         for owner, roots in (*passes, (None, self.column_writes)):
@@ -264,18 +274,18 @@ class RowWriter:
         for term in self.staged_in:
             self.stages[term] = self.writer.allocate(term.dtype, count + self.narrow)
 
-    def _stage_address(self, point: Scope, term: Term) -> Operand:
+    def _stage_address(self, point: Scope, term: IndexedExpr) -> Operand:
         offset: Size = flatten([*map(of_atom, self.columns)], tuple(map(extent, self.columns)))
         scale = self.wide if self.vector in self.rows else 1
         return self.builder.offset(self.stages[term], point.index(offset * scale, first_lane=True))
 
-    def _stage(self, point: Scope, reduction: Term) -> None:
+    def _stage(self, point: Scope, reduction: IndexedExpr) -> None:
         for term, owner in self.staged_in.items():
             if owner is reduction:
                 value = self.builder.splat(point.value(term), point.lanes)
                 self.builder.store(self._stage_address(point, term), value)
 
-    def _unstage(self, point: Scope, staged: Sequence[Term]) -> None:
+    def _unstage(self, point: Scope, staged: Sequence[IndexedExpr]) -> None:
         for term in staged:
             lanes = point.lanes if point.vector in term.indices else 1
             point.values[term] = self.builder.load(self._stage_address(point, term), lanes)

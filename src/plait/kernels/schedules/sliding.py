@@ -11,7 +11,7 @@ borders run the same code as the rest. A convolution whose groups are narrower t
 here too: a shuffle hands each lane the input of its group, one member after the other.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil, gcd, prod
 from typing import cast
 
@@ -26,15 +26,25 @@ from plait.kernels.loops.code import INDEX, Code, Operand, Type, Variable
 from plait.kernels.machine import Machine
 from plait.kernels.refinement import collapse, joined, stride
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Apply, Choice, Literal, Nest, Read, Reduction, Term, instructions
+from plait.kernels.terms import (
+    ApplyExpr,
+    ChoiceExpr,
+    IndexedExpr,
+    Literal,
+    Nest,
+    ReadExpr,
+    ReduceExpr,
+    instructions,
+)
 from plait.kernels.writer import KernelWriter
 from plait.ops.contractions import Conv
 from plait.ops.elementwise import Cast
 from plait.ops.reductions import identity
+from plait.records import dataclass
 
-_MOST_TAPS = 256
-_MOST_INNER_TAPS = 7
-_MOST_STEP = 4
+_MAX_TAPS = 256
+_MAX_INNER_TAPS = 7
+_MAX_STEP = 4
 _TABLE_LANES = 4
 
 
@@ -47,15 +57,15 @@ SLIDING_SCHEDULES = (SlidingSchedule(8), SlidingSchedule(4), SlidingSchedule(7))
 
 
 @dataclass(frozen=True)
-class Sliding:
+class SlidingNest:
     """A nest whose rows end in pixels and channels, and that reduces a window of each channel.
 
     Tap `k` of pixel `i` reads the input's pixel `i * step + k * dilation`.
     """
 
     nest: Nest
-    reduction: Reduction
-    source: Read
+    reduction: ReduceExpr
+    source: ReadExpr
     inside: tuple[Size, ...]  # where one of these is negative, the source is `fill`
     fill: float
     inner: Symbol | None  # the column that slides along the pixels
@@ -72,42 +82,44 @@ def has_narrow_groups(node: Node, machine: Machine) -> bool:
     *window, inputs, total = cast(tuple[int, ...], node.inputs[1].shape)
     outputs, lanes = total // op.groups, machine.lanes(dtype)
     fits = 1 < outputs < lanes and 0 < inputs <= outputs and lanes % outputs == total % lanes == 0
-    return fits and 1 < prod(window) <= _MOST_TAPS // inputs
+    return fits and 1 < prod(window) <= _MAX_TAPS // inputs
 
 
-def as_sliding_groups(nest: Nest, node: Node, machine: Machine) -> Sliding | None:
+def as_sliding_groups(nest: Nest, node: Node, machine: Machine) -> SlidingNest | None:
     """`source` is then written as if it had a channel for each output."""
     if not has_narrow_groups(node, machine):
         return None
     (*_, group, output), inputs = nest.rows, cast(int, node.inputs[1].shape[-2])
-    source = next(term for term in nest.terms if isinstance(term, Reduction)).operands[0]
-    source = source.operands[0] if isinstance(source, Choice) else source
+    source = next(term for term in nest.terms if isinstance(term, ReduceExpr)).operands[0]
+    source = source.operands[0] if isinstance(source, ChoiceExpr) else source
     steps = {group: inputs} | ({nest.columns[-1]: 1} if inputs > 1 else {})
-    if not isinstance(source, Read) or any(stride(source.sizes[0], x) != steps[x] for x in steps):
+    if not isinstance(source, ReadExpr) or any(
+        stride(source.sizes[0], x) != steps[x] for x in steps
+    ):
         return None
     channel = of_atom(group) * extent(output) + of_atom(output)
     offset = substitute(source.sizes[0], dict.fromkeys(steps, 0)) + channel
-    given: dict[Term, Term] = {source: replace(source, sizes=(offset,))}
+    given: dict[IndexedExpr, IndexedExpr] = {source: replace(source, sizes=(offset,))}
     nest = joined(nest.mapped(lambda size: size, nest.rows, nest.columns, given), group, output)
     return as_sliding(nest, machine, (inputs, cast(int, extent(output))))
 
 
-def as_sliding(nest: Nest, machine: Machine, group: tuple[int, int] = (1, 1)) -> Sliding | None:
-    reductions = [term for term in nest.terms if isinstance(term, Reduction)]
-    is_small = at_most(product(map(extent, nest.columns)), _MOST_TAPS)
+def as_sliding(nest: Nest, machine: Machine, group: tuple[int, int] = (1, 1)) -> SlidingNest | None:
+    reductions = [term for term in nest.terms if isinstance(term, ReduceExpr)]
+    is_small = at_most(product(map(extent, nest.columns)), _MAX_TAPS)
     if len(reductions) != 1 or len(nest.rows) < 2 or not is_small:
         return None
     (reduction,), (*outer, pixel, channel) = reductions, nest.rows
     source, *weights = reduction.operands
     inside: tuple[Size, ...] = ()
     fill = 0.0
-    if weights and isinstance(source, Apply) and source.op == Cast(DType.INT32):
+    if weights and isinstance(source, ApplyExpr) and source.op == Cast(DType.INT32):
         (source,) = source.operands  # bytes are widened as they are loaded
-    if isinstance(source, Choice) and isinstance(padding := source.operands[1], Literal):
+    if isinstance(source, ChoiceExpr) and isinstance(padding := source.operands[1], Literal):
         source, inside, fill = source.operands[0], source.sizes, padding.value
     lanes = machine.lanes(reduction.dtype)
     if not (
-        isinstance(source, Read)
+        isinstance(source, ReadExpr)
         and source.dtype in (DType.FLOAT32, DType.FLOAT64, DType.INT8, DType.UINT8)
         and isinstance(extent(channel), int)
         and at_most(lanes // 2, extent(channel))
@@ -122,9 +134,9 @@ def as_sliding(nest: Nest, machine: Machine, group: tuple[int, int] = (1, 1)) ->
         return None
     inner = nest.columns[-1 - (group[0] > 1)]
     ratio = _ratio(pixel, inner, source.sizes[0], inside)
-    if ratio and isinstance(taps := extent(inner), int) and taps <= _MOST_INNER_TAPS:
-        return Sliding(nest, reduction, source, inside, fill, inner, *ratio, group)
-    return Sliding(nest, reduction, source, inside, fill, None, group=group)
+    if ratio and isinstance(taps := extent(inner), int) and taps <= _MAX_INNER_TAPS:
+        return SlidingNest(nest, reduction, source, inside, fill, inner, *ratio, group)
+    return SlidingNest(nest, reduction, source, inside, fill, None, group=group)
 
 
 def _ratio(
@@ -137,11 +149,11 @@ def _ratio(
         return None
     step, dilation = (move // gcd(*pairs[0]) for move in pairs[0])
     is_one_axis = all(a * dilation == b * step for a, b in pairs)
-    return (step, dilation) if is_one_axis and max(step, dilation) <= _MOST_STEP else None
+    return (step, dilation) if is_one_axis and max(step, dilation) <= _MAX_STEP else None
 
 
 class SlidingWriter:
-    def __init__(self, writer: KernelWriter, form: Sliding, schedule: SlidingSchedule) -> None:
+    def __init__(self, writer: KernelWriter, form: SlidingNest, schedule: SlidingSchedule) -> None:
         self.writer, self.builder, self.form = writer, writer.builder, form
         *self.lines, self.pixel, self.channel = form.nest.rows
         self.dtype, self.pixels = form.reduction.dtype, schedule.pixels

@@ -14,11 +14,11 @@ from plait.ir.sizes import substitute
 from plait.kernels.loops.builder import RoutineBuilder, immediate
 from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.refinement import stride
+from plait.kernels.schedules.matmul import MatmulWriter
+from plait.kernels.schedules.matmul_form import MatmulForm
 from plait.kernels.schedules.microkernel import STREAM_BYTES
-from plait.kernels.schedules.product_form import Product
-from plait.kernels.schedules.products import ProductWriter
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Read, walk
+from plait.kernels.terms import ReadExpr, walk
 
 MAX_GROUP = 8
 
@@ -28,17 +28,17 @@ _MAX_HEADS = 256
 _SPARE_REGISTERS = 2
 
 
-def suits_thin(p: Product) -> bool:
+def suits_thin(p: MatmulForm) -> bool:
     return not p.taps and not p.inside and len(p.depth) == 1
 
 
-def group_size(*products: Product) -> int:
+def group_size(*products: MatmulForm) -> int:
     """How many successive matrices of each batch share their right operand."""
     common = gcd(*map(_sharing, products))
     return max(n for n in range(1, MAX_GROUP + 1) if common % n == 0)
 
 
-def _sharing(p: Product) -> int:
+def _sharing(p: MatmulForm) -> int:
     if not p.batch or not isinstance(heads := extent(p.batch[-1]), int) or heads > _MAX_HEADS:
         return 1
     sizes = [size for term in walk([p.right]) for size in term.sizes]
@@ -49,10 +49,10 @@ def _sharing(p: Product) -> int:
 class ThinWriter:
     """Uses the epilogue of the tiled form of the same product."""
 
-    def __init__(self, tiles: ProductWriter, group: int) -> None:
+    def __init__(self, tiles: MatmulWriter, group: int) -> None:
         self._tiles, self._product, self._writer = tiles, tiles.product, tiles.writer
         self._group, tile = group, tiles.tile
-        self._reads = [term for term in walk([tiles.product.right]) if isinstance(term, Read)]
+        self._reads = [term for term in walk([tiles.product.right]) if isinstance(term, ReadExpr)]
         self._parts = tiles.writer.allocate(tile.dtype, group * tile.lanes**2)
         self._sums = tiles.writer.allocate(tile.dtype, group * tile.width)
 

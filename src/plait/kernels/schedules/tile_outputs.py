@@ -24,12 +24,12 @@ from plait.kernels.loops.code import INDEX, Code, Operand, Type, Variable
 from plait.kernels.lowering import Lowering
 from plait.kernels.schedules.microkernel import TABLE_ROWS, choose_tile, tile_routine
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Read, Term, Write, instructions, walk
-from plait.kernels.winograd import Epilogue, TileLoops, interpolated, padded_pixel, witnesses
+from plait.kernels.terms import IndexedExpr, ReadExpr, WriteExpr, instructions, walk
+from plait.kernels.winograd import TileEpilogue, TileLoops, interpolated, padded_pixel, witnesses
 from plait.kernels.writer import KernelWriter
-from plait.ops.winograd import FromTiles
+from plait.ops.winograd import WinogradOutput
 
-_MOST_CONTRAST = 16
+_MAX_CONTRAST = 16
 """How many times weaker than the tile's average an output may be. Its error grows as much."""
 
 
@@ -40,16 +40,16 @@ class TileOutputs:
         self,
         writer: KernelWriter,
         lowering: Lowering,
-        op: FromTiles,
+        op: WinogradOutput,
         x: Value,
         loops: TileLoops,
-        points: Sequence[Term],
+        points: Sequence[IndexedExpr],
     ) -> None:
         node = lowering.area.dominant
         self.writer, self.builder, self.loops = writer, writer.builder, loops
         self.dtype = node.output.dtype
         self.lanes = writer.builder.machine.lanes(self.dtype)
-        self.epilogue = Epilogue(lowering, node.output, op, loops)
+        self.epilogue = TileEpilogue(lowering, node.output, op, loops)
         self.values = interpolated(op.tilings, points)
         self.witnesses = witnesses(op.tilings, points)
         self.writes = {at: self.epilogue.writes(at, y) for at, y in self.values.items()}
@@ -80,7 +80,7 @@ class TileOutputs:
                 for write in self.writes[at]:
                     scope.write(write)
         total = _sum_of_lanes(b, reduce(b.add, map(b.get, [rest, *energies.values()])))
-        least = b.multiply(total, 1 / (len(energies) * self.lanes * _MOST_CONTRAST**2))
+        least = b.multiply(total, 1 / (len(energies) * self.lanes * _MAX_CONTRAST**2))
         is_sound = b.less(total, np.inf)
         for at, energy in energies.items():
             is_strong = b.any(b.apply(Code.LESS_EQUAL, least, b.get(energy)))
@@ -104,10 +104,10 @@ class _DirectTile:
         self,
         writer: KernelWriter,
         lowering: Lowering,
-        op: FromTiles,
+        op: WinogradOutput,
         x: Value,
         loops: TileLoops,
-        epilogue: Epilogue,
+        epilogue: TileEpilogue,
     ) -> None:
         weight, dtype = lowering.area.dominant.inputs[-1], x.dtype
         *self.window, self.depth, self.columns = cast(tuple[int, ...], weight.shape)
@@ -128,13 +128,13 @@ class _DirectTile:
         at, channel = [*map(of_atom, self.pixel)], of_atom(self.in_channel)
         before = TileLoops((*loops.symbols[:-1], self.in_channel))
         source = padded_pixel(lowering, x, before.index(op.tilings, at, op.before))
-        self.copy = Write(
+        self.copy = WriteExpr(
             dtype, (source,), (flatten(at, self.points) * self.depth + channel,), pixels
         )
 
         self.base = new_index("sums", LARGEST)  # where an output's channel 0 would be
         self.output = [new_index(f"output{n}", size) for n, size in enumerate(self.outputs)]
-        value = Read(dtype, (), (of_atom(self.base) + loops.channel,), sums)
+        value = ReadExpr(dtype, (), (of_atom(self.base) + loops.channel,), sums)
         self.writes = epilogue.writes([*map(of_atom, self.output)], value)
 
     def write(self, scope: Scope) -> None:
@@ -179,7 +179,7 @@ class _DirectTile:
 def write_from_tiles(writer: KernelWriter, lowering: Lowering) -> Kernel:
     """The last of a layer's three kernels. A task is a tile."""
     node = lowering.area.dominant
-    op, (products, x, _) = cast(FromTiles, node.op), node.inputs
+    op, (products, x, _) = cast(WinogradOutput, node.op), node.inputs
     loops, count = TileLoops.over(op.shape, op.counts), prod(t.points for t in op.tilings)
     points = [lowering.term(products, (n, loops.number, loops.channel)) for n in range(count)]
     outputs = TileOutputs(writer, lowering, op, x, loops, points)

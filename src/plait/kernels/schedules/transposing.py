@@ -4,8 +4,6 @@ Gathering goes a lane at a time. Instead, each transposed input is loaded as a s
 in registers and put in scratch memory, from which the rest of the map reads whole vectors.
 """
 
-from dataclasses import dataclass
-
 from plait.fusion.space import extent
 from plait.ir.sizes import Symbol, at_most, ceil_divide, product
 from plait.kernels.kernel import Kernel
@@ -14,11 +12,12 @@ from plait.kernels.loops.code import Code, Operand
 from plait.kernels.machine import Machine
 from plait.kernels.refinement import act_as_one, joined, stride
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Nest, Read, Term, instructions, walk
+from plait.kernels.terms import IndexedExpr, Nest, ReadExpr, instructions, walk
 from plait.kernels.writer import KernelWriter
+from plait.records import dataclass
 
-_MOST_LANES = 16
-_MOST_READS = 4
+_MAX_LANES = 16
+_MAX_READS = 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def block_schedule(nest: Nest, machine: Machine) -> BlockSchedule | None:
     for written in long:
         if all(stride(write.sizes[0], written) == 1 for write in nest.writes):
             for read in long:
-                if 0 < len(transposed_reads(nest, written, read)) <= _MOST_READS:
+                if 0 < len(transposed_reads(nest, written, read)) <= _MAX_READS:
                     return BlockSchedule(nest.rows.index(written), nest.rows.index(read))
     return None
 
@@ -49,7 +48,7 @@ def for_blocks(nest: Nest, machine: Machine) -> Nest:
         *_, outer, inner = nest.rows
         if act_as_one((outer, inner), (write.sizes[0] for write in nest.writes)):
             longer = joined(nest, outer, inner)
-            reads = [term for term in longer.terms if isinstance(term, Read)]
+            reads = [term for term in longer.terms if isinstance(term, ReadExpr)]
             schedule = block_schedule(longer, machine)
             if schedule and all(
                 stride(x.sizes[0], longer.rows[-1]) in (0, 1)
@@ -86,14 +85,14 @@ def write_blocks(writer: KernelWriter, nest: Nest, schedule: BlockSchedule) -> K
     return writer.finish("transpose", product(shape), product(shape) * cycles)
 
 
-def block_lanes(machine: Machine, terms: list[Term]) -> int:
-    return min(machine.vector_bytes // max(term.dtype.bytes for term in terms), _MOST_LANES)
+def block_lanes(machine: Machine, terms: list[IndexedExpr]) -> int:
+    return min(machine.vector_bytes // max(term.dtype.bytes for term in terms), _MAX_LANES)
 
 
-def is_transposed(term: Term, wanted: Symbol, stored: Symbol) -> bool:
+def is_transposed(term: IndexedExpr, wanted: Symbol, stored: Symbol) -> bool:
     """Whether `term` is a read that is contiguous along `stored`, and not along `wanted`."""
     return (
-        isinstance(term, Read)
+        isinstance(term, ReadExpr)
         and stride(term.sizes[0], stored) == 1
         and stride(term.sizes[0], wanted) not in (0, 1)
     )
@@ -101,7 +100,7 @@ def is_transposed(term: Term, wanted: Symbol, stored: Symbol) -> bool:
 
 def load_transposed(
     scope: Scope,
-    term: Term,
+    term: IndexedExpr,
     stored: tuple[Symbol, Operand],
     wanted: tuple[Symbol, Operand],
     lanes: int,
@@ -128,6 +127,6 @@ def _transposed(b: RoutineBuilder, vectors: list[Operand]) -> list[Operand]:
     return vectors
 
 
-def transposed_reads(nest: Nest, written: Symbol, read: Symbol) -> list[Term]:
+def transposed_reads(nest: Nest, written: Symbol, read: Symbol) -> list[IndexedExpr]:
     terms = walk(nest.writes, lambda term: term.unconditional)
     return [term for term in terms if is_transposed(term, written, read)]

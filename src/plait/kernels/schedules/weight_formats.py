@@ -9,7 +9,7 @@
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from plait.ir.types import DType
 from plait.kernels.loops.code import Routine
@@ -23,6 +23,7 @@ from plait.kernels.schedules.dequantising import (
 )
 from plait.kernels.schedules.microkernel import Tile, tile_routine
 from plait.ops.weights import Left, QuantizedMatMul
+from plait.records import dataclass
 
 _HALF_DIRECT_TILES = 3
 

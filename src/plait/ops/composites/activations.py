@@ -7,8 +7,8 @@ from typing import Concatenate, ParamSpec
 
 from plait.ir.graph import Value
 from plait.ops import elementwise as ew
-from plait.ops.composites.reductions import add_up, reduce
-from plait.ops.composites.terms import Operand, Term, clip, maximum, where
+from plait.ops.composites.reductions import reduce, reduce_sum
+from plait.ops.composites.tracer import Operand, Tracer, clip, maximum, where
 from plait.ops.reductions import Reduce
 from plait.ops.views import Broadcast
 
@@ -16,98 +16,98 @@ _Rest = ParamSpec("_Rest")
 
 
 def widening(
-    function: Callable[Concatenate[Term, _Rest], Term],
-) -> Callable[Concatenate[Term, _Rest], Term]:
+    function: Callable[Concatenate[Tracer, _Rest], Tracer],
+) -> Callable[Concatenate[Tracer, _Rest], Tracer]:
     """Compute in float32 where the first argument is float16, and round once."""
 
     @wraps(function)
-    def widened(x: Term, /, *args: _Rest.args, **kwargs: _Rest.kwargs) -> Term:
+    def widened(x: Tracer, /, *args: _Rest.args, **kwargs: _Rest.kwargs) -> Tracer:
         return function(x.widened(), *args, **kwargs).cast(x.dtype)
 
     return widened
 
 
-def relu(x: Term) -> Term:
+def relu(x: Tracer) -> Tracer:
     return maximum(x, 0)
 
 
-def leaky_relu(x: Term, slope: Operand) -> Term:
+def leaky_relu(x: Tracer, slope: Operand) -> Tracer:
     return where(x < 0, x * slope, x)
 
 
 @widening
-def elu(x: Term, alpha: float, scale: float = 1) -> Term:
+def elu(x: Tracer, alpha: float, scale: float = 1) -> Tracer:
     return where(x < 0, alpha * x.apply(ew.EXPM1), x) * scale
 
 
 @widening
-def celu(x: Term, alpha: float) -> Term:
+def celu(x: Tracer, alpha: float) -> Tracer:
     return where(x < 0, alpha * (x / alpha).apply(ew.EXPM1), x)
 
 
 @widening
-def hard_sigmoid(x: Term, alpha: float, beta: float) -> Term:
+def hard_sigmoid(x: Tracer, alpha: float, beta: float) -> Tracer:
     return clip(x * alpha + beta, 0, 1)
 
 
 @widening
-def hard_swish(x: Term) -> Term:
+def hard_swish(x: Tracer) -> Tracer:
     return x * hard_sigmoid(x, 1 / 6, 0.5)
 
 
 @widening
-def swish(x: Term, alpha: float) -> Term:
+def swish(x: Tracer, alpha: float) -> Tracer:
     return x * (x * alpha).apply(ew.LOGISTIC)
 
 
 @widening
-def softplus(x: Term) -> Term:
+def softplus(x: Tracer) -> Tracer:
     """It has no `abs` or `maximum`, whose kinks would spoil its second derivative at 0."""
     return where(x > 0, x, 0) + where(x > 0, -x, x).apply(ew.EXP).apply(ew.LOG1P)
 
 
 @widening
-def softsign(x: Term) -> Term:
+def softsign(x: Tracer) -> Tracer:
     return x / (1 + abs(x))
 
 
 @widening
-def mish(x: Term) -> Term:
+def mish(x: Tracer) -> Tracer:
     return x * softplus(x).apply(ew.TANH)
 
 
 @widening
-def gelu(x: Term) -> Term:
+def gelu(x: Tracer) -> Tracer:
     return 0.5 * x * (1 + (x * math.sqrt(0.5)).apply(ew.ERF))
 
 
 @widening
-def gelu_by_tanh(x: Term) -> Term:
+def gelu_by_tanh(x: Tracer) -> Tracer:
     inner = math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))
     return 0.5 * x * (1 + inner.apply(ew.TANH))
 
 
 @widening
-def softmax(x: Term, axes: Iterable[int]) -> Term:
+def softmax(x: Tracer, axes: Iterable[int]) -> Tracer:
     axes = tuple(axes)
     powers = (x - reduce(ew.MAXIMUM, x, axes)).apply(ew.EXP)
-    return powers * (1 / add_up(powers, axes))
+    return powers * (1 / reduce_sum(powers, axes))
 
 
 @widening
-def log_softmax(x: Term, axes: Iterable[int]) -> Term:
+def log_softmax(x: Tracer, axes: Iterable[int]) -> Tracer:
     axes = tuple(axes)
     shifted = x - reduce(ew.MAXIMUM, x, axes)
     return shifted - _log_sum_shifted(shifted, axes)
 
 
-def log(x: Term) -> Term:
+def log(x: Tracer) -> Tracer:
     """Where `x` is `sum(exp(y - max(y)))`, it is as exact as in `log_softmax`."""
     total = x.value.node
     if total and isinstance(total.op, Reduce) and total.op.combiner == ew.ADD:
         power = total.inputs[0].node
         if power and power.op == ew.EXP and _is_shifted(power.inputs[0], total.op.axes):
-            return _log_sum_shifted(Term(x.composer, power.inputs[0]), total.op.axes)
+            return _log_sum_shifted(Tracer(x.composer, power.inputs[0]), total.op.axes)
     return x.apply(ew.LOG)
 
 
@@ -121,13 +121,13 @@ def _is_shifted(x: Value, axes: tuple[int, ...]) -> bool:
 
 
 @widening
-def _log_sum_shifted(shifted: Term, axes: Iterable[int]) -> Term:
+def _log_sum_shifted(shifted: Tracer, axes: Iterable[int]) -> Tracer:
     """`log(sum(exp(shifted)))`, where the largest element is 0.
 
     Its 1 is kept out of the sum, where it would round the small terms away.
     """
     axes, is_top = tuple(axes), shifted.equals(0)
     if shifted.composer.open_gradients:  # to which the largest elements are not constants
-        return add_up(shifted.apply(ew.EXP), axes).apply(ew.LOG)
-    others = add_up(where(is_top, 0, shifted.apply(ew.EXP)), axes)
-    return (others + (add_up(is_top.cast(shifted.dtype), axes) - 1)).apply(ew.LOG1P)
+        return reduce_sum(shifted.apply(ew.EXP), axes).apply(ew.LOG)
+    others = reduce_sum(where(is_top, 0, shifted.apply(ew.EXP)), axes)
+    return (others + (reduce_sum(is_top.cast(shifted.dtype), axes) - 1)).apply(ew.LOG1P)

@@ -7,7 +7,7 @@ import math
 from functools import reduce
 from typing import NamedTuple
 
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import Size
 from plait.ir.types import DType, Shape
 from plait.ops.composites import reductions
@@ -15,7 +15,7 @@ from plait.ops.composites.activations import softmax
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.products import matmul
 from plait.ops.composites.shaping import pad, repeat_elements, split_axis
-from plait.ops.composites.terms import Term, clip, maximum, minimum, where
+from plait.ops.composites.tracer import Tracer, clip, maximum, minimum, where
 from plait.ops.elementwise import MAXIMUM, SQRT, TANH
 
 _FAR = 2**40  # wider than any window needs to be, and safe to add to a position
@@ -24,24 +24,24 @@ _FAR = 2**40  # wider than any window needs to be, and safe to add to a position
 class AttentionStages(NamedTuple):
     """The result of attention, and the steps from the scaled scores to the weights."""
 
-    output: Term
-    products: Term
-    capped: Term
-    masked: Term
-    weights: Term
+    output: Tracer
+    products: Tracer
+    capped: Tracer
+    masked: Tracer
+    weights: Tracer
 
 
 def attention(
-    query: Term,
-    key: Term,
-    value: Term,
-    mask: Term | None = None,
+    query: Tracer,
+    key: Tracer,
+    value: Tracer,
+    mask: Tracer | None = None,
     *,
     scale: float | None = None,
     softcap: float = 0.0,
     window: tuple[int, int] = (-1, -1),
     cached: Size = 0,
-    lengths: Term | None = None,
+    lengths: Tracer | None = None,
     softmax_dtype: DType | None = None,
 ) -> AttentionStages:
     """`softmax(query @ key.T * scale + mask) @ value`. A query that sees no key gives zeros.
@@ -68,52 +68,54 @@ def attention(
     return AttentionStages(output, products, capped, scores, weights)
 
 
-def split_heads(x: Term, count: int) -> Term:
+def split_heads(x: Tracer, count: int) -> Tracer:
     if x.rank != 3:
-        raise Misfit(f"{x} should have the axes batch, token and feature")
+        raise ShapeError(f"{x} should have the axes batch, token and feature")
     return split_axis(x, 2, count).transpose([0, 2, 1, 3])
 
 
-def join_heads(x: Term) -> Term:
+def join_heads(x: Tracer) -> Tracer:
     batch, heads, tokens, size = x.shape
     return x.transpose([0, 2, 1, 3]).reshape((batch, tokens, heads * size))
 
 
-def scaled_scores(query: Term, key: Term, scale: float) -> Term:
+def scaled_scores(query: Tracer, key: Tracer, scale: float) -> Tracer:
     """They are at least float32. A scale of 0 stands for the usual one."""
     scores = matmul(query.widened(), key.widened().transpose([0, 1, 3, 2]))
     return scores * (scale or 1 / scores.like(query.shape[3]).apply(SQRT))
 
 
-def keys_between(shape: Shape, first: Term | None, end: Term | None) -> Term:
+def keys_between(shape: Shape, first: Tracer | None, end: Tracer | None) -> Tracer:
     """For scores of `shape`: whether each key is from `first` on, and before `end`.
 
     The operands are broadcast before they are compared, so the result fuses with the scores. One
     that the heads shared would be stored, and grows with the square of the length.
     """
-    bounds = [(bound, test) for bound, test in ((first, Term.__ge__), (end, Term.__lt__)) if bound]
+    bounds = [
+        (bound, test) for bound, test in ((first, Tracer.__ge__), (end, Tracer.__lt__)) if bound
+    ]
     composer, keys = bounds[0][0].composer, shape[-1]
     dtype = DType.INT32 if composer.assumptions.assume(2**31 - 1 - keys) else DType.INT64
     column = composer.iota(keys).cast(dtype).broadcast(shape)
     tests = (test(column, clip(x, 0, keys).cast(dtype).broadcast(shape)) for x, test in bounds)
-    return reduce(Term.__and__, tests)
+    return reduce(Tracer.__and__, tests)
 
 
-def for_each_head(query: Term, key: Term, value: Term) -> list[Term]:
+def for_each_head(query: Tracer, key: Tracer, value: Tracer) -> list[Tracer]:
     """The keys and the values, repeated for the heads of `query` that share them."""
     if not query.rank == key.rank == value.rank == 4:
-        raise Misfit(f"{query}, {key} and {value} should each have 4 axes")
+        raise ShapeError(f"{query}, {key} and {value} should each have 4 axes")
     if query.assumptions.assume_equal(query.shape[1], key.shape[1]):
         return [key, value]
     heads, shared = (query.assumptions.fix(x.shape[1]) for x in (query, key))
     if not shared or heads % shared:
-        raise Misfit(f"the heads of {query} cannot share those of {key}")
+        raise ShapeError(f"the heads of {query} cannot share those of {key}")
     return [repeat_elements(x, 1, heads // shared) for x in (key, value)]
 
 
 def _bounds(
-    scores: Term, cached: Size, lengths: Term | None, left: int, right: int
-) -> tuple[Term | None, Term | None]:
+    scores: Tracer, cached: Size, lengths: Tracer | None, left: int, right: int
+) -> tuple[Tracer | None, Tracer | None]:
     """For each query: the first key that it may see, and the one after the last."""
     batch, _, queries, _ = scores.shape
     positions = scores.composer.iota(queries).along(2, 4) + cached
@@ -128,8 +130,8 @@ def _bounds(
 
 
 def _masked(
-    scores: Term, mask: Term | None, first: Term | None, end: Term | None
-) -> tuple[Term, Term | None]:
+    scores: Tracer, mask: Tracer | None, first: Tracer | None, end: Tracer | None
+) -> tuple[Tracer, Tracer | None]:
     """The scores with their bias, and which queries see no key."""
     keys, zero, hidden = scores.shape[3], scores.like(0), scores.like(-math.inf)
     if mask is None:
@@ -143,7 +145,7 @@ def _masked(
     bias = where(mask, zero, hidden) if mask.dtype is DType.BOOL else mask.cast(scores.dtype)
     if bias.rank and not bias.assumptions.assume_equal(bias.shape[-1], keys):
         if not bias.assumptions.assume(keys - bias.shape[-1]):
-            raise Misfit(f"the mask {mask} is longer than the rows of the scores {scores}")
+            raise ShapeError(f"the mask {mask} is longer than the rows of the scores {scores}")
         bias = pad(bias, [*[(0, 0)] * (bias.rank - 1), (0, keys - bias.shape[-1])], hidden)
     bias = bias.along(max(4 - bias.rank, 0), 4)
 

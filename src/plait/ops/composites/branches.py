@@ -1,19 +1,19 @@
 """Branches, written as Python functions that emit their nodes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
-from plait.ir.assumptions import Misfit, Undecidable
+from plait.ir.assumptions import ShapeError, Undecidable
 from plait.ir.compound import Type, is_unknown, map_sizes
 from plait.ir.fitting import leaving
 from plait.ir.graph import Origin, require
 from plait.ir.nesting import Region, close
 from plait.ir.types import TensorType
-from plait.ops.composites.holding import coerce, common_type, is_vacant, optional_if
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.compound_values import coerce, common_type, is_vacant, optional_if
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.control import If
 from plait.ops.effects import NewToken, Raise
+from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
 _UNFIT = "this branch cannot run on inputs of such shapes"
@@ -22,11 +22,11 @@ _UNFIT = "this branch cannot run on inputs of such shapes"
 @dataclass
 class _Arm:
     region: Region
-    results: list[Term]
-    misfit: tuple[Origin, Misfit] | None = None
+    results: list[Tracer]
+    misfit: tuple[Origin, ShapeError] | None = None
 
 
-def branch(selector: Term, arms: Sequence[Callable[[], Sequence[Term]]]) -> list[Term]:
+def branch(selector: Tracer, arms: Sequence[Callable[[], Sequence[Tracer]]]) -> list[Tracer]:
     """The results of the arm that `selector` picks as the program runs.
 
     An arm that does not suit the shapes raises ValueError if it is taken. Raises `Undecidable` if
@@ -54,15 +54,15 @@ def branch(selector: Term, arms: Sequence[Callable[[], Sequence[Term]]]) -> list
     composer.origin = origin
     graphs, captured = close((), ((arm.region, [x.value for x in arm.results]) for arm in built))
     outputs = composer.emit_control(If(tuple(graphs)), selector.value, *captured)
-    return [Term(composer, value) for value in outputs]
+    return [Tracer(composer, value) for value in outputs]
 
 
-def _build(composer: Composer, arm: Callable[[], Sequence[Term]]) -> _Arm:
+def _build(composer: TracingBuilder, arm: Callable[[], Sequence[Tracer]]) -> _Arm:
     region, assumptions = composer.new_region(), composer.assumptions
     try:
         with composer.inside(region), assumptions.guarding_refusals():
             return _Arm(region, list(arm()))
-    except Misfit as error:
+    except ShapeError as error:
         if assumptions.may_be_at_fault:
             raise
         # Its traceback would make a cycle that keeps the caller's outputs alive.

@@ -4,7 +4,7 @@ from math import gcd
 from typing import cast
 
 from plait.ir import sizes
-from plait.ir.assumptions import Assumptions, Misfit, distance
+from plait.ir.assumptions import Assumptions, ShapeError, distance
 from plait.ir.sizes import Size, terms_of
 from plait.ir.types import Shape
 
@@ -17,7 +17,7 @@ def broadcast_shapes(assumptions: Assumptions, *shapes: Shape) -> Shape:
             met = _meet(assumptions, result[axis], size)
             if met is None:
                 listed = " and ".join(map(assumptions.show, shapes))
-                raise Misfit(f"the shapes {listed} do not broadcast")
+                raise ShapeError(f"the shapes {listed} do not broadcast")
             result[axis] = met
     return tuple(result)
 

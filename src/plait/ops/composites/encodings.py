@@ -9,7 +9,7 @@ import numpy as np
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.indexing import take
-from plait.ops.composites.terms import Term, clip, elementwise, maximum, minimum, where
+from plait.ops.composites.tracer import Tracer, clip, elementwise, maximum, minimum, where
 
 NARROW_INTEGERS = (DType.INT2, DType.INT4, DType.UINT2, DType.UINT4)
 
@@ -23,8 +23,8 @@ class Rounding(Enum):
 
 
 def convert(
-    x: Term, dtype: DType, saturate: bool = False, rounding: Rounding = Rounding.UP
-) -> Term:
+    x: Tracer, dtype: DType, saturate: bool = False, rounding: Rounding = Rounding.UP
+) -> Tracer:
     """A cast between any dtypes. With `saturate`, a narrow float overflows to its largest value."""
     if dtype is x.dtype:
         return x
@@ -41,7 +41,7 @@ def convert(
     return codes.cast(DType.UINT8).bitcast(dtype)
 
 
-def decoded(x: Term) -> Term:
+def decoded(x: Tracer) -> Tracer:
     """In a dtype that has arithmetic, and that holds every value."""
     if not x.dtype.is_narrow:
         return x
@@ -61,7 +61,7 @@ def limits(dtype: DType) -> Any:
     return (ml_dtypes.iinfo if is_whole else ml_dtypes.finfo)(dtype.numpy)
 
 
-def _floats(x: Term, dtype: DType, saturate: bool) -> Term:
+def _floats(x: Tracer, dtype: DType, saturate: bool) -> Tracer:
     """Codes rise with the magnitude, so one is a count of binades and of steps into the next."""
     narrow, wide, bits = limits(dtype), limits(x.dtype), _bits(x)
 
@@ -82,7 +82,7 @@ def _floats(x: Term, dtype: DType, saturate: bool) -> Term:
     return where(x.is_nan(), code(np.nan), codes)
 
 
-def _exponents(x: Term, saturate: bool, rounding: Rounding) -> Term:
+def _exponents(x: Tracer, saturate: bool, rounding: Rounding) -> Tracer:
     """The powers of two from 2**-127, and then NaN."""
     bits = _bits(abs(x.cast(DType.FLOAT64)))  # in which none of them is subnormal
     added = min(int(rounding.value * 2**52), 2**52 - 1)
@@ -92,9 +92,9 @@ def _exponents(x: Term, saturate: bool, rounding: Rounding) -> Term:
     return where((codes < 0) | (codes > 254), 255, codes)
 
 
-def _bits(x: Term) -> Term:
+def _bits(x: Tracer) -> Tracer:
     return x.bitcast(DType.INT64 if x.dtype is DType.FLOAT64 else DType.INT32)
 
 
-def _shifted(x: Term, left: int) -> Term:
+def _shifted(x: Tracer, left: int) -> Tracer:
     return elementwise(ew.SHIFT_LEFT if left > 0 else ew.SHIFT_RIGHT, x, abs(left))

@@ -12,19 +12,20 @@ column of keys, in which NaN is least.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 
 import numpy as np
 
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.graph import require
 from plait.ir.types import Array, DType
 from plait.ops.composites.indexing import take
 from plait.ops.composites.shaping import narrow
-from plait.ops.composites.terms import Term, elementwise, where
+from plait.ops.composites.tracer import Tracer, elementwise, where
 from plait.ops.elementwise import ADD, MINIMUM, XOR, Elementwise
 from plait.ops.trees import BRANCH, FIELDS, PATHS, SMALL_LEAVES, DescendTrees, neutral_vote
+from plait.records import dataclass
 
 _MAX_VOTES = 1 << 30  # in the table that has a row for each leaf
 
@@ -66,7 +67,9 @@ class _Splits:
     children: Array  # [not above or above, node]
 
 
-def forest_scores(x: Term, forest: Forest, count: int, combiner: Elementwise) -> tuple[Term, Term]:
+def forest_scores(
+    x: Tracer, forest: Forest, count: int, combiner: Elementwise
+) -> tuple[Tracer, Tracer]:
     """For each row of `x` and each of `count` targets: its score, and whether it got a vote.
 
     A score is the sum, the minimum or the maximum of the votes in float64, or 0 if there are none.
@@ -78,7 +81,7 @@ def forest_scores(x: Term, forest: Forest, count: int, combiner: Elementwise) ->
     features = forest.features[forest.tests != NodeTest.LEAF]
     require(_are_below(features, 2**31), "a node tests a feature whose number is out of range")
     if not x.assumptions.assume(x.shape[1] - 1 - (last := int(features.max(initial=0)))):
-        raise Misfit(f"{x} lacks the feature {last}, which a tree tests")
+        raise ShapeError(f"{x} lacks the feature {last}, which a tree tests")
 
     splits = _as_splits(forest, x.dtype.numpy)
     heights, lowest, highest = _summarise(forest, splits)
@@ -102,7 +105,7 @@ def _are_below(numbers: Array, limit: int) -> bool:
     return bool(((numbers >= 0) & (numbers < limit)).all())
 
 
-def _keys(x: Term, columns: Array) -> Term:
+def _keys(x: Tracer, columns: Array) -> Tracer:
     dtype, constant = DType.INT64 if x.dtype is DType.FLOAT64 else DType.INT32, x.composer.constant
     limits = np.iinfo(dtype.numpy)
     if not np.array_equal(columns // 2, np.arange(x.assumptions.fix(x.shape[1]))):

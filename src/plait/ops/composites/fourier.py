@@ -13,13 +13,13 @@ import numpy as np
 from plait.ir.types import Array
 from plait.ops.composites.products import matmul
 from plait.ops.composites.shaping import flip, narrow, pad
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 _LONGEST_DIRECT = 64
 _LONGEST_DIRECT_PRIME = 400
 
 
-def fourier(x: Term, count: int, sign: int = -1) -> Term:
+def fourier(x: Tracer, count: int, sign: int = -1) -> Tracer:
     """The first `count` sums of `x[n] * exp(sign * 2j * pi * n * k / length)`, in two parts."""
     rows, length, parts = x.shape[0], *cast(tuple[int, int], x.shape[1:])
     if length > _LONGEST_DIRECT:
@@ -34,7 +34,7 @@ def fourier(x: Term, count: int, sign: int = -1) -> Term:
     return y.reshape((rows, count, 2))
 
 
-def _in_four_steps(x: Term, first: int, second: int, sign: int) -> Term:
+def _in_four_steps(x: Tracer, first: int, second: int, sign: int) -> Tracer:
     rows, _, parts = x.shape
     x = x.reshape((rows, first, second, parts)).transpose([0, 2, 1, 3])
     x = fourier(x.reshape((rows * second, first, parts)), first, sign)
@@ -45,7 +45,7 @@ def _in_four_steps(x: Term, first: int, second: int, sign: int) -> Term:
     return x.reshape((rows, first * second, 2))
 
 
-def _by_convolution(x: Term, length: int, sign: int) -> Term:
+def _by_convolution(x: Tracer, length: int, sign: int) -> Tracer:
     size = 1 << (2 * length - 2).bit_length()
     chirp = _roots(sign * np.arange(length) ** 2, 2 * length)
     window = np.concatenate([chirp, np.zeros(size - 2 * length + 1), chirp[:0:-1]]).conj()
@@ -55,7 +55,7 @@ def _by_convolution(x: Term, length: int, sign: int) -> Term:
     return _times(narrow(convolved, 1, 0, length), chirp)
 
 
-def _times(x: Term, factors: Array) -> Term:
+def _times(x: Tracer, factors: Array) -> Tracer:
     real = x.composer.constant(factors.real[..., None], x.dtype)
     imaginary = x.composer.constant(factors.imag[..., None] * [-1, 1], x.dtype)
     return x * real + flip(x, x.rank - 1) * imaginary

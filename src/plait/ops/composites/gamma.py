@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 
 _SHIFT = 10
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
 
-def digamma(x: Term) -> Term:
+def digamma(x: Tracer) -> Tracer:
     is_low, z, angle = _reflected(x)
     far = z + _SHIFT
     series = _even_powers([b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)], 1 / far)
@@ -25,7 +25,7 @@ def digamma(x: Term) -> Term:
     return where(is_low, found - math.pi / angle.apply(ew.TAN), found).cast(x.dtype)
 
 
-def trigamma(x: Term) -> Term:
+def trigamma(x: Tracer) -> Tracer:
     is_low, z, angle = _reflected(x)
     small = 1 / (z + _SHIFT)
     found = small * (1 + 0.5 * small + _even_powers(_BERNOULLI, small))
@@ -35,13 +35,13 @@ def trigamma(x: Term) -> Term:
     return where(is_low, pole * pole - found, found).cast(x.dtype)
 
 
-def _reflected(x: Term) -> tuple[Term, Term, Term]:
+def _reflected(x: Tracer) -> tuple[Tracer, Tracer, Tracer]:
     """Where it is below one half, the argument after reflection, and pi times its fraction."""
     x = x.cast(DType.FLOAT64)
     return x < 0.5, where(x < 0.5, 1 - x, x), (x - x.apply(ew.ROUND)) * math.pi
 
 
-def _even_powers(coefficients: Sequence[float], x: Term) -> Term:
+def _even_powers(coefficients: Sequence[float], x: Tracer) -> Tracer:
     """`c[0] * x**2 + c[1] * x**4 + ...`"""
     square, total = x * x, x.like(0)
     for coefficient in reversed(coefficients):

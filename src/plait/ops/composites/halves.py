@@ -15,13 +15,17 @@ from plait.ir.types import DType
 from plait.ops.assembling import Concat
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import Bitcast, Cast, Select
-from plait.ops.updates import Scatter, Splice, Take, Update
+from plait.ops.updates import CacheAppend, DynamicSlice, DynamicUpdateSlice, Scatter
 
 
 def only_moves(op: Op) -> bool:
     """Whether each element of the op's output is an element of an input."""
     is_reindexing = op.pattern.is_free or op.pattern is Pattern.REINDEX
-    return is_reindexing or isinstance(op, Select | Take | Update) or op == Scatter()
+    return (
+        is_reindexing
+        or isinstance(op, Select | DynamicSlice | DynamicUpdateSlice)
+        or op == Scatter()
+    )
 
 
 def _extends_cache(op: Op, inputs: Sequence[Value]) -> bool:
@@ -44,7 +48,7 @@ class Halves:
     def emit(self, op: Op, inputs: Sequence[Value]) -> Value:
         takes_halves = any(x.dtype.is_half for x in inputs)
         makes_halves = isinstance(op, Cast) and op.dtype.is_half
-        if isinstance(op, Bitcast | Splice) or not (takes_halves or makes_halves):
+        if isinstance(op, Bitcast | CacheAppend) or not (takes_halves or makes_halves):
             return self._emit(op, *inputs)
         if only_moves(op):  # an input or a weight moves in its own dtype, which is half the bytes
             result = self._emit(op, *inputs)

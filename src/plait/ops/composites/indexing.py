@@ -1,23 +1,23 @@
 """Composites that pick elements by their positions. An index out of range raises IndexError."""
 
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType
 from plait.ops.assembling import Gather, GatherElements
-from plait.ops.composites.reductions import add_up
+from plait.ops.composites.reductions import reduce_sum
 from plait.ops.composites.shaping import concatenate, narrow, pick
-from plait.ops.composites.terms import Operand, Term, elementwise, where
+from plait.ops.composites.tracer import Operand, Tracer, elementwise, where
 from plait.ops.elementwise import FLOOR_DIVIDE
 from plait.ops.updates import TrueIndices
 
 
-def take(x: Term, indices: Term, axis: int) -> Term:
+def take(x: Tracer, indices: Tracer, axis: int) -> Tracer:
     return x.apply(Gather(axis), _as_indices(indices))
 
 
-def take_along(x: Term, indices: Term, axis: int) -> Term:
+def take_along(x: Tracer, indices: Tracer, axis: int) -> Tracer:
     """The other axes of `indices` may be shorter than those of `x`."""
-    misfit = Misfit(f"cannot index axis {axis} of {x} with {indices}")
+    misfit = ShapeError(f"cannot index axis {axis} of {x} with {indices}")
     if x.rank != indices.rank:
         raise misfit
     for n, (size, wanted) in enumerate(zip(x.shape, indices.shape, strict=True)):
@@ -28,22 +28,22 @@ def take_along(x: Term, indices: Term, axis: int) -> Term:
     return x.apply(GatherElements(axis), _as_indices(indices))
 
 
-def checked(indices: Term, size: Size) -> Term:
+def checked(indices: Tracer, size: Size) -> Tracer:
     """Indices into an axis, counted from its start."""
     return take(indices.composer.iota(size), indices, 0)
 
 
-def take_points(x: Term, points: Term, batch: int) -> Term:
+def take_points(x: Tracer, points: Tracer, batch: int) -> Tracer:
     """The last axis of `points` holds an index into `x`. Both start with `batch` shared axes."""
     depth, offsets = point_offsets(x, points, batch)
     return take(x.reshape((product(x.shape[:depth]), *x.shape[depth:])), offsets, 0)
 
 
-def point_offsets(x: Term, points: Term, batch: int) -> tuple[int, Term]:
+def point_offsets(x: Tracer, points: Tracer, batch: int) -> tuple[int, Tracer]:
     """How many leading axes of `x` the points decide, and their offsets within those."""
     depth = x.assumptions.fix(points.shape[-1]) if points.rank else 0
     if not 0 <= batch < points.rank or not 0 <= depth <= x.rank - batch:
-        raise Misfit(f"cannot index {x} with the points {points}")
+        raise ShapeError(f"cannot index {x} with the points {points}")
     outer = (*x.shape[:batch], *points.shape[batch:-1])
     points = points.conform((*outer, depth))
     offset = x.composer.iota(product(outer[:batch])).reshape(outer[:batch]).along(0, len(outer))
@@ -52,13 +52,13 @@ def point_offsets(x: Term, points: Term, batch: int) -> tuple[int, Term]:
     return batch + depth, offset.broadcast(outer)
 
 
-def true_positions(mask: Term) -> Term:
+def true_positions(mask: Tracer) -> Tracer:
     """Where a vector of booleans is True. How many there are is a new size."""
-    count = add_up(mask.cast(DType.INT64), [0]).reshape(())
+    count = reduce_sum(mask.cast(DType.INT64), [0]).reshape(())
     return mask.apply(TrueIndices(mask.composer.size_of(count, 0)))
 
 
-def nonzero(x: Term) -> Term:
+def nonzero(x: Tracer) -> Tracer:
     """The indices of the elements that are not zero, in C order: a row for each axis."""
     rest = true_positions(x.cast(DType.BOOL).reshape((product(x.shape),))).along(1, 2)
     rows = []
@@ -68,27 +68,27 @@ def nonzero(x: Term) -> Term:
     return concatenate([rest, *reversed(rows)], 0) if x.rank else narrow(rest, 0, 0, 0)
 
 
-def one_hot(indices: Term, axis: int, depth: Size) -> Term:
+def one_hot(indices: Tracer, axis: int, depth: Size) -> Tracer:
     """Booleans, with a new `axis`. A negative index counts from its end; others match nothing."""
     indices = indices.reshape((*indices.shape[:axis], 1, *indices.shape[axis:]))
     indices = where(indices < 0, indices + depth, indices)
     return indices.equals(indices.composer.iota(depth).along(axis, indices.rank))
 
 
-def triangle(x: Term, diagonal: Operand, *, upper: bool) -> Term:
+def triangle(x: Tracer, diagonal: Operand, *, upper: bool) -> Tracer:
     """Zeros on one side of a diagonal of the last two axes."""
     distance = diagonal_numbers(x)
     return where(distance >= diagonal if upper else distance <= diagonal, x, 0)
 
 
-def diagonal_numbers(x: Term) -> Term:
+def diagonal_numbers(x: Tracer) -> Tracer:
     """For the matrices in `x`: each element's column, less its row."""
     if x.rank < 2:
-        raise Misfit(f"{x} is not a matrix")
+        raise ShapeError(f"{x} is not a matrix")
     rows, columns = map(x.composer.iota, x.shape[-2:])
     return columns - rows.along(0, 2)
 
 
-def _as_indices(indices: Term) -> Term:
+def _as_indices(indices: Tracer) -> Tracer:
     # Any other dtype is left for the primitive's type rule to refuse.
     return indices.cast(DType.INT64) if indices.dtype.is_integer else indices

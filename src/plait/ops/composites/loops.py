@@ -5,7 +5,6 @@ that changes from one iteration to the next becomes a symbol of the loop.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from plait.errors import CompileError
@@ -15,39 +14,40 @@ from plait.ir.graph import Value, require
 from plait.ir.nesting import Region, close
 from plait.ir.sizes import LARGEST, Size, Symbol, bounds, of_atom, product, substitute, symbols_of
 from plait.ir.types import DType, TensorType
-from plait.ops.composites.holding import coerce, common_type, is_vacant, optional_if
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.compound_values import coerce, common_type, is_vacant, optional_if
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.containers import ListInsert, ListJoin, MakeList
 from plait.ops.control import While
 from plait.ops.sizing import BindSize
-from plait.ops.updates import Update
+from plait.ops.updates import DynamicUpdateSlice
+from plait.records import dataclass
 
 
 class Iteration(NamedTuple):
     """How many iterations have been done, as a scalar and as a size, and the carried values."""
 
-    counter: Term
+    counter: Tracer
     position: Size
-    carried: Sequence[Term]
+    carried: Sequence[Tracer]
 
 
-class Outcome(NamedTuple):
-    carried: Sequence[Term]
-    collected: Sequence[Term] = ()  # each is stacked over all iterations
-    go: Term | None = None  # whether to go on, if the count allows
+class LoopOutputs(NamedTuple):
+    carried: Sequence[Tracer]
+    collected: Sequence[Tracer] = ()  # each is stacked over all iterations
+    go: Tracer | None = None  # whether to go on, if the count allows
 
 
-Body = Callable[[Iteration], Outcome]
+Body = Callable[[Iteration], LoopOutputs]
 
 
 def loop(
-    composer: Composer,
+    composer: TracingBuilder,
     count: Size | None,
-    initial: Sequence[Term],
+    initial: Sequence[Tracer],
     body: Body,
-    go: Term | None = None,
+    go: Tracer | None = None,
     kind: type[While] = While,
-) -> tuple[list[Term], list[Term]]:
+) -> tuple[list[Tracer], list[Tracer]]:
     """At most `count` iterations, and none unless `go`. Gives carried and stacked values.
 
     Threads may share the iterations of a `For`.
@@ -77,15 +77,15 @@ class _Attempt:
 
     def __init__(
         self,
-        composer: Composer,
+        composer: TracingBuilder,
         count: Size | None,
         state: _State,
-        initial: Sequence[Term],
+        initial: Sequence[Tracer],
         body: Body,
     ) -> None:
         self._composer, self._count, self._state, self._initial = composer, count, state, initial
-        self._counter = Term(composer, Value(INTEGER))
-        self._parameters = [Term(composer, Value(type)) for type in state.types]
+        self._counter = Tracer(composer, Value(INTEGER))
+        self._parameters = [Tracer(composer, Value(type)) for type in state.types]
         self._region: Region = composer.new_region()
         most = LARGEST if count is None else min(max(bounds(count)[1], 2), LARGEST)
         self._index = of_atom(symbol := fresh_symbol(0, most - 1))
@@ -121,7 +121,7 @@ class _Attempt:
         is_stable = is_same and len(formers) == len(state.varying)
         return None if is_stable else _State(types, vacancies, tuple(formers))
 
-    def emit(self, go: Term | None, kind: type[While]) -> tuple[list[Term], list[Term]]:
+    def emit(self, go: Tracer | None, kind: type[While]) -> tuple[list[Tracer], list[Tracer]]:
         composer, count, outcome = self._composer, self._count, self._outcome
         types = self._state.types
         exact = count if go is None and outcome.go is None else None
@@ -136,12 +136,12 @@ class _Attempt:
         inputs = [self._go(zero, go), zero, *map(coerce, self._initial, types)]
         inputs += (stack.initial for stack in stacks)
         op = kind(graph, self._state.varying)
-        _, *outputs = composer.control(op, *inputs, *(Term(composer, x) for x in captured))
+        _, *outputs = composer.control(op, *inputs, *(Tracer(composer, x) for x in captured))
         given = zip(self._initial, outputs, self._state.is_vacant, strict=False)
         finals = [first if vacant else last for first, last, vacant in given]
         return finals, list(map(_Stack.finished, stacks, outputs[len(types) :]))
 
-    def _go(self, counter: Term, wish: Term | None) -> Term:
+    def _go(self, counter: Tracer, wish: Tracer | None) -> Tracer:
         wish = wish or self._composer.constant(True)
         return wish if self._count is None else (counter < self._count) & wish
 
@@ -149,7 +149,7 @@ class _Attempt:
 class _Stack:
     """Collects one value of each iteration: in place if its size is known, or else in a list."""
 
-    def __init__(self, item: Term, count: Size | None, local: Collection[Symbol]) -> None:
+    def __init__(self, item: Tracer, count: Size | None, local: Collection[Symbol]) -> None:
         require(item.value.is_tensor, f"it cannot stack a {item.type}")
         composer = item.composer
         shape = tuple(n if symbols_of(n).isdisjoint(local) else ANY for n in item.shape)
@@ -160,22 +160,24 @@ class _Stack:
             self.initial = zero.broadcast((composer.assumptions.at_least_zero(count), *shape))
         else:
             self.initial = composer.hold(MakeList(TensorType(item.dtype, shape)))
-        self.parameter = Term(composer, Value(self.initial.type))
+        self.parameter = Tracer(composer, Value(self.initial.type))
 
-    def pushed(self, counter: Term) -> Term:
+    def pushed(self, counter: Tracer) -> Tracer:
         item = self._item
         if isinstance(self.initial.type, ListType):
             return item.composer.hold(ListInsert(), self.parameter, item)
         length = product(item.shape)
-        return self.parameter.apply(Update((1,)), item.reshape((length,)), counter * length)
+        return self.parameter.apply(
+            DynamicUpdateSlice((1,)), item.reshape((length,)), counter * length
+        )
 
-    def finished(self, final: Term) -> Term:
+    def finished(self, final: Tracer) -> Tracer:
         if isinstance(self.initial.type, ListType):
             return final.composer.hold(ListJoin(0, stacks=True), final, self._empty)
         return final
 
 
-def _with_known_sizes(x: Term, like: Type) -> Term:
+def _with_known_sizes(x: Tracer, like: Type) -> Tracer:
     """`x` with the very sizes of `like`, where they are known to be equal."""
     if not (x.value.is_tensor and isinstance(like, TensorType) and like.rank == x.rank):
         return x
@@ -184,7 +186,10 @@ def _with_known_sizes(x: Term, like: Type) -> Term:
 
 
 def _widened_tensor(
-    old: TensorType, x: Term, varying: Collection[Symbol], symbols: dict[tuple[Size, Size], Symbol]
+    old: TensorType,
+    x: Tracer,
+    varying: Collection[Symbol],
+    symbols: dict[tuple[Size, Size], Symbol],
 ) -> TensorType:
     require(old.dtype is x.dtype, f"it carries {old.dtype}, but hands on {x.dtype}")
     if old.rank != x.rank:
@@ -198,5 +203,5 @@ def _widened_tensor(
     return old.with_shape(tuple(map(widened, old.shape, x.shape)))
 
 
-def _values(terms: Sequence[Term]) -> list[Value]:
+def _values(terms: Sequence[Tracer]) -> list[Value]:
     return [term.value for term in terms]

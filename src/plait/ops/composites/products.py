@@ -5,24 +5,24 @@ from collections.abc import Hashable, Sequence
 from itertools import combinations
 from typing import TypeAlias
 
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import nominal, product
 from plait.ops.composites.broadcasting import broadcast_shapes, common_size
-from plait.ops.composites.reductions import add_up
+from plait.ops.composites.reductions import reduce_sum
 from plait.ops.composites.shaping import narrow
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.contractions import MatMul
 
 Labels: TypeAlias = Sequence[Hashable]
 
 
-def matmul(a: Term, b: Term) -> Term:
+def matmul(a: Tracer, b: Tracer) -> Tracer:
     """NumPy's `matmul`."""
     depth = None
     if a.rank and b.rank:
         depth = common_size(a.assumptions, a.shape[-1], b.shape[max(b.rank - 2, 0)])
     if depth is None:
-        raise Misfit(f"cannot multiply the matrices {a} and {b}")
+        raise ShapeError(f"cannot multiply the matrices {a} and {b}")
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     batch = broadcast_shapes(a.assumptions, a.shape[:-2], b.shape[:-2])
     left, right = (product(rows), depth), (depth, product(columns))
@@ -34,7 +34,7 @@ def matmul(a: Term, b: Term) -> Term:
     return a.apply(MatMul(), b).reshape(batch + rows + columns)
 
 
-def einsum(operands: Sequence[tuple[Term, Labels]], output: Labels) -> Term:
+def einsum(operands: Sequence[tuple[Tracer, Labels]], output: Labels) -> Tracer:
     """Each operand comes with a label for each axis.
 
     Each step multiplies the pair whose product is smallest, and the leftmost of equals.
@@ -65,11 +65,11 @@ def einsum(operands: Sequence[tuple[Term, Labels]], output: Labels) -> Term:
     return _arrange(*_sum_others(x, labels, set(output)), output)
 
 
-def _arrange(x: Term, labels: Labels, order: Labels) -> Term:
+def _arrange(x: Tracer, labels: Labels, order: Labels) -> Tracer:
     return x.transpose(map(labels.index, order))
 
 
-def _take_diagonals(x: Term, labels: Labels) -> tuple[Term, Labels]:
+def _take_diagonals(x: Tracer, labels: Labels) -> tuple[Tracer, Labels]:
     while twice := [label for label in labels if labels.count(label) > 1]:
         pair = [axis for axis, label in enumerate(labels) if label == twice[0]][:2]
         others = [axis for axis in range(x.rank) if axis not in pair]
@@ -82,15 +82,15 @@ def _take_diagonals(x: Term, labels: Labels) -> tuple[Term, Labels]:
     return x, labels
 
 
-def _sum_others(x: Term, labels: Labels, kept: set[Hashable]) -> tuple[Term, Labels]:
+def _sum_others(x: Tracer, labels: Labels, kept: set[Hashable]) -> tuple[Tracer, Labels]:
     axes = [axis for axis, label in enumerate(labels) if label in kept]
-    summed = add_up(x, set(range(x.rank)).difference(axes))
+    summed = reduce_sum(x, set(range(x.rank)).difference(axes))
     return summed.reshape(x.shape[axis] for axis in axes), [labels[axis] for axis in axes]
 
 
 def _multiply(
-    a: Term, left: Labels, b: Term, right: Labels, kept: set[Hashable]
-) -> tuple[Term, Labels]:
+    a: Tracer, left: Labels, b: Tracer, right: Labels, kept: set[Hashable]
+) -> tuple[Tracer, Labels]:
     batch = [label for label in left if label in right and label in kept]
     summed = [label for label in left if label in right and label not in kept]
     rows = [label for label in left if label not in right]

@@ -1,15 +1,15 @@
 """Recurrent layers. The inputs of all steps are projected at once, and a loop does the rest."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
-from plait.ops.composites.loops import Iteration, Outcome, loop
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
 from plait.ops.composites.products import matmul
 from plait.ops.composites.shaping import flip, pick, split
-from plait.ops.composites.terms import Term, clip, where
+from plait.ops.composites.tracer import Tracer, clip, where
+from plait.records import dataclass
 
-Activation: TypeAlias = Callable[[Term], Term]
+Activation: TypeAlias = Callable[[Tracer], Tracer]
 
 
 @dataclass(frozen=True)
@@ -17,28 +17,28 @@ class Direction:
     """The weights of one direction. A matrix has a column for each unit of each gate."""
 
     number: int
-    recurrent: Term
-    bias: Term  # that goes with `recurrent`
+    recurrent: Tracer
+    bias: Tracer  # that goes with `recurrent`
     activations: Sequence[Activation]
     limit: float | None
 
-    def gate(self, activation: int, x: Term) -> Term:
+    def gate(self, activation: int, x: Tracer) -> Tracer:
         return self.activations[activation](
             x if self.limit is None else clip(x, -self.limit, self.limit)
         )
 
 
-RecurrentCell: TypeAlias = Callable[[Direction, Term, Sequence[Term]], Sequence[Term]]
+RecurrentCell: TypeAlias = Callable[[Direction, Tracer, Sequence[Tracer]], Sequence[Tracer]]
 """Maps a step's projected input and the state to the next state, which starts with the output."""
 
 
-def rnn_cell(weights: Direction, x: Term, state: Sequence[Term]) -> list[Term]:
+def rnn_cell(weights: Direction, x: Tracer, state: Sequence[Tracer]) -> list[Tracer]:
     return [weights.gate(0, matmul(state[0], weights.recurrent) + weights.bias + x)]
 
 
 def gru_cell(
-    weights: Direction, x: Term, state: Sequence[Term], *, linear_before_reset: bool
-) -> list[Term]:
+    weights: Direction, x: Tracer, state: Sequence[Tracer], *, linear_before_reset: bool
+) -> list[Tracer]:
     """The gates are in the order update, reset, new."""
     (h,) = state
     units = h.shape[1]
@@ -57,13 +57,13 @@ def gru_cell(
 
 def lstm_cell(
     weights: Direction,
-    x: Term,
-    state: Sequence[Term],
+    x: Tracer,
+    state: Sequence[Tracer],
     *,
-    peepholes: Term | None = None,
+    peepholes: Tracer | None = None,
     input_forget: bool = False,
-    recur: Callable[[Term, Term], Term] = matmul,
-) -> list[Term]:
+    recur: Callable[[Tracer, Tracer], Tracer] = matmul,
+) -> list[Tracer]:
     """The gates are in the order input, output, forget, cell. The state is the output and the cell.
 
     `peepholes` has a row for each direction. `recur` multiplies an output by the recurrent weights.
@@ -79,26 +79,26 @@ def lstm_cell(
 
 
 def recur_over(
-    step: Callable[[Term, Sequence[Term]], Sequence[Term]],
-    projected: Term,
-    start: Sequence[Term],
-    lengths: Term | None,
+    step: Callable[[Tracer, Sequence[Tracer]], Sequence[Tracer]],
+    projected: Tracer,
+    start: Sequence[Tracer],
+    lengths: Tracer | None,
     is_backward: bool,
-) -> list[Term]:
+) -> list[Tracer]:
     """The outputs of all steps, and the final state. Beyond a row's length, its output is zero.
 
     `projected` is [step, batch, gate unit], and `lengths` is [batch, 1].
     """
     count = projected.shape[0]
 
-    def iterate(now: Iteration) -> Outcome:
+    def iterate(now: Iteration) -> LoopOutputs:
         time = count - 1 - now.position if is_backward else now.position
         state = step(pick(projected, 0, time), now.carried)
         if not lengths:
-            return Outcome(state, state[:1])
+            return LoopOutputs(state, state[:1])
         is_live = lengths > time
         kept = [where(is_live, new, old) for new, old in zip(state, now.carried, strict=True)]
-        return Outcome(kept, [where(is_live, state[0], 0)])
+        return LoopOutputs(kept, [where(is_live, state[0], 0)])
 
     finals, (outputs,) = loop(projected.composer, count, start, iterate)
     return [flip(outputs, 0) if is_backward else outputs, *finals]

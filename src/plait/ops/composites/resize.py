@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType
 from plait.ops.composites.indexing import take
-from plait.ops.composites.reductions import add_up
+from plait.ops.composites.reductions import reduce_sum
 from plait.ops.composites.shaping import repeat_elements, replaced
-from plait.ops.composites.terms import Term, clip, maximum, where
+from plait.ops.composites.tracer import Tracer, clip, maximum, where
 from plait.ops.elementwise import CEIL, FLOOR, ROUND
+from plait.records import dataclass
 
 _EXACT_DENOMINATOR = 256
 """A scale that is a multiple of one over this gives an output length without rounding."""
@@ -43,31 +43,31 @@ class ResizedAxis:
 class _Lengths:
     """The facts of an axis, as scalars of the dtype in which coordinates are computed."""
 
-    old: Term
-    new: Term
-    scale: tuple[Term, Term]  # a numerator and a denominator
+    old: Tracer
+    new: Tracer
+    scale: tuple[Tracer, Tracer]  # a numerator and a denominator
     region: tuple[float, float]
 
-    def unscaled(self, x: Term) -> Term:
+    def unscaled(self, x: Tracer) -> Tracer:
         """Divides last, so that a result that should be a whole or a half is exactly that."""
         return x * self.scale[1] / self.scale[0]
 
 
-def _half_pixel(i: Term, n: _Lengths) -> Term:
+def _half_pixel(i: Tracer, n: _Lengths) -> Tracer:
     return n.unscaled(i + 0.5) - 0.5
 
 
-def _symmetric(i: Term, n: _Lengths) -> Term:
+def _symmetric(i: Tracer, n: _Lengths) -> Tracer:
     return n.unscaled(i + 0.5 - n.new / 2) + (n.old - 1) / 2
 
 
-def _cropped(i: Term, n: _Lengths) -> Term:
+def _cropped(i: Tracer, n: _Lengths) -> Tracer:
     (start, end), last = n.region, n.old - 1
     spread = start * last + i * (end - start) * last / (n.new - 1)
     return where(n.new > 1, spread, 0.5 * (start + end) * last)
 
 
-COORDINATES: dict[str, Callable[[Term, _Lengths], Term]] = {
+COORDINATES: dict[str, Callable[[Tracer, _Lengths], Tracer]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": lambda i, n: where(n.new > 1, _half_pixel(i, n), 0),
@@ -78,12 +78,12 @@ COORDINATES: dict[str, Callable[[Term, _Lengths], Term]] = {
 }
 
 
-def _rounded(x: Term, goes_up: Callable[[Term, float], Term]) -> Term:
+def _rounded(x: Tracer, goes_up: Callable[[Tracer, float], Tracer]) -> Tracer:
     floor = x.apply(FLOOR)
     return where(goes_up(x - floor - 0.5, _TIE * (x.dtype is DType.FLOAT32)), floor + 1, floor)
 
 
-ROUNDINGS: dict[str, Callable[[Term], Term]] = {
+ROUNDINGS: dict[str, Callable[[Tracer], Tracer]] = {
     "round_prefer_floor": lambda x: _rounded(x, lambda excess, slack: excess > slack),
     "round_prefer_ceil": lambda x: _rounded(x, lambda excess, slack: excess >= -slack),
     "floor": lambda x: x.apply(FLOOR),
@@ -99,11 +99,11 @@ _REPEATING = {
 """With these, the nearest neighbours at a whole scale are each element repeated."""
 
 
-def triangle(distance: Term) -> Term:
+def triangle(distance: Tracer) -> Tracer:
     return maximum(1 - distance, 0)
 
 
-def cubic(a: float, distance: Term) -> Term:
+def cubic(a: float, distance: Tracer) -> Tracer:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
     return where(distance <= 1, near, where(distance < 2, far, 0))
@@ -114,11 +114,11 @@ class Filter:
     """An interpolation filter. With `antialias`, it is widened where an axis shrinks."""
 
     radius: int
-    weight: Callable[[Term], Term]  # of a distance
+    weight: Callable[[Tracer], Tracer]  # of a distance
     antialias: bool
     exclude_outside: bool
 
-    def sample(self, x: Term, axis: ResizedAxis, coordinates: Term) -> Term:
+    def sample(self, x: Tracer, axis: ResizedAxis, coordinates: Tracer) -> Tracer:
         stretch = 1.0
         if self.antialias:
             fix = x.assumptions.fix
@@ -140,8 +140,8 @@ class Filter:
         return sum(rest, first)
 
     def _sample_widely(
-        self, x: Term, axis: ResizedAxis, coordinates: Term, stretch: float, reach: int
-    ) -> Term:
+        self, x: Tracer, axis: ResizedAxis, coordinates: Tracer, stretch: float, reach: int
+    ) -> Tracer:
         """For an antialiasing filter: its taps are an axis, over which a reduction runs."""
         coordinates = coordinates.along(0, 2)
         offsets = (x.composer.iota(2 * reach) + (1 - reach)).cast(coordinates.dtype)
@@ -149,16 +149,16 @@ class Filter:
         weights = self.weight(abs(taps - coordinates) * stretch)
         if self.exclude_outside:
             weights = where((taps >= 0) & (taps < axis.old), weights, 0)
-        weights = (weights / add_up(weights, [1])).cast(x.dtype).along(axis.number, x.rank + 1)
-        sums = add_up(_at(x, axis, taps) * weights, [axis.number + 1])
+        weights = (weights / reduce_sum(weights, [1])).cast(x.dtype).along(axis.number, x.rank + 1)
+        sums = reduce_sum(_at(x, axis, taps) * weights, [axis.number + 1])
         return sums.reshape(replaced(x.shape, axis.number, axis.new))
 
 
-def _at(x: Term, axis: ResizedAxis, positions: Term) -> Term:
+def _at(x: Tracer, axis: ResizedAxis, positions: Tracer) -> Tracer:
     return take(x, clip(positions.cast(DType.INT64), 0, axis.old - 1), axis.number)
 
 
-def _coordinates(x: Term, axis: ResizedAxis, transformation: str, *, is_nearest: bool) -> Term:
+def _coordinates(x: Tracer, axis: ResizedAxis, transformation: str, *, is_nearest: bool) -> Tracer:
     """Where each element of the output lies along the input's axis.
 
     A nearest neighbour at a ratio of lengths is exact, since float64 holds their products.
@@ -178,9 +178,9 @@ def _coordinates(x: Term, axis: ResizedAxis, transformation: str, *, is_nearest:
     return COORDINATES[transformation](i, lengths)
 
 
-def by_scale(x: Term, number: int, scale: float) -> ResizedAxis:
+def by_scale(x: Tracer, number: int, scale: float) -> ResizedAxis:
     if not 0 < scale < math.inf:
-        raise Misfit(f"cannot resize {x} by {scale}")
+        raise ShapeError(f"cannot resize {x} by {scale}")
     old, ratio = x.shape[number], Fraction(scale)
     if ratio.denominator <= _EXACT_DENOMINATOR:
         return ResizedAxis(number, old, old * ratio.numerator // ratio.denominator, scale)
@@ -190,14 +190,14 @@ def by_scale(x: Term, number: int, scale: float) -> ResizedAxis:
     return ResizedAxis(number, old, int(np.float32(scale) * x.assumptions.fix(old)), scale)
 
 
-def to_size(x: Term, number: int, new: Size) -> ResizedAxis:
+def to_size(x: Tracer, number: int, new: Size) -> ResizedAxis:
     old = x.shape[number]
     times = 1 if new == old else new // old
     whole = Fraction(times) if isinstance(times, int) and times * old == new else None
     return ResizedAxis(number, old, new, whole)
 
 
-def _in_order(x: Term, axes: Sequence[ResizedAxis]) -> Sequence[ResizedAxis]:
+def _in_order(x: Tracer, axes: Sequence[ResizedAxis]) -> Sequence[ResizedAxis]:
     """Axes that shrink go first, if a step would otherwise outgrow the input and the output."""
     assumptions, olds, news = x.assumptions, [a.old for a in axes], [a.new for a in axes]
     if assumptions.is_run_time(*olds, *news):
@@ -212,12 +212,12 @@ def _in_order(x: Term, axes: Sequence[ResizedAxis]) -> Sequence[ResizedAxis]:
 
 
 def resample(
-    x: Term,
+    x: Tracer,
     axes: Sequence[ResizedAxis],
     transformation: str,
     method: Filter | str,
     outside: float = 0,
-) -> Term:
+) -> Tracer:
     """`x` resized along `axes`. `transformation` is a key of `COORDINATES`.
 
     `method` is a filter, or the key in `ROUNDINGS` that finds the nearest neighbour.

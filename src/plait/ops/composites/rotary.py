@@ -1,19 +1,21 @@
 """Rotary position embeddings."""
 
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ops.composites.indexing import take
 from plait.ops.composites.shaping import concatenate, split
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 
-def rotate(x: Term, positions: Term, cosines: Term, sines: Term, *, interleaved: bool) -> Term:
+def rotate(
+    x: Tracer, positions: Tracer, cosines: Tracer, sines: Tracer, *, interleaved: bool
+) -> Tracer:
     """Turns pairs of the first features of `x`, which is [batch, head, token, feature].
 
     `positions` is [batch, token]. The tables have a row for each position, and a column for each
     pair. A pair is two neighbours if `interleaved`, and otherwise one feature of each half.
     """
     if cosines.rank != 2:
-        raise Misfit(f"the table {cosines} is not a matrix")
+        raise ShapeError(f"the table {cosines} is not a matrix")
     *outer, size = x.shape
     batch, _, tokens = outer
     pairs, rows = cosines.shape[1], positions.broadcast((batch, tokens))

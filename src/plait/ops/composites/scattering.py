@@ -3,34 +3,34 @@
 With a `combiner`, each update is combined with what is there. Indices are as in `indexing`.
 """
 
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import product
 from plait.ops.composites.indexing import checked, point_offsets
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.elementwise import Elementwise
 from plait.ops.updates import Scatter
 
 
 def scatter_rows(
-    x: Term, indices: Term, updates: Term, combiner: Elementwise | None = None
-) -> Term:
+    x: Tracer, indices: Tracer, updates: Tracer, combiner: Elementwise | None = None
+) -> Tracer:
     """`x[indices] = updates`, which are broadcast."""
     return _scatter(x, 1, checked(indices, x.shape[x.axis(0)]), updates, combiner)
 
 
 def scatter_points(
-    x: Term, points: Term, updates: Term, combiner: Elementwise | None = None
-) -> Term:
+    x: Tracer, points: Tracer, updates: Tracer, combiner: Elementwise | None = None
+) -> Tracer:
     """The last axis of `points` holds an index into the leading axes of `x`."""
     depth, offsets = point_offsets(x, points, 0)
     return _scatter(x, depth, offsets, updates, combiner)
 
 
 def scatter_along(
-    x: Term, indices: Term, updates: Term, axis: int, combiner: Elementwise | None = None
-) -> Term:
+    x: Tracer, indices: Tracer, updates: Tracer, axis: int, combiner: Elementwise | None = None
+) -> Tracer:
     """NumPy's `put_along_axis`. The other axes of `indices` may be shorter than those of `x`."""
-    misfit = Misfit(f"cannot index axis {axis} of {x} with {indices}")
+    misfit = ShapeError(f"cannot index axis {axis} of {x} with {indices}")
     if x.rank != indices.rank:
         raise misfit
     offsets = checked(indices, x.shape[axis]) * product(x.shape[axis + 1 :])
@@ -42,7 +42,9 @@ def scatter_along(
     return _scatter(x, x.rank, offsets, updates, combiner)
 
 
-def _scatter(x: Term, depth: int, rows: Term, updates: Term, combiner: Elementwise | None) -> Term:
+def _scatter(
+    x: Tracer, depth: int, rows: Tracer, updates: Tracer, combiner: Elementwise | None
+) -> Tracer:
     """`rows` count along the first `depth` axes of `x` together."""
     count, width = product(rows.shape), product(x.shape[depth:])
     patch = updates.broadcast((*rows.shape, *x.shape[depth:])).reshape((count, width))

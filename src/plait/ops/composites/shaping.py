@@ -5,22 +5,22 @@ from enum import Enum
 from itertools import accumulate
 
 from plait.ir import sizes
-from plait.ir.assumptions import Assumptions, Misfit
-from plait.ir.limits import MOST_ELEMENTS
+from plait.ir.assumptions import Assumptions, ShapeError
+from plait.ir.limits import MAX_ELEMENTS
 from plait.ir.sizes import Size, ceil_divide, product, total
 from plait.ir.types import Shape
 from plait.ops.assembling import Concat, Gather, Pad
 from plait.ops.composites.broadcasting import common_size
-from plait.ops.composites.terms import Operand, Term, clip, minimum
+from plait.ops.composites.tracer import Operand, Tracer, clip, minimum
 from plait.ops.views import Slice
 
 _TO_THE_END = 2**16
 """A slice's bound that is a number this large is expected to lie beyond the axis."""
 
 BEYOND_ANY_AXIS = 2**62
-_MOST_UNNAMED_AXES = 2
+_MAX_UNNAMED_AXES = 2
 
-_MOST_PARTS = 128  # of one Concat, whose kernel takes time superlinear in them to build
+_MAX_PARTS = 128  # of one Concat, whose kernel takes time superlinear in them to build
 
 
 class Border(Enum):
@@ -35,10 +35,10 @@ def replaced(shape: Shape, axis: int, *new: Size) -> Shape:
     return (*shape[:axis], *new, *shape[axis + 1 :])
 
 
-def reshape(x: Term, shape: Sequence[Size]) -> Term:
+def reshape(x: Tracer, shape: Sequence[Size]) -> Tracer:
     """NumPy's `reshape`: one size may be -1."""
     assumptions = x.assumptions
-    misfit = Misfit(f"cannot reshape {x} to {assumptions.show(shape)}")
+    misfit = ShapeError(f"cannot reshape {x} to {assumptions.show(shape)}")
     old, new = list(x.shape), []
     for size in shape:
         if size in old:
@@ -64,48 +64,48 @@ def reshape(x: Term, shape: Sequence[Size]) -> Term:
     return x.reshape(rest if size == -1 else size for size in shape)
 
 
-def squeeze(x: Term, axes: Iterable[int]) -> Term:
+def squeeze(x: Tracer, axes: Iterable[int]) -> Tracer:
     axes = x.axes(axes)
     x = x.conform([1 if axis in axes else size for axis, size in enumerate(x.shape)])
     return x.reshape(size for axis, size in enumerate(x.shape) if axis not in axes)
 
 
-def unsqueeze(x: Term, axes: Sequence[int]) -> Term:
+def unsqueeze(x: Tracer, axes: Sequence[int]) -> Tracer:
     added = x.axes(axes, len(axes))
     kept = iter(x.shape)
     return x.reshape(1 if axis in added else next(kept) for axis in range(x.rank + len(added)))
 
 
-def split_axis(x: Term, axis: int, count: int) -> Term:
+def split_axis(x: Tracer, axis: int, count: int) -> Tracer:
     """One axis as two, of which the first has length `count`."""
     size = x.shape[axis]
     if count < 1 or not x.assumptions.assume_equal(size % count, 0):
-        raise Misfit(f"axis {axis} of {x} does not divide into {count} equal parts")
+        raise ShapeError(f"axis {axis} of {x} does not divide into {count} equal parts")
     return x.reshape(replaced(x.shape, axis, count, size // count))
 
 
-def narrow(x: Term, axis: int, start: Size, length: Size, step: int = 1) -> Term:
+def narrow(x: Tracer, axis: int, start: Size, length: Size, step: int = 1) -> Tracer:
     """Elements `start + i * step` of an axis, which the caller knows to be in range."""
     steps = tuple(step if n == axis else 1 for n in range(x.rank))
     starts = replaced((0,) * x.rank, axis, start)
     return x.apply(Slice(starts, replaced(x.shape, axis, length), steps))
 
 
-def pick(x: Term, axis: int, position: Size) -> Term:
+def pick(x: Tracer, axis: int, position: Size) -> Tracer:
     """Indexes an axis by a position that the caller knows to be in range."""
     return narrow(x, axis, position, 1).reshape(replaced(x.shape, axis))
 
 
-def move_axis(x: Term, source: int, target: int) -> Term:
+def move_axis(x: Tracer, source: int, target: int) -> Tracer:
     order = [axis for axis in range(x.rank) if axis != source]
     return x.transpose([*order[:target], source, *order[target:]])
 
 
-def flip(x: Term, axis: int) -> Term:
+def flip(x: Tracer, axis: int) -> Tracer:
     return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
-def slice_axis(x: Term, axis: int, start: Size, stop: Size, step: int) -> Term:
+def slice_axis(x: Tracer, axis: int, start: Size, stop: Size, step: int) -> Tracer:
     """Python's `start:stop:step`, except that going backward, a start before the axis is 0."""
     assumptions, size = x.assumptions, x.shape[axis]
     is_run_time = assumptions.is_run_time(start, stop, size)
@@ -120,7 +120,7 @@ def slice_axis(x: Term, axis: int, start: Size, stop: Size, step: int) -> Term:
         span = assumptions.at_least_zero(span)
     elif not assumptions.decide(span) or (step < 0 and not assumptions.decide(size - 1)):
         return narrow(x, axis, 0, 0)
-    if abs(step) > max(min(sizes.bounds(size)[1], MOST_ELEMENTS), 1):
+    if abs(step) > max(min(sizes.bounds(size)[1], MAX_ELEMENTS), 1):
         return narrow(x, axis, start, sizes.minimum(span, 1))  # such a step in an offset overflows
     return narrow(x, axis, start, ceil_divide(span, abs(step)), step)
 
@@ -150,16 +150,16 @@ def _clamped(assumptions: Assumptions, bound: Size, size: Size, low: int, high: 
     return bound if assumptions.is_known(high - bound) else sizes.minimum(bound, high)
 
 
-def split(x: Term, axis: int, lengths: Sequence[Size]) -> list[Term]:
+def split(x: Tracer, axis: int, lengths: Sequence[Size]) -> list[Tracer]:
     assumptions = x.assumptions
     fits = assumptions.assume_equal(total(lengths), x.shape[axis])
     if not fits or not all(map(assumptions.assume, lengths)):
-        raise Misfit(f"cannot split axis {axis} of {x} into {assumptions.show(lengths)}")
+        raise ShapeError(f"cannot split axis {axis} of {x} into {assumptions.show(lengths)}")
     starts = accumulate(lengths, initial=0)
     return [narrow(x, axis, start, n) for start, n in zip(starts, lengths, strict=False)]
 
 
-def concatenate(parts: Sequence[Term], axis: int) -> Term:
+def concatenate(parts: Sequence[Tracer], axis: int) -> Tracer:
     shape = list(parts[0].shape)
     for part in parts[1:]:
         for n, size in enumerate(shape):
@@ -168,19 +168,19 @@ def concatenate(parts: Sequence[Term], axis: int) -> Term:
             else:
                 common = size if n == axis else common_size(part.assumptions, size, part.shape[n])
             if common is None:
-                raise Misfit(f"cannot join {parts[0]} and {part} along axis {axis}")
+                raise ShapeError(f"cannot join {parts[0]} and {part} along axis {axis}")
             shape[n] = common
     parts = [p.reshape(replaced(tuple(shape), axis, p.shape[axis])) for p in parts]
     while True:
-        groups = (parts[n : n + _MOST_PARTS] for n in range(0, len(parts), _MOST_PARTS))
+        groups = (parts[n : n + _MAX_PARTS] for n in range(0, len(parts), _MAX_PARTS))
         parts = [first.apply(Concat(axis), *rest) for first, *rest in groups]
         if len(parts) == 1:
             return parts[0]
 
 
-def tile(x: Term, repeats: Sequence[Size]) -> Term:
+def tile(x: Tracer, repeats: Sequence[Size]) -> Tracer:
     if len(repeats) != x.rank or not all(map(x.assumptions.assume, repeats)):
-        raise Misfit(f"cannot repeat {x} {x.assumptions.show(repeats)} times")
+        raise ShapeError(f"cannot repeat {x} {x.assumptions.show(repeats)} times")
     for axis, count in enumerate(repeats):
         if count != 1:
             shape, size = x.shape, x.shape[axis]
@@ -190,20 +190,20 @@ def tile(x: Term, repeats: Sequence[Size]) -> Term:
     return x
 
 
-def repeat_elements(x: Term, axis: int, count: int) -> Term:
+def repeat_elements(x: Tracer, axis: int, count: int) -> Tracer:
     """NumPy's `repeat`."""
     shape, size = x.shape, x.shape[axis]
     x = x.reshape(replaced(shape, axis, size, 1)).broadcast(replaced(shape, axis, size, count))
     return x.reshape(replaced(shape, axis, size * count))
 
 
-def pad(x: Term, amounts: Sequence[tuple[Size, Size]], fill: Operand | Border) -> Term:
+def pad(x: Tracer, amounts: Sequence[tuple[Size, Size]], fill: Operand | Border) -> Tracer:
     """Adds elements before and after each axis. A negative amount removes some."""
     positive = x.assumptions.at_least_zero
     added = tuple((positive(before), positive(after)) for before, after in amounts)
     cuts = [(new[0] - old[0], new[1] - old[1]) for new, old in zip(added, amounts, strict=True)]
     # Products of many long sums would be multiplied out, so then each length gets a symbol.
-    is_tangled = sum(x.assumptions.is_run_time(*pair) for pair in amounts) > _MOST_UNNAMED_AXES
+    is_tangled = sum(x.assumptions.is_run_time(*pair) for pair in amounts) > _MAX_UNNAMED_AXES
     name = x.composer.named if is_tangled else lambda size: size
     if not isinstance(fill, Border):
         axes = zip(x.shape, added, strict=True)
@@ -215,21 +215,21 @@ def pad(x: Term, amounts: Sequence[tuple[Size, Size]], fill: Operand | Border) -
     return x
 
 
-def _crop(x: Term, cuts: Sequence[tuple[Size, Size]], name: Callable[[Size], Size]) -> Term:
+def _crop(x: Tracer, cuts: Sequence[tuple[Size, Size]], name: Callable[[Size], Size]) -> Tracer:
     for axis, cut in enumerate(cuts):
         if cut != (0, 0):
             length = x.shape[axis] - total(cut)
             if not x.assumptions.assume(length):
-                raise Misfit(f"cannot cut {x.assumptions.show(cut)} from axis {axis} of {x}")
+                raise ShapeError(f"cannot cut {x.assumptions.show(cut)} from axis {axis} of {x}")
             x = narrow(x, axis, cut[0], name(length))
     return x
 
 
-def _with_borders(x: Term, axis: int, added: tuple[Size, Size], border: Border) -> Term:
+def _with_borders(x: Tracer, axis: int, added: tuple[Size, Size], border: Border) -> Tracer:
     """Borders that are shorter than the axis are slices of it, so the rest needs no gather."""
     size, (before, after) = x.shape[axis], added
 
-    def piece(length: Size, edge: Size, wrapped: Size, mirrored: Size) -> Term:
+    def piece(length: Size, edge: Size, wrapped: Size, mirrored: Size) -> Tracer:
         if border is Border.EDGE:
             return narrow(x, axis, edge, 1).broadcast(replaced(x.shape, axis, length))
         if border is Border.WRAP:
@@ -242,19 +242,19 @@ def _with_borders(x: Term, axis: int, added: tuple[Size, Size], border: Border) 
 
 
 def _extend(
-    x: Term,
+    x: Tracer,
     axis: int,
     added: tuple[Size, Size],
     cut: tuple[Size, Size],
     border: Border,
     name: Callable[[Size], Size],
-) -> Term:
+) -> Tracer:
     size = x.shape[axis] - total(cut)
     length = size + total(added)
     # Sizes that only the running program knows may leave an empty axis as it is.
     least = sizes.minimum(length, 1) if x.assumptions.is_run_time(*added) else int(added != (0, 0))
     if not (x.assumptions.assume(size) and x.assumptions.assume(size - least)):
-        raise Misfit(f"cannot extend axis {axis} of {x}, of which nothing is kept")
+        raise ShapeError(f"cannot extend axis {axis} of {x}, of which nothing is kept")
     is_fixed = all(isinstance(n, int) for n in added) and cut == (0, 0)
     if is_fixed and all(x.assumptions.is_known(size - 1 - n) for n in added):
         return _with_borders(x, axis, added, border)

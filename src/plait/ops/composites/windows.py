@@ -2,22 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from math import gcd, prod
 
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import Size, at_most, ceil_divide, maximum, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.activations import widening
 from plait.ops.composites.norms import lp_norm
-from plait.ops.composites.reductions import add_up, locate, reduce
+from plait.ops.composites.reductions import locate, reduce, reduce_sum
 from plait.ops.composites.shaping import concatenate, flip, narrow, pad, replaced, split_axis
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.contractions import Conv
 from plait.ops.reductions import identity
 from plait.ops.views import Window
+from plait.records import dataclass
 
 _FAR_OVERHANG = 32
 _TAPS_PER_PASS = 6  # what it costs to store a result and to load it again
@@ -56,18 +57,18 @@ class Sliding:
         return replace(self, overhang=max(overhang, 0))
 
 
-def convolve(x: Term, weight: Term, axes: Sequence[Sliding], groups: int) -> Term:
+def convolve(x: Tracer, weight: Tracer, axes: Sequence[Sliding], groups: int) -> Tracer:
     """The weight is `[out, in / groups, *window]`, and its shape is static."""
     channels = weight.shape[1] * groups
     if x.rank != weight.rank or not x.assumptions.assume_equal(x.shape[1], channels):
-        raise Misfit(f"cannot convolve {x} with {weight} in {groups} group(s)")
+        raise ShapeError(f"cannot convolve {x} with {weight} in {groups} group(s)")
     _require_room(x, axes)
     strides, dilations = tuple(a.stride for a in axes), tuple(a.dilation for a in axes)
     op = Conv(strides, dilations, tuple(axis.amounts for axis in axes), groups)
     return x.reshape(replaced(x.shape, 1, channels)).apply(op, weight)
 
 
-def convolve_transposed(x: Term, weight: Term, axes: Sequence[Sliding], groups: int) -> Term:
+def convolve_transposed(x: Tracer, weight: Tracer, axes: Sequence[Sliding], groups: int) -> Tracer:
     """The weight is `[in, out / groups, *window]`. Padding is cut from the result.
 
     Outputs whose positions are equal modulo the stride use the same taps, so each such phase is an
@@ -83,7 +84,7 @@ def convolve_transposed(x: Term, weight: Term, axes: Sequence[Sliding], groups: 
     # Where the groups allow, a pixel's channels stay together, as channels-last formats want.
     channel, first_phase = (1 + rank, 1) if groups == 1 else (1, 2)
 
-    def convolve_phases(runs: Sequence[_Phases]) -> Term:
+    def convolve_phases(runs: Sequence[_Phases]) -> Tracer:
         """For one run of phases along each axis."""
         counts = [run.count for run in runs]
         channels = (*counts, out) if groups == 1 else (out, *counts)
@@ -102,7 +103,7 @@ def convolve_transposed(x: Term, weight: Term, axes: Sequence[Sliding], groups: 
         y = convolve(x, part, slidings, groups)
         return y.reshape((y.shape[0], *channels, *y.shape[2:]))
 
-    def join_phases(runs: Sequence[_Phases]) -> Term:
+    def join_phases(runs: Sequence[_Phases]) -> Tracer:
         """With all phases of the axes after those of `runs`."""
         if (n := len(runs)) == rank:
             return convolve_phases(runs)
@@ -142,10 +143,10 @@ def _runs_of_phases(axis: Sliding, taps: int) -> list[_Phases]:
     ]
 
 
-def _taps_by_phase(weight: Term, position: int, axis: Sliding) -> Term:
+def _taps_by_phase(weight: Tracer, position: int, axis: Sliding) -> Tracer:
     """Replace a window's axis by `[taps, stride]`, with the taps reversed."""
 
-    def pad_end(x: Term, position: int, amount: Size) -> Term:
+    def pad_end(x: Tracer, position: int, amount: Size) -> Tracer:
         return pad(x, [(0, amount if n == position else 0) for n in range(x.rank)], 0)
 
     shape, taps = weight.shape, ceil_divide(axis.extent, axis.stride)
@@ -157,11 +158,11 @@ def _taps_by_phase(weight: Term, position: int, axis: Sliding) -> Term:
     return flip(weight.reshape(replaced(shape, position, taps, axis.stride)), position)
 
 
-def max_pool(x: Term, axes: Sequence[Sliding]) -> Term:
+def max_pool(x: Tracer, axes: Sequence[Sliding]) -> Tracer:
     return _pool(ew.MAXIMUM, x, axes)
 
 
-def max_pool_positions(x: Term, axes: Sequence[Sliding], positions: Term) -> Term:
+def max_pool_positions(x: Tracer, axes: Sequence[Sliding], positions: Tracer) -> Tracer:
     """For each window, the least of `positions`, which has the shape of `x`, at its maximum."""
     windows = _windows(x, axes, identity(ew.MAXIMUM, x.dtype))
     candidates = _windows(positions, axes, identity(ew.MINIMUM, DType.INT64))
@@ -170,7 +171,7 @@ def max_pool_positions(x: Term, axes: Sequence[Sliding], positions: Term) -> Ter
 
 
 @widening
-def average_pool(x: Term, axes: Sequence[Sliding], *, count_padding: bool) -> Term:
+def average_pool(x: Tracer, axes: Sequence[Sliding], *, count_padding: bool) -> Tracer:
     sums = _pool(ew.ADD, x, axes)
     count = x.like(1)
     for n, axis in enumerate(axes, 2):
@@ -180,16 +181,16 @@ def average_pool(x: Term, axes: Sequence[Sliding], *, count_padding: bool) -> Te
         if axis.amounts == (0, 0):
             count = count * axis.size
         else:
-            inside = add_up(_windows(x.like(1).broadcast((1, 1, length)), [axis], 0), [3])
+            inside = reduce_sum(_windows(x.like(1).broadcast((1, 1, length)), [axis], 0), [3])
             count = count * inside.reshape([sums.shape[n]]).along(n, x.rank)
     return sums / count
 
 
-def lp_pool(x: Term, axes: Sequence[Sliding], p: float) -> Term:
+def lp_pool(x: Tracer, axes: Sequence[Sliding], p: float) -> Tracer:
     return _drop_windows(lp_norm(_windows(x, axes, 0), _within(x), p), x)
 
 
-def _pool(combiner: ew.Elementwise, x: Term, axes: Sequence[Sliding]) -> Term:
+def _pool(combiner: ew.Elementwise, x: Tracer, axes: Sequence[Sliding]) -> Tracer:
     """Combines each window. Large ones that overlap go an axis at a time: 13 + 13 taps, not 169."""
     _require_room(x, axes)
     whole = [n for n, axis in enumerate(axes, 2) if _is_one_window(x, n, axis)]
@@ -206,7 +207,7 @@ def _pool(combiner: ew.Elementwise, x: Term, axes: Sequence[Sliding]) -> Term:
     return x
 
 
-def _is_one_window(x: Term, number: int, axis: Sliding) -> bool:
+def _is_one_window(x: Tracer, number: int, axis: Sliding) -> bool:
     """Whether the axis has a single window, which holds all of it.
 
     That is assumed of a symbolic length only if the window may overhang it by far.
@@ -230,7 +231,7 @@ def _is_worth_separating(axes: Sequence[Sliding]) -> bool:
     return 0 < separate < prod(axis.size for axis in axes) + _TAPS_PER_PASS
 
 
-def _windows(x: Term, axes: Sequence[Sliding], fill: float) -> Term:
+def _windows(x: Tracer, axes: Sequence[Sliding], fill: float) -> Tracer:
     _require_room(x, axes)
     window = Window(
         tuple(range(2, x.rank)),
@@ -241,24 +242,26 @@ def _windows(x: Term, axes: Sequence[Sliding], fill: float) -> Term:
     return pad(x, [(0, 0), (0, 0), *(axis.amounts for axis in axes)], fill).apply(window)
 
 
-def _within(x: Term) -> range:
+def _within(x: Tracer) -> range:
     """The axes that `_windows` adds to `x`."""
     return range(x.rank, 2 * x.rank - 2)
 
 
-def _drop_windows(reduced: Term, x: Term) -> Term:
+def _drop_windows(reduced: Tracer, x: Tracer) -> Tracer:
     return reduced.reshape(reduced.shape[: x.rank])
 
 
-def _require_room(x: Term, axes: Sequence[Sliding]) -> None:
+def _require_room(x: Tracer, axes: Sequence[Sliding]) -> None:
     """Each axis holds a window, or is empty."""
     window = [axis.extent for axis in axes]
     if x.rank != len(axes) + 2:
-        raise Misfit(f"a window of {window} needs {len(axes) + 2} axes, which {x} does not have")
+        raise ShapeError(
+            f"a window of {window} needs {len(axes) + 2} axes, which {x} does not have"
+        )
     for length, axis in zip(x.shape[2:], axes, strict=True):
         room = axis.amounts[0] + length + axis.amounts[1] - axis.extent
         if x.assumptions.is_run_time(length):
             template = "an axis of length {} is too small for a window of {}"
             x.assumptions.check(maximum(room, -length), template, (length, axis.extent))
         elif not x.assumptions.assume(room) and not x.assumptions.assume_equal(length, 0):
-            raise Misfit(f"{x} is too small, with its padding, for a window of {window}")
+            raise ShapeError(f"{x} is too small, with its padding, for a window of {window}")

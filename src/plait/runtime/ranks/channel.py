@@ -20,7 +20,7 @@ from plait.runtime._core import poll_call
 from plait.runtime.ranks.exchange import Array, Exchange
 from plait.runtime.ranks.transfers import Transfer, carry_out, gathered
 
-_MOST_PER_ROUND = 32
+_MAX_PER_ROUND = 32
 _GRACE_SECONDS = 5e-4  # for more exchanges to arrive, or for the caller to do the work itself
 _SPIN_SECONDS = 2e-3
 _NAP_SECONDS = 1e-4
@@ -90,7 +90,7 @@ class Channel:
     def _round(self) -> Transfer[None]:
         if self._failure:
             raise RunError(self._failure)
-        offered = list(self._waiting.copy())[:_MOST_PER_ROUND]
+        offered = list(self._waiting.copy())[:_MAX_PER_ROUND]
         self._failure = "an earlier collective was interrupted, so the ranks are out of step"
         try:
             agreed = offered[: (yield from self._agree(offered))]
@@ -104,7 +104,7 @@ class Channel:
 
     def _agree(self, offered: list[Exchange]) -> Transfer[int]:
         """To offer nothing is to leave."""
-        own = np.full(_MOST_PER_ROUND, _NOTHING, np.int64)
+        own = np.full(_MAX_PER_ROUND, _NOTHING, np.int64)
         own[: max(len(offered), 1)] = [_signature(each) for each in offered] or _LEAVING
         rows = yield from gathered(self._communicator, own)
         if (rows == own).all() and offered:

@@ -11,19 +11,19 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from plait.runtime.ranks.exchange import Array, Exchange, Kind
+from plait.runtime.ranks.exchange import Array, CollectiveKind, Exchange
 
 _Result = TypeVar("_Result")
 Transfer: TypeAlias = Generator[float, None, _Result]
 
-_MOST_MERGED_BYTES = 64 * 1024  # of one exchange, from all ranks together
-_MOST_MESSAGE_BYTES = 1 << 30  # from all ranks together: many MPI libraries count in 32 bits
-_MOST_PIECE_BYTES = 32 << 20  # from one rank: NumPy cannot be interrupted as it combines them
+_MAX_MERGED_BYTES = 64 * 1024  # of one exchange, from all ranks together
+_MAX_MESSAGE_BYTES = 1 << 30  # from all ranks together: many MPI libraries count in 32 bits
+_MAX_PIECE_BYTES = 32 << 20  # from one rank: NumPy cannot be interrupted as it combines them
 
 
 def carry_out(communicator: Any, exchanges: Sequence[Exchange]) -> Transfer[None]:
     """Sets each result. Its bits do not depend on which exchanges travel together."""
-    most = _MOST_MERGED_BYTES // communicator.size
+    most = _MAX_MERGED_BYTES // communicator.size
     if small := [each for each in exchanges if each.data.nbytes <= most]:
         yield from _merged(communicator, small)
     for each in exchanges:
@@ -48,12 +48,14 @@ def _merged(communicator: Any, exchanges: Sequence[Exchange]) -> Transfer[None]:
 
 def _in_pieces(communicator: Any, exchange: Exchange) -> Transfer[Array]:
     data, ranks = exchange.data, communicator.size
-    step = min(_MOST_PIECE_BYTES, _MOST_MESSAGE_BYTES // ranks) // data.itemsize
+    step = min(_MAX_PIECE_BYTES, _MAX_MESSAGE_BYTES // ranks) // data.itemsize
     if data.size <= step:
         return (yield from _alone(communicator, exchange))
     flat = data.reshape(-1)
     # The exchange owns its data, so a piece's result can take the place of the piece.
-    result = np.empty((ranks, data.size), data.dtype) if exchange.kind is Kind.GATHER else flat
+    result = (
+        np.empty((ranks, data.size), data.dtype) if exchange.kind is CollectiveKind.GATHER else flat
+    )
     for start in range(0, data.size, step):
         piece = replace(exchange, data=flat[start : start + step])
         result[..., start : start + step] = yield from _alone(communicator, piece)
@@ -63,9 +65,9 @@ def _in_pieces(communicator: Any, exchange: Exchange) -> Transfer[Array]:
 
 def _alone(communicator: Any, exchange: Exchange) -> Transfer[Array]:
     data, ranks = exchange.data, communicator.size
-    if exchange.kind is Kind.GATHER:
+    if exchange.kind is CollectiveKind.GATHER:
         return (yield from gathered(communicator, data))
-    if exchange.kind is Kind.BROADCAST:
+    if exchange.kind is CollectiveKind.BROADCAST:
         yield from _complete(communicator.Ibcast(_bytes(data), exchange.root))
         return data
     # Each rank reduces one share, so it sends about twice the data, however many ranks there are.

@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from itertools import count
 from types import TracebackType
@@ -19,10 +18,11 @@ from typing import Any
 import numpy as np
 
 from plait.errors import DeviceError, RunValueError
+from plait.records import dataclass
 from plait.runtime.ranks.channel import Channel
-from plait.runtime.ranks.exchange import Array, Exchange, Kind
+from plait.runtime.ranks.exchange import Array, CollectiveKind, Exchange
 
-_MOST_SECONDS_TO_READ = 2
+_MAX_SECONDS_TO_READ = 2
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _LAUNCHED = (*_SIZES, "PMI_RANK", "PMI_ID", "PMIX_RANK")
 """The variables that launchers set."""
@@ -36,9 +36,9 @@ class World:
     size: int = 1
     channel: Channel | None = None
 
-    def begin(self, kind: Kind, data: Array, root: int = 0) -> Exchange:
+    def begin(self, kind: CollectiveKind, data: Array, root: int = 0) -> Exchange:
         """Takes over `data`, which is C-ordered."""
-        if kind is Kind.BROADCAST and not 0 <= root < self.size:
+        if kind is CollectiveKind.BROADCAST and not 0 <= root < self.size:
             raise RunValueError(f"`root` is {root}, but the ranks are 0 to {self.size - 1}")
         exchange = Exchange(kind, data, root)
         if self.channel:
@@ -48,7 +48,7 @@ class World:
     def finish(self, exchange: Exchange) -> Array:
         if self.channel:
             return self.channel.finish(exchange)
-        return exchange.data[None] if exchange.kind is Kind.GATHER else exchange.data
+        return exchange.data[None] if exchange.kind is CollectiveKind.GATHER else exchange.data
 
 
 def world() -> World:
@@ -119,7 +119,7 @@ def _end_together(mpi: Any, channel: Channel) -> None:
 
 def _wait_until_output_is_read() -> None:
     """On an abort, the launcher drops what is still in a rank's pipes."""
-    deadline = time.monotonic() + _MOST_SECONDS_TO_READ
+    deadline = time.monotonic() + _MAX_SECONDS_TO_READ
     for descriptor in (1, 2):
         with suppress(OSError):  # it is closed
             while stat.S_ISFIFO(os.fstat(descriptor).st_mode) and time.monotonic() < deadline:
@@ -132,7 +132,7 @@ _tickets = count()
 _begun: dict[int, Exchange] = {}
 
 
-def _begin(kind: Kind, data: Array, root: Array) -> Sequence[Array]:
+def _begin(kind: CollectiveKind, data: Array, root: Array) -> Sequence[Array]:
     exchange = world().begin(kind, data, int(root))
     _begun[ticket := next(_tickets)] = exchange
     return [np.array(ticket, np.int64)]
@@ -143,7 +143,7 @@ def _finish(ticket: Array) -> Sequence[Array]:
 
 
 FINISH = "finish a collective"
-BEGIN = {kind: f"begin a collective: {kind.name.lower()}" for kind in Kind}
+BEGIN = {kind: f"begin a collective: {kind.name.lower()}" for kind in CollectiveKind}
 ACTOR_FUNCTIONS: dict[str, Callable[..., Sequence[Array]]] = {
     FINISH: _finish,
     **{name: partial(_begin, kind) for kind, name in BEGIN.items()},

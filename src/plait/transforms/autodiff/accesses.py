@@ -7,10 +7,10 @@ token, so it is threaded through branches, loops and calls like any other.
 from plait.frontends.numpy.layouts import packed_strides
 from plait.ir.graph import Node, Value
 from plait.ops import elementwise as ew
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.containers import Content
 from plait.ops.effects import Effect, Load, NewRef, Read, ScatterInto, Write
-from plait.ops.updates import Update
+from plait.ops.updates import DynamicUpdateSlice
 from plait.transforms.autodiff.indexing import scattered_rows
 from plait.transforms.autodiff.masks import unused
 from plait.transforms.autodiff.sweep import Sweep, hand_token_back, pull_back
@@ -24,7 +24,7 @@ class _Shadow:
         (self._ref,) = sweep.composer.control(Content(), sweep.term(sweep.task.shadows[ref]))
         self.start = sweep.composer.sizes([0], ())
 
-    def apply(self, op: Effect, *inputs: Term) -> list[Term]:
+    def apply(self, op: Effect, *inputs: Tracer) -> list[Tracer]:
         sweep = self._sweep
         token, *outputs = sweep.composer.control(
             op, sweep.take_stored(self._token), self._ref, *inputs
@@ -32,7 +32,7 @@ class _Shadow:
         sweep.add_stored(self._token, token)
         return outputs
 
-    def add(self, op: Update, patch: Term, offset: Term) -> None:
+    def add(self, op: DynamicUpdateSlice, patch: Tracer, offset: Tracer) -> None:
         (old,) = self.apply(Read(patch.shape, op.strides), offset)
         self.apply(Write(op.strides), old + patch, offset)
 
@@ -51,10 +51,12 @@ def _load(op: Load, sweep: Sweep, node: Node) -> None:
         shadow = _Shadow(sweep, node, node.inputs[1])
         if sweep.has(contents):
             shadow.add(
-                Update(packed_strides(contents.shape)), sweep.take_stored(contents), shadow.start
+                DynamicUpdateSlice(packed_strides(contents.shape)),
+                sweep.take_stored(contents),
+                shadow.start,
             )
         for how, patch, where in sweep.increments.pop(contents, ()):
-            if isinstance(how, Update):
+            if isinstance(how, DynamicUpdateSlice):
                 shadow.add(how, patch, where)
             else:
                 shadow.apply(ScatterInto(ew.ADD), patch, where)

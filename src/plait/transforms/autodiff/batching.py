@@ -9,7 +9,7 @@ through these nodes: `mapping.py` deals with those at which they diverge.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from plait.ir.compound import (
     FunctionType,
@@ -30,10 +30,11 @@ from plait.ir.scopes import types_of
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType, TensorType
 from plait.ops import containers
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.control import Call, Callee, If, While
 from plait.ops.effects import FlatRef, NewRef, Read, ScatterInto, Write
 from plait.ops.gradients import Watch
+from plait.records import dataclass
 from plait.transforms.autodiff.batch_rules import Operands, batch, repeated, scattered_apart
 from plait.transforms.autodiff.batched import Leaf, Path, leaves
 from plait.transforms.autodiff.residuals import closed
@@ -44,7 +45,7 @@ from plait.transforms.autodiff.rules import CustomRule
 class Batcher:
     """Emits nodes again. Values that are not batched stay the same objects, as drafts."""
 
-    composer: Composer
+    composer: TracingBuilder
     functions: dict[str, Graph]  # the module's, to which the derived ones are added
     size: Size
     batches: dict[Value, Value]  # for each batched value that has been emitted
@@ -60,14 +61,14 @@ class Batcher:
                 op, inputs = self._control(node)
                 self.composer.keep_all(draft(op, inputs, self._fresh(node.outputs), node.origin))
             else:
-                terms = [Term(self.composer, self.batches.get(x, x)) for x in node.inputs]
+                terms = [Tracer(self.composer, self.batches.get(x, x)) for x in node.inputs]
                 operands = Operands(self.size, terms, [x in self.batches for x in node.inputs])
                 result = batch(node.op, operands)
                 self.batches[node.output] = result.reshape((self.size, *node.output.shape)).value
 
     def stacked(self, value: Value) -> Value:
         """A tensor with the batch's axis, whether it is batched or not."""
-        return self.batches.get(value) or repeated(Term(self.composer, value), self.size).value
+        return self.batches.get(value) or repeated(Tracer(self.composer, value), self.size).value
 
     def _is_batched(self, value: Value) -> bool:
         return any(leaf in self.batched for leaf in leaves(value))
@@ -150,7 +151,7 @@ class Batcher:
                     self.stacked(node.inputs[2]),
                     same[3],
                 ]
-        patch, offsets = (Term(self.composer, self.stacked(x)) for x in node.inputs[2:])
+        patch, offsets = (Tracer(self.composer, self.stacked(x)) for x in node.inputs[2:])
         return node.op, [*same[:2], *(x.value for x in scattered_apart(patch, offsets, elements))]
 
     def _custom(self, op: CustomRule, node: Node, same: list[Value]) -> tuple[Op, list[Value]]:

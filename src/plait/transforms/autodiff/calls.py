@@ -9,7 +9,6 @@ takes the arguments instead, and repeats the forward pass. That multiplies the w
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from plait.ir.compound import (
     ANY,
@@ -25,15 +24,16 @@ from plait.ir.graph import Graph, Node, Value
 from plait.ir.nesting import Region
 from plait.ir.scopes import types_of
 from plait.ops.collectives import Collective
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.control import Apply, Call, Callee, Partial
 from plait.ops.effects import Draw, HostCall, ScatterInto, Write
 from plait.ops.externs import StatefulCall
+from plait.records import dataclass
 from plait.transforms.autodiff.activity import no_gradient, within
 from plait.transforms.autodiff.cotangents import cotangent_type
 from plait.transforms.autodiff.regions import swept
 from plait.transforms.autodiff.residuals import Residuals, closed, erased
-from plait.transforms.autodiff.sweep import Sweep, Task, pull_back
+from plait.transforms.autodiff.sweep import GradientTask, Sweep, pull_back
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _call(op: Call, sweep: Sweep, node: Node) -> None:
         with sweep.replacing(node):
             sweep.redefine(node, Call(derived.callee), node.inputs, [closure])
 
-        def call(so_far: Sequence[Term]) -> list[Term]:
+        def call(so_far: Sequence[Tracer]) -> list[Tracer]:
             return composer.control(Apply(), sweep.term(closure), *given, *so_far)
 
         if counted := task.counted.get(op.callee.name):
@@ -79,7 +79,7 @@ def _call(op: Call, sweep: Sweep, node: Node) -> None:
         sweep.add_stored(node.inputs[n], output)
 
 
-def _derive(task: Task, callee: Callee) -> Derived:
+def _derive(task: GradientTask, callee: Callee) -> Derived:
     composer, graph = task.composer, task.functions[callee.name]
     parameters = [n for n, x in enumerate(graph.parameters) if x in task.active]
     # A sum into an array stays in place. Scalars are summed by the caller, which orders no calls.
@@ -138,12 +138,12 @@ def _binding(type: Type) -> Type:
     return map_sizes(type, lambda size: fresh_size() if size == ANY else size)
 
 
-def _reserve(task: Task, name: str, role: str) -> str:
+def _reserve(task: GradientTask, name: str, role: str) -> str:
     task.functions[name := f"{name}.{role}.{len(task.functions)}"] = Graph((), (), ())
     return name
 
 
-def _require_repeatable(task: Task, graph: Graph) -> None:
+def _require_repeatable(task: GradientTask, graph: Graph) -> None:
     for node in within(graph.nodes, task.functions):
         if isinstance(node.op, HostCall | Collective | Draw | StatefulCall | Write | ScatterInto):
             reason = "a higher derivative repeats recursive calls, and this has a side effect"

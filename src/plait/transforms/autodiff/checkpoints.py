@@ -21,13 +21,13 @@ from plait.ir.scopes import attribute_symbols, bound_in
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.branches import branch
-from plait.ops.composites.terms import Composer, Term, maximum
+from plait.ops.composites.tracer import Tracer, TracingBuilder, maximum
 from plait.ops.control import If, While
 from plait.ops.gradients import Checkpoint
 from plait.ops.sources import Constant, SizeValues
 from plait.transforms.autodiff.activity import holds_refs
 from plait.transforms.autodiff.side_effects import with_side_effects
-from plait.transforms.autodiff.spans import Span
+from plait.transforms.autodiff.spans import MarkedSpan
 
 _LEVELS = 2
 """One level would save a forward pass, but what a chunk keeps would not fit in the cache."""
@@ -46,7 +46,7 @@ def _is_repeatable(node: Node, functions: Mapping[str, Graph]) -> bool:
     return not (has_refs or with_side_effects([node], functions))
 
 
-def chunk_loops(span: Span, functions: Mapping[str, Graph]) -> Span:
+def chunk_loops(span: MarkedSpan, functions: Mapping[str, Graph]) -> MarkedSpan:
     if not any(isinstance(x.op, Checkpoint) for x in Graph((), tuple(span.nodes), ()).walk()):
         return span
     return span.within(_chunked(span.graph, span.nodes, functions, is_held=False))
@@ -79,7 +79,7 @@ def _chunked(
 
 
 def _in_chunks(builder: Builder, op: While, inputs: Sequence[Value]) -> Sequence[Value]:
-    composer = Composer(Assumptions())
+    composer = TracingBuilder(Assumptions())
     composer.origin = builder.origin
     terms = _terms(composer, inputs)
     if (trips := _estimated_trips(op, terms[1:])) is None:
@@ -88,7 +88,7 @@ def _in_chunks(builder: Builder, op: While, inputs: Sequence[Value]) -> Sequence
         root = maximum(trips.cast(DType.FLOAT64), 1) ** (1 / (_LEVELS + 1))
         length, growth = root.cast(DType.INT64) + 1, 0
 
-    def chunked() -> list[Term]:
+    def chunked() -> list[Tracer]:
         loop, given = op, terms
         for _ in range(_LEVELS):
             loop, given = _over_chunks(loop, given, length, growth)
@@ -112,19 +112,19 @@ def _has_chunks(body: Graph) -> bool:
 
 
 def _over_chunks(
-    op: While, inputs: Sequence[Term], length: Term, growth: int
-) -> tuple[While, list[Term]]:
+    op: While, inputs: Sequence[Tracer], length: Tracer, growth: int
+) -> tuple[While, list[Tracer]]:
     """A loop over checkpointed chunks, with its inputs. It first carries a chunk's length."""
     composer, (go, *arguments) = length.composer, inputs
     invariant = [x.value for x in arguments[op.carried :]]
     types = [x.any_type for x in op.body.parameters[: op.carried]]
 
-    def trip(left: Term, _: Term, *carried: Term) -> list[Term]:
+    def trip(left: Tracer, _: Tracer, *carried: Tracer) -> list[Tracer]:
         values = replay(op.body, [*(x.value for x in carried), *invariant], composer)
         onward, *results = _terms(composer, values)
         return [onward & (left > 1), left - 1, onward, *results]
 
-    def chunk(most: Term, *carried: Term) -> list[Term]:
+    def chunk(most: Tracer, *carried: Tracer) -> list[Tracer]:
         with composer.inside(region := Region()):
             true = composer.constant(True)
             inner, given = _loop(trip, [INTEGER, FLAG, *types], true, most, true, *carried)
@@ -138,8 +138,8 @@ def _over_chunks(
 
 
 def _loop(
-    body: Callable[..., list[Term]], types: Sequence[Type], *inputs: Term
-) -> tuple[While, list[Term]]:
+    body: Callable[..., list[Tracer]], types: Sequence[Type], *inputs: Tracer
+) -> tuple[While, list[Tracer]]:
     composer, parameters = inputs[0].composer, list(map(Value, types))
     with composer.inside(region := Region()):
         results = body(*_terms(composer, parameters))
@@ -147,11 +147,11 @@ def _loop(
     return While(graph), [*inputs, *_terms(composer, captured)]
 
 
-def _terms(composer: Composer, values: Sequence[Value]) -> list[Term]:
-    return [Term(composer, x) for x in values]
+def _terms(composer: TracingBuilder, values: Sequence[Value]) -> list[Tracer]:
+    return [Tracer(composer, x) for x in values]
 
 
-def _estimated_trips(op: While, arguments: Sequence[Term]) -> Term | None:
+def _estimated_trips(op: While, arguments: Sequence[Tracer]) -> Tracer | None:
     """For a loop that ends with `counter + 1 < stop`. Any number would be safe."""
     test, parameters = op.body.results[0].node, op.body.parameters
     if not (test and test.op == ew.LESS and test.inputs[0] in op.body.results):
@@ -166,5 +166,5 @@ def _estimated_trips(op: While, arguments: Sequence[Term]) -> Term | None:
         attribute_symbols(stop.op)
     )
     if stop.op and (is_outer or isinstance(stop.op, Constant)):
-        return Term(start.composer, start.composer.emit(stop.op)) - start
+        return Tracer(start.composer, start.composer.emit(stop.op)) - start
     return None

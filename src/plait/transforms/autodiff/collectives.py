@@ -16,9 +16,9 @@ from plait.ir.graph import Graph, Node, Value
 from plait.ir.rewriting import draft
 from plait.ops.collectives import Collective
 from plait.ops.composites.shaping import pick
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.effects import NewToken
-from plait.runtime.ranks.exchange import Kind
+from plait.runtime.ranks.exchange import CollectiveKind
 from plait.transforms.autodiff.activity import no_gradient
 from plait.transforms.autodiff.sweep import Sweep, hand_token_back, pull_back
 
@@ -27,22 +27,24 @@ from plait.transforms.autodiff.sweep import Sweep, hand_token_back, pull_back
 def _collective(op: Collective, sweep: Sweep, node: Node) -> None:
     composer, (_, x, root), (token, result) = sweep.composer, sweep.operands(node), node.outputs
 
-    def exchanged(kind: Kind, *inputs: Term) -> Term:
+    def exchanged(kind: CollectiveKind, *inputs: Tracer) -> Tracer:
         after, output = composer.control(replace(op, kind=kind), sweep.take(token), *inputs)
         sweep.add(token, after)
         return output
 
-    def summed(term: Term) -> Term:
-        return exchanged(Kind.SUM, term, composer.sizes([sweep.task.collectives[node]], ()))
+    def summed(term: Tracer) -> Tracer:
+        return exchanged(
+            CollectiveKind.SUM, term, composer.sizes([sweep.task.collectives[node]], ())
+        )
 
-    if op.kind is Kind.PROD:
+    if op.kind is CollectiveKind.PROD:
         raise no_gradient(node, "this is a product over ranks", "Use `all_gather` and `np.prod`")
     g = summed(sweep.take(result))
-    if op.kind is Kind.GATHER:
+    if op.kind is CollectiveKind.GATHER:
         g = pick(g, 0, op.rank)
-    elif op.kind is Kind.BROADCAST:
+    elif op.kind is CollectiveKind.BROADCAST:
         g = where(exchanged(op.kind, root.like(op.rank), root).equals(op.rank), g, 0)
-    elif op.kind is not Kind.SUM:
+    elif op.kind is not CollectiveKind.SUM:
         is_extreme = x.equals(sweep.term(result))
         g = where(is_extreme, g / summed(is_extreme.cast(g.dtype)), 0)
     sweep.add(x.value, g)

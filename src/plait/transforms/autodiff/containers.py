@@ -6,9 +6,9 @@ from plait.ir.sizes import Size
 from plait.ir.types import DType
 from plait.ops import containers as ops
 from plait.ops.composites.branches import branch
-from plait.ops.composites.loops import Iteration, Outcome, loop
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
 from plait.ops.composites.shaping import narrow, pick
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 from plait.transforms.autodiff import cotangents as ct
 from plait.transforms.autodiff.activity import holds_floats, no_gradient
 from plait.transforms.autodiff.sweep import Sweep, pull_back
@@ -20,12 +20,12 @@ def _make_tuple(op: ops.MakeTuple, sweep: Sweep, node: Node) -> None:
     items = [x for x in node.inputs if holds_floats(x.any_type)]
     wanted = [x for x in items if sweep.wants(x)]
 
-    def unpacked() -> list[Term]:
+    def unpacked() -> list[Tracer]:
         terms = composer.control(ops.Untuple(), composer.hold(ops.Content(), g))
         pairs = zip(items, terms, strict=True)
         return [ct.conformed(term, x.any_type) for x, term in pairs if sweep.wants(x)]
 
-    def zeros() -> list[Term]:
+    def zeros() -> list[Tracer]:
         return [ct.zero(composer, ct.cotangent_type(x.any_type)) for x in wanted]
 
     terms = branch(composer.hold(ops.IsPresent(), g), (zeros, unpacked))
@@ -64,7 +64,7 @@ def _make_list(op: ops.MakeList, sweep: Sweep, node: Node) -> None:
         sweep.add_stored(x, ct.content(item, ct.cotangent_type(x.any_type)))
 
 
-def _position(sweep: Sweep, node: Node, place: int) -> Term:
+def _position(sweep: Sweep, node: Node, place: int) -> Tracer:
     """The input at `place`, counted from the start of the list, or else the list's end."""
     items, given = sweep.term(node.inputs[0]), sweep.operands(node)[place:]
     with sweep.replacing(node):
@@ -98,7 +98,7 @@ def _item(op: ops.ListItem, sweep: Sweep, node: Node) -> None:
     sweep.add_stored(node.inputs[0], ct.added_at(before, _position(sweep, node, 1), item))
 
 
-def _as_item(g: Term, items: Term) -> Term:
+def _as_item(g: Tracer, items: Tracer) -> Tracer:
     assert isinstance(items.type, ListType)
     return ct.present(g, items.type.item)
 
@@ -113,9 +113,9 @@ def _join(op: ops.ListJoin, sweep: Sweep, node: Node) -> None:
     if any(sweep.wants(x.value) for x in default):
         raise no_gradient(node, "what stands in for an empty list has none")
 
-    def measure(step: Iteration) -> Outcome:
+    def measure(step: Iteration) -> LoopOutputs:
         item = composer.hold(ops.ListItem(), items, step.counter)
-        return Outcome([], [composer.sizes([item.shape[op.axis]], ())])
+        return LoopOutputs([], [composer.sizes([item.shape[op.axis]], ())])
 
     count: Size = g.shape[op.axis]
     if not op.stacks:
@@ -124,7 +124,7 @@ def _join(op: ops.ListJoin, sweep: Sweep, node: Node) -> None:
             composer.keep_all(node)
         (count,) = widths.shape
 
-    def cut(step: Iteration) -> Outcome:
+    def cut(step: Iteration) -> LoopOutputs:
         before, start = step.carried
         if op.stacks:
             part = pick(g, op.axis, step.position)
@@ -132,7 +132,7 @@ def _join(op: ops.ListJoin, sweep: Sweep, node: Node) -> None:
             width = pick(widths, 0, step.position)
             part = narrow(g, op.axis, composer.size_of(start, 0), composer.size_of(width, 0))
             start = start + width
-        return Outcome([ct.added_at(before, step.counter, _as_item(part, before)), start])
+        return LoopOutputs([ct.added_at(before, step.counter, _as_item(part, before)), start])
 
     initial = [sweep.take_stored(items.value), composer.constant(0, DType.INT64)]
     sweep.add_stored(items.value, loop(composer, count, initial, cut)[0][0])

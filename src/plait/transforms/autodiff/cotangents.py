@@ -17,8 +17,8 @@ from plait.ir.graph import IllTyped
 from plait.ir.types import TensorType
 from plait.ops import containers
 from plait.ops.composites.branches import branch
-from plait.ops.composites.loops import Iteration, Outcome, loop
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.effects import NewToken
 from plait.transforms.autodiff.activity import holds_floats
 from plait.transforms.autodiff.masks import UNUSED
@@ -39,7 +39,7 @@ def _held_type(type: Type) -> Type:
     return map_sizes(cotangent_type(type), lambda _: ANY)
 
 
-def zero(composer: Composer, type: Type) -> Term:
+def zero(composer: TracingBuilder, type: Type) -> Tracer:
     """`type` is that of a cotangent."""
     match type:
         case TensorType(dtype, shape):
@@ -53,18 +53,18 @@ def zero(composer: Composer, type: Type) -> Term:
     return composer.hold(NewToken())
 
 
-def conformed(x: Term, type: Type) -> Term:
+def conformed(x: Tracer, type: Type) -> Tracer:
     """A tensor gets the very sizes of `type`, which are known to be equal to its own."""
     return x.reshape(type.shape) if isinstance(type, TensorType) else x
 
 
-def present(x: Term, type: Type) -> Term:
+def present(x: Tracer, type: Type) -> Tracer:
     """`x` in an optional of this type."""
     assert isinstance(type, OptionalType)
     return x.composer.hold(containers.MakeOptional(type.content), x)
 
 
-def content(optional: Term, type: Type) -> Term:
+def content(optional: Tracer, type: Type) -> Tracer:
     """The cotangent, of this type, that an optional stands for."""
     composer = optional.composer
     arms = (
@@ -74,7 +74,7 @@ def content(optional: Term, type: Type) -> Term:
     return branch(composer.hold(containers.IsPresent(), optional), arms)[0]
 
 
-def total(a: Term, b: Term) -> Term:
+def total(a: Tracer, b: Tracer) -> Tracer:
     composer = a.composer
     match a.type:
         case TensorType():
@@ -86,21 +86,21 @@ def total(a: Term, b: Term) -> Term:
             return _total_of_optionals(a, b)
         case ListType():
 
-            def add_item(step: Iteration) -> Outcome:
+            def add_item(step: Iteration) -> LoopOutputs:
                 item = composer.hold(containers.ListItem(), b, step.counter)
-                return Outcome([added_at(step.carried[0], step.counter, item)])
+                return LoopOutputs([added_at(step.carried[0], step.counter, item)])
 
             return loop(composer, composer.size_of(length(b), 0), [a], add_item)[0][0]
     return composer.hold(NewToken(), a, b)
 
 
-def _total_of_optionals(a: Term, b: Term) -> Term:
+def _total_of_optionals(a: Tracer, b: Tracer) -> Tracer:
     composer = a.composer
 
-    def both() -> Sequence[Term]:
+    def both() -> Sequence[Tracer]:
         return [present(total(*(composer.hold(containers.Content(), x) for x in (a, b))), a.type)]
 
-    def first_and_maybe_second() -> Sequence[Term]:
+    def first_and_maybe_second() -> Sequence[Tracer]:
         return branch(composer.hold(containers.IsPresent(), b), (lambda: [a], both))
 
     return branch(composer.hold(containers.IsPresent(), a), (lambda: [b], first_and_maybe_second))[
@@ -108,32 +108,32 @@ def _total_of_optionals(a: Term, b: Term) -> Term:
     ]
 
 
-def length(items: Term) -> Term:
+def length(items: Tracer) -> Tracer:
     return items.composer.hold(containers.ListLength(), items)
 
 
-def absent_item(items: Term) -> Term:
+def absent_item(items: Tracer) -> Tracer:
     assert isinstance(items.type, ListType)
     return zero(items.composer, items.type.item)
 
 
-def extended(items: Term, count: Term) -> Term:
+def extended(items: Tracer, count: Tracer) -> Tracer:
     """The same cotangent of a list, with at least `count` items."""
 
-    def append(step: Iteration) -> Outcome:
+    def append(step: Iteration) -> LoopOutputs:
         longer = items.composer.hold(containers.ListInsert(), *step.carried, absent_item(items))
-        return Outcome([longer], go=length(longer) < count)
+        return LoopOutputs([longer], go=length(longer) < count)
 
     return loop(items.composer, None, [items], append, length(items) < count)[0][0]
 
 
-def removed_at(items: Term, position: Term) -> tuple[Term, Term]:
+def removed_at(items: Tracer, position: Tracer) -> tuple[Tracer, Tracer]:
     """The cotangent of a list without one item, and the optional that stood there."""
     items, hold = extended(items, position + 1), items.composer.hold
     item = hold(containers.ListItem(), items, position)
     return hold(containers.ListErase(), items, position), item
 
 
-def added_at(items: Term, position: Term, optional: Term) -> Term:
+def added_at(items: Tracer, position: Tracer, optional: Tracer) -> Tracer:
     rest, old = removed_at(items, position)
     return items.composer.hold(containers.ListInsert(), rest, total(old, optional), position)

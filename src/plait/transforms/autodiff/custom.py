@@ -9,7 +9,7 @@ from plait.ir.assumptions import Assumptions
 from plait.ir.graph import Graph, Node, Value
 from plait.ir.nesting import Region
 from plait.ir.rewriting import draft, replay
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.gradients import Watch
 from plait.transforms.autodiff.activity import no_gradient
 from plait.transforms.autodiff.forward import Pusher, push_forward
@@ -30,7 +30,7 @@ def _forward(op: CustomRule, pusher: Pusher, node: Node) -> None:
     tangents = [pusher.tangent(x).value for x in inputs.arguments]
     results = replay(rule, [*tangents, *inputs.residuals], composer)
     for output, result in zip(node.outputs, results, strict=True):
-        pusher.define(output, Term(composer, result))
+        pusher.define(output, Tracer(composer, result))
 
 
 @pull_back.register
@@ -65,7 +65,7 @@ def _transposed(op: CustomRule, reverser: Reverser, reached: Sequence[int]) -> G
     ends = [linear.results[n] for n in reached]
     seeds = [Value(x.any_type) for x in ends]
     require_linear(linear.nodes, point, ends, reverser.functions)
-    composer = Composer(Assumptions())
+    composer = TracingBuilder(Assumptions())
     zeros = [composer.constant(0, x.dtype).broadcast(x.shape).value for x in point]
     composer.keep_all(draft(Watch(), zeros, point, reverser.origin))
     nodes, results = reverser.pull_back(linear.nodes, ends, seeds, point)

@@ -11,7 +11,7 @@ from operator import or_
 from plait.ir.graph import Node, Value
 from plait.ops import elementwise as ew
 from plait.ops.composites.gamma import digamma
-from plait.ops.composites.terms import Term, elementwise, where
+from plait.ops.composites.tracer import Tracer, elementwise, where
 from plait.ops.sources import Constant
 from plait.ops.special import ERFC, GAMMA, LOG_GAMMA
 from plait.ops.views import View
@@ -21,45 +21,45 @@ from plait.transforms.autodiff.roots import is_sum_of_squares
 from plait.transforms.autodiff.sweep import Sweep, pull_back
 from plait.transforms.constants import uniform
 
-_Partial = Callable[..., Term]
+_Partial = Callable[..., Tracer]
 """`(g, output, *inputs)` gives `g` times the derivative of the output by one input."""
 
 
-def _root(x: Term) -> Term:
+def _root(x: Tracer) -> Tracer:
     return x.apply(ew.SQRT)
 
 
-def _of_root(g: Term, y: Term, x: Term) -> Term:
+def _of_root(g: Tracer, y: Tracer, x: Tracer) -> Tracer:
     return g * (_over_norm(y) * 0.5) if is_sum_of_squares(x.value) else g / (y + y)
 
 
-def _over_norm(y: Term) -> Term:
+def _over_norm(y: Tracer) -> Tracer:
     """`1 / y`, but 0 at a norm's kink. There its own slope is NaN, as the next derivative is."""
     return where(y.equals(0), _root(y), 1 / y)
 
 
-def _share(g: Term, y: Term, own: Term, other: Term) -> Term:
+def _share(g: Tracer, y: Tracer, own: Tracer, other: Tracer) -> Tracer:
     """Of a maximum or a minimum. Equal inputs get half each."""
     return where(other.equals(y), g * 0.5, g)
 
 
-def _of_base(g: Term, y: Term, a: Term, b: Term) -> Term:
+def _of_base(g: Tracer, y: Tracer, a: Tracer, b: Tracer) -> Tracer:
     return g * (b * a ** where(b.equals(0), 1, b - 1))
 
 
-def _of_exponent(g: Term, y: Term, a: Term, b: Term) -> Term:
+def _of_exponent(g: Tracer, y: Tracer, a: Tracer, b: Tracer) -> Tracer:
     return g * (y * where(a.equals(0), 1, a).apply(ew.LOG))
 
 
-def _of_divisor(g: Term, y: Term, a: Term, b: Term) -> Term:
+def _of_divisor(g: Tracer, y: Tracer, a: Tracer, b: Tracer) -> Tracer:
     return -g * ((a - y) / b).apply(ew.ROUND)
 
 
-def _of_leg(g: Term, y: Term, leg: Term) -> Term:
+def _of_leg(g: Tracer, y: Tracer, leg: Tracer) -> Tracer:
     return g * where(y.equals(0), _root(y), leg / y)
 
 
-def _same(g: Term, *_: Term) -> Term:
+def _same(g: Tracer, *_: Tracer) -> Tracer:
     return g
 
 
@@ -118,7 +118,7 @@ def partials_of(op: ew.Elementwise, node: Node) -> tuple[_Partial, ...]:
     return PARTIALS[op]
 
 
-def gate(op: ew.Elementwise, place: int, y: Term, *inputs: Term) -> Term | None:
+def gate(op: ew.Elementwise, place: int, y: Tracer, *inputs: Tracer) -> Tracer | None:
     """The elements of the output that depend on input number `place`. None stands for all."""
     own, other = inputs[place], inputs[place - 1]
     if op in (ew.MAXIMUM, ew.MINIMUM):
@@ -128,10 +128,10 @@ def gate(op: ew.Elementwise, place: int, y: Term, *inputs: Term) -> Term | None:
     return None
 
 
-def saturated(op: ew.Elementwise, place: int, y: Term, *inputs: Term) -> Term | None:
+def saturated(op: ew.Elementwise, place: int, y: Tracer, *inputs: Tracer) -> Tracer | None:
     """Where a quotient such as `1 / (1 + exp(z))` is flat, though its divisor has overflowed."""
     found = _exponentials(inputs[1].value) if op == ew.DIVIDE and place == 1 else []
-    overflows = [abs(Term(y.composer, x)).equals(float("inf")) for x in found]
+    overflows = [abs(Tracer(y.composer, x)).equals(float("inf")) for x in found]
     return reduce(or_, overflows) & y.equals(0) if overflows else None
 
 

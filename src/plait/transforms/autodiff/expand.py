@@ -48,7 +48,7 @@ from plait.transforms.autodiff.mapping import expand_stack, first_item
 from plait.transforms.autodiff.reverse import expand_gradient
 from plait.transforms.autodiff.roots import cancel_roots
 from plait.transforms.autodiff.rules import CustomRule, enclose_rule
-from plait.transforms.autodiff.spans import Span
+from plait.transforms.autodiff.spans import MarkedSpan
 from plait.transforms.simplify import simplify
 
 RULES = (accesses, calls, collectives, containers, custom, elementwise, indexing, sums, tangents)
@@ -82,11 +82,13 @@ class _Expander:
         graph = map_regions(graph, self._graph)
         while node := _first_closing(graph):
             is_rule = isinstance(node.op, RuleEnd)
-            graph = enclose_rule(graph, node) if is_rule else self._expanded(Span(graph, node))
+            graph = (
+                enclose_rule(graph, node) if is_rule else self._expanded(MarkedSpan(graph, node))
+            )
             graph = simplify(graph) if _first_closing(graph) and not is_rule else graph
         return graph
 
-    def _expanded(self, span: Span) -> Graph:
+    def _expanded(self, span: MarkedSpan) -> Graph:
         for inner in within(span.nodes, self.functions):
             if isinstance(inner.op, _Closing):
                 reason = "the function comes to transform itself, to no fixed order"

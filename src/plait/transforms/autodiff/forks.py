@@ -8,7 +8,7 @@ the number of threads changes no bit.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from math import ceil
 
@@ -19,11 +19,12 @@ from plait.ir.compound import INTEGER, FunctionType, OptionalType, TupleType, Ty
 from plait.ir.graph import Graph, Module, Node, Value
 from plait.ir.rewriting import replay
 from plait.ops.composites.branches import branch
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.containers import Content, MakeTuple, Untuple
 from plait.ops.control import Call, Callee, If, Partial, While
 from plait.ops.elementwise import ADD
 from plait.ops.sources import Constant
+from plait.records import dataclass
 from plait.transforms.autodiff.cotangents import conformed, present, zero
 from plait.transforms.work import Estimator
 
@@ -93,21 +94,21 @@ def _number(builder: Builder, number: int) -> Value:
     return builder.emit(Constant(np.array(number, np.int64)))
 
 
-class Siblings:
+class SiblingCalls:
     """The calls that one sweep has met so far."""
 
     def __init__(self) -> None:
-        self._cycles: Term | None = None  # their forward work
+        self._cycles: Tracer | None = None  # their forward work
         self._latest = 0  # where in the region the backward pass of the last one stands
 
     def pull_back(
         self,
-        cycles: Term,
-        call: Callable[[Sequence[Term]], list[Term]],
-        given: Sequence[Term],
-        sums: Mapping[int, Term],
+        cycles: Tracer,
+        call: Callable[[Sequence[Tracer]], list[Tracer]],
+        given: Sequence[Tracer],
+        sums: Mapping[int, Tracer],
         gives: Sequence[Type],
-    ) -> list[Term]:
+    ) -> list[Tracer]:
         """`call(sums)` reads `given` too. `sums` are by the positions of their outputs."""
         nodes, others = cycles.composer.region.nodes, self._cycles
         later = _following(nodes[self._latest :]) if others else set()
@@ -135,25 +136,25 @@ def _following(nodes: Sequence[Node]) -> set[Value]:
 
 
 def _forked(
-    forks: Term,
-    call: Callable[[Sequence[Term]], list[Term]],
-    sums: Mapping[int, Term],
+    forks: Tracer,
+    call: Callable[[Sequence[Tracer]], list[Tracer]],
+    sums: Mapping[int, Tracer],
     gives: Sequence[Type],
-) -> list[Term]:
+) -> list[Tracer]:
     """The first branch waits for no sum. The second adds what it gave, or makes the call now."""
     composer, type = forks.composer, OptionalType(TupleType(tuple(gives)))
 
-    def apart() -> list[Term]:
+    def apart() -> list[Tracer]:
         parts = call([zero(composer, x.type) for x in sums.values()])
         return [present(composer.hold(MakeTuple(), *parts), type)]
 
     (early,) = branch(forks, (lambda: [zero(composer, type)], apart))
 
-    def in_turn() -> list[Term]:
+    def in_turn() -> list[Tracer]:
         outputs = call(list(sums.values()))
         return [conformed(x, sums[n].type) if n in sums else x for n, x in enumerate(outputs)]
 
-    def added() -> list[Term]:
+    def added() -> list[Tracer]:
         parts = enumerate(composer.control(Untuple(), composer.hold(Content(), early)))
         return [sums[n] + conformed(x, sums[n].type) if n in sums else x for n, x in parts]
 

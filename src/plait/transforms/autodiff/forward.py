@@ -11,7 +11,7 @@ rules of tensor ops.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import singledispatch
 
 from plait.ir.assumptions import Assumptions
@@ -32,12 +32,13 @@ from plait.ir.scopes import types_of
 from plait.ir.types import TensorType
 from plait.ops import containers
 from plait.ops.composites.branches import branch
-from plait.ops.composites.loops import Iteration, Outcome, loop
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.control import Call, Callee, If, While
 from plait.ops.effects import FlatRef, Load, NewRef, NewToken, Read, ScatterInto, Write
 from plait.ops.elementwise import ADD, SUBTRACT
 from plait.ops.gradients import Tangent, Watch
+from plait.records import dataclass
 from plait.transforms.autodiff.activity import (
     active_values,
     holds_floats,
@@ -48,19 +49,19 @@ from plait.transforms.autodiff.activity import (
 from plait.transforms.autodiff.cotangents import conformed
 from plait.transforms.autodiff.residuals import closed
 from plait.transforms.autodiff.reverse import older_refs
-from plait.transforms.autodiff.spans import Span
+from plait.transforms.autodiff.spans import MarkedSpan
 
 
-def expand_tangent(op: Tangent, span: Span, functions: dict[str, Graph]) -> Graph:
+def expand_tangent(op: Tangent, span: MarkedSpan, functions: dict[str, Graph]) -> Graph:
     results, tangents, watched = op.split(span.closing.inputs)
     active = active_values(span.nodes, watched, results, functions)
-    pusher = Pusher(composer := Composer(Assumptions()), functions, active, op.is_nested)
+    pusher = Pusher(composer := TracingBuilder(Assumptions()), functions, active, op.is_nested)
     composer.origin = span.closing.origin
     for value, tangent in zip(watched, tangents, strict=True):
-        pusher.define(value, Term(composer, tangent))
+        pusher.define(value, Tracer(composer, tangent))
     refs = {x for x in active if isinstance(x.any_type, RefType)}
     for ref in older_refs(span.graph, span.nodes, refs, functions) if refs else ():
-        pusher.define(ref, _zeros_like(Term(composer, ref)))
+        pusher.define(ref, _zeros_like(Tracer(composer, ref)))
     pusher.run(span.nodes)
     outputs = [pusher.tangent(x).value for x in results]
     return span.replaced(composer.region.nodes, outputs)
@@ -75,11 +76,11 @@ def tangent_type(type: Type) -> Type:
 class Pusher:
     """Emits nodes again, with their tangents. They keep their values, as drafts."""
 
-    composer: Composer
+    composer: TracingBuilder
     functions: dict[str, Graph]  # the module's, to which the derived ones are added
     active: Collection[Value]
     is_nested: bool
-    _tangents: dict[Value, Term] = field(default_factory=dict)
+    _tangents: dict[Value, Tracer] = field(default_factory=dict)
     callees: dict[str, Callee] = field(default_factory=dict)
 
     def run(self, nodes: Sequence[Node]) -> None:
@@ -91,16 +92,16 @@ class Pusher:
             else:
                 self.composer.keep_all(node)
 
-    def term(self, value: Value) -> Term:
-        return Term(self.composer, value)
+    def term(self, value: Value) -> Tracer:
+        return Tracer(self.composer, value)
 
     def has(self, value: Value) -> bool:
         return value in self._tangents
 
-    def tangent(self, value: Value) -> Term:
+    def tangent(self, value: Value) -> Tracer:
         return self._tangents[value] if self.has(value) else _zeros_like(self.term(value))
 
-    def define(self, value: Value, tangent: Term) -> None:
+    def define(self, value: Value, tangent: Tracer) -> None:
         self._tangents[value] = conformed(tangent, value.any_type)
 
     def fresh(self, values: Sequence[Value]) -> list[Value]:
@@ -124,7 +125,7 @@ class Pusher:
         return closed(parameters, region, [*graph.results, *tangents])
 
 
-def _zeros_like(x: Term) -> Term:
+def _zeros_like(x: Tracer) -> Tracer:
     composer, type = x.composer, tangent_type(x.type)
     match type:
         case TensorType(dtype, shape):
@@ -144,9 +145,9 @@ def _zeros_like(x: Term) -> Term:
             return branch(composer.hold(containers.IsPresent(), x), arms)[0]
         case ListType(item):
 
-            def append(step: Iteration) -> Outcome:
+            def append(step: Iteration) -> LoopOutputs:
                 zeros = _zeros_like(composer.hold(containers.ListItem(), x, step.counter))
-                return Outcome([composer.hold(containers.ListInsert(), *step.carried, zeros)])
+                return LoopOutputs([composer.hold(containers.ListInsert(), *step.carried, zeros)])
 
             empty = composer.hold(containers.MakeList(item))
             if isinstance(x.value.op, containers.MakeList) and not _inputs(x.value):

@@ -16,18 +16,18 @@ from plait.ir.sizes import Size, at_most, product
 from plait.ir.types import IN_REGISTERS, DType, Shape
 from plait.ops import elementwise as ew
 from plait.ops.assembling import Concat, Gather, GatherElements, Pad
-from plait.ops.composites.reductions import add_up
 from plait.ops.composites.reductions import reduce as reduce_axes
+from plait.ops.composites.reductions import reduce_sum
 from plait.ops.composites.shaping import narrow, replaced
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.effects import Load
-from plait.ops.updates import Overwrite, Scatter, Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, Overwrite, Scatter
 from plait.ops.views import Broadcast, Reshape, Slice, Transpose, View
 from plait.transforms.autodiff.activity import no_gradient
 from plait.transforms.autodiff.masks import UNUSED, Cotangent, is_used, unused
 from plait.transforms.autodiff.sweep import Sweep, pull_back
 
-_MOST_PADDING = 4
+_MAX_PADDING = 4
 """A slice's cotangent is padded, which fuses, if that makes it at most so many times as large."""
 
 
@@ -47,7 +47,7 @@ def _broadcast(op: Broadcast, sweep: Sweep, node: Node) -> None:
     axes = [axis for axis, size in enumerate(x.shape) if size != op.shape[axis]]
     g = sweep.pop(node.output)
     used = (mask := g.used()) and reduce_axes(ew.MAXIMUM, mask, axes)
-    sweep.push(x, Cotangent(add_up(g.plain(), axes), used, is_clean=True))
+    sweep.push(x, Cotangent(reduce_sum(g.plain(), axes), used, is_clean=True))
 
 
 @pull_back.register
@@ -68,20 +68,34 @@ def _slice(op: Slice, sweep: Sweep, node: Node) -> None:
         )
         return
     path = None if at_most(g.value.type.elements, IN_REGISTERS) else layout.path
-    _increase(sweep, root, Update(layout.strides), g, g.composer.sizes([layout.offset], ()), path)
+    _increase(
+        sweep,
+        root,
+        DynamicUpdateSlice(layout.strides),
+        g,
+        g.composer.sizes([layout.offset], ()),
+        path,
+    )
 
 
 def _increase(
-    sweep: Sweep, x: Value, op: Overwrite, g: Term, place: Term, path: Sequence[View] | None = None
+    sweep: Sweep,
+    x: Value,
+    op: Overwrite,
+    g: Tracer,
+    place: Tracer,
+    path: Sequence[View] | None = None,
 ) -> None:
     """Adds to the part of a cotangent that `op` writes. Reading that by a `path` of views fuses."""
     if isinstance(x.op, Load):
         sweep.increments.setdefault(x, []).append((op, g, place))
         return
     before = sweep.take_stored(x)
-    if isinstance(op, Update):
-        window = Take(g.shape, op.strides)
-        g = g + (before.apply(window, place) if path is None else reduce(Term.apply, path, before))
+    if isinstance(op, DynamicUpdateSlice):
+        window = DynamicSlice(g.shape, op.strides)
+        g = g + (
+            before.apply(window, place) if path is None else reduce(Tracer.apply, path, before)
+        )
     sweep.add_stored(x, before.apply(op, g, place))
 
 
@@ -92,7 +106,7 @@ def _is_most_of(part: Shape, whole: Shape) -> bool:
 def _is_dense(part: Value, root: Value) -> bool:
     count, whole = (prod(n for n in x.shape if isinstance(n, int)) for x in (part, root))
     open_axes = [sum(not isinstance(n, int) for n in x.shape) for x in (part, root)]
-    return open_axes[0] == open_axes[1] and whole <= max(count * _MOST_PADDING, IN_REGISTERS)
+    return open_axes[0] == open_axes[1] and whole <= max(count * _MAX_PADDING, IN_REGISTERS)
 
 
 def _placed(value: Value) -> tuple[Value, Layout]:
@@ -129,7 +143,7 @@ def _pad(op: Pad, sweep: Sweep, node: Node) -> None:
     if sweep.wants(fill):
         flag = sweep.composer.constant
         is_border = flag(False).broadcast(x.shape).apply(op, flag(True))
-        sweep.add(fill, add_up(where(is_border, g, 0), range(g.rank)))
+        sweep.add(fill, reduce_sum(where(is_border, g, 0), range(g.rank)))
 
 
 @pull_back.register
@@ -153,12 +167,12 @@ def _rolled(op: Concat, node: Node) -> Value | None:
     return x if (parts[0].op, parts[1].op) == slices and x.shape == node.output.shape else None
 
 
-def _roll(x: Term, axis: int, first: Size) -> Term:
+def _roll(x: Tracer, axis: int, first: Size) -> Tracer:
     rest = narrow(x, axis, first, x.shape[axis] - first)
     return rest.apply(Concat(axis), narrow(x, axis, 0, first))
 
 
-def _from_start(indices: Term, size: Size) -> Term:
+def _from_start(indices: Tracer, size: Size) -> Tracer:
     """The forward pass has checked them, unless nothing needed its result."""
     return indices.composer.iota(size).apply(Gather(0), indices)
 
@@ -182,23 +196,23 @@ def _gather_elements(op: GatherElements, sweep: Sweep, node: Node) -> None:
     _add_rows(sweep, x.value, sweep.take_stored(node.output), offsets, 1)
 
 
-def _add_rows(sweep: Sweep, x: Value, g: Term, offsets: Term, width: Size) -> None:
+def _add_rows(sweep: Sweep, x: Value, g: Tracer, offsets: Tracer, width: Size) -> None:
     root, count = _unshaped(x), product(offsets.shape)
     patch, offsets = g.reshape((count, width)), offsets.reshape((count,))
     _increase(sweep, root, Scatter(ew.ADD), patch, offsets)
 
 
 @pull_back.register
-def _take(op: Take, sweep: Sweep, node: Node) -> None:
+def _take(op: DynamicSlice, sweep: Sweep, node: Node) -> None:
     root = _unshaped(node.inputs[0])
     g, offset = sweep.take_stored(node.output), sweep.term(node.inputs[1])
     if _are_distinct(op):
-        _increase(sweep, root, Update(op.strides), g, offset)
+        _increase(sweep, root, DynamicUpdateSlice(op.strides), g, offset)
     else:
         _add_rows(sweep, root, g, _offsets_in(op, offset), 1)
 
 
-def _are_distinct(window: Take) -> bool:
+def _are_distinct(window: DynamicSlice) -> bool:
     """Whether it is known that no element is in the window twice."""
     axes = [(n, step) for n, step in zip(window.shape, window.strides, strict=True) if n != 1]
     axes = [(n, -step if at_most(step, -1) else step) for n, step in axes]
@@ -216,16 +230,16 @@ def _is_innermost(axis: tuple[Size, Size], axes: list[tuple[Size, Size]]) -> boo
     return all(other is axis or at_most(axis[0] * axis[1], other[1]) for other in axes)
 
 
-def _offsets_in(window: Take, offset: Term) -> Term:
+def _offsets_in(window: DynamicSlice, offset: Tracer) -> Tracer:
     for axis, (size, stride) in enumerate(zip(window.shape, window.strides, strict=True)):
         offset = offset + offset.composer.iota(size).along(axis, len(window.shape)) * stride
     return offset
 
 
 @pull_back.register
-def _update(op: Update, sweep: Sweep, node: Node) -> None:
+def _update(op: DynamicUpdateSlice, sweep: Sweep, node: Node) -> None:
     g, (x, patch, offset) = sweep.take_stored(node.output), sweep.operands(node)
-    sweep.add_stored(patch.value, g.apply(Take(patch.shape, op.strides), offset))
+    sweep.add_stored(patch.value, g.apply(DynamicSlice(patch.shape, op.strides), offset))
     if sweep.wants(x.value):
         sweep.add_stored(x.value, g.apply(op, unused(patch), offset))
 
@@ -246,8 +260,8 @@ def _scatter(op: Scatter, sweep: Sweep, node: Node) -> None:
 
 
 def scattered_rows(
-    node: Node, combiner: ew.Elementwise | None, g: Term, patch: Term, offsets: Term
-) -> Term:
+    node: Node, combiner: ew.Elementwise | None, g: Tracer, patch: Tracer, offsets: Tracer
+) -> Tracer:
     """The cotangent of the patch, for a scatter that is linear."""
     rows, count = rows_at(g, offsets, patch), patch.shape[0]
     if combiner in (ew.ADD, ew.SUBTRACT):
@@ -262,6 +276,6 @@ def scattered_rows(
     return rows
 
 
-def rows_at(x: Term, offsets: Term, like: Term) -> Term:
+def rows_at(x: Tracer, offsets: Tracer, like: Tracer) -> Tracer:
     places = offsets.along(0, 2) + x.composer.iota(like.shape[1]).along(1, 2)
     return x.reshape((product(x.shape),)).apply(Gather(0), places)

@@ -21,9 +21,9 @@ from plait.ir.rewriting import draft, replay
 from plait.ir.scopes import bound_by, mentioned_by
 from plait.ir.sizes import Symbol
 from plait.ops.assembling import Pad
-from plait.ops.composites.loops import Iteration, Outcome, loop
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
 from plait.ops.composites.shaping import pick
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.control import For
 from plait.ops.effects import NewToken
 from plait.ops.gradients import Stack, Watch
@@ -33,10 +33,10 @@ from plait.transforms.autodiff.activity import within
 from plait.transforms.autodiff.batched import Leaf, batched_leaves, diverges, leaves
 from plait.transforms.autodiff.batching import Batcher
 from plait.transforms.autodiff.side_effects import with_side_effects
-from plait.transforms.autodiff.spans import Span
+from plait.transforms.autodiff.spans import MarkedSpan
 
 
-def expand_stack(op: Stack, span: Span, functions: dict[str, Graph]) -> Graph:
+def expand_stack(op: Stack, span: MarkedSpan, functions: dict[str, Graph]) -> Graph:
     return _Mapper(op, span, functions).finish()
 
 
@@ -49,9 +49,9 @@ def first_item(builder: Builder, batch: Value) -> Value:
 
 
 class _Mapper:
-    def __init__(self, op: Stack, span: Span, functions: dict[str, Graph]) -> None:
+    def __init__(self, op: Stack, span: MarkedSpan, functions: dict[str, Graph]) -> None:
         self._op, self._span, self._functions = op, span, functions
-        self._composer, opening, rest = Composer(Assumptions()), span.opening, span.rest
+        self._composer, opening, rest = TracingBuilder(Assumptions()), span.opening, span.rest
         batches = dict(zip(opening.outputs, opening.inputs, strict=True))
         self._batcher = Batcher(self._composer, functions, opening.inputs[0].shape[0], batches)
         self._token, *self._results = span.closing.inputs[: len(op.types) + 1]
@@ -142,19 +142,19 @@ class _Mapper:
 
         def argument(value: Value, done: Iteration) -> Value:
             if value in batches:
-                return pick(Term(composer, batches[value]), 0, done.position).value
+                return pick(Tracer(composer, batches[value]), 0, done.position).value
             return done.carried[0].value if value.any_type == TOKEN else value
 
-        def step(done: Iteration) -> Outcome:
+        def step(done: Iteration) -> LoopOutputs:
             values = replay(body, [argument(x, done) for x in free], composer)
-            results = [Term(composer, x) for x in values]
+            results = [Tracer(composer, x) for x in values]
             ends = [*done.carried, *results[len(tensors) :]]
-            return Outcome(
+            return LoopOutputs(
                 [composer.hold(NewToken(), *ends)] if ends else [], results[: len(tensors)]
             )
 
         composer.origin = self._span.closing.origin
-        entering = [Term(composer, x) for x in free if x.any_type == TOKEN]
+        entering = [Tracer(composer, x) for x in free if x.any_type == TOKEN]
         if tokens:  # one with no inputs would count as vacant
             entering = [composer.hold(NewToken(), composer.hold(NewToken()), *entering)]
         last, stacks = loop(composer, self._batcher.size, entering, step, kind=For)

@@ -13,30 +13,33 @@ adding keep that form, since -0.0 is the identity of addition.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from plait.ir.types import DType
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
+from plait.records import dataclass
 
 UNUSED = -0.0
 
 _BITS = {2: DType.INT16, 4: DType.INT32, 8: DType.INT64}
 
 
-def unused(like: Term) -> Term:
+def unused(like: Tracer) -> Tracer:
     """A cotangent in stored form, of which no element is used."""
     return like.like(UNUSED).broadcast(like.shape)
 
 
-def is_used(stored: Term) -> Term:
+def is_used(stored: Tracer) -> Tracer:
     size = stored.dtype.bytes
     return ~stored.bitcast(_BITS[size]).equals(-(1 << 8 * size - 1))
 
 
 @dataclass(frozen=True)
 class Cotangent:
-    term: Term
-    mask: Term | None = None  # the elements that are used, if not all, and if `term` does not tell
+    term: Tracer
+    mask: Tracer | None = (
+        None  # the elements that are used, if not all, and if `term` does not tell
+    )
     is_stored: bool = False  # whether `term` is in stored form
     is_dense: bool = False  # for a stored one: whether all its elements are known to be used
     is_clean: bool = False  # for a masked one: whether `term` is zero outside the mask already
@@ -46,21 +49,21 @@ class Cotangent:
         """Whether every element is used."""
         return self.is_dense if self.is_stored else self.mask is None
 
-    def used(self) -> Term | None:
+    def used(self) -> Tracer | None:
         """None stands for all the elements."""
         return is_used(self.term) if self.is_stored and not self.is_dense else self.mask
 
-    def plain(self) -> Term:
+    def plain(self) -> Tracer:
         """With zeros, of either sign, where it is unused."""
         return self.term if self.mask is None or self.is_clean else where(self.mask, self.term, 0)
 
-    def stored(self) -> Term:
+    def stored(self) -> Tracer:
         if self.is_stored:
             return self.term
         term = self.term + 0.0  # which turns -0.0 into 0.0
         return term if self.mask is None else where(self.mask, term, UNUSED)
 
-    def moved(self, move: Callable[[Term], Term]) -> Cotangent:
+    def moved(self, move: Callable[[Tracer], Tracer]) -> Cotangent:
         """`move` takes each element of its result from its argument."""
         return replace(self, term=move(self.term), mask=self.mask and move(self.mask))
 
@@ -77,6 +80,6 @@ class Cotangent:
         return Cotangent(self.plain() + other.plain(), self.mask | other.mask, is_clean=True)
 
 
-def both(a: Term | None, b: Term | None) -> Term | None:
+def both(a: Tracer | None, b: Tracer | None) -> Tracer | None:
     """The elements that are in two masks."""
     return a & b if a and b else a or b

@@ -21,12 +21,12 @@ from plait.ir.graph import Graph, Node, Value
 from plait.ir.nesting import Region, close
 from plait.ir.sizes import Size, Symbol, of_atom, symbols_of
 from plait.ir.types import DType
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.containers import Content, ListInsert, ListItem, MakeList, MakeOptional
 from plait.ops.control import If, While
 from plait.ops.effects import NewToken
 from plait.ops.gradients import Checkpoint
-from plait.ops.sizing import Check
+from plait.ops.sizing import RequireSize
 from plait.transforms.autodiff.checkpoints import is_checkpoint
 from plait.transforms.autodiff.cotangents import cotangent_type
 from plait.transforms.autodiff.density import dense_in_every_trip
@@ -37,10 +37,10 @@ from plait.transforms.autodiff.sweep import Sweep, pull_back
 
 def swept(
     sweep: Sweep,
-    seeds: Sequence[tuple[Value, Term]],
+    seeds: Sequence[tuple[Value, Tracer]],
     wanted: Sequence[Value],
     dense: Collection[Value] = (),
-) -> tuple[Region, list[Term]]:
+) -> tuple[Region, list[Tracer]]:
     """The backward pass of a graph, as a region, and the cotangents of `wanted` in it.
 
     All are in stored form. Every element is used of the seeds whose values are `dense`.
@@ -80,7 +80,7 @@ def _branch(op: If, sweep: Sweep, node: Node) -> None:
 
     records = {part: Value(OptionalType(part.type)) for part in parts if part}
     # What relies on a check must wait for it. The number of the branch comes after all its checks.
-    has_checks = any(isinstance(n.op, Check) for branch in op.branches for n in branch.walk())
+    has_checks = any(isinstance(n.op, RequireSize) for branch in op.branches for n in branch.walk())
     taken = [Value(selector.any_type)] if has_checks else []
     forward, backwards = [], []
     for number, (branch, part) in enumerate(zip(op.branches, parts, strict=True)):
@@ -103,8 +103,11 @@ def _branch(op: If, sweep: Sweep, node: Node) -> None:
 
 
 def _repeated(
-    sweep: Sweep, graph: Graph, arguments: Sequence[Value], backward: tuple[Region, Sequence[Term]]
-) -> list[Term]:
+    sweep: Sweep,
+    graph: Graph,
+    arguments: Sequence[Value],
+    backward: tuple[Region, Sequence[Tracer]],
+) -> list[Tracer]:
     """Runs both passes of a checkpointed call, on those of its arguments that they need."""
     composer, whole = sweep.composer, Region([*sweep.forward, *backward[0].nodes])
     (both,), captured = close(graph.parameters, [(whole, _values(backward[1]))])
@@ -146,7 +149,7 @@ def _loop(op: While, sweep: Sweep, node: Node) -> None:
         sweep.push(arguments[n], Cotangent(sweep.term(output), None, True, is_dense=n in whole))
 
 
-def _record_trips(op: While, sweep: Sweep, node: Node, part: Residuals) -> list[Term]:
+def _record_trips(op: While, sweep: Sweep, node: Node, part: Residuals) -> list[Tracer]:
     """Makes the forward loop give its number of trips, and then its list of records, if any."""
     composer, body = sweep.composer, op.body
     types: list[Type] = [INTEGER, ListType(part.type)] if part else [INTEGER]
@@ -176,5 +179,5 @@ def _carried_type(type: Type, old: Sequence[Symbol], new: list[Symbol]) -> Type:
     return map_sizes(type, named) if carried_shape(type) else cotangent_type(type)
 
 
-def _values(terms: Sequence[Term]) -> list[Value]:
+def _values(terms: Sequence[Tracer]) -> list[Value]:
     return [term.value for term in terms]

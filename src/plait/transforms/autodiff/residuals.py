@@ -19,11 +19,11 @@ from plait.ir.scopes import bound_by, live_nodes, mentioned_by, types_of
 from plait.ir.sizes import Expr, Size, Symbol, of_atom, substitute
 from plait.ir.types import IN_REGISTERS
 from plait.ops.composites.shaping import concatenate, pick
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.containers import MakeTuple, Untuple
 from plait.ops.elementwise import Elementwise
 from plait.ops.sizing import BindSize
-from plait.ops.updates import Take
+from plait.ops.updates import DynamicSlice
 from plait.ops.views import Slice, View
 from plait.transforms.autodiff.cotangents import conformed
 from plait.transforms.autodiff.sweep import Sweep
@@ -42,7 +42,7 @@ class Residuals:
         self,
         sweep: Sweep,
         graph: Graph,
-        backward: tuple[Region, Sequence[Term]],
+        backward: tuple[Region, Sequence[Tracer]],
         passed: Mapping[Value, Value],
         own_symbols: Collection[Symbol] = (),
     ) -> None:
@@ -72,13 +72,13 @@ class Residuals:
         """The forward pass, to which the code that keeps the record is still to be added."""
         return Region(list(self._forward))
 
-    def record(self) -> Term:
+    def record(self) -> Tracer:
         composer = self._composer
         sizes = [composer.sizes([of_atom(symbol)], ()) for symbol in self._symbols]
-        items = (item for value in self._values for item in _items(Term(composer, value)))
+        items = (item for value in self._values for item in _items(Tracer(composer, value)))
         return composer.hold(MakeTuple(), *sizes, *items)
 
-    def emit_backward(self, record: Term | None, renames: bool = False) -> list[Value]:
+    def emit_backward(self, record: Tracer | None, renames: bool = False) -> list[Value]:
         """If it `renames` its symbols, the code may end up in one scope with the forward pass."""
         composer = self._composer
         origin, items = composer.origin, composer.control(Untuple(), record) if record else []
@@ -108,7 +108,7 @@ def _item_types(value: Value) -> list[Type]:
     return [value.type.with_shape(())] * count if count else [erased(value.any_type)]
 
 
-def _items(x: Term) -> list[Term]:
+def _items(x: Tracer) -> list[Tracer]:
     if not (count := _scalars_in(x.value)):
         return [x]
     flat = x.reshape((count,))
@@ -138,7 +138,7 @@ def _to_recompute(nodes: Sequence[Node], read: set[Value], stable: Sequence[Valu
 def _is_cheap(op: Op) -> bool:
     if isinstance(op, Elementwise):
         return op.cost <= _CHEAP
-    return op.pattern <= Pattern.REINDEX or isinstance(op, Take)
+    return op.pattern <= Pattern.REINDEX or isinstance(op, DynamicSlice)
 
 
 def _copy(

@@ -5,7 +5,7 @@ results, and the backward pass follows them.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import permutations
 
 from plait.ir.assumptions import Assumptions
@@ -13,9 +13,10 @@ from plait.ir.compound import TOKEN, RefType
 from plait.ir.graph import Graph, Node, Origin, Value
 from plait.ir.nesting import Region
 from plait.ops.collectives import Collective
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.containers import Content
 from plait.ops.gradients import Gradient
+from plait.records import dataclass
 from plait.transforms.autodiff import collectives
 from plait.transforms.autodiff.activity import (
     active_values,
@@ -29,12 +30,12 @@ from plait.transforms.autodiff.activity import (
 from plait.transforms.autodiff.forks import Counted
 from plait.transforms.autodiff.masks import Cotangent
 from plait.transforms.autodiff.shadows import Shadower, contents_of
-from plait.transforms.autodiff.spans import Span
-from plait.transforms.autodiff.sweep import Sweep, Task
+from plait.transforms.autodiff.spans import MarkedSpan
+from plait.transforms.autodiff.sweep import GradientTask, Sweep
 
 
 def expand_gradient(
-    op: Gradient, span: Span, functions: dict[str, Graph], counted: Mapping[str, Counted]
+    op: Gradient, span: MarkedSpan, functions: dict[str, Graph], counted: Mapping[str, Counted]
 ) -> Graph:
     reverser = Reverser(functions, op.is_nested, span.closing.origin, counted, span)
     nodes, cotangents = reverser.pull_back(span.nodes, *op.split(span.closing.inputs))
@@ -48,7 +49,7 @@ class Reverser:
     is_nested: bool
     origin: Origin
     counted: Mapping[str, Counted] = field(default_factory=dict)
-    span: Span | None = None  # unless the nodes are all of a graph that takes no ref or token
+    span: MarkedSpan | None = None  # unless the nodes are all of a graph that takes no ref or token
     leaving: Sequence[Value] = ()  # the tokens whose readers must now also wait for `tokens`
     tokens: Sequence[Value] = ()
 
@@ -60,7 +61,7 @@ class Reverser:
         watched: Sequence[Value],
     ) -> tuple[list[Node], list[Value]]:
         """Both passes, as drafts, and the cotangents of `watched`, from those of `results`."""
-        functions, composer = self.functions, Composer(Assumptions())
+        functions, composer = self.functions, TracingBuilder(Assumptions())
         active = active_values(nodes, watched, results, functions)
         refs = {x for x in active if isinstance(x.any_type, RefType)}
         shadower = Shadower(composer, functions, refs)
@@ -80,7 +81,9 @@ class Reverser:
         # Tokens order a backward pass that has shadows or collectives.
         counted = {} if refs or self.leaving or self.is_nested else self.counted
         traits = self.is_nested, numbers, counted, fleeting_values(nodes, functions)
-        sweep = Sweep(Task(composer, functions, active, shadower.shadows, *traits), nodes, None)
+        sweep = Sweep(
+            GradientTask(composer, functions, active, shadower.shadows, *traits), nodes, None
+        )
         with composer.inside(backward := Region()):
             for result, seed in zip(results, seeds, strict=True):
                 sweep.add(result, sweep.term(seed))
@@ -127,7 +130,7 @@ def older_refs(
     return older
 
 
-def _finished(cotangent: Cotangent) -> Term:
+def _finished(cotangent: Cotangent) -> Tracer:
     """With no -0.0 for an unused element."""
     return cotangent.term + 0.0 if cotangent.is_stored else cotangent.plain()
 

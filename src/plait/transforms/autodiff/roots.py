@@ -9,7 +9,7 @@ from plait.ops import elementwise as ew
 from plait.ops.contractions import MatMul
 from plait.ops.reductions import Reduce
 from plait.ops.views import Broadcast, Reshape, Transpose
-from plait.transforms.autodiff.spans import Span
+from plait.transforms.autodiff.spans import MarkedSpan
 from plait.transforms.constants import uniform
 
 
@@ -45,7 +45,7 @@ def _unshaped(value: Value) -> Value:
     return value
 
 
-def cancel_roots(span: Span) -> Span:
+def cancel_roots(span: MarkedSpan) -> MarkedSpan:
     """`norm(w) ** 2` becomes `sum(w * w)`, which has all its derivatives at 0. So does `abs`."""
     inner = Graph((), tuple(span.nodes), ()).walk()
     squares = {node for node in inner if _squared_norm(node.op, node.inputs)}

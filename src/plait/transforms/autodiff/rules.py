@@ -13,7 +13,7 @@ becomes
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Generic, NamedTuple, TypeVar
 
 from plait.errors import CompileError
@@ -25,9 +25,10 @@ from plait.ir.nesting import Region, close
 from plait.ir.rewriting import draft, rewrite
 from plait.ir.scopes import bound_by, has_effect, mentioned_by
 from plait.ir.sizes import Symbol
-from plait.ops.composites.terms import Composer
+from plait.ops.composites.tracer import TracingBuilder
 from plait.ops.effects import NewToken
 from plait.ops.gradients import Marker, RuleEnd, Watch
+from plait.records import dataclass
 
 _T = TypeVar("_T")
 
@@ -158,7 +159,7 @@ def _without(
         if node not in linear or any(x in live and x.any_type != TOKEN for x in node.outputs):
             needed.add(node)
             live.update(node.inputs)
-    composer = Composer(Assumptions())
+    composer = TracingBuilder(Assumptions())
     for node in span:
         composer.origin = node.origin
         if node in placeholders:

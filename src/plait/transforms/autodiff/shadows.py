@@ -13,7 +13,7 @@ from plait.ir.nesting import Region
 from plait.ir.rewriting import draft
 from plait.ir.scopes import types_of
 from plait.ir.types import TensorType
-from plait.ops.composites.terms import Composer
+from plait.ops.composites.tracer import TracingBuilder
 from plait.ops.containers import Content, MakeOptional
 from plait.ops.control import Call, Callee, If, While
 from plait.ops.effects import FlatRef, NewRef, NewToken
@@ -33,7 +33,7 @@ class Shadower:
     """What it rewrites keeps its values, so that all that is known of them still holds."""
 
     def __init__(
-        self, composer: Composer, functions: dict[str, Graph], refs: Collection[Value]
+        self, composer: TracingBuilder, functions: dict[str, Graph], refs: Collection[Value]
     ) -> None:
         self._composer, self._functions = composer, functions
         self._callees: dict[str, Callee] = {}

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from plait.ir.builder import Builder
 from plait.ir.graph import Graph, Node, Value
 from plait.ir.rewriting import draft, rewrite
 from plait.ops.gradients import Watch
+from plait.records import dataclass
 from plait.transforms.control_rules import stand_for
 
 
 @dataclass(frozen=True)
-class Span:
+class MarkedSpan:
     """The last input of the closing marker is an output of the opening one."""
 
     graph: Graph
@@ -43,9 +44,9 @@ class Span:
         """What follows the closing marker."""
         return replace(self.graph, nodes=self.graph.nodes[self.end + 1 :])
 
-    def within(self, graph: Graph) -> Span:
+    def within(self, graph: Graph) -> MarkedSpan:
         """The same span, in the graph as a pass has rebuilt it."""
-        return Span(graph, next(node for node in graph.nodes if node.op is self.closing.op))
+        return MarkedSpan(graph, next(node for node in graph.nodes if node.op is self.closing.op))
 
     def replaced(
         self, nodes: Sequence[Node], outputs: Sequence[Value], rest: Graph | None = None

@@ -7,10 +7,10 @@ from plait.ir.sizes import product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.assembling import Pad
-from plait.ops.composites.loops import Iteration, Outcome, loop
-from plait.ops.composites.reductions import add_up, scan
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
+from plait.ops.composites.reductions import reduce_sum, scan
 from plait.ops.composites.shaping import flip, move_axis, narrow, pick
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.composites.windows import Sliding, convolve_transposed
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.reductions import Reduce, Scan
@@ -35,13 +35,13 @@ def _reduce(op: Reduce, sweep: Sweep, node: Node) -> None:
     sweep.push(x.value, spread)
 
 
-def extremes(x: Term, y: Term, axes: Sequence[int]) -> tuple[Term, Term]:
+def extremes(x: Tracer, y: Tracer, axes: Sequence[int]) -> tuple[Tracer, Tracer]:
     """The elements that equal their maximum or minimum, and so share it, and how many they are."""
     is_extreme = x.equals(y)
-    return is_extreme, add_up(is_extreme.cast(y.widened().dtype), axes)
+    return is_extreme, reduce_sum(is_extreme.cast(y.widened().dtype), axes)
 
 
-def products_of_others(x: Term, axes: Sequence[int]) -> Term:
+def products_of_others(x: Tracer, axes: Sequence[int]) -> Tracer:
     """It divides by nothing, so it holds where an element is zero."""
     kept = [axis for axis in range(x.rank) if axis not in axes]
     moved = x.apply(order := Transpose((*kept, *axes)))
@@ -63,7 +63,7 @@ def _scan(op: Scan, sweep: Sweep, node: Node) -> None:
     sweep.push(x.value, Cotangent(sums * by_own, used))
 
 
-def scan_slopes(op: Scan, node: Node, x: Term, y: Term) -> list[Term]:
+def scan_slopes(op: Scan, node: Node, x: Tracer, y: Tracer) -> list[Tracer]:
     """The derivatives of each element of a scan by the one before it, and by its own input."""
     one, slopes = x.like(1), []
     earlier = narrow(y.apply(_BEFORE, one), 1, 0, x.shape[1])
@@ -75,27 +75,27 @@ def scan_slopes(op: Scan, node: Node, x: Term, y: Term) -> list[Term]:
     return slopes
 
 
-def discounted_sums(x: Term, factors: Term) -> Term:
+def discounted_sums(x: Tracer, factors: Tracer) -> Tracer:
     """`s[i] = x[i] + factors[i] * s[i - 1]`, along the middle axis."""
     outer, count, inner = x.shape
 
-    def step(done: Iteration) -> Outcome:
+    def step(done: Iteration) -> LoopOutputs:
         latest = pick(x, 1, done.position) + pick(factors, 1, done.position) * done.carried[0]
-        return Outcome([latest], [latest])
+        return LoopOutputs([latest], [latest])
 
     _, (sums,) = loop(x.composer, count, [x.like(0).broadcast((outer, inner))], step)
     return move_axis(sums.reshape((count, outer, inner)), 0, 1)
 
 
-def _swapped(x: Term) -> Term:
+def _swapped(x: Tracer) -> Tracer:
     return move_axis(x, x.rank - 1, x.rank - 2)
 
 
-def _as_matrix(x: Term) -> Term:
+def _as_matrix(x: Tracer) -> Tracer:
     return x.reshape((product(x.shape[:-1]), x.shape[-1]))
 
 
-def _product(a: Term, b: Term) -> Term:
+def _product(a: Tracer, b: Tracer) -> Tracer:
     """An outer product is elementwise, and so fuses with the sum that it goes into."""
     return a * b if a.shape[-1] == 1 else a.apply(MatMul(), b)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import singledispatch
 from typing import TYPE_CHECKING
 
@@ -17,12 +17,13 @@ from plait.ir.compound import TOKEN
 from plait.ir.graph import Graph, Node, Op, Value
 from plait.ir.nesting import Region
 from plait.ir.rewriting import draft
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 from plait.ops.gradients import Watch
 from plait.ops.updates import Overwrite
+from plait.records import dataclass
 from plait.transforms.autodiff.activity import no_rule
 from plait.transforms.autodiff.cotangents import conformed, cotangent_type, total, zero
-from plait.transforms.autodiff.forks import Counted, Siblings
+from plait.transforms.autodiff.forks import Counted, SiblingCalls
 from plait.transforms.autodiff.masks import Cotangent
 
 if TYPE_CHECKING:
@@ -30,10 +31,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Task:
+class GradientTask:
     """What the sweeps of one gradient share."""
 
-    composer: Composer
+    composer: TracingBuilder
     functions: dict[str, Graph]  # the module's, to which the derived ones are added
     active: Collection[Value]  # the values that get a cotangent
     shadows: Mapping[Value, Value]  # of the active refs
@@ -45,14 +46,16 @@ class Task:
 
 
 class Sweep:
-    def __init__(self, task: Task, nodes: Sequence[Node], stable: Collection[Value] | None) -> None:
+    def __init__(
+        self, task: GradientTask, nodes: Sequence[Node], stable: Collection[Value] | None
+    ) -> None:
         """`stable` has the parameters that no loop around them changes. None stands for all."""
         self.task, self.composer = task, task.composer
         self._nodes, self._stable = nodes, stable
         self._cotangents: dict[Value, Cotangent] = {}
         self._replacements: dict[Node, Region] = {}
-        self.siblings = Siblings()
-        self.increments: dict[Value, list[tuple[Overwrite, Term, Term]]] = {}
+        self.siblings = SiblingCalls()
+        self.increments: dict[Value, list[tuple[Overwrite, Tracer, Tracer]]] = {}
         """For what was loaded from a ref: the patches to add to its shadow, and where."""
 
     def run(self) -> None:
@@ -85,10 +88,10 @@ class Sweep:
     def is_stable(self, value: Value) -> bool:
         return self._stable is None or value in self._stable
 
-    def term(self, value: Value) -> Term:
-        return Term(self.composer, value)
+    def term(self, value: Value) -> Tracer:
+        return Tracer(self.composer, value)
 
-    def operands(self, node: Node) -> list[Term]:
+    def operands(self, node: Node) -> list[Tracer]:
         return list(map(self.term, node.inputs))
 
     def wants(self, value: Value) -> bool:
@@ -110,19 +113,19 @@ class Sweep:
         if self.wants(value):
             self._add(value, cotangent)
 
-    def take(self, value: Value) -> Term:
+    def take(self, value: Value) -> Tracer:
         """As `pop`, for a rule that does not care which elements are unused."""
         return self.pop(value).plain()
 
-    def add(self, value: Value, cotangent: Term) -> None:
+    def add(self, value: Value, cotangent: Tracer) -> None:
         """As `push`, for a rule that uses every element."""
         self.push(value, Cotangent(cotangent, is_stored=not cotangent.value.is_tensor))
 
-    def take_stored(self, value: Value) -> Term:
+    def take_stored(self, value: Value) -> Tracer:
         """As `pop`, in the stored form of `masks.py`: for a rule that only moves and adds."""
         return self.pop(value).stored()
 
-    def add_stored(self, value: Value, cotangent: Term) -> None:
+    def add_stored(self, value: Value, cotangent: Tracer) -> None:
         self.push(value, Cotangent(cotangent, is_stored=True))
 
     def seed(self, value: Value, cotangent: Cotangent) -> None:

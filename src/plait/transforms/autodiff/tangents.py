@@ -10,11 +10,11 @@ from plait.ir.graph import Node, Op
 from plait.ops import elementwise as ew
 from plait.ops.assembling import Concat, Gather, GatherElements, Pad
 from plait.ops.collectives import Collective
-from plait.ops.composites.reductions import add_up
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.reductions import reduce_sum
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.reductions import Reduce, Scan
-from plait.ops.updates import Scatter, Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, Scatter
 from plait.ops.views import View
 from plait.transforms.autodiff.activity import no_gradient
 from plait.transforms.autodiff.elementwise import gate, partials_of, saturated
@@ -27,7 +27,7 @@ from plait.transforms.autodiff.sums import (
     scan_slopes,
 )
 
-_Rule = TypeVar("_Rule", bound=Callable[..., Term])
+_Rule = TypeVar("_Rule", bound=Callable[..., Tracer])
 
 
 def _rule(*types: type) -> Callable[[_Rule], _Rule]:
@@ -46,21 +46,25 @@ def _rule(*types: type) -> Callable[[_Rule], _Rule]:
     return register
 
 
-@_rule(View, Pad, Concat, Gather, GatherElements, Take, Update, ew.Select, ew.Cast)
-def _linear(op: Op, pusher: Pusher, node: Node, y: Term, *inputs: Term) -> Term:
+@_rule(
+    View, Pad, Concat, Gather, GatherElements, DynamicSlice, DynamicUpdateSlice, ew.Select, ew.Cast
+)
+def _linear(op: Op, pusher: Pusher, node: Node, y: Tracer, *inputs: Tracer) -> Tracer:
     first, *rest = (pusher.tangent(x.value) if x.dtype.is_float else x for x in inputs)
     return first.apply(op, *rest)
 
 
 @_rule(MatMul, Conv)
-def _bilinear(op: Op, pusher: Pusher, node: Node, y: Term, a: Term, b: Term) -> Term:
+def _bilinear(op: Op, pusher: Pusher, node: Node, y: Tracer, a: Tracer, b: Tracer) -> Tracer:
     parts = [pusher.tangent(a.value).apply(op, b)] if pusher.has(a.value) else []
     parts += [a.apply(op, pusher.tangent(b.value))] if pusher.has(b.value) else []
     return _total(parts)
 
 
 @_rule(ew.Elementwise)
-def _elementwise(op: ew.Elementwise, pusher: Pusher, node: Node, y: Term, *inputs: Term) -> Term:
+def _elementwise(
+    op: ew.Elementwise, pusher: Pusher, node: Node, y: Tracer, *inputs: Tracer
+) -> Tracer:
     parts = []
     for place, partial in enumerate(partials_of(op, node)):
         if pusher.has(value := inputs[place].value):
@@ -74,18 +78,18 @@ def _elementwise(op: ew.Elementwise, pusher: Pusher, node: Node, y: Term, *input
 
 
 @_rule(Reduce)
-def _reduce(op: Reduce, pusher: Pusher, node: Node, y: Term, x: Term) -> Term:
+def _reduce(op: Reduce, pusher: Pusher, node: Node, y: Tracer, x: Tracer) -> Tracer:
     tangent = pusher.tangent(x.value)
     if op.combiner == ew.ADD:
         return tangent.apply(op)
     if op.combiner == ew.MULTIPLY:
-        return add_up(tangent * products_of_others(x, op.axes), op.axes)
+        return reduce_sum(tangent * products_of_others(x, op.axes), op.axes)
     is_extreme, count = extremes(x, y, op.axes)
-    return (add_up(where(is_extreme, tangent, 0), op.axes).widened() / count).cast(y.dtype)
+    return (reduce_sum(where(is_extreme, tangent, 0), op.axes).widened() / count).cast(y.dtype)
 
 
 @_rule(Scan)
-def _scan(op: Scan, pusher: Pusher, node: Node, y: Term, x: Term) -> Term:
+def _scan(op: Scan, pusher: Pusher, node: Node, y: Tracer, x: Tracer) -> Tracer:
     tangent = pusher.tangent(x.value)
     if op.combiner == ew.ADD:
         return tangent.apply(op)
@@ -95,8 +99,8 @@ def _scan(op: Scan, pusher: Pusher, node: Node, y: Term, x: Term) -> Term:
 
 @_rule(Scatter)
 def _scatter(
-    op: Scatter, pusher: Pusher, node: Node, y: Term, x: Term, patch: Term, offsets: Term
-) -> Term:
+    op: Scatter, pusher: Pusher, node: Node, y: Tracer, x: Tracer, patch: Tracer, offsets: Tracer
+) -> Tracer:
     if op.combiner in (None, ew.ADD, ew.SUBTRACT):
         return _linear(op, pusher, node, y, x, patch, offsets)
     if op.combiner not in (ew.MAXIMUM, ew.MINIMUM):
@@ -114,5 +118,5 @@ def _collective(op: Collective, pusher: Pusher, node: Node) -> None:
     raise no_gradient(node, reason, "Use `plait.grad` or `plait.vjp`")
 
 
-def _total(parts: Sequence[Term]) -> Term:
+def _total(parts: Sequence[Tracer]) -> Tracer:
     return reduce(add, parts)

@@ -15,15 +15,15 @@ from plait.ir.types import Shape, TensorType
 from plait.ops import containers, effects
 from plait.ops.control import Call, If, While
 from plait.ops.externs import StatefulCall
-from plait.ops.sizing import BindSize, Check
+from plait.ops.sizing import BindSize, RequireSize
 from plait.ops.sources import Constant
-from plait.ops.updates import Scatter, Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, Scatter
 from plait.ops.views import Reshape, Slice, Transpose, View
 from plait.transforms.loops.forms import MAX_COEFFICIENT, Forms, raises
-from plait.transforms.loops.inequalities import Range, Ranges, conjuncts
+from plait.transforms.loops.inequalities import Ranges, VariableRange, conjuncts
 
 _WITHOUT_EFFECT = (
-    *(If, While, Call, BindSize, Check, effects.Raise, effects.NewToken),
+    *(If, While, Call, BindSize, RequireSize, effects.Raise, effects.NewToken),
     *(effects.NewRef, effects.FlatRef, effects.Load, effects.Read, effects.Write),
     effects.ScatterInto,
 )
@@ -37,7 +37,7 @@ class Obstacle(Exception):
         super().__init__(f"{reason} at {origin}" if origin and origin.text else reason)
 
 
-class Place(NamedTuple):
+class AccessSite(NamedTuple):
     """Where a node is in the body, and what is known there."""
 
     node: Node
@@ -46,16 +46,16 @@ class Place(NamedTuple):
     is_conditional: bool
     ranges: Ranges
 
-    def may_follow(self, other: "Place") -> bool:
+    def may_follow(self, other: "AccessSite") -> bool:
         """Whether it can run after the other within one trip."""
         return self.number > other.number or (
             bool(self.loops) and self.loops[:1] == other.loops[:1]
         )
 
 
-class Access(NamedTuple):
+class MemoryAccess(NamedTuple):
     storage: Value
-    place: Place
+    place: AccessSite
     is_write: bool
     offset: Size | None  # of each element, in terms of the `window`. None if data decides it
     window: Index = ()
@@ -89,8 +89,8 @@ class Accesses:
     def __init__(self, forms: Forms, loop: Node, functions: Mapping[str, Graph]) -> None:
         op = loop.op
         assert isinstance(op, While)
-        self.all: list[Access] = []
-        self.failures: list[Place] = []
+        self.all: list[MemoryAccess] = []
+        self.failures: list[AccessSite] = []
         self.memories: dict[Value, Memory] = {}
         self._forms, self._loop, self._functions = forms, loop, functions
         self._refs: dict[Value, Value] = {}
@@ -105,7 +105,7 @@ class Accesses:
             elif value.is_tensor and value.rank:
                 version = self._versions.setdefault(value, value) if position < op.carried else None
                 self.memories[value] = Memory(value, version)
-        self._walk(body, Place(loop, 0, (), False, {}))
+        self._walk(body, AccessSite(loop, 0, (), False, {}))
         for value, result in zip(body.parameters, body.results[1:], strict=False):
             if self._carried(result) is not (value if value in self._versions else None):
                 raise Obstacle("hands an array on from one trip to the next")
@@ -114,12 +114,12 @@ class Accesses:
     def written(self) -> list[Value]:
         return list(dict.fromkeys(access.storage for access in self.all if access.is_write))
 
-    def _walk(self, graph: Graph, around: Place) -> None:
+    def _walk(self, graph: Graph, around: AccessSite) -> None:
         ranges = around.ranges
         for node in graph.nodes:
             self._number += 1
             place, op = (
-                Place(node, self._number, around.loops, around.is_conditional, ranges),
+                AccessSite(node, self._number, around.loops, around.is_conditional, ranges),
                 node.op,
             )
             if not self._is_contained(node, set()):
@@ -132,7 +132,7 @@ class Accesses:
                 self._inner_loop(place, op)
             else:
                 self._step(place)
-            if isinstance(op, Check):
+            if isinstance(op, RequireSize):
                 ranges = self._after_check(ranges, self._forms.resolved(op.size))
             elif isinstance(op, BindSize):
                 ranges = self._after_binding(ranges, op.symbol, node.inputs[0])
@@ -152,10 +152,12 @@ class Accesses:
 
     # Plain nodes
 
-    def _step(self, place: Place) -> None:
+    def _step(self, place: AccessSite) -> None:
         node, op = place.node, place.node.op
-        is_window = isinstance(op, Take | Update)  # the checks of its indices come before it
-        if isinstance(op, Check | Call | effects.Raise | effects.ScatterInto) or (
+        is_window = isinstance(
+            op, DynamicSlice | DynamicUpdateSlice
+        )  # the checks of its indices come before it
+        if isinstance(op, RequireSize | Call | effects.Raise | effects.ScatterInto) or (
             type(op).__module__ == containers.__name__ or (op.can_fail and not is_window)
         ):
             self.failures.append(place)
@@ -168,7 +170,7 @@ class Accesses:
         else:
             self._read_whole(place, node.inputs)
 
-    def _on_memory(self, place: Place) -> bool:
+    def _on_memory(self, place: AccessSite) -> bool:
         """Notes what a node does to its first input, unless it just reads all of it."""
         node, memory = place.node, self._current(place.node.inputs[0], place)
         is_flat = all(isinstance(view.op, Reshape) for view in memory.views)
@@ -180,9 +182,9 @@ class Accesses:
                 index, source = self._window(op.shape), node.inputs[0].shape
                 offset = memory.offset(op.source_index(index, source), source)
                 self._add(memory.storage, place, False, offset, index, op.shape)
-            case Take(shape, strides) if is_flat:
+            case DynamicSlice(shape, strides) if is_flat:
                 self._add_window(memory.storage, place, False, shape, strides)
-            case Update(strides) if may_write:
+            case DynamicUpdateSlice(strides) if may_write:
                 self._read_whole(place, node.inputs[1:])
                 self._add_window(memory.storage, place, True, node.inputs[1].shape, strides)
                 self._advance(memory.storage, node.output)
@@ -194,7 +196,7 @@ class Accesses:
                 return False
         return True
 
-    def _on_ref(self, place: Place) -> None:
+    def _on_ref(self, place: AccessSite) -> None:
         node = place.node
         self._read_whole(place, node.inputs)
         storage = self._refs.get(node.inputs[1]) if isinstance(node.op, effects.Effect) else None
@@ -214,18 +216,25 @@ class Accesses:
             case _:
                 raise Obstacle("passes on an array that it may write", node.origin)
 
-    def _scatter(self, storage: Value, place: Place, reads: bool) -> None:
-        self.all += (Access(storage, place, writes, None) for writes in {True, not reads})
+    def _scatter(self, storage: Value, place: AccessSite, reads: bool) -> None:
+        self.all += (MemoryAccess(storage, place, writes, None) for writes in {True, not reads})
 
-    def _read_whole(self, place: Place, values: Iterable[Value]) -> None:
+    def _read_whole(self, place: AccessSite, values: Iterable[Value]) -> None:
         for value in values:
             if value in self.memories:
                 storage, index = self._current(value, place).storage, self._window(value.shape)
                 shape = tuple(map(self._forms.resolved, value.shape))
-                self.all.append(Access(storage, place, False, flatten(index, shape), index, shape))
+                self.all.append(
+                    MemoryAccess(storage, place, False, flatten(index, shape), index, shape)
+                )
 
     def _add_window(
-        self, storage: Value, place: Place, is_write: bool, shape: Shape, strides: Sequence[Size]
+        self,
+        storage: Value,
+        place: AccessSite,
+        is_write: bool,
+        shape: Shape,
+        strides: Sequence[Size],
     ) -> None:
         index = self._window(shape)
         distance = total(i * stride for i, stride in zip(index, strides, strict=True))
@@ -235,7 +244,7 @@ class Accesses:
     def _add(
         self,
         storage: Value,
-        place: Place,
+        place: AccessSite,
         is_write: bool,
         offset: Size,
         index: Index,
@@ -246,14 +255,16 @@ class Accesses:
             recombine(start + self._forms.resolved(offset)),
             tuple(map(self._forms.resolved, shape)),
         )
-        self.all.append(Access(storage, place, is_write, offset, index, shape, is_window=True))
+        self.all.append(
+            MemoryAccess(storage, place, is_write, offset, index, shape, is_window=True)
+        )
 
     def _window(self, shape: Shape) -> Index:
         return tuple(0 if size == 1 else of_atom(fresh_symbol()) for size in shape)
 
     # Versions
 
-    def _current(self, value: Value, place: Place) -> Memory:
+    def _current(self, value: Value, place: AccessSite) -> Memory:
         memory = self.memories[value]
         if memory.version is not self._versions.get(memory.storage):
             raise Obstacle("keeps a copy of an array that it writes", place.node.origin)
@@ -273,7 +284,7 @@ class Accesses:
             raise Obstacle("keeps a copy of an array that it writes")
         return memory.storage
 
-    def _pass_in(self, place: Place, pairs: Iterable[tuple[Value, Value]]) -> None:
+    def _pass_in(self, place: AccessSite, pairs: Iterable[tuple[Value, Value]]) -> None:
         for inner, outer in pairs:
             if outer in self._refs:
                 self._refs[inner] = self._refs[outer]
@@ -293,7 +304,7 @@ class Accesses:
 
     # Regions
 
-    def _branch(self, place: Place, op: If) -> None:
+    def _branch(self, place: AccessSite, op: If) -> None:
         node, before, start = place.node, dict(self._versions), len(self.all)
         ways = []
         if len(op.branches) != 2 or any(map(raises, op.branches)):
@@ -314,7 +325,7 @@ class Accesses:
             if storage:
                 self._advance(storage, value)
 
-    def _inner_loop(self, place: Place, op: While) -> None:
+    def _inner_loop(self, place: AccessSite, op: While) -> None:
         node, body, before, start = place.node, op.body, dict(self._versions), len(self.all)
         pairs = list(zip(body.parameters, node.inputs[1:], strict=True))
         storages = [self._carried(outer) for _, outer in pairs[: op.carried]]
@@ -323,9 +334,12 @@ class Accesses:
         ranges, counter = place.ranges, self._forms.counters.get(node)
         if counter:
             rank = self._forms.order[counter.symbol]
-            ranges = {**ranges, counter.symbol: Range(rank, counter.start, counter.stop - 1)}
+            ranges = {
+                **ranges,
+                counter.symbol: VariableRange(rank, counter.start, counter.stop - 1),
+            }
         is_conditional = place.is_conditional or not (counter and counter.runs_to_stop)
-        self._walk(body, Place(node, 0, (*place.loops, node), is_conditional, ranges))
+        self._walk(body, AccessSite(node, 0, (*place.loops, node), is_conditional, ranges))
         if list(map(self._carried, body.results[1:])) != storages:
             raise Obstacle("changes which array a variable holds", node.origin)
         self._settle(before, start, filter(None, storages))
@@ -358,6 +372,8 @@ class Accesses:
         self, ranges: Ranges, symbol: Symbol, low: Size | None, high: Size | None
     ) -> Ranges:
         """A bound that is known already stays, so those of a counter do."""
-        rank, old_low, old_high = ranges.get(symbol, Range(self._forms.order[symbol], None, None))
+        rank, old_low, old_high = ranges.get(
+            symbol, VariableRange(self._forms.order[symbol], None, None)
+        )
         bounds = (low if old_low is None else old_low, high if old_high is None else old_high)
-        return {**ranges, symbol: Range(rank, *bounds)}
+        return {**ranges, symbol: VariableRange(rank, *bounds)}

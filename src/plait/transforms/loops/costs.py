@@ -15,7 +15,7 @@ from plait.ir.types import IN_REGISTERS
 from plait.ops.control import Call, If, While
 from plait.ops.effects import Write
 from plait.ops.elementwise import Elementwise
-from plait.ops.sizing import Check
+from plait.ops.sizing import RequireSize
 from plait.ops.updates import Overwrite
 from plait.transforms.loops.forms import Forms, raises
 from plait.transforms.loops.inequalities import value_of
@@ -140,7 +140,7 @@ class Costs:
             case Write():
                 return self._of_elements(node.inputs[2].shape, 1)
             case Control():
-                return flat(INSTRUCTION * isinstance(node.op, Check))
+                return flat(INSTRUCTION * isinstance(node.op, RequireSize))
         return self._of_tensor_op(node)
 
     def _of_tensor_op(self, node: Node) -> Cost:

@@ -29,15 +29,15 @@ from plait.ir.sizes import (
 )
 from plait.ops import elementwise as ops
 from plait.ops.control import For
-from plait.ops.sizing import Check
-from plait.transforms.loops.accesses import Access, Accesses, Obstacle, Place
+from plait.ops.sizing import RequireSize
+from plait.transforms.loops.accesses import Accesses, AccessSite, MemoryAccess, Obstacle
 from plait.transforms.loops.forms import MAX_COEFFICIENT, Forms
 from plait.transforms.loops.inequalities import (
     Condition,
     Junction,
     Prover,
-    Range,
     Ranges,
+    VariableRange,
     all_of,
     any_of,
     bare_symbol,
@@ -86,10 +86,10 @@ class Dependences:
             conditions.append(condition)
         return all_of(conditions)
 
-    def differ_within_trip(self, first: Access, second: Access) -> Condition:
+    def differ_within_trip(self, first: MemoryAccess, second: MemoryAccess) -> Condition:
         return self._likely(self._never_meet(first, second, is_same_trip=True))
 
-    def never_fails(self, place: Place) -> Condition:
+    def never_fails(self, place: AccessSite) -> Condition:
         if place.node not in self._proofs:
             ranges = self._ranges(place.ranges)
             margins = self._margins(place.node)
@@ -100,7 +100,7 @@ class Dependences:
 
     def _margins(self, node: Node) -> list[Size] | None:
         """A node that may fail does not if none of these is negative."""
-        if isinstance(node.op, Check):
+        if isinstance(node.op, RequireSize):
             return self._forms.margins(node.op)
         test, _ = overflow_test(self._forms, node) or (None, ())
         if not test or test.inputs[0].any_type != INTEGER:
@@ -118,7 +118,7 @@ class Dependences:
 
     # Pairs
 
-    def _pivot_of(self, write: Access, other: Access) -> Size | None:
+    def _pivot_of(self, write: MemoryAccess, other: MemoryAccess) -> Size | None:
         """The trip that writes what all trips read, as in `d[i, j] += d[k, j]`."""
         index = self._counter.symbol
         if write.offset is None or other.offset is None or index in symbols_of(other.offset):
@@ -127,17 +127,19 @@ class Dependences:
         pivot = split_multiples(other.offset - rest, slope)[0] if slope != 0 else write.offset
         return None if slope == 0 or self._forms.locals_of(pivot, self._loop) else pivot
 
-    def _never_meet_in_any_order(self, write: Access, other: Access) -> Condition:
+    def _never_meet_in_any_order(self, write: MemoryAccess, other: MemoryAccess) -> Condition:
         orders = [(write, other)] if other is write else [(write, other), (other, write)]
         return all_of(self._likely(self._never_meet(*pair)) for pair in orders)
 
-    def _never_meet(self, early: Access, late: Access, is_same_trip: bool = False) -> Condition:
+    def _never_meet(
+        self, early: MemoryAccess, late: MemoryAccess, is_same_trip: bool = False
+    ) -> Condition:
         if early.offset is None or late.offset is None:
             return False
         return any_of(self._proofs_for(early, early.offset, late, late.offset, is_same_trip))
 
     def _proofs_for(
-        self, early: Access, first: Size, late: Access, second: Size, is_same_trip: bool
+        self, early: MemoryAccess, first: Size, late: MemoryAccess, second: Size, is_same_trip: bool
     ) -> Iterator[Condition]:
         ranges = self._window_ranges(early), self._window_ranges(late)
         yield self._differ(first, second, *ranges, is_same_trip)
@@ -169,7 +171,7 @@ class Dependences:
         stop: Size,
     ) -> Condition:
         index = self._counter.symbol
-        early = {**early, index: Range(self._forms.order[index], start, stop - 1)}
+        early = {**early, index: VariableRange(self._forms.order[index], start, stop - 1)}
         ranges, late = self._completed(early, first), self._completed(late, second)
         copies: dict[Symbol, Size] = {
             s: of_atom(Symbol(f"{s.name}'", s.low, s.high)) for s in late if s != index
@@ -178,28 +180,28 @@ class Dependences:
         if not is_same_trip:
             rank, distance = ranges[index].rank, fresh_symbol(1)
             renamed[index] = of_atom(index) + of_atom(distance)
-            ranges[index] = Range(rank, start, stop - 2)
-            ranges[distance] = Range(rank + 0.25, 1, stop - 1 - of_atom(index))
+            ranges[index] = VariableRange(rank, start, stop - 2)
+            ranges[distance] = VariableRange(rank + 0.25, 1, stop - 1 - of_atom(index))
         for symbol, copy in copies.items():
             rank, *ends = late[symbol]
             low, high = (end if end is None else substitute(end, renamed) for end in ends)
-            ranges[bare_symbol(copy) or symbol] = Range(rank + 0.5, low, high)
+            ranges[bare_symbol(copy) or symbol] = VariableRange(rank + 0.5, low, high)
         return Prover(ranges).nonzero(substitute(second, renamed) - first)
 
-    def _ranges(self, inner: Ranges) -> dict[Symbol, Range]:
+    def _ranges(self, inner: Ranges) -> dict[Symbol, VariableRange]:
         index, _, start, stop, _ = self._counter
-        return {**inner, index: Range(self._forms.order[index], start, stop - 1)}
+        return {**inner, index: VariableRange(self._forms.order[index], start, stop - 1)}
 
-    def _window_ranges(self, access: Access) -> Ranges:
+    def _window_ranges(self, access: MemoryAccess) -> Ranges:
         ranges = self._ranges(access.place.ranges)
         for axis, (position, size) in enumerate(zip(access.window, access.shape, strict=True)):
             if symbol := bare_symbol(position):
-                ranges[symbol] = Range(_WINDOW_RANK + axis, 0, size - 1)
+                ranges[symbol] = VariableRange(_WINDOW_RANK + axis, 0, size - 1)
         return ranges
 
-    def _completed(self, known: Ranges, *sizes: Size) -> dict[Symbol, Range]:
+    def _completed(self, known: Ranges, *sizes: Size) -> dict[Symbol, VariableRange]:
         """A range for the counter and each variable on which the sizes depend, and for no other."""
-        ranges: dict[Symbol, Range] = {}
+        ranges: dict[Symbol, VariableRange] = {}
         pending = [self._counter.symbol, *(s for size in sizes for s in symbols_of(size))]
         while pending:
             symbol = pending.pop()
@@ -210,7 +212,7 @@ class Dependences:
             own = (int(x) if abs(x) <= MAX_COEFFICIENT else None for x in (symbol.low, symbol.high))
             rank, *ends = known.get(symbol) or (self._forms.order[symbol], None, None)
             low, high = (b if a is None else a for a, b in zip(ends, own, strict=True))
-            ranges[symbol] = Range(rank, low, high)
+            ranges[symbol] = VariableRange(rank, low, high)
             pending += (s for end in (low, high) if end is not None for s in symbols_of(end))
         return ranges
 
@@ -225,7 +227,7 @@ class Dependences:
 
     # Judgement
 
-    def _is_left_to_user(self, write: Access, other: Access) -> bool:
+    def _is_left_to_user(self, write: MemoryAccess, other: MemoryAccess) -> bool:
         """Whether `prange` decides for a pair. It does not where the analysis can.
 
         Nor does it for an update at an index that is loaded. That is most often a histogram.
@@ -240,7 +242,7 @@ class Dependences:
     def _loaded(self, size: Size) -> list[Symbol]:
         return list(filter(self._forms.is_loaded, self._forms.locals_of(size, self._loop)))
 
-    def _is_irregular(self, access: Access) -> bool:
+    def _is_irregular(self, access: MemoryAccess) -> bool:
         if access.offset is None:
             return True
         offset = self._unwrapped(access.offset)[0]
@@ -271,13 +273,13 @@ class Dependences:
         return any(value_of(margin, x) >= 0 and value_of(trips, x) >= fewest for x in samples)
 
 
-def _key(access: Access) -> tuple[object, ...]:
+def _key(access: MemoryAccess) -> tuple[object, ...]:
     """Equal for accesses that are the same to the test."""
     ranges = access.place.ranges
     return access.storage, access.is_write, access.offset, access.shape, *ranges.items()
 
 
-def _conflict(write: Access, other: Access) -> Obstacle:
+def _conflict(write: MemoryAccess, other: MemoryAccess) -> Obstacle:
     there = other.place.node.origin
     if other is write:
         return Obstacle("may write one element in two trips", there)

@@ -28,7 +28,7 @@ from plait.ir.sizes import (
 from plait.ops import elementwise as ops
 from plait.ops.control import For, If, While
 from plait.ops.effects import Raise
-from plait.ops.sizing import BindSize, Check
+from plait.ops.sizing import BindSize, RequireSize
 from plait.ops.sources import Constant, SizeValues
 from plait.transforms.loops.inequalities import conjuncts
 
@@ -100,7 +100,7 @@ class Forms:
             aliases = {s: x for s, x in aliases.items() if s not in atom.symbols or _is_linear(x)}
         return substitute(size, aliases)
 
-    def margins(self, check: Check) -> list[Size]:
+    def margins(self, check: RequireSize) -> list[Size]:
         """Plain sizes, of which one is negative exactly if the check fails."""
         margins = list(conjuncts(self.resolved(check.size)))
         for symbol in symbols_of(self.resolved(check.size)) & self.wraps.keys():

@@ -10,7 +10,7 @@ from collections import Counter
 from plait.ir.graph import Node, Value
 from plait.ops.control import For
 from plait.ops.elementwise import ADD
-from plait.ops.updates import Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
 from plait.transforms.loops.accesses import Accesses
 
 
@@ -28,11 +28,16 @@ def is_histogram(loop: For, accesses: Accesses, storage: Value) -> bool:
 
     def adds(update: Node, offset: object) -> bool:
         array, total, *_ = update.inputs
-        if not isinstance(update.op, Update) or total.rank or total.op != ADD or uses[total] > 1:
+        if (
+            not isinstance(update.op, DynamicUpdateSlice)
+            or total.rank
+            or total.op != ADD
+            or uses[total] > 1
+        ):
             return False
         assert total.node
         for old in total.node.inputs:
-            if old.node and isinstance(old.op, Take) and old.node.inputs[0] is array:
+            if old.node and isinstance(old.op, DynamicSlice) and old.node.inputs[0] is array:
                 return uses[old] == 1 and reads.pop(old.node, None) == offset
         return False
 

@@ -39,7 +39,7 @@ Condition: TypeAlias = bool | Expr | Junction
 """An `Expr` holds if it is not negative."""
 
 
-class Range(NamedTuple):
+class VariableRange(NamedTuple):
     """The bounds are inclusive, and mention only variables of lower rank. None is no bound."""
 
     rank: float
@@ -47,7 +47,7 @@ class Range(NamedTuple):
     high: Size | None
 
 
-Ranges: TypeAlias = Mapping[Symbol, Range]
+Ranges: TypeAlias = Mapping[Symbol, VariableRange]
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:

@@ -11,10 +11,10 @@ from plait.ops import elementwise as ops
 from plait.ops import special
 from plait.ops.control import If, While
 from plait.ops.reductions import Reduce
-from plait.ops.sizing import Check
+from plait.ops.sizing import RequireSize
 from plait.transforms.loops.costs import INSTRUCTION, Cost, Costs, flat, summed
 from plait.transforms.loops.forms import raises
-from plait.transforms.loops.lanes import Cell, LanePlan, live_in
+from plait.transforms.loops.lanes import Element, LanePlan, live_in
 
 _MAX_LANES = 64
 _LIGHT_INNER_LOOP, _LIGHT_BODY = 12, 24
@@ -83,7 +83,7 @@ class LaneCosts:
     def _price(self, node: Node) -> float:
         op = node.op
         if access := self._plan.accesses.get(node):
-            cells = [Cell(access.storage, offset) for offset in self._plan.offsets(access)]
+            cells = [Element(access.storage, offset) for offset in self._plan.offsets(access)]
             rest = [
                 x.offset for x in cells if x not in self._plan.cells and x not in self._plan.panels
             ]
@@ -92,7 +92,7 @@ class LaneCosts:
             )
             from_panels = sum(cell in self._plan.panels for cell in cells) * 2 * self._in_vectors(8)
             return from_panels + sum(self._move(x, access.is_write, is_masked) for x in rest)
-        if isinstance(op, Check):
+        if isinstance(op, RequireSize):
             is_linear = all(map(self._plan.lines.line, self._plan.forms.margins(op)))
             return (node in self._plan.checks) * (
                 4 * INSTRUCTION / self.lanes if is_linear else 2 * self._in_vectors(8)

@@ -32,11 +32,11 @@ from plait.ops import elementwise as ops
 from plait.ops.assembling import Concat, Pad
 from plait.ops.control import For, If, While
 from plait.ops.reductions import Reduce
-from plait.ops.sizing import BindSize, Check
+from plait.ops.sizing import BindSize, RequireSize
 from plait.ops.sources import Constant, Iota, SizeValues
-from plait.ops.updates import Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
 from plait.ops.views import View
-from plait.transforms.loops.accesses import Access, Accesses, Obstacle, Place
+from plait.transforms.loops.accesses import Accesses, AccessSite, MemoryAccess, Obstacle
 from plait.transforms.loops.dependence import Dependences
 from plait.transforms.loops.forms import Counter, Forms, raises
 from plait.transforms.loops.inequalities import Condition, Prover, all_of, bare_symbol
@@ -52,7 +52,7 @@ _MAX_PANEL_ROWS = 2048
 _WITHOUT_WORK = (BindSize, effects.NewToken, effects.Load, effects.FlatRef, Constant)
 
 
-class Cell(NamedTuple):
+class Element(NamedTuple):
     storage: Value
     offset: Size
 
@@ -85,14 +85,14 @@ class LanePlan:
         self.varying = Influence(self.body, seeds, self.memories.keys())
         self.lines = Lines(forms, loop, self.varying, self.nodes)
 
-        self.cells: dict[Cell, list[Access]] = {}
+        self.cells: dict[Element, list[MemoryAccess]] = {}
         self._conditions: list[Condition] = []
         checks = [place for place in accesses.failures if not self._hoist(place, dependences)]
         self.checks = {place.node for place in checks}
         """The checks that the vector code must make."""
         for storage in dict.fromkeys(x.storage for x in self.accesses.values()):
             self._find_cells(storage, checks, dependences)
-        self.panels: dict[Cell, Counter] = {}
+        self.panels: dict[Element, Counter] = {}
         """Each has a row for each trip of an inner loop."""
         for access in self.accesses.values():
             if access.storage not in accesses.written and not access.place.is_conditional:
@@ -103,7 +103,7 @@ class LanePlan:
 
     # What the writer asks
 
-    def offsets(self, access: Access) -> list[Size]:
+    def offsets(self, access: MemoryAccess) -> list[Size]:
         """Of each element, in C order."""
         assert access.offset is not None
         symbols = [bare_symbol(position) for position in access.window]
@@ -127,7 +127,7 @@ class LanePlan:
         """Those that the vector code needs from outside the loop."""
         sizes = [offset for access in self.accesses.values() for offset in self.offsets(access)]
         for node in self.nodes:
-            sizes += self.forms.margins(node.op) if isinstance(node.op, Check) else ()
+            sizes += self.forms.margins(node.op) if isinstance(node.op, RequireSize) else ()
             counter = self.forms.counters.get(node)
             sizes += (counter.start, counter.stop) if counter else ()
         sizes += (x for s, wrap in self.forms.wraps.items() if s in self.lines.moving for x in wrap)
@@ -154,14 +154,14 @@ class LanePlan:
         match op:
             case If(branches):
                 return node.inputs[0].type != INTEGER and not all(map(raises, branches))
-            case While() | Check() | SizeValues() | Iota():
+            case While() | RequireSize() | SizeValues() | Iota():
                 return True
             case ops.Elementwise() | ops.Select() | ops.Cast() | ops.Bitcast():
                 return True
             case Reduce():
                 terms = cast(int, node.inputs[0].type.elements // node.output.type.elements)
                 return terms <= _MAX_TERMS_IN_ORDER and not node.output.dtype.is_half
-            case Take() | Update() if node not in self.accesses:
+            case DynamicSlice() | DynamicUpdateSlice() if node not in self.accesses:
                 return isinstance(self.forms.of(node.inputs[-1]), int) and not mentioned_by(node)
             case View() | Concat() | Pad() if node not in self.accesses:
                 return not mentioned_by(node)
@@ -178,11 +178,11 @@ class LanePlan:
 
     # Checks and cells
 
-    def _hoist(self, place: Place, dependences: Dependences) -> bool:
+    def _hoist(self, place: AccessSite, dependences: Dependences) -> bool:
         """Whether a test before the loop stands for a check. It must all but never fail."""
         node, proof = place.node, dependences.never_fails(place)
         is_certain = overflow_test(self.forms, node) is not None
-        if isinstance(node.op, Check) and not place.is_conditional:
+        if isinstance(node.op, RequireSize) and not place.is_conditional:
             symbols = (s for margin in self.forms.margins(node.op) for s in symbols_of(margin))
             is_certain = self.forms.wraps.keys().isdisjoint(symbols)
         if proof is False or not (proof is True or is_certain):
@@ -190,7 +190,9 @@ class LanePlan:
         self._conditions.append(proof)
         return True
 
-    def _find_cells(self, storage: Value, checks: list[Place], dependences: Dependences) -> None:
+    def _find_cells(
+        self, storage: Value, checks: list[AccessSite], dependences: Dependences
+    ) -> None:
         elements = [
             access._replace(offset=offset, window=(), shape=())
             for access in self.accesses.values()
@@ -208,11 +210,11 @@ class LanePlan:
         if condition is not False:
             self._conditions.append(condition)
             for x in (x for x in elements if x.offset in kept):
-                self.cells.setdefault(Cell(storage, cast(Size, x.offset)), []).append(x)
+                self.cells.setdefault(Element(storage, cast(Size, x.offset)), []).append(x)
         elif early:
             raise Obstacle("has a check that may fail after the store", early[0].place.node.origin)
 
-    def _find_panels(self, access: Access) -> None:
+    def _find_panels(self, access: MemoryAccess) -> None:
         counters = [self.forms.counters[loop] for loop in access.place.loops]
         for offset in self.offsets(access):
             variables = set(self.forms.locals_of(offset, self.loop)) - {self.counter.symbol}
@@ -229,14 +231,14 @@ class LanePlan:
                 and has_room is not False
                 and self.lines.slope(offset) not in (None, -1, 0, 1)
             ):
-                self.panels[Cell(access.storage, offset)] = counter
+                self.panels[Element(access.storage, offset)] = counter
                 self._conditions.append(has_room)
 
     def _apart(
         self,
-        kept: Mapping[Size | None, Access],
-        stores: list[Access],
-        elements: list[Access],
+        kept: Mapping[Size | None, MemoryAccess],
+        stores: list[MemoryAccess],
+        elements: list[MemoryAccess],
         dependences: Dependences,
     ) -> Iterator[Condition]:
         """That no other access of the same trip meets a cell whose store has been put off."""
@@ -247,7 +249,7 @@ class LanePlan:
             earlier = {x.offset: x for x in stores if load.place.may_follow(x.place)}
             yield from (dependences.differ_within_trip(x, load) for x in earlier.values())
 
-    def _is_fixed(self, element: Access) -> bool:
+    def _is_fixed(self, element: MemoryAccess) -> bool:
         offset = cast(Size, element.offset)
         is_by_counter = self.forms.locals_of(offset, self.loop) == [self.counter.symbol]
         return is_by_counter and self.lines.slope(offset) is not None

@@ -20,7 +20,7 @@ from plait.ops.control import For, If, While
 from plait.ops.effects import Load, RaiseWith
 from plait.ops.sizing import BindSize
 from plait.ops.sources import Constant, SizeValues, constant_of
-from plait.ops.updates import Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
 from plait.transforms.loops.accesses import Accesses, Obstacle
 from plait.transforms.loops.forms import Forms, raises
 from plait.transforms.loops.inequalities import Condition, Prover, all_of
@@ -32,7 +32,7 @@ _OF_SIZES = {Operator.MINIMUM: ops.MINIMUM, Operator.MAXIMUM: ops.MAXIMUM}
 _MAX_DEPTH = 200
 
 
-class Role(Enum):
+class CarriedRole(Enum):
     COMBINED = auto()
     ORDERED = auto()  # a float sum or product that keeps its order, with a term at most in a trip
     EXTREME = auto()
@@ -43,7 +43,7 @@ class Role(Enum):
 
 class Reduction(NamedTuple):
     position: int  # among the carried values
-    role: Role
+    role: CarriedRole
     op: ops.Elementwise | None = None  # MINIMUM or MAXIMUM, for an extreme
     leader: int | None = None  # the position of a follower's extreme
     overflow: Node | None = None  # the `Raise` of a sum of Python ints
@@ -70,7 +70,7 @@ def find_reductions(
     # What an inner loop sets comes from the trip before only if that loop makes no trip. Then the
     # plain loop runs, and so the other reductions must not rely on it.
     found = _Recogniser(forms, op, accesses, scalars, entered.keys()).finish()
-    lasts = [x for x in found if x.role is Role.LAST]
+    lasts = [x for x in found if x.role is CarriedRole.LAST]
     others = _Recogniser(forms, op, accesses, [x.position for x in found if x not in lasts])
     for result in (op.body.results[1 + x.position] for x in lasts):
         if result in others.reached:
@@ -171,11 +171,11 @@ class _Recogniser:
         position, kinds = web.position, set(web.steps.values())
         parameter, result = self._op.body.parameters[position], self._op.body.results[1 + position]
         if not web.shapes:
-            return Reduction(position, Role.LAST)
+            return Reduction(position, CarriedRole.LAST)
         if web.picks and not (kinds or web.assigned) and (leader := extremes.get(web.shape)):
             if leader is web:
-                return Reduction(position, Role.EXTREME, self._direction(web))
-            return Reduction(position, Role.FOLLOWER, leader=leader.position)
+                return Reduction(position, CarriedRole.EXTREME, self._direction(web))
+            return Reduction(position, CarriedRole.FOLLOWER, leader=leader.position)
         if len(kinds) == 1 and not (web.picks or web.assigned):
             (op,) = kinds
             if (
@@ -183,16 +183,16 @@ class _Recogniser:
                 or op not in (ops.ADD, ops.MULTIPLY)
                 or self._op.is_prange
             ):
-                return Reduction(position, Role.COMBINED, op)
+                return Reduction(position, CarriedRole.COMBINED, op)
             if self._most_steps(web, self._forms.source(result), {}) > 1:
                 where = next(iter(web.steps)).origin
                 raise Obstacle("must keep the order of several terms of a float sum", where)
-            return Reduction(position, Role.ORDERED, op)
+            return Reduction(position, CarriedRole.ORDERED, op)
         arrays = list(map(constant_of, web.assigned))
         constants = {None if array is None else array.tobytes() for array in arrays}
         is_exact = not (constants and parameter.dtype.is_float)
         if not (kinds or web.picks) and None not in constants and len(constants) <= 1 and is_exact:
-            return Reduction(position, Role.FLAG)
+            return Reduction(position, CarriedRole.FLAG)
         raise _carried(web.picks[0][0] if web.picks else result)
 
     def _most_steps(self, web: _Web, value: Value, memo: dict[Value, int]) -> int:
@@ -284,8 +284,8 @@ def _raises_in(node: Node) -> Iterator[Node]:
 def _is_slight(branch: Graph) -> bool:
     """Whether it does no harm to take a branch more often than the plain program does."""
     return all(
-        isinstance(op := node.op, Load | BindSize | Take | Constant)
-        or not (isinstance(op, Control | Update) or op.can_fail)
+        isinstance(op := node.op, Load | BindSize | DynamicSlice | Constant)
+        or not (isinstance(op, Control | DynamicUpdateSlice) or op.can_fail)
         for node in branch.nodes
     )
 

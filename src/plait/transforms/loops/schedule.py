@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, NamedTuple
 
 from plait.ir.sizes import Size
 from plait.ops.control import For
+from plait.records import dataclass
 
 if TYPE_CHECKING:
     from plait.transforms.loops.forms import Counter

@@ -19,7 +19,7 @@ from plait.ir.sizes import Symbol, nominal, of_atom, symbols_of
 from plait.ops.control import For, If, While
 from plait.ops.effects import Load
 from plait.ops.sizing import BindSize
-from plait.ops.updates import Update
+from plait.ops.updates import DynamicUpdateSlice
 from plait.transforms.loops.accesses import Accesses, Obstacle
 from plait.transforms.loops.costs import TICKS_PER_CYCLE, Costs, flat, summed
 from plait.transforms.loops.dependence import Dependences, may_overlap
@@ -29,7 +29,7 @@ from plait.transforms.loops.inequalities import all_of, margins_in
 from plait.transforms.loops.lane_costs import LaneCosts
 from plait.transforms.loops.lanes import LanePlan
 from plait.transforms.loops.overflows import is_needless
-from plait.transforms.loops.reductions import Role, find_reductions
+from plait.transforms.loops.reductions import CarriedRole, find_reductions
 from plait.transforms.loops.schedule import Schedule, ScheduledFor, Sharing
 
 SHARED_CYCLES = 32_000
@@ -37,7 +37,7 @@ SHARED_CYCLES = 32_000
 _FEW_TRIPS, _MANY_TRIPS = 8, 32
 _MANY_NODES = 300
 _MAX_UNROLLED_TRIPS, _MAX_UNROLLED_NODES = 4, 120
-_FEWEST_LANES = 4
+_MIN_LANES = 4
 _USUAL_LANES = 16
 _GAIN = 0.75
 """Vectors are used if they are estimated to take at most this much of the time."""
@@ -90,7 +90,7 @@ class _Independent:
                     raise
                 self.histograms.append(storage)
         self.condition = all_of(conditions)
-        self.ordered = sum(x.role is Role.ORDERED for x in self.reductions)
+        self.ordered = sum(x.role is CarriedRole.ORDERED for x in self.reductions)
         self.lanes: LanePlan | None = None
         self.sharing: Sharing | None = None
 
@@ -136,7 +136,7 @@ class _Scheduler:
     def _plan_lanes(self, node: Node, loop: _Independent, is_outermost: bool) -> None:
         costs, counter = self._costs, loop.counter
         trips = costs.typical_size(counter.trips)
-        if trips < _FEWEST_LANES:
+        if trips < _MIN_LANES:
             raise Obstacle("has few trips")
         if loop.histograms:
             raise Obstacle("may add to one element in two lanes")
@@ -151,10 +151,10 @@ class _Scheduler:
         in_lanes = LaneCosts(plan, self._vector_bytes, most)
         plan.lanes = in_lanes.lanes
         # An extreme goes through the lanes one by one in the first few groups, and then seldom.
-        extremes = sum(x.role is Role.EXTREME for x in loop.reductions)
+        extremes = sum(x.role is CarriedRole.EXTREME for x in loop.reductions)
         one_by_one = loop.ordered + 2 * extremes * min(3 * plan.lanes / trips, 1)
         cost = summed((in_lanes.trip(costs), flat(_ORDERED_TERM * one_by_one)))
-        idle = max(_FEWEST_LANES * plan.lanes / trips, 1) if groups == _FEW_TRIPS else 1  # threads
+        idle = max(_MIN_LANES * plan.lanes / trips, 1) if groups == _FEW_TRIPS else 1  # threads
         if plan.lanes < 2 or idle * costs.typical(cost) > _GAIN * costs.typical(costs.trips[node]):
             is_nest = any(True for _ in _loops_in(loop.body))
             raise Obstacle("would gain little" + " beside the loops within" * is_nest)
@@ -263,7 +263,7 @@ class _Scheduler:
         if not (counter and counter.runs_to_stop and isinstance(trips := counter.trips, int)):
             return 0
         is_short = 0 < trips <= _MAX_UNROLLED_TRIPS and trips * len(nodes) <= _MAX_UNROLLED_NODES
-        work = (x for x in nodes if not isinstance(x.op, If | Update | Load))
+        work = (x for x in nodes if not isinstance(x.op, If | DynamicUpdateSlice | Load))
         is_scalar = all(
             x.any_type == TOKEN or (x.is_tensor and not x.rank) for y in work for x in y.outputs
         )

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from plait.frontends.numpy.tensors import Tensor
-from plait.ops.composites.terms import Composer, Term
+from plait.frontends.numpy.tensors import TracedTensor
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -27,8 +27,8 @@ def differentiable(function: _F) -> _F:
     return cast(_F, call)
 
 
-def _composer_of(args: tuple[Any, ...]) -> Composer:
+def _composer_of(args: tuple[Any, ...]) -> TracingBuilder:
     flat = (y for x in args for y in (x if type(x) in (list, tuple) else [x]))
-    found = next(x for x in flat if isinstance(x, Composer | Tensor | Term))
-    term = found.real if isinstance(found, Tensor) else found
-    return term.composer if isinstance(term, Term) else term
+    found = next(x for x in flat if isinstance(x, TracingBuilder | TracedTensor | Tracer))
+    term = found.real if isinstance(found, TracedTensor) else found
+    return term.composer if isinstance(term, Tracer) else term

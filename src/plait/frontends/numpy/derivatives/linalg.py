@@ -16,7 +16,7 @@ from plait.frontends.numpy.derivatives.linearising import Linearised, with_rule,
 from plait.frontends.numpy.derivatives.matrices import Matrix
 from plait.frontends.numpy.routines import linalg
 from plait.frontends.numpy.routines.calling import Core, InnerLoop
-from plait.frontends.numpy.tensors import Tensor, concatenate
+from plait.frontends.numpy.tensors import TracedTensor, concatenate
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
@@ -26,8 +26,8 @@ from plait.ops import elementwise as ew
 from plait.ops.assembling import Pad
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.reductions import reduce
-from plait.ops.composites.terms import where
-from plait.ops.updates import Take
+from plait.ops.composites.tracer import where
+from plait.ops.updates import DynamicSlice
 
 _Compute: TypeAlias = Callable[..., list[Matrix]]
 
@@ -37,8 +37,11 @@ _NEGLIGIBLE = 1e-10  # a singular value that is mere rounding, as a share of the
 
 
 def solved(
-    run: Callable[..., list[Tensor]], loop: InnerLoop, operands: Sequence[Tensor], failure: str = ""
-) -> list[Tensor]:
+    run: Callable[..., list[TracedTensor]],
+    loop: InnerLoop,
+    operands: Sequence[TracedTensor],
+    failure: str = "",
+) -> list[TracedTensor]:
     """Any of NumPy's gufuncs. Results that its rule leaves out have no derivative."""
     trace, pairs = operands[0].trace, list(zip(operands, loop.inputs, strict=True))
     stacks = (x.shape[: x.ndim - len(core.shape)] for x, core in pairs)
@@ -55,7 +58,7 @@ def solved(
     return [found.get(n) or others[n] for n in range(len(loop.outputs))]
 
 
-def _rule_for(loop: InnerLoop, a: Tensor) -> tuple[Callable[..., Linearised], Sequence[int]]:
+def _rule_for(loop: InnerLoop, a: TracedTensor) -> tuple[Callable[..., Linearised], Sequence[int]]:
     """The rule, and the positions of the results that it gives."""
     name, _, kind = loop.name.partition("_")
     places: Sequence[int] = range(len(loop.outputs))
@@ -123,7 +126,7 @@ def lower_inverse(a: Matrix) -> Matrix:
     def blocks(number: int, length: Size, below: Size) -> Matrix:
         """Square ones, evenly along the diagonal, and so many rows below it."""
         step = (length + below) * (side + 1)
-        window = Take((outer, number, length, length), (side * side, step, side, 1))
+        window = DynamicSlice((outer, number, length, length), (side * side, step, side, 1))
         offset = a.tensor.trace.integer(below * side)
         return Matrix(padded.tensor.map(lambda x: x.apply(window, offset)))
 
@@ -158,7 +161,7 @@ def _det(compute: _Compute, a: Matrix) -> Linearised:
     largest = reduce(ew.MAXIMUM, apply(a.tensor.trace, np.absolute, a.tensor).real, _last_two(a))
     is_regular = y.tensor.astype(bool).real.reshape(largest.shape)
     nudge = where(is_regular, 0, where(largest > 0, largest, 1) * _NUDGE)
-    near = a + a.identity * Matrix(Tensor(nudge))
+    near = a + a.identity * Matrix(TracedTensor(nudge))
     adjugate = inverse(near) * Matrix(
         _quietly("det", [near], (_wide(a), ()))[0].tensor.reshape(largest.shape)
     )
@@ -222,7 +225,7 @@ def _eigh(compute: _Compute, a: Matrix, is_lower: bool) -> Linearised:
         moved = _hermitian(da, is_lower) @ v
         dv = v @ (closeness * (v.H @ moved))
         if a.is_complex:  # LAPACK chooses the phases that make one row real
-            row = partial(Tensor.narrow, axis=v.tensor.ndim - 2, length=1)
+            row = partial(TracedTensor.narrow, axis=v.tensor.ndim - 2, length=1)
             at = 0 if is_lower else v.shape[-1] - 1
             turn = Matrix(row(dv.tensor, start=at)) * Matrix(row(v.tensor, start=at)).reciprocal
             dv = dv - v * (turn - turn.real)
@@ -290,7 +293,7 @@ def _least_squares(compute: _Compute, a: Matrix, b: Matrix, rcond: Matrix) -> Li
     is_kept = sigma.composer.iota(sigma.shape[0]) < rank.tensor.real.cast(DType.INT64)
     is_noise = sigma <= reduce(ew.MAXIMUM, sigma, [0]) * _NEGLIGIBLE
     scales = where(is_kept, 1 / sigma, where(is_noise, sigma.like(0), np.nan))
-    p = (vh.H * Matrix(Tensor(scales))) @ u.H
+    p = (vh.H * Matrix(TracedTensor(scales))) @ u.H
 
     def forward(da: Matrix, db: Matrix, _: Matrix) -> list[Matrix]:
         misfit = ((b - a @ x).conjugate * (db - da @ x)).sum(0).real * 2
@@ -299,7 +302,9 @@ def _least_squares(compute: _Compute, a: Matrix, b: Matrix, rcond: Matrix) -> Li
     return Linearised([x, residuals, s], forward)
 
 
-def pinv(run: Callable[..., Tensor], trace: Trace, a: Abstract, rcond: Abstract = None) -> Tensor:
+def pinv(
+    run: Callable[..., TracedTensor], trace: Trace, a: Abstract, rcond: Abstract = None
+) -> TracedTensor:
     """Its own rule holds where singular values are equal too, which that of `svd` does not."""
     if rcond is not None or (x := tensor(trace, a)).dtype.kind not in "fc":
         return run.__wrapped__(trace, a, rcond)  # type: ignore[attr-defined,no-any-return]

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple, TypeAlias
 
 from plait.frontends.numpy.derivatives.matrices import Matrix
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.traced.trace import Trace
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.gradients import Placeholder, RuleEnd, Watch
 
 LinearMap: TypeAlias = Callable[..., Sequence[Matrix]]
@@ -40,7 +40,7 @@ def without_rules(trace: Trace) -> AbstractContextManager[None]:
     return deeper(trace, -trace.open_gradients)
 
 
-def with_rule(rule: Callable[..., Linearised], *operands: Tensor) -> list[Tensor]:
+def with_rule(rule: Callable[..., Linearised], *operands: TracedTensor) -> list[TracedTensor]:
     """The results of `rule(*operands)`. Routines in it have rules for one order less."""
     trace = operands[0].trace
     if trace.is_catching:  # its checks branch to a handler, which must happen before the `Watch`
@@ -68,18 +68,21 @@ def _uncaught(trace: Trace) -> Iterator[None]:
 
 
 def _traced(
-    linear: LinearMap, takes: Sequence[Tensor], planes: Sequence[Term], gives: Sequence[Tensor]
-) -> list[Term]:
+    linear: LinearMap,
+    takes: Sequence[TracedTensor],
+    planes: Sequence[Tracer],
+    gives: Sequence[TracedTensor],
+) -> list[Tracer]:
     """The placeholders, and what the map makes of them. A real one keeps only a real part."""
     blanks = planes[0].composer.control(Placeholder(), *planes)
     pairs = zip(linear(*_like(takes, blanks)), gives, strict=True)
     return [*blanks, *_planes(x.tensor.astype(like.dtype).reshape(like.shape) for x, like in pairs)]
 
 
-def _planes(tensors: Iterable[Tensor]) -> list[Term]:
+def _planes(tensors: Iterable[TracedTensor]) -> list[Tracer]:
     return [plane for x in tensors for plane in x.planes]
 
 
-def _like(tensors: Sequence[Tensor], planes: Sequence[Term]) -> list[Matrix]:
+def _like(tensors: Sequence[TracedTensor], planes: Sequence[Tracer]) -> list[Matrix]:
     remaining = iter(planes)
     return [Matrix(x.map(lambda _: next(remaining))) for x in tensors]

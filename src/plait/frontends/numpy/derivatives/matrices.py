@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from plait.frontends.numpy import complexes
 from plait.frontends.numpy.functions.products import matmul
-from plait.frontends.numpy.tensors import Tensor, filled
+from plait.frontends.numpy.tensors import TracedTensor, filled
 from plait.frontends.numpy.ufuncs import apply
 from plait.ir.sizes import Size
 from plait.ir.types import Shape
 from plait.ops.composites.indexing import diagonal_numbers
-from plait.ops.composites.reductions import add_up
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.reductions import reduce_sum
+from plait.ops.composites.tracer import Tracer, where
+from plait.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
     """Operators broadcast and promote as NumPy's do. Vectors and scalars may stand in one too."""
 
-    tensor: Tensor
+    tensor: TracedTensor
 
     @property
     def shape(self) -> Shape:
@@ -34,7 +34,7 @@ class Matrix:
 
     @property
     def real(self) -> Matrix:
-        return Matrix(Tensor(self.tensor.real))
+        return Matrix(TracedTensor(self.tensor.real))
 
     @property
     def conjugate(self) -> Matrix:
@@ -56,12 +56,12 @@ class Matrix:
 
     def sum(self, *axes: int) -> Matrix:
         """Keeps the axes, with length 1."""
-        return Matrix(self.tensor.map(lambda x: add_up(x, x.axes(axes))))
+        return Matrix(self.tensor.map(lambda x: reduce_sum(x, x.axes(axes))))
 
     def first(self, count: Size, axis: int) -> Matrix:
         return Matrix(self.tensor.narrow(axis % self.tensor.ndim, 0, count))
 
-    def only(self, mask: Term) -> Matrix:
+    def only(self, mask: Tracer) -> Matrix:
         """With zeros elsewhere."""
         return Matrix(self.tensor.map(lambda x: where(mask, x, 0)))
 
@@ -83,7 +83,7 @@ class Matrix:
     @property
     def identity(self) -> Matrix:
         x = self.tensor.real
-        return Matrix(Tensor(diagonal_numbers(x).equals(0).cast(x.dtype)))
+        return Matrix(TracedTensor(diagonal_numbers(x).equals(0).cast(x.dtype)))
 
     @property
     def zeros(self) -> Matrix:
@@ -93,7 +93,7 @@ class Matrix:
         return Matrix(matmul(self.tensor.trace, self.tensor, other.tensor))
 
     def __neg__(self) -> Matrix:
-        return Matrix(self.tensor.map(Term.__neg__))
+        return Matrix(self.tensor.map(Tracer.__neg__))
 
     def __add__(self, other: _Operand) -> Matrix:
         return _applied(np.add, self, other)

@@ -7,17 +7,17 @@ from plait.frontends.numpy.derivatives.linearising import without_rules
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ops.composites.indexing import take_along
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 
 def partitioned(
-    run: Callable[..., Term],
+    run: Callable[..., Tracer],
     gives_places: bool,
     trace: Trace,
     a: Abstract,
     kth: Abstract,
     axis: Abstract = -1,
-) -> Term:
+) -> Tracer:
     with without_rules(trace):
         places = run(True, trace, a, kth, axis)
     x = tensor(trace, a)

@@ -10,19 +10,19 @@ from plait.frontends.numpy.derivatives import linalg
 from plait.frontends.numpy.derivatives.linearising import Linearised, with_rule, without_rules
 from plait.frontends.numpy.derivatives.matrices import Matrix
 from plait.frontends.numpy.routines import scipy_linalg as routines
-from plait.frontends.numpy.tensors import Tensor, concatenate
+from plait.frontends.numpy.tensors import TracedTensor, concatenate
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.sizes import Size
 from plait.ir.types import DType
 from plait.ops.composites import shaping
 from plait.ops.composites.indexing import take
-from plait.ops.composites.loops import Iteration, Outcome, loop
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
 from plait.ops.composites.ordering import argsort
-from plait.ops.composites.terms import Term, clip, where
+from plait.ops.composites.tracer import Tracer, clip, where
 
 
-def _operands(trace: Trace, a: Abstract, b: Abstract) -> tuple[Tensor, Tensor]:
+def _operands(trace: Trace, a: Abstract, b: Abstract) -> tuple[TracedTensor, TracedTensor]:
     """In one inexact dtype."""
     x, y = tensor(trace, a), tensor(trace, b)
     dtype = np.result_type(x.dtype, y.dtype, np.float32)
@@ -38,7 +38,7 @@ def _transposed(x: Matrix, letter: str) -> Matrix:
 
 
 def solve_triangular(
-    run: Callable[..., Tensor],
+    run: Callable[..., TracedTensor],
     trace: Trace,
     a: Abstract,
     b: Abstract,
@@ -47,7 +47,7 @@ def solve_triangular(
     unit_diagonal: Abstract = False,
     overwrite_b: Abstract = False,
     check_finite: Abstract = True,
-) -> Tensor:
+) -> TracedTensor:
     letter, is_lower = routines._letter(trace, trans), bool(fixed(trace, lower))
     is_unit = int(bool(fixed(trace, unit_diagonal)))
 
@@ -82,8 +82,12 @@ def solve_triangular(
 
 
 def factor(
-    run: Callable[..., Tensor], trace: Trace, a: Abstract, is_lower: bool, check_finite: Abstract
-) -> Tensor:
+    run: Callable[..., TracedTensor],
+    trace: Trace,
+    a: Abstract,
+    is_lower: bool,
+    check_finite: Abstract,
+) -> TracedTensor:
     """A Cholesky factor, whose other triangle is still that of `a`."""
     x = routines._square(trace, a)[0]
     x = x.astype(np.result_type(x.dtype, np.float32))
@@ -98,34 +102,34 @@ def factor(
 
 
 def cho_solve(
-    run: Callable[..., Tensor],
+    run: Callable[..., TracedTensor],
     trace: Trace,
     c_and_lower: Abstract,
     b: Abstract,
     overwrite_b: Abstract = False,
     check_finite: Abstract = True,
-) -> Tensor:
+) -> TracedTensor:
     c, lower = routines._pair(c_and_lower)
     first, second = "NC" if fixed(trace, lower) else "CN"
     half = routines.solve_triangular(trace, c, b, first, lower, False, overwrite_b, check_finite)
     return routines.solve_triangular(trace, c, half, second, lower, check_finite=False)
 
 
-def _permutation(pivots: Term, n: Size) -> Term:
+def _permutation(pivots: Tracer, n: Size) -> Tracer:
     """The rows of a matrix in the order that LAPACK's exchanges leave them."""
     composer, places = pivots.composer, pivots.composer.iota(n)
     others = clip(pivots.cast(DType.INT64), 0, n - 1)
 
-    def exchange(done: Iteration) -> Outcome:
+    def exchange(done: Iteration) -> LoopOutputs:
         (rows,), here = done.carried, done.counter
         there = shaping.pick(others, 0, done.position)
         moved = where(places.equals(there), take(rows, here, 0), rows)
-        return Outcome([where(places.equals(here), take(rows, there, 0), moved)])
+        return LoopOutputs([where(places.equals(here), take(rows, there, 0), moved)])
 
     return loop(composer, pivots.shape[0], [places], exchange)[0][0]
 
 
-def _rows(x: Tensor, order: Term) -> Tensor:
+def _rows(x: TracedTensor, order: Tracer) -> TracedTensor:
     return x.map(lambda part: take(part, order, 0))
 
 
@@ -153,14 +157,14 @@ def lu_factor(run: Callable[..., Any], trace: Trace, a: Abstract, *args: Any, **
 
 
 def lu_solve(
-    run: Callable[..., Tensor],
+    run: Callable[..., TracedTensor],
     trace: Trace,
     lu_and_piv: Abstract,
     b: Abstract,
     trans: Abstract = 0,
     overwrite_b: Abstract = False,
     check_finite: Abstract = True,
-) -> Tensor:
+) -> TracedTensor:
     with without_rules(trace):  # for its checks
         like = run(trace, lu_and_piv, b, trans, overwrite_b, check_finite)
     (both, pivots), n = lu_and_piv, like.shape[0]
@@ -173,14 +177,14 @@ def lu_solve(
 
 
 def solve_banded(
-    run: Callable[..., Tensor],
+    run: Callable[..., TracedTensor],
     trace: Trace,
     l_and_u: Abstract,
     ab: Abstract,
     b: Abstract,
     *args: Any,
     **named: Any,
-) -> Tensor:
+) -> TracedTensor:
     """Row `k` of the bands has, in column `j`, the element that is `k - above` below (j, j)."""
 
     def rule(bands: Matrix, right: Matrix) -> Linearised:

@@ -6,28 +6,28 @@ from typing import Any
 
 from plait.frontends.numpy.derivatives.linearising import Linearised, with_rule
 from plait.frontends.numpy.derivatives.matrices import Matrix
-from plait.frontends.numpy.tensors import NumpyType, Tensor
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor
 from plait.ops import elementwise as ew
 from plait.ops.composites.gamma import digamma, trigamma
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 
 _ROOT_PI, _ROOT_TAU = math.sqrt(math.pi), math.sqrt(math.tau)
 
 
-def _exp(x: Term) -> Term:
+def _exp(x: Tracer) -> Tracer:
     return x.apply(ew.EXP)
 
 
-def _of_beta(a: Term, b: Term) -> list[Term]:
+def _of_beta(a: Tracer, b: Tracer) -> list[Tracer]:
     return [digamma(x) - digamma(a + b) for x in (a, b)]
 
 
-def _over(y: Term, x: Term) -> Term:
+def _over(y: Tracer, x: Tracer) -> Tracer:
     """`y / x` for a Bessel function of order 1."""
     return where(x.equals(0), 0.5, y / x)
 
 
-_SLOPES: dict[str, Callable[..., Sequence[Term]]] = {
+_SLOPES: dict[str, Callable[..., Sequence[Tracer]]] = {
     "beta": lambda f, y, a, b: [y * slope for slope in _of_beta(a, b)],
     "betaln": lambda f, y, a, b: _of_beta(a, b),
     "dawsn": lambda f, y, x: [1 - 2 * x * y],
@@ -56,14 +56,14 @@ _SLOPES["digamma"] = _SLOPES["psi"]
 
 
 def compute(
-    run: Callable[..., Any], name: str, inputs: Sequence[Tensor], dtypes: Sequence[NumpyType]
+    run: Callable[..., Any], name: str, inputs: Sequence[TracedTensor], dtypes: Sequence[NumpyType]
 ) -> tuple[Any, ...]:
     if name not in _SLOPES or any(dtype.kind != "f" for dtype in dtypes):
         return run.__wrapped__(name, inputs, dtypes)  # type: ignore[attr-defined,no-any-return]
 
-    def call(function: str, *terms: Term) -> Term:
-        (y,) = run(function, list(map(Tensor, terms)), dtypes[-len(terms) - 1 :])
-        found: Term = y if isinstance(y, Term) else y.real
+    def call(function: str, *terms: Tracer) -> Tracer:
+        (y,) = run(function, list(map(TracedTensor, terms)), dtypes[-len(terms) - 1 :])
+        found: Tracer = y if isinstance(y, Tracer) else y.real
         return found
 
     def rule(*operands: Matrix) -> Linearised:
@@ -72,8 +72,8 @@ def compute(
 
         def forward(*tangents: Matrix) -> list[Matrix]:
             first, *rest = (t.tensor.real * s for t, s in zip(tangents, slopes, strict=True))
-            return [Matrix(Tensor(sum(rest, first)))]
+            return [Matrix(TracedTensor(sum(rest, first)))]
 
-        return Linearised([Matrix(Tensor(y))], forward)
+        return Linearised([Matrix(TracedTensor(y))], forward)
 
     return tuple(with_rule(rule, *(x.astype(t) for x, t in zip(inputs, dtypes, strict=False))))

@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 from plait.frontends.numpy.derivatives.linearising import Linearised, with_rule
 from plait.frontends.numpy.derivatives.matrices import Matrix
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.ir.sizes import Size, maximum
 from plait.ops.assembling import Pad
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 
 _ADJOINTS = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
 
 
 def transform(
-    run: Callable[..., Tensor], kind: str, x: Tensor, n: Size, scale: Term | None
-) -> Tensor:
+    run: Callable[..., TracedTensor], kind: str, x: TracedTensor, n: Size, scale: Tracer | None
+) -> TracedTensor:
     def forward(dx: Matrix) -> list[Matrix]:
         return [Matrix(run(kind, dx.tensor, n, scale))]
 
@@ -26,14 +26,14 @@ def transform(
     return with_rule(lambda y: Linearised(forward(y), forward, backward), x)[0]
 
 
-def _weighed(x: Tensor, n: Size, weight: float) -> Tensor:
+def _weighed(x: TracedTensor, n: Size, weight: float) -> TracedTensor:
     """In half a spectrum, all but the first and the middle term stand for two."""
     places = x.trace.iota(x.shape[-1])
     is_single = places.equals(0) | (places * 2).equals(n)
     return x.map(lambda part: where(is_single, part, part * weight))
 
 
-def _resized(x: Tensor, length: Size) -> Tensor:
+def _resized(x: TracedTensor, length: Size) -> TracedTensor:
     """The adjoint of cutting is padding, and that of padding is cutting."""
     pad = Pad((*[(0, 0)] * (x.ndim - 1), (0, maximum(length - x.shape[-1], 0))))
     return x.map(lambda part: part.apply(pad, part.like(0))).narrow(x.ndim - 1, 0, length)

@@ -27,17 +27,17 @@ from plait.frontends.numpy.conversion import (
 from plait.frontends.numpy.merging import reshaped_copy
 from plait.frontends.numpy.positions import at_least_zero
 from plait.frontends.numpy.result_orders import is_fortran, named_order, new_array, order_letter
-from plait.frontends.numpy.storages import ledger_of
+from plait.frontends.numpy.storages import alias_info
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import Size, ceil_divide, maximum, minimum
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
-from plait.ops.composites import terms
-from plait.ops.composites.terms import Term
+from plait.ops.composites import tracer
+from plait.ops.composites.tracer import Tracer
 from plait.runtime.plan import FailureKind
 
 family = Family("Creation")
@@ -77,7 +77,7 @@ def array(
         )
     if is_array and not copy and letter in "CF":
         found = object if found is object else _unless_contiguous(object, found, letter)
-        ledger_of(trace).orders.note_reshape(object, found)
+        alias_info(trace).orders.note_reshape(object, found)
     missing = fixed(trace, ndmin) - found.ndim
     return found.reshaped((1,) * missing + found.shape) if missing > 0 else found
 
@@ -206,7 +206,7 @@ def arange(
     stop: Abstract = None,
     step: Abstract = None,
     dtype: Any = None,
-) -> Tensor:
+) -> TracedTensor:
     start, stop = (0, start) if stop is None else (start, stop)
     bounds = (start, stop, 1 if step is None else step)
     kinds = [tensor(trace, bound).dtype for bound in bounds]
@@ -216,12 +216,12 @@ def arange(
     if all(kind.kind in "iu" for kind in kinds):
         first, last, pace = (index(trace, bound) for bound in bounds)
         steps = trace.iota(_whole_count(trace, last - first, pace))
-        return Tensor(steps * trace.integer(pace) + trace.integer(first)).astype(dtype)
+        return TracedTensor(steps * trace.integer(pace) + trace.integer(first)).astype(dtype)
     # As in NumPy, the step is the difference of the first two elements.
     second = tensor(trace, apply(trace, np.add, start, bounds[2]), dtype).real
     initial = tensor(trace, tensor(trace, start), dtype).real
     steps = trace.iota(_float_count(trace, *bounds)).cast(initial.dtype)
-    return Tensor(initial + steps * (second - initial))
+    return TracedTensor(initial + steps * (second - initial))
 
 
 def _whole_count(trace: Trace, span: Size, step: Size) -> Size:
@@ -240,7 +240,7 @@ def _float_count(trace: Trace, start: Abstract, stop: Abstract, step: Abstract) 
         tensor(trace, step, bool).real, FailureKind.ZERO_DIVISION, "float division by zero"
     )
     trace.require(count < 2.0**62, FailureKind.VALUE, "arange: cannot compute length")
-    return trace.size(terms.maximum(count, 0).cast(DType.INT64), 0)
+    return trace.size(tracer.maximum(count, 0).cast(DType.INT64), 0)
 
 
 @family("linspace")
@@ -264,7 +264,7 @@ def linspace(
     if has_end:
         found = tensors.where(places.equals(maximum(count - 1, 1)), last, found)
     if dtype is not None and dtype_of(dtype).kind in "iu":
-        found = Tensor(found.term.apply(ew.FLOOR))
+        found = TracedTensor(found.term.apply(ew.FLOOR))
     found = found.astype(dtype_of(dtype, exact))
     if not fixed(trace, retstep):
         return found
@@ -280,13 +280,13 @@ def logspace(
     num: Abstract = 50,
     endpoint: Abstract = True,
     base: Abstract = 10.0,
-) -> Tensor:
+) -> TracedTensor:
     if not issubclass(python_type(base), int | float):
         raise Untranslated("an array of bases")
     return apply(trace, np.power, base, linspace(trace, start, stop, num, endpoint))
 
 
-def _above_diagonal(trace: Trace, rows: Abstract, columns: Abstract, k: Abstract) -> Term:
+def _above_diagonal(trace: Trace, rows: Abstract, columns: Abstract, k: Abstract) -> Tracer:
     """For each element of a matrix, how far it is above diagonal `k`."""
     m, n = map(trace.iota, lengths(trace, (rows, rows if columns is None else columns)))
     return n - m.along(0, 2) - trace.integer(index(trace, k))
@@ -295,28 +295,28 @@ def _above_diagonal(trace: Trace, rows: Abstract, columns: Abstract, k: Abstract
 @family("eye")
 def eye(
     trace: Trace, N: Abstract, M: Abstract = None, k: Abstract = 0, dtype: Any = None
-) -> Tensor:
-    return Tensor(_above_diagonal(trace, N, M, k).equals(0)).astype(dtype_of(dtype))
+) -> TracedTensor:
+    return TracedTensor(_above_diagonal(trace, N, M, k).equals(0)).astype(dtype_of(dtype))
 
 
 @family("identity")
-def identity(trace: Trace, n: Abstract, dtype: Any = None) -> Tensor:
+def identity(trace: Trace, n: Abstract, dtype: Any = None) -> TracedTensor:
     return eye(trace, n, dtype=dtype)
 
 
 @family("tri")
 def tri(
     trace: Trace, N: Abstract, M: Abstract = None, k: Abstract = 0, dtype: Any = None
-) -> Tensor:
-    return Tensor(_above_diagonal(trace, N, M, k) <= 0).astype(dtype_of(dtype))
+) -> TracedTensor:
+    return TracedTensor(_above_diagonal(trace, N, M, k) <= 0).astype(dtype_of(dtype))
 
 
-def _triangle(is_upper: bool, trace: Trace, m: Abstract, k: Abstract = 0) -> Tensor:
+def _triangle(is_upper: bool, trace: Trace, m: Abstract, k: Abstract = 0) -> TracedTensor:
     x = tensor(trace, m)
     if x.ndim == 0:
         raise Untranslated("a scalar")
     distance = _above_diagonal(trace, x.shape[max(x.ndim - 2, 0)], x.shape[-1], k)
-    return x.map(lambda part: terms.where(distance >= 0 if is_upper else distance <= 0, part, 0))
+    return x.map(lambda part: tracer.where(distance >= 0 if is_upper else distance <= 0, part, 0))
 
 
 family("triu")(partial(_triangle, True))
@@ -330,22 +330,25 @@ def meshgrid(trace: Trace, *xi: Abstract, sparse: Abstract = False, indexing: st
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     lines = (tensor(trace, x).ravel() for x in xi)
     grids = [
-        x.map(partial(Term.along, axis=a, rank=len(xi))) for x, a in zip(lines, axes, strict=True)
+        x.map(partial(Tracer.along, axis=a, rank=len(xi))) for x, a in zip(lines, axes, strict=True)
     ]
     return tuple(grids if fixed(trace, sparse) else tensors.broadcast_together(grids))
 
 
 @family("indices")
-def indices(trace: Trace, dimensions: Abstract, dtype: Any = int) -> Tensor:
+def indices(trace: Trace, dimensions: Abstract, dtype: Any = int) -> TracedTensor:
     lines = [
-        Tensor(trace.iota(size)).astype(dtype_of(dtype)) for size in lengths(trace, dimensions)
+        TracedTensor(trace.iota(size)).astype(dtype_of(dtype))
+        for size in lengths(trace, dimensions)
     ]
     return tensors.stack(meshgrid(trace, *lines, indexing="ij"), 0)
 
 
 @family("fromfunction")
 def fromfunction(trace: Trace, function: Abstract, shape: Abstract, *, dtype: Any = float) -> Any:
-    lines = [Tensor(trace.iota(size)).astype(dtype_of(dtype)) for size in lengths(trace, shape)]
+    lines = [
+        TracedTensor(trace.iota(size)).astype(dtype_of(dtype)) for size in lengths(trace, shape)
+    ]
     return trace.call(function, abstract(meshgrid(trace, *lines, indexing="ij")))
 
 

@@ -11,13 +11,13 @@ from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.conversion import fixed, operand, promoted, result_type, tensor
 from plait.frontends.numpy.functions.searching import nonzero
 from plait.frontends.numpy.table import Family, written
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.numpy.ufuncs import UFUNCS, apply, apply_all
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir import sizes
 from plait.ops import elementwise as ew
-from plait.ops.composites import terms
+from plait.ops.composites import tracer
 
 ufuncs = Family("Ufuncs", folds=True)
 methods = Family("Methods of ufuncs")
@@ -120,7 +120,7 @@ def _within(bound: Any, limits: "np.iinfo[Any]", *, is_low: bool) -> Any:
 
 
 @family("round around .round")
-def round_(trace: Trace, a: Abstract, decimals: Abstract = 0) -> Tensor:
+def round_(trace: Trace, a: Abstract, decimals: Abstract = 0) -> TracedTensor:
     x, decimals = tensor(trace, a), fixed(trace, decimals)
     if x.dtype.kind in "iu" and decimals >= 0:
         return x
@@ -135,7 +135,7 @@ def round_(trace: Trace, a: Abstract, decimals: Abstract = 0) -> Tensor:
 
 
 @family("fix")
-def fix(trace: Trace, x: Abstract) -> Tensor:
+def fix(trace: Trace, x: Abstract) -> TracedTensor:
     return apply(trace, np.trunc, x)
 
 
@@ -145,16 +145,19 @@ def conjugate(trace: Trace, a: Abstract) -> Abstract:
 
 
 @family("angle")
-def angle(trace: Trace, z: Abstract, deg: bool = False) -> Tensor:
+def angle(trace: Trace, z: Abstract, deg: bool = False) -> TracedTensor:
     x = tensor(trace, z)
     radians = apply(
-        trace, np.arctan2, 0 if x.imaginary is None else Tensor(x.imaginary), Tensor(x.real)
+        trace,
+        np.arctan2,
+        0 if x.imaginary is None else TracedTensor(x.imaginary),
+        TracedTensor(x.real),
     )
     return apply(trace, np.multiply, radians, 180 / math.pi) if fixed(trace, deg) else radians
 
 
 @family("sinc")
-def sinc(trace: Trace, x: Abstract) -> Tensor:
+def sinc(trace: Trace, x: Abstract) -> TracedTensor:
     y = apply(trace, np.multiply, tensor(trace, x), math.pi)
     y = tensors.where(y.astype(bool).real, y, tensor(trace, np.finfo(y.dtype).eps, y.dtype))
     return apply(trace, np.divide, apply(trace, np.sin, y), y)
@@ -168,8 +171,8 @@ def nan_to_num(
     nan: Abstract = 0.0,
     posinf: Abstract = None,
     neginf: Abstract = None,
-) -> Tensor:
-    def cleaned(part: terms.Term) -> terms.Term:
+) -> TracedTensor:
+    def cleaned(part: tracer.Tracer) -> tracer.Tracer:
         limits = np.finfo(part.dtype.numpy)
         given = (
             nan,
@@ -178,7 +181,7 @@ def nan_to_num(
         )
         masks = (part.is_nan(), part.equals(math.inf), part.equals(-math.inf))
         for mask, value in zip(masks, given, strict=True):
-            part = terms.where(mask, tensor(trace, value, limits.dtype).real, part)
+            part = tracer.where(mask, tensor(trace, value, limits.dtype).real, part)
         return part
 
     found = tensor(trace, x)
@@ -186,12 +189,12 @@ def nan_to_num(
 
 
 @family("isposinf")
-def isposinf(trace: Trace, x: Abstract) -> Tensor:
+def isposinf(trace: Trace, x: Abstract) -> TracedTensor:
     return apply(trace, np.equal, x, math.inf)
 
 
 @family("isneginf")
-def isneginf(trace: Trace, x: Abstract) -> Tensor:
+def isneginf(trace: Trace, x: Abstract) -> TracedTensor:
     return apply(trace, np.equal, x, -math.inf)
 
 
@@ -203,7 +206,7 @@ def isclose(
     rtol: Abstract = 1e-5,
     atol: Abstract = 1e-8,
     equal_nan: bool = False,
-) -> Tensor:
+) -> TracedTensor:
     f = partial(apply, trace)
     x, y = operand(trace, a), operand(trace, b)
     y = f(np.multiply, y, 1.0) if result_type([y]).kind in "biu" else y
@@ -212,4 +215,4 @@ def isclose(
     found = (is_near & f(np.isfinite, y).real) | f(np.equal, x, y).real
     if fixed(trace, equal_nan):
         found = found | (f(np.isnan, x).real & f(np.isnan, y).real)
-    return Tensor(found)
+    return TracedTensor(found)

@@ -24,11 +24,11 @@ from plait.frontends.numpy.functions.viewing import at_least
 from plait.frontends.numpy.indexing import get_item
 from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract, Rolled
+from plait.frontends.traced.values import Abstract, DynamicList
 from plait.ir.sizes import Size, maximum
-from plait.ops.composites import ordering, shaping, terms
+from plait.ops.composites import ordering, shaping, tracer
 from plait.ops.composites.indexing import take
 from plait.ops.composites.shaping import Border
 from plait.runtime.plan import FailureKind
@@ -44,14 +44,16 @@ def _items(trace: Trace, arrays: Abstract) -> list[Abstract]:
     return list(arrays)
 
 
-def _common(trace: Trace, items: list[Abstract], dtype: Any) -> list[Tensor]:
+def _common(trace: Trace, items: list[Abstract], dtype: Any) -> list[TracedTensor]:
     parts = promoted(trace, [tensor(trace, item) for item in items])
     return [part.astype(dtype_of(dtype, part.dtype)) for part in parts]
 
 
 @family("concatenate")
-def concatenate(trace: Trace, arrays: Abstract, axis: Abstract = 0, *, dtype: Any = None) -> Tensor:
-    if isinstance(arrays, Rolled):
+def concatenate(
+    trace: Trace, arrays: Abstract, axis: Abstract = 0, *, dtype: Any = None
+) -> TracedTensor:
+    if isinstance(arrays, DynamicList):
         found = joined(arrays, 0 if axis is None else fixed(trace, axis), stacks=False)
         return tensor(trace, found.ravel() if axis is None else found, dtype)
     parts = _common(trace, _items(trace, arrays), dtype)
@@ -63,16 +65,16 @@ def concatenate(trace: Trace, arrays: Abstract, axis: Abstract = 0, *, dtype: An
 
 
 @family("stack")
-def stack(trace: Trace, arrays: Abstract, axis: Abstract = 0, *, dtype: Any = None) -> Tensor:
-    if isinstance(arrays, Rolled):
+def stack(trace: Trace, arrays: Abstract, axis: Abstract = 0, *, dtype: Any = None) -> TracedTensor:
+    if isinstance(arrays, DynamicList):
         return tensor(trace, joined(arrays, fixed(trace, axis), stacks=True), dtype)
     parts = _common(trace, _items(trace, arrays), dtype)
     return tensors.stack(parts, axis_of(trace, axis, parts[0].ndim + 1))
 
 
-def _stacked(ndim: int, axis: int, trace: Trace, tup: Abstract) -> Tensor:
+def _stacked(ndim: int, axis: int, trace: Trace, tup: Abstract) -> TracedTensor:
     """Each item gets at least `ndim` axes. If that is 1, `axis` yields to the rank."""
-    if isinstance(tup, Rolled):
+    if isinstance(tup, DynamicList):
         own = getattr(tup.item, "ndim", 0)
         if own < ndim - 1:
             raise Untranslated("a list of items of this rank")
@@ -87,15 +89,15 @@ family("dstack")(partial(_stacked, 3, 2))
 
 
 @family("column_stack")
-def column_stack(trace: Trace, tup: Abstract) -> Tensor:
-    if isinstance(tup, Rolled):
+def column_stack(trace: Trace, tup: Abstract) -> TracedTensor:
+    if isinstance(tup, DynamicList):
         return _stacked(2, 1, trace, tup)
     parts = [tensor(trace, item) for item in _items(trace, tup)]
     return concatenate(trace, [x.reshape((x.size, 1)) if x.ndim < 2 else x for x in parts], 1)
 
 
 @family("r_", "Arrays and numbers only.")
-def row_join(trace: Trace, key: Abstract) -> Tensor:
+def row_join(trace: Trace, key: Abstract) -> TracedTensor:
     items = key if isinstance(key, tuple) else (key,)
     if any(isinstance(item, str | slice) for item in items):
         raise Untranslated("slices or directives")
@@ -103,7 +105,7 @@ def row_join(trace: Trace, key: Abstract) -> Tensor:
 
 
 @family("c_", "Arrays only.")
-def column_join(trace: Trace, key: Abstract) -> Tensor:
+def column_join(trace: Trace, key: Abstract) -> TracedTensor:
     items = key if isinstance(key, tuple) else (key,)
     if any(isinstance(item, str | slice) or tensor(trace, item).ndim > 2 for item in items):
         raise Untranslated("slices, directives or more than two axes")
@@ -111,7 +113,7 @@ def column_join(trace: Trace, key: Abstract) -> Tensor:
 
 
 @family("append")
-def append(trace: Trace, arr: Abstract, values: Abstract, axis: Abstract = None) -> Tensor:
+def append(trace: Trace, arr: Abstract, values: Abstract, axis: Abstract = None) -> TracedTensor:
     return concatenate(trace, [arr, values], axis)
 
 
@@ -125,7 +127,7 @@ def tile(trace: Trace, A: Abstract, reps: Abstract) -> Array:
 
 
 @family("repeat .repeat")
-def repeat(trace: Trace, a: Abstract, repeats: Abstract, axis: Abstract = None) -> Tensor:
+def repeat(trace: Trace, a: Abstract, repeats: Abstract, axis: Abstract = None) -> TracedTensor:
     x, counts = tensor(trace, a), tensor(trace, repeats)
     x, along = (x.ravel(), 0) if axis is None else (x, axis_of(trace, axis, x.ndim))
     if counts.ndim == 0:
@@ -136,8 +138,8 @@ def repeat(trace: Trace, a: Abstract, repeats: Abstract, axis: Abstract = None) 
     counts = counts.astype(np.int64).broadcast([x.shape[along]])
     is_valid = smallest(trace, counts, initial=0).real >= 0
     trace.require(is_valid, FailureKind.VALUE, "repeats may not contain negative values.")
-    counts = Tensor(terms.maximum(counts.real, 0))
-    places = trace.iota(trace.size(terms.maximum(total(trace, counts).real, 0), 0))
+    counts = TracedTensor(tracer.maximum(counts.real, 0))
+    places = trace.iota(trace.size(tracer.maximum(total(trace, counts).real, 0), 0))
     sources = ordering.search_sorted(accumulate(trace, np.add, counts).real, places, right=True)
     return x.map(lambda part: take(part, sources, along))
 
@@ -195,7 +197,7 @@ def pad(
             size = x.shape[axis]
             phase = (trace.iota(before + size + after) - before) % (2 * size)
             x = x.map(
-                partial(take, indices=terms.minimum(phase, -phase + (2 * size - 1)), axis=axis)
+                partial(take, indices=tracer.minimum(phase, -phase + (2 * size - 1)), axis=axis)
             )
     elif mode != "constant":
         x = x.map(lambda part: shaping.pad(part, amounts, Border(mode)))
@@ -210,6 +212,6 @@ def pad(
     return Array.holding(x)
 
 
-def _padded(x: Tensor, amounts: list[Any], value: Abstract) -> Tensor:
+def _padded(x: TracedTensor, amounts: list[Any], value: Abstract) -> TracedTensor:
     fill = tensor(x.trace, value, x.dtype)
     return tensors.planewise(lambda part, each: shaping.pad(part, amounts, each), x, fill)

@@ -22,18 +22,18 @@ from plait.frontends.numpy.functions.searching import nonzero
 from plait.frontends.numpy.functions.viewing import diagonal, diagonal_view, ravel
 from plait.frontends.numpy.indexing import get_item, set_item, unravel
 from plait.frontends.numpy.table import Family, written
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import maximum, product
 from plait.ir.types import DType
-from plait.ops.composites import terms
+from plait.ops.composites import tracer
 from plait.runtime.plan import FailureKind
 
 family = Family("Picking and placing")
 
 
-def _integers(trace: Trace, indices: Abstract) -> terms.Term:
+def _integers(trace: Trace, indices: Abstract) -> tracer.Tracer:
     x = tensor(trace, indices)
     if x.dtype.kind not in "biu":
         raise TypeError(f"indices must be integers, not {x.dtype}")
@@ -43,13 +43,13 @@ def _integers(trace: Trace, indices: Abstract) -> terms.Term:
 @family("take .take")
 def take(
     trace: Trace, a: Abstract, indices: Abstract, axis: Abstract = None, *, mode: str = "raise"
-) -> Tensor:
+) -> TracedTensor:
     x, places = tensor(trace, a), _integers(trace, indices)
     x, along = (x.ravel(), 0) if axis is None else (x, axis_of(trace, axis, x.ndim))
     if mode == "wrap":
         places = places % x.shape[along]
     elif mode == "clip":
-        places = terms.clip(places, 0, x.shape[along] - 1)
+        places = tracer.clip(places, 0, x.shape[along] - 1)
     elif mode != "raise":
         raise ValueError(f"mode must be 'clip', 'raise' or 'wrap', not {mode!r}")
     return x.map(lambda part: take_in_order(trace, part, places, along))
@@ -59,7 +59,7 @@ def _key_along(trace: Trace, x: Array, indices: Abstract, axis: Abstract) -> tup
     places, along = array(trace, indices), axis_of(trace, axis, x.ndim)
     if places.ndim != x.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    lines = (Tensor(trace.iota(size).along(n, x.ndim)) for n, size in enumerate(x.shape))
+    lines = (TracedTensor(trace.iota(size).along(n, x.ndim)) for n, size in enumerate(x.shape))
     return tuple(places if n == along else Array.holding(line) for n, line in enumerate(lines))
 
 
@@ -102,7 +102,7 @@ def fill_diagonal(trace: Trace, a: Array, val: Abstract) -> None:
         raise Untranslated("anything but a matrix")
     target, values = diagonal_view(trace, a, 0, 0, 1), tensor(trace, val, a.dtype)
     if values.ndim:  # they repeat as often as is needed
-        values = take(trace, values, Tensor(trace.iota(target.size)), mode="wrap")
+        values = take(trace, values, TracedTensor(trace.iota(target.size)), mode="wrap")
     target.write(values)
 
 
@@ -121,7 +121,7 @@ def diag(trace: Trace, v: Abstract, k: Abstract = 0) -> Array:
 
 
 @family("unravel_index")
-def unravel_index(trace: Trace, indices: Abstract, shape: Abstract) -> tuple[terms.Term, ...]:
+def unravel_index(trace: Trace, indices: Abstract, shape: Abstract) -> tuple[tracer.Tracer, ...]:
     places, sizes = _integers(trace, indices), lengths(trace, shape)
     is_valid = ~reals.anywhere((places < 0) | (places >= product(sizes)))
     trace.require(
@@ -134,7 +134,7 @@ def _triangle_indices(
     is_upper: bool, trace: Trace, n: Abstract, k: Abstract = 0, m: Abstract = None
 ) -> Any:
     lower = tri(trace, n, m, index(trace, k) - is_upper, bool).real
-    return nonzero(trace, Tensor(~lower if is_upper else lower))
+    return nonzero(trace, TracedTensor(~lower if is_upper else lower))
 
 
 family("triu_indices")(partial(_triangle_indices, True))
@@ -143,12 +143,12 @@ family("tril_indices")(partial(_triangle_indices, False))
 
 @family("diag_indices")
 def diag_indices(trace: Trace, n: Abstract) -> tuple[Array, Array]:
-    places = Array.holding(Tensor(trace.iota(*lengths(trace, n))))
+    places = Array.holding(TracedTensor(trace.iota(*lengths(trace, n))))
     return places, places
 
 
 @family("ix_")
-def ix_(trace: Trace, *args: Abstract) -> tuple[terms.Term, ...]:
+def ix_(trace: Trace, *args: Abstract) -> tuple[tracer.Tracer, ...]:
     lines = (array(trace, x) for x in args)
     places = (nonzero(trace, x)[0] if x.dtype == bool else x.read().real for x in lines)
     return tuple(x.conform(x.shape[:1]).along(n, len(args)) for n, x in enumerate(places))

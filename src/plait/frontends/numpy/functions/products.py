@@ -14,40 +14,44 @@ from plait.frontends.numpy.functions.reducing import total
 from plait.frontends.numpy.functions.viewing import diagonal, diagonal_view, transpose
 from plait.frontends.numpy.result_orders import laid_out, of_einsum
 from plait.frontends.numpy.table import Family, written
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.types import DType
 from plait.ops.composites import products, shaping
-from plait.ops.composites.reductions import add_up
-from plait.ops.composites.terms import Term
+from plait.ops.composites.reductions import reduce_sum
+from plait.ops.composites.tracer import Tracer
 
 family = Family("Products")
 
 
-def bilinear(product: Callable[[Term, Term], Term], x: Tensor, y: Tensor) -> Tensor:
+def bilinear(
+    product: Callable[[Tracer, Tracer], Tracer], x: TracedTensor, y: TracedTensor
+) -> TracedTensor:
     """Extends a product of real tensors to NumPy's dtypes."""
     dtype = np.result_type(x.dtype, y.dtype)
     plane = DType.INT64 if dtype.kind == "b" else tensors.plane_type(dtype)
     (a, *b), (c, *d) = ([part.cast(plane) for part in z.planes] for z in (x, y))
     if b and d:
-        return Tensor(product(a, c) - product(b[0], d[0]), product(a, d[0]) + product(b[0], c))
+        return TracedTensor(
+            product(a, c) - product(b[0], d[0]), product(a, d[0]) + product(b[0], c)
+        )
     imaginary = product(b[0], c) if b else product(a, d[0]) if d else None
-    return Tensor(product(a, c), imaginary).astype(dtype)
+    return TracedTensor(product(a, c), imaginary).astype(dtype)
 
 
-def _matmul(a: Term, b: Term) -> Term:
+def _matmul(a: Tracer, b: Tracer) -> Tracer:
     """With a vector it is a reduction, which fuses with what makes its operands."""
     if min(a.rank, b.rank) != 1:
         return products.matmul(a, b)
     axis = a.rank - 1 if b.rank == 1 else b.rank - 2
     if not a.assumptions.assume_equal(a.shape[-1], b.shape[max(b.rank - 2, 0)]):
-        raise Misfit(f"cannot multiply the matrices {a} and {b}")
+        raise ShapeError(f"cannot multiply the matrices {a} and {b}")
     matrix, vector = (a, b) if b.rank == 1 else (b, a)
     vector = vector.reshape([matrix.shape[axis]]).along(axis, matrix.rank)
-    sums = add_up(matrix.widened() * vector.widened(), [axis])
+    sums = reduce_sum(matrix.widened() * vector.widened(), [axis])
     return sums.reshape(shaping.replaced(matrix.shape, axis)).cast(a.dtype)
 
 
@@ -79,7 +83,7 @@ def inner(trace: Trace, a: Abstract, b: Abstract) -> Any:
 
 
 @family("outer")
-def outer(trace: Trace, a: Abstract, b: Abstract) -> Tensor:
+def outer(trace: Trace, a: Abstract, b: Abstract) -> TracedTensor:
     x = tensor(trace, a)
     return apply(trace, np.multiply, x.reshape((x.size, 1)), tensor(trace, b).ravel())
 
@@ -97,7 +101,9 @@ def tensordot(trace: Trace, a: Abstract, b: Abstract, axes: Abstract = 2) -> Arr
     return Array.holding(_contract(x, labels[0], y, labels[1], output))
 
 
-def _contract(x: Tensor, left: Any, y: Tensor, right: Any, output: Sequence[Hashable]) -> Tensor:
+def _contract(
+    x: TracedTensor, left: Any, y: TracedTensor, right: Any, output: Sequence[Hashable]
+) -> TracedTensor:
     return bilinear(lambda a, b: products.einsum([(a, left), (b, right)], output), x, y)
 
 
@@ -167,7 +173,7 @@ def trace_(
 
 
 @family("kron")
-def kron(trace: Trace, a: Abstract, b: Abstract) -> Tensor:
+def kron(trace: Trace, a: Abstract, b: Abstract) -> TracedTensor:
     x, y = tensor(trace, a), tensor(trace, b)
     ndim = max(x.ndim, y.ndim)
     left, right = ((1,) * (ndim - z.ndim) + z.shape for z in (x, y))
@@ -177,13 +183,13 @@ def kron(trace: Trace, a: Abstract, b: Abstract) -> Tensor:
 
 
 @family("cross", "Compiled for vectors of three elements along the last axis.")
-def cross(trace: Trace, a: Abstract, b: Abstract) -> Tensor:
+def cross(trace: Trace, a: Abstract, b: Abstract) -> TracedTensor:
     x, y = promoted(trace, [tensor(trace, a), tensor(trace, b)])
     if not all(z.ndim and trace.assumptions.decide_equal(z.shape[-1], 3) for z in (x, y)):
         raise Untranslated("vectors that do not have three elements")
     f = partial(apply, trace)
 
-    def term(i: int, j: int) -> Tensor:
+    def term(i: int, j: int) -> TracedTensor:
         return f(np.multiply, x.narrow(x.ndim - 1, i, 1), y.narrow(y.ndim - 1, j, 1))
 
     parts = [f(np.subtract, term(i, j), term(j, i)) for i, j in ((1, 2), (2, 0), (0, 1))]

@@ -10,15 +10,15 @@ from plait.frontends.numpy.conversion import axes_of, axis_of, check, dtype_of, 
 from plait.frontends.numpy.functions.elementwise import isclose, methods
 from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.table import Family, written
-from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor, Untranslated
 from plait.frontends.numpy.ufuncs import LOGICAL, apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.sizes import Size, minimum, product
 from plait.ir.types import Shape
 from plait.ops import elementwise as ew
-from plait.ops.composites import reductions, shaping, terms
-from plait.ops.composites.loops import Iteration, Outcome, loop
+from plait.ops.composites import reductions, shaping, tracer
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
 from plait.runtime.plan import FailureKind
 
 family = Family("Reductions", folds=True)
@@ -32,7 +32,7 @@ def reduced_shape(trace: Trace, shape: Shape, axes: tuple[int, ...], keepdims: A
     return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
 
-def as_last_axis(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+def as_last_axis(x: TracedTensor, axes: tuple[int, ...]) -> TracedTensor:
     others = [axis for axis in range(x.ndim) if axis not in axes]
     count = product(x.shape[axis] for axis in axes)
     return x.transpose([*others, *sorted(axes)]).reshape([*(x.shape[a] for a in others), count])
@@ -45,7 +45,7 @@ def require_elements(trace: Trace, count: Size, problem: str) -> None:
         check(trace, count - 1, FailureKind.VALUE, problem, 0)
 
 
-def _accumulator(ufunc: np.ufunc, x: Tensor, dtype: Any, out: Abstract) -> NumpyType:
+def _accumulator(ufunc: np.ufunc, x: TracedTensor, dtype: Any, out: Abstract) -> NumpyType:
     dtype = out.dtype if dtype is None and out is not None else dtype
     if dtype is not None:
         return dtype_of(dtype)
@@ -55,12 +55,12 @@ def _accumulator(ufunc: np.ufunc, x: Tensor, dtype: Any, out: Abstract) -> Numpy
         raise TypeError(str(error)) from None
 
 
-def _primitive(ufunc: np.ufunc, x: Tensor) -> ew.Elementwise | None:
+def _primitive(ufunc: np.ufunc, x: TracedTensor) -> ew.Elementwise | None:
     is_planar = x.imaginary is None or ufunc in (np.add, np.subtract)
     return reals.primitive(ufunc, x.real.dtype) if is_planar and ufunc is not np.power else None
 
 
-def _running(trace: Trace, ufunc: np.ufunc, x: Tensor, axis: int) -> Tensor:
+def _running(trace: Trace, ufunc: np.ufunc, x: TracedTensor, axis: int) -> TracedTensor:
     if op := _primitive(ufunc, x):
         return x.map(lambda part: reductions.scan(op, part, axis))
     if not holds(trace, x.shape[axis] - 2):
@@ -68,24 +68,24 @@ def _running(trace: Trace, ufunc: np.ufunc, x: Tensor, axis: int) -> Tensor:
             raise Untranslated("an axis whose length depends on the data")
         return x if trace.fixed(x.shape[axis]) < 2 else _running(trace, ufunc, x, axis)
 
-    def item(position: Size) -> Tensor:
+    def item(position: Size) -> TracedTensor:
         return x.map(lambda part: shaping.pick(part, axis, position))
 
-    def step(iteration: Iteration) -> Outcome:
-        pair = Tensor(*iteration.carried), item(iteration.position + 1)
+    def step(iteration: Iteration) -> LoopOutputs:
+        pair = TracedTensor(*iteration.carried), item(iteration.position + 1)
         planes = apply(trace, ufunc, *pair).planes
-        return Outcome(planes, planes)
+        return LoopOutputs(planes, planes)
 
     if ufunc is np.power and x.dtype.kind == "i":
         raise Untranslated("integers")
     _, rest = loop(trace, x.shape[axis] - 1, item(0).planes, step)
-    later = Tensor(*rest).map(lambda part: shaping.move_axis(part, 0, axis))
+    later = TracedTensor(*rest).map(lambda part: shaping.move_axis(part, 0, axis))
     return tensors.concatenate([x.narrow(axis, 0, 1), later], axis)
 
 
 def _combined(
-    trace: Trace, ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], start: Any
-) -> Tensor:
+    trace: Trace, ufunc: np.ufunc, x: TracedTensor, axes: tuple[int, ...], start: Any
+) -> TracedTensor:
     """With the axes kept. `start` is a tensor with no axes, or None."""
     shape = reduced_shape(trace, x.shape, axes, True)
     op = _primitive(ufunc, x)
@@ -192,7 +192,7 @@ family("cumsum .cumsum")(partial(_cumulative, np.add))
 family("cumprod .cumprod")(partial(_cumulative, np.multiply))
 
 
-def without_nan(trace: Trace, a: Abstract, fill: float) -> Tensor:
+def without_nan(trace: Trace, a: Abstract, fill: float) -> TracedTensor:
     x = tensor(trace, a)
     if x.dtype.kind not in "fc":
         return x
@@ -214,13 +214,13 @@ def _nan_total(
 def _nan_extreme(
     ufunc: np.ufunc, trace: Trace, a: Abstract, axis: Abstract = None, *, keepdims: Abstract = False
 ) -> Any:
-    x = Tensor(tensor(trace, a).term)
+    x = TracedTensor(tensor(trace, a).term)
     filled = without_nan(trace, x, -np.inf if ufunc is np.maximum else np.inf)
     found = reduce(trace, ufunc, filled, axis, keepdims=keepdims)
     if x.dtype.kind != "f":
         return found
-    is_void = everywhere(trace, Tensor(x.real.is_nan()), axis, keepdims=keepdims)
-    return terms.where(is_void.real, np.nan, found.real)
+    is_void = everywhere(trace, TracedTensor(x.real.is_nan()), axis, keepdims=keepdims)
+    return tracer.where(is_void.real, np.nan, found.real)
 
 
 nansum = family("nansum")(partial(_nan_total, np.add))
@@ -250,7 +250,9 @@ family("argmin .argmin")(partial(_locate, ew.MINIMUM))
 
 
 @family("ptp")
-def ptp(trace: Trace, a: Abstract, axis: Abstract = None, *, keepdims: Abstract = False) -> Tensor:
+def ptp(
+    trace: Trace, a: Abstract, axis: Abstract = None, *, keepdims: Abstract = False
+) -> TracedTensor:
     ends = (end(trace, a, axis, keepdims=keepdims) for end in (largest, smallest))
     return apply(trace, np.subtract, *ends)
 

@@ -18,29 +18,29 @@ from plait.frontends.numpy.functions.reducing import (
 )
 from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.sizes import Size, maximum, product
 from plait.ops import elementwise as ew
-from plait.ops.composites import ordering, terms
+from plait.ops.composites import ordering, tracer
 from plait.runtime.plan import FailureKind
 
 family = Family("Statistics and norms", folds=True)
 
 
-def _inexact(x: Tensor) -> Tensor:
+def _inexact(x: TracedTensor) -> TracedTensor:
     return x if x.dtype.kind in "fc" else x.astype(float)
 
 
-def _count(trace: Trace, x: Tensor, axis: Abstract) -> Size:
+def _count(trace: Trace, x: TracedTensor, axis: Abstract) -> Size:
     return product(x.shape[n] for n in axes_of(trace, axis, x.ndim))
 
 
-def _squared_magnitude(x: Tensor) -> Tensor:
+def _squared_magnitude(x: TracedTensor) -> TracedTensor:
     squares = [part * part for part in x.planes]
-    return Tensor(sum(squares[1:], squares[0]))
+    return TracedTensor(sum(squares[1:], squares[0]))
 
 
 @family("mean .mean")
@@ -51,20 +51,20 @@ def mean(
     dtype: Any = None,
     *,
     keepdims: Abstract = False,
-) -> Tensor:
+) -> TracedTensor:
     x = tensor(trace, a)
     result = dtype_of(dtype, _inexact(x).dtype)
     wide = np.float32 if dtype is None and result == np.float16 else result
-    sums: Tensor = _inexact(total(trace, x, axis, wide, keepdims=keepdims))
+    sums: TracedTensor = _inexact(total(trace, x, axis, wide, keepdims=keepdims))
     return sums.map(lambda part: part.widened() / _count(trace, x, axis)).astype(result)
 
 
 @family("nanmean")
 def nanmean(
     trace: Trace, a: Abstract, axis: Abstract = None, *, keepdims: Abstract = False
-) -> Tensor:
+) -> TracedTensor:
     x = _inexact(tensor(trace, a))
-    count = total(trace, Tensor(~apply(trace, np.isnan, x).real), axis, keepdims=keepdims)
+    count = total(trace, TracedTensor(~apply(trace, np.isnan, x).real), axis, keepdims=keepdims)
     return apply(trace, np.divide, nansum(trace, x, axis, keepdims=keepdims), count).astype(x.dtype)
 
 
@@ -77,15 +77,17 @@ def var(
     *,
     ddof: Abstract = 0,
     keepdims: Abstract = False,
-) -> Tensor:
+) -> TracedTensor:
     x = tensor(trace, a)
     if (dtype is not None and dtype_of(dtype).kind != "f") or (dtype is not None and x.imaginary):
         raise Untranslated("this `dtype`")
     deviations = apply(trace, np.subtract, x, mean(trace, x, axis, dtype, keepdims=True))
-    sums: Tensor = total(trace, _squared_magnitude(deviations), axis, dtype, keepdims=keepdims)
+    sums: TracedTensor = total(
+        trace, _squared_magnitude(deviations), axis, dtype, keepdims=keepdims
+    )
     freedom = apply(trace, np.maximum, apply(trace, np.subtract, _count(trace, x, axis), ddof), 0)
     wide = sums.real.widened()
-    return Tensor(wide / freedom.real.cast(wide.dtype)).astype(sums.dtype)
+    return TracedTensor(wide / freedom.real.cast(wide.dtype)).astype(sums.dtype)
 
 
 @family("std .std")
@@ -97,7 +99,7 @@ def std(
     *,
     ddof: Abstract = 0,
     keepdims: Abstract = False,
-) -> Tensor:
+) -> TracedTensor:
     return apply(trace, np.sqrt, var(trace, a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
@@ -109,7 +111,7 @@ def average(
     weights: Abstract = None,
     *,
     keepdims: Abstract = False,
-) -> Tensor:
+) -> TracedTensor:
     if weights is None:
         return mean(trace, a, axis, keepdims=keepdims)
     x, w = promoted(trace, [_inexact(tensor(trace, a)), tensor(trace, weights)])
@@ -128,20 +130,22 @@ def average(
 @family("median")
 def median(
     trace: Trace, a: Abstract, axis: Abstract = None, *, keepdims: Abstract = False
-) -> Tensor:
+) -> TracedTensor:
     x = tensor(trace, a)
     axes = axes_of(trace, axis, x.ndim)
     rows = as_last_axis(x, axes)
     last, count = rows.ndim - 1, rows.shape[-1]
-    ordered = _inexact(Tensor(ordering.sort(rows.term, last)))
+    ordered = _inexact(TracedTensor(ordering.sort(rows.term, last)))
     if not holds(trace, count - 1):  # the median of no elements is NaN
         nothing = tensor(trace, math.nan, ordered.dtype).broadcast((*rows.shape[:-1], 1))
         ordered = tensors.concatenate([ordered, nothing], last)
     places = ((count - 1) // 2, count // 2, count - 1)
     low, high, end = (ordered.narrow(last, maximum(n, 0), 1).real.widened() for n in places)
-    middle = terms.where(end.is_nan(), end, terms.where(low.equals(high), low, (low + high) / 2))
+    middle = tracer.where(end.is_nan(), end, tracer.where(low.equals(high), low, (low + high) / 2))
     return (
-        Tensor(middle).astype(ordered.dtype).reshape(reduced_shape(trace, x.shape, axes, keepdims))
+        TracedTensor(middle)
+        .astype(ordered.dtype)
+        .reshape(reduced_shape(trace, x.shape, axes, keepdims))
     )
 
 
@@ -152,7 +156,7 @@ def norm(
     ord: Abstract = None,
     axis: Abstract = None,
     keepdims: Abstract = False,
-) -> Tensor:
+) -> TracedTensor:
     y, ord = _inexact(tensor(trace, x)), fixed(trace, ord)
     axes = axes_of(trace, axis, y.ndim)
     add, magnitudes = partial(total, trace, keepdims=True), apply(trace, np.absolute, y)

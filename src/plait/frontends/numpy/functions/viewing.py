@@ -30,9 +30,9 @@ from plait.frontends.numpy.layouts import Layout
 from plait.frontends.numpy.merging import reshaped_copy, snapshot
 from plait.frontends.numpy.positions import at_least_zero
 from plait.frontends.numpy.result_orders import is_fortran, named_order, new_array, order_letter
-from plait.frontends.numpy.storages import ledger_of
+from plait.frontends.numpy.storages import alias_info
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import LARGEST, Size, maximum, minimum, product
@@ -52,7 +52,7 @@ def _unpacked(args: tuple[Abstract, ...]) -> Abstract:
 def _as_read(x: Array, order: Abstract) -> Array:
     """A view whose elements, in C order, are those of `x` in this order."""
     if (letter := order_letter(order, "C")) in "AK":
-        ledger_of(x.trace).orders.note_reading(x, letter)
+        alias_info(x.trace).orders.note_reading(x, letter)
     return x.transposed(x.order if letter == "K" else named_order(letter, x, x.ndim))
 
 
@@ -81,7 +81,7 @@ def reshape(trace: Trace, a: Abstract, shape: Abstract, order: str = "C") -> Arr
     if (letter := order_letter(order, "C")) == "K":
         raise ValueError("order 'K' is not permitted for reshaping")
     if letter == "A":
-        ledger_of(trace).orders.note_reading(x, letter)
+        alias_info(trace).orders.note_reading(x, letter)
     if letter == "F" or (letter == "A" and is_fortran(x)):
         return transpose(trace, reshape(trace, transpose(trace, x), sizes[::-1]))
     like = trace.constant(False).broadcast(x.shape)
@@ -114,7 +114,7 @@ def _settled(trace: Trace, x: Array, shape: Shape) -> Array:
 def by_order(source: Array, result: Array) -> Array:
     """A result that is a view or a copy, as the memory order of its source decides."""
     if sum(size != 1 for size in source.shape) > 1 or len(source.planes[0].storage.shape) > 1:
-        ledger_of(source.trace).orders.note_reshape(source, result)
+        alias_info(source.trace).orders.note_reshape(source, result)
     return result
 
 
@@ -131,7 +131,7 @@ def ravel(trace: Trace, a: Abstract, order: str = "C") -> Array:
 
 
 @family(".flatten")
-def flatten(trace: Trace, a: Abstract, order: str = "C") -> Tensor:
+def flatten(trace: Trace, a: Abstract, order: str = "C") -> TracedTensor:
     return _as_read(array(trace, a), order).read().ravel()
 
 
@@ -329,7 +329,7 @@ family("hsplit")(lambda trace, ary, cuts: _split(True, trace, ary, cuts, int(ary
 @family("real")
 def real(trace: Trace, val: Abstract) -> Abstract:
     if not isinstance(val, Array):
-        return _like(val, Tensor(tensor(trace, val).real))
+        return _like(val, TracedTensor(tensor(trace, val).real))
     return _part(val, 0) if val.dtype.kind == "c" else val
 
 
@@ -338,7 +338,7 @@ def imag(trace: Trace, val: Abstract) -> Abstract:
     if isinstance(val, Array) and val.dtype.kind == "c":
         return _part(val, 1)
     x = tensor(trace, val)
-    part = Tensor(x.imaginary or tensors.filled(x.real, 0))
+    part = TracedTensor(x.imaginary or tensors.filled(x.real, 0))
     return (
         replace(new_array(part, named_order("A", val, val.ndim), val), is_writeable=False)
         if isinstance(val, Array)
@@ -350,7 +350,7 @@ def _part(x: Array, number: int) -> Array:
     return replace(x, dtype=np.finfo(x.dtype).dtype, planes=(x.planes[number],))
 
 
-def _like(value: Abstract, part: Tensor) -> Abstract:
+def _like(value: Abstract, part: TracedTensor) -> Abstract:
     """A part of a Python number is one too."""
     kind = python_type(value)
     is_weak = kind in (int, float, complex)
@@ -361,7 +361,7 @@ def _like(value: Abstract, part: Tensor) -> Abstract:
 def view(trace: Trace, a: Abstract, dtype: Any = None) -> Abstract:
     x = tensor(trace, a)
     if isinstance(a, Array) and (given := a.planes[0].storage.given):
-        ledger_of(trace).reinterpreted.add(given.place)
+        alias_info(trace).reinterpreted.add(given.place)
     if dtype is not None and dtype is not np.ndarray and not np.dtype(dtype).isnative:
         raise CompileError("cannot view an array in another byte order. Use `astype`.")
     target = dtype_of(None if dtype is np.ndarray else dtype, x.dtype)
@@ -371,13 +371,13 @@ def view(trace: Trace, a: Abstract, dtype: Any = None) -> Abstract:
     if kinds in ("cf", "fc") and tensors.plane_type(target) == x.real.dtype and x.ndim:
         *rows, length = x.shape
         if kinds == "cf":
-            return snapshot([a], Tensor(x.interleaved()).reshape((*rows, 2 * length)))
+            return snapshot([a], TracedTensor(x.interleaved()).reshape((*rows, 2 * length)))
         text = "cannot view an axis of the odd length {} as complex numbers"
         check(trace, -(length % 2), FailureKind.VALUE, text, length)
         pairs = (x.narrow(len(rows), part, length // 2, 2).real for part in range(2))
-        return snapshot([a], Tensor(*pairs))
+        return snapshot([a], TracedTensor(*pairs))
     if target.itemsize != x.dtype.itemsize or "c" in kinds or target.kind == "b":
         raise CompileError(f"cannot view {x.dtype} as {target}. Use `astype`, or shifts and masks.")
     plane = tensors.plane_type(target)
-    bits = Tensor(x.real.cast(plane) if x.dtype.kind == "b" else x.real.bitcast(plane))
+    bits = TracedTensor(x.real.cast(plane) if x.dtype.kind == "b" else x.real.bitcast(plane))
     return snapshot([a], bits, a.order) if isinstance(a, Array) else bits

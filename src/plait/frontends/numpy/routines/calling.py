@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.frontends.numpy import reals
-from plait.frontends.numpy.storages import ledger_of
-from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated, plane_type
+from plait.frontends.numpy.storages import alias_info
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor, Untranslated, plane_type
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.compound import TOKEN
@@ -18,7 +18,7 @@ from plait.ir.graph import Graph, Node, Value
 from plait.ir.sizes import Size, ceil_divide, product, total
 from plait.ir.types import DType, Shape
 from plait.ops.composites import shaping
-from plait.ops.composites.terms import Term, elementwise
+from plait.ops.composites.tracer import Tracer, elementwise
 from plait.ops.control import If
 from plait.ops.effects import PythonCall
 from plait.ops.elementwise import SHIFT_RIGHT
@@ -55,19 +55,19 @@ def require_bound(*symbols: str) -> None:
             raise Untranslated(f"this installation, which lacks `{symbol}`")
 
 
-def extern(trace: Trace, op: ExternCall, *inputs: Term) -> Term:
+def extern(trace: Trace, op: ExternCall, *inputs: Tracer) -> Tracer:
     require_bound(*op.symbols)
-    return Term(trace, trace.emit(op, *(x.value for x in inputs)))
+    return Tracer(trace, trace.emit(op, *(x.value for x in inputs)))
 
 
-def require_all(trace: Trace, holds: Term, error: type[Exception], message: str) -> None:
+def require_all(trace: Trace, holds: Tracer, error: type[Exception], message: str) -> None:
     """Makes the program raise unless every flag is true."""
     trace.require(~reals.anywhere(~holds) if holds.rank else holds, *raising(error, message))
 
 
-def warn_unless(trace: Trace, holds: Term, message: str) -> None:
+def warn_unless(trace: Trace, holds: Tracer, message: str) -> None:
     """Gives a `RuntimeWarning` unless every flag is true. Only then does it take the GIL."""
-    ledger = ledger_of(trace)
+    ledger = alias_info(trace)
     ledger.has_effects = True
     call = PythonCall(f"warning: {message}", partial(_warn, message), ())
     before, passing = Value(TOKEN), Value(TOKEN)
@@ -81,7 +81,7 @@ def _warn(message: str) -> list[Any]:
     return []
 
 
-def as_rows(x: Tensor, stack: Shape, depth: int) -> Term:
+def as_rows(x: TracedTensor, stack: Shape, depth: int) -> Tracer:
     """A row for each item of the stack, whose last `depth` axes it has, or one vector for all."""
     core = x.shape[x.ndim - depth :]
     width = Core(x.dtype, core).width
@@ -91,27 +91,27 @@ def as_rows(x: Tensor, stack: Shape, depth: int) -> Term:
     return x.broadcast((*stack, *core)).interleaved().reshape([product(stack), width])
 
 
-def _unrepeated(x: Tensor, depth: int) -> Tensor:
+def _unrepeated(x: TracedTensor, depth: int) -> TracedTensor:
     """The number of which `x` is a broadcast, if it is one."""
     value = x.real.value
     while not (depth or x.imaginary) and value.node and isinstance(value.op, Broadcast | Reshape):
         if (value := value.node.inputs[0]).type.elements == 1:
-            return Tensor(Term(x.real.composer, value))
+            return TracedTensor(Tracer(x.real.composer, value))
     return x
 
 
-def from_rows(rows: Term, stack: Shape, cores: Sequence[Core]) -> list[Tensor]:
+def from_rows(rows: Tracer, stack: Shape, cores: Sequence[Core]) -> list[TracedTensor]:
     """The results that lie side by side in each row."""
     results = []
     for core, (start, end) in zip(cores, pairwise(columns_of(cores, rows.dtype)), strict=True):
         part = shaping.narrow(rows, 1, start, end - start)
         part = part if plane_type(core.dtype) is rows.dtype else _as_int32(part, core.width)
         shape = (*stack, *core.shape, *[2] * (core.dtype.kind == "c"))
-        results.append(Tensor.from_interleaved(part.reshape(shape), core.dtype))
+        results.append(TracedTensor.from_interleaved(part.reshape(shape), core.dtype))
     return results
 
 
-def _as_int32(cells: Term, count: Size) -> Term:
+def _as_int32(cells: Tracer, count: Size) -> Tracer:
     """The C ints that a routine left among floats."""
     if cells.dtype.bytes == 4:
         return cells.bitcast(DType.INT32)
@@ -171,13 +171,13 @@ class InnerLoop(NamedTuple):
 
     def over(
         self,
-        operands: Sequence[Tensor],
+        operands: Sequence[TracedTensor],
         stack: Shape,
         cycles: Size,
         run: Size = 1,
         may_fail: bool = False,
         unrolled: str = "",
-    ) -> list[Tensor]:
+    ) -> list[TracedTensor]:
         """Its outputs for a stack of items, and if it `may_fail`, flags of where it has."""
         trace, dtype = operands[0].trace, plane_type(self.outputs[0].dtype)
         require_bound(f"loop:{self.symbol}")

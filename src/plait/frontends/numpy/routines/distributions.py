@@ -27,9 +27,9 @@ from plait.frontends.numpy.conversion import (
 from plait.frontends.numpy.positions import at_least_zero, holds
 from plait.frontends.numpy.routines.calling import require_all, require_bound, warn_unless
 from plait.frontends.numpy.routines.streams import Stream
-from plait.frontends.numpy.storages import ledger_of
-from plait.frontends.numpy.tensors import Tensor, Untranslated
-from plait.frontends.traced.faults import Operation
+from plait.frontends.numpy.storages import alias_info
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
+from plait.frontends.traced.faults import PendingOperation
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import Size, minimum, product
@@ -38,11 +38,11 @@ from plait.ops import elementwise as ew
 from plait.ops.composites import ordering, products, reductions, shaping
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import take
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.externs import BoundAddress, CArgument, Workspace
 
 _F = TypeVar("_F", bound=Callable[..., Abstract])
-_Refusal: TypeAlias = tuple[Callable[[Term], Term], str]
+_Refusal: TypeAlias = tuple[Callable[[Tracer], Tracer], str]
 """What is true of a valid parameter, and NumPy's message for any other."""
 
 NEW, OLD = np.random.Generator, np.random.RandomState
@@ -63,7 +63,7 @@ def _method(names: str, *kinds: type) -> Callable[[_F], _F]:
 # Parameters
 
 
-def _has_no_sign(x: Term) -> Term:
+def _has_no_sign(x: Tracer) -> Tracer:
     return x.is_nan() | (x.bitcast(DType.INT64) >= 0)
 
 
@@ -85,7 +85,7 @@ _RULES: dict[str, tuple[_Refusal, ...]] = {
 }
 
 
-def _number(trace: Trace, value: Abstract, kinds: str = "biuf") -> Term:
+def _number(trace: Trace, value: Abstract, kinds: str = "biuf") -> Tracer:
     if type(value) is int and not -(2**63) <= value < 2**63:
         raise Untranslated("an int beyond 64 bits")
     if (x := tensor(trace, value)).dtype.kind not in kinds or x.dtype == np.uint64:
@@ -93,33 +93,36 @@ def _number(trace: Trace, value: Abstract, kinds: str = "biuf") -> Term:
     return x.real.cast(DType.FLOAT64 if "f" in kinds else DType.INT64)
 
 
-def _check(trace: Trace, name: str, rule: str, x: Term, is_scalar: bool) -> None:
+def _check(trace: Trace, name: str, rule: str, x: Tracer, is_scalar: bool) -> None:
     for is_valid, text in _RULES[rule][:: 1 if is_scalar else -1]:
         message = text.format(name, "is NaN" if is_scalar else "contains NaNs")
         require_all(trace, is_valid(x), ValueError, message)
 
 
-def _shape(trace: Trace, size: Abstract, parameters: Sequence[Term] = ()) -> Shape:
+def _shape(trace: Trace, size: Abstract, parameters: Sequence[Tracer] = ()) -> Shape:
     if size is None:
         return broadcast_shapes(trace.assumptions, (), *(x.shape for x in parameters))
     if python_type(size) is bool:
         raise Untranslated("a bool as the size")
-    outer, trace.operation = trace.operation, Operation(np.empty, [size], {})  # for its errors
+    outer, trace.operation = (
+        trace.operation,
+        PendingOperation(np.empty, [size], {}),
+    )  # for its errors
     shape, trace.operation = lengths(trace, size), outer
     for x in parameters:
         x.broadcast(shape)
     return shape
 
 
-def _result(x: Term, size: Abstract, kind: type | None = None) -> Abstract:
+def _result(x: Tracer, size: Abstract, kind: type | None = None) -> Abstract:
     if size is not None or x.rank:
-        return Array.holding(Tensor(x))
+        return Array.holding(TracedTensor(x))
     kind = kind or (float if x.dtype.is_float else int)
-    return scalar(Tensor(x).astype(kind), kind)
+    return scalar(TracedTensor(x).astype(kind), kind)
 
 
 def _distribution(
-    name: str, parameters: str, draw: str | Callable[..., Term], legacy: str | None = None
+    name: str, parameters: str, draw: str | Callable[..., Tracer], legacy: str | None = None
 ) -> None:
     """`parameters` reads as `name:rule=default`. `legacy` is the routine of a `RandomState`.
 
@@ -155,7 +158,7 @@ def _distribution(
 # Continuous distributions. Shifts and scales are ops, so that they fuse and have gradients.
 
 
-def _standard(stream: Stream, name: str, shape: Shape, dtype: DType = DType.FLOAT64) -> Term:
+def _standard(stream: Stream, name: str, shape: Shape, dtype: DType = DType.FLOAT64) -> Tracer:
     if stream.is_legacy and name != "uniform":
         return stream.each(f"plait:legacy_{name}", shape, dtype)
     if name == "normal" and dtype is DType.FLOAT64:
@@ -184,8 +187,8 @@ def _filled(
     fits = isinstance(out, Array) and out.dtype == kind.numpy and out.is_writeable and out.is_packed
     if size is not None or not fits:
         raise Untranslated("this `out`")
-    ledger_of(stream.trace).orders.note_contiguity(out)
-    out.write(Tensor(_standard(stream, name, out.shape, kind)))
+    alias_info(stream.trace).orders.note_contiguity(out)
+    out.write(TracedTensor(_standard(stream, name, out.shape, kind)))
     return out
 
 
@@ -213,15 +216,15 @@ def _standard_exponential(
     return _filled("exponential" if method == "zig" else "exponential_inv", stream, size, dtype)
 
 
-def _normal(stream: Stream, shape: Shape, loc: Term, scale: Term) -> Term:
+def _normal(stream: Stream, shape: Shape, loc: Tracer, scale: Tracer) -> Tracer:
     return loc + scale * _standard(stream, "normal", shape)
 
 
-def _exponential(stream: Stream, shape: Shape, scale: Term) -> Term:
+def _exponential(stream: Stream, shape: Shape, scale: Tracer) -> Tracer:
     return scale * _standard(stream, "exponential", shape)
 
 
-def _uniform(stream: Stream, shape: Shape, low: Term, high: Term) -> Term:
+def _uniform(stream: Stream, shape: Shape, low: Tracer, high: Tracer) -> Tracer:
     trace, span = stream.trace, high - low
     subject = "Range" if stream.is_legacy or span.rank else "high - low range"
     require_all(trace, reals.is_finite(span), OverflowError, f"{subject} exceeds valid bounds")
@@ -229,19 +232,19 @@ def _uniform(stream: Stream, shape: Shape, low: Term, high: Term) -> Term:
     return low + span * _standard(stream, "uniform", shape)
 
 
-def _gamma(stream: Stream, shape: Shape, order: Term, scale: Term) -> Term:
+def _gamma(stream: Stream, shape: Shape, order: Tracer, scale: Tracer) -> Tracer:
     symbol = "plait:legacy_gamma" if stream.is_legacy else "random:random_standard_gamma"
     return scale * stream.each(symbol, shape, DType.FLOAT64, order)
 
 
-def _triangular(stream: Stream, shape: Shape, left: Term, mode: Term, right: Term) -> Term:
+def _triangular(stream: Stream, shape: Shape, left: Tracer, mode: Tracer, right: Tracer) -> Tracer:
     refusals = {"left > mode": left > mode, "mode > right": mode > right}
     for message, is_wrong in (refusals | {"left == right": left.equals(right)}).items():
         require_all(stream.trace, ~is_wrong, ValueError, message)
     return stream.each("random:random_triangular", shape, DType.FLOAT64, left, mode, right)
 
 
-def _negative_binomial(stream: Stream, shape: Shape, n: Term, p: Term) -> Term:
+def _negative_binomial(stream: Stream, shape: Shape, n: Tracer, p: Tracer) -> Tracer:
     trace = stream.trace
     require_all(trace, ~n.is_nan(), ValueError, "n must not be NaN")
     _check(trace, "n", "positive", n, False)
@@ -252,7 +255,7 @@ def _negative_binomial(stream: Stream, shape: Shape, n: Term, p: Term) -> Term:
     return stream.each("random:random_negative_binomial", shape, DType.INT64, n, p)
 
 
-def _binomial(stream: Stream, shape: Shape, n: Term, p: Term) -> Term:
+def _binomial(stream: Stream, shape: Shape, n: Tracer, p: Tracer) -> Tracer:
     if stream.is_legacy and np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
         raise Untranslated("this NumPy, whose exported method need not be the legacy one")
     own, theirs = ("legacy_", "_btpe") if stream.is_legacy else ("", "")
@@ -294,7 +297,7 @@ _distribution("binomial", "n:count p:[0,1]", _binomial, "")
 # Vectors
 
 
-def _vector(trace: Trace, value: Abstract) -> Term:
+def _vector(trace: Trace, value: Abstract) -> Tracer:
     if (x := _number(trace, value)).rank != 1 or not holds(trace, x.shape[0] - 1):
         raise Untranslated("anything but a vector that has elements")
     return x
@@ -308,7 +311,7 @@ def _multinomial(stream: Stream, n: Abstract, pvals: Abstract, size: Abstract = 
         raise Untranslated("these arguments")
     (count,), routine = p.shape, BoundAddress("random:random_multinomial")
     _check(trace, "pvals", "[0,1]", p, False)
-    others = reductions.add_up(shaping.narrow(p, 0, 0, count - 1), [0])
+    others = reductions.reduce_sum(shaping.narrow(p, 0, 0, count - 1), [0])
     require_all(trace, others <= 1 + 1e-12, ValueError, "sum(pvals[:-1]) > 1.0")
     _check(trace, "n", "count", trials, True)
     shape = (*_shape(trace, size), count)
@@ -347,9 +350,9 @@ def _multivariate_normal(
     shape, spread = _shape(trace, size), spread.reshape((count, count))
     noise = _standard(stream, "normal", (product(shape), count))
     if method == "cholesky":
-        root = linalg.cholesky(trace, Tensor(spread)).real.transpose([1, 0])
+        root = linalg.cholesky(trace, TracedTensor(spread)).real.transpose([1, 0])
     else:
-        u, s, vh = (x.real for x in linalg.decomposed(Tensor(spread), "svd_s"))
+        u, s, vh = (x.real for x in linalg.decomposed(TracedTensor(spread), "svd_s"))
         error = abs(products.matmul(vh.transpose([1, 0]) * s, vh) - spread)
         is_close = error <= 1e-8 + 1e-8 * abs(spread)
         warn_unless(trace, is_close, "covariance is not symmetric positive-semidefinite.")
@@ -365,7 +368,7 @@ _method("multivariate_normal", OLD)(
 # Integers
 
 
-def _bounded(stream: Stream, shape: Shape, low: Term, span: Term, dtype: DType) -> Term:
+def _bounded(stream: Stream, shape: Shape, low: Tracer, span: Tracer, dtype: DType) -> Tracer:
     """From `low` to `low + span`, which wrap around in int64."""
     name = "bool" if dtype is DType.BOOL else f"uint{8 * dtype.bytes}"
     symbol, is_masked = f"random:random_bounded_{name}_fill", int(stream.is_legacy)
@@ -396,7 +399,7 @@ def _integers(
     is_empty = trace.integer(product(shape)).equals(0)
     first, last = (0, 1) if wanted.kind == "b" else (np.iinfo(wanted).min, np.iinfo(wanted).max)
 
-    def require(is_valid: Term, message: str) -> None:
+    def require(is_valid: Tracer, message: str) -> None:
         require_all(trace, is_valid | is_empty, ValueError, message)
 
     if wanted != np.int64:
@@ -421,12 +424,12 @@ def _randint(
 # Orders and choices
 
 
-def _order(stream: Stream, count: Size) -> Term:
+def _order(stream: Stream, count: Size) -> Tracer:
     routine = BoundAddress("random:random_interval")
     return stream.fill("plait:permutation", (count,), DType.INT64, routine, count)
 
 
-def _permuted(stream: Stream, x: Tensor, axis: int) -> Tensor:
+def _permuted(stream: Stream, x: TracedTensor, axis: int) -> TracedTensor:
     """NumPy draws nothing for an empty array, in some of its ways and not in others."""
     if x.ndim > 1 and not holds(stream.trace, x.size - 1):
         raise Untranslated("an array that may be empty")
@@ -477,7 +480,7 @@ def _choice(
     total = items.shape[along] if items.ndim else index(trace, a)
     count = product(shape := _shape(trace, size))
 
-    def require(is_valid: Term, old: str, new: str) -> None:
+    def require(is_valid: Tracer, old: str, new: str) -> None:
         require_all(trace, is_valid, ValueError, old if is_old else new)
 
     if items.ndim:
@@ -507,7 +510,7 @@ _method("choice", OLD)(
 )
 
 
-def _distinct(stream: Stream, total: Size, count: Size, is_shuffled: int) -> Term:
+def _distinct(stream: Stream, total: Size, count: Size, is_shuffled: int) -> Tracer:
     if stream.is_legacy:
         return shaping.narrow(_order(stream, total), 0, 0, count)
     room, routine = 8 * minimum(total, 51 * count + 10_000), "random:random_bounded_uint64"
@@ -515,12 +518,15 @@ def _distinct(stream: Stream, total: Size, count: Size, is_shuffled: int) -> Ter
     return stream.fill("plait:choose", (count,), DType.INT64, *arguments, workspace=room)
 
 
-def _weighted(stream: Stream, weights: Tensor, total: Size, shape: Shape) -> Term:
+def _weighted(stream: Stream, weights: TracedTensor, total: Size, shape: Shape) -> Tracer:
     trace, is_old = stream.trace, stream.is_legacy
     if not trace.assumptions.assume_equal(weights.size, total):
         raise ValueError(("'a' and 'p'" if is_old else "a and p") + " must have same size")
     p = weights.astype(float).real
-    whole, margin = reductions.add_up(p, [0]).reshape(()), math.sqrt(np.finfo(weights.dtype).eps)
+    whole, margin = (
+        reductions.reduce_sum(p, [0]).reshape(()),
+        math.sqrt(np.finfo(weights.dtype).eps),
+    )
     hint = "" if is_old else ". See Notes section of docstring for more information."
     for is_wrong, text in (
         (whole.is_nan(), "contain NaN"),

@@ -23,7 +23,7 @@ from plait.frontends.numpy.positions import at_least_zero, holds
 from plait.frontends.numpy.result_orders import named_order, rule_for
 from plait.frontends.numpy.routines.calling import require_all
 from plait.frontends.numpy.table import ENTRIES, Family
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
@@ -34,7 +34,7 @@ from plait.ops.composites import shaping
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import take, true_positions
 from plait.ops.composites.reductions import reduce
-from plait.ops.composites.terms import Term, clip, where
+from plait.ops.composites.tracer import Tracer, clip, where
 from plait.runtime.failures import raising
 
 _TITLE = "Editing and assembling"
@@ -43,7 +43,7 @@ like_either = Family(_TITLE, is_routine=True, order=rule_for("pad", None))
 like_operand = Family(_TITLE, is_routine=True, order=rule_for("sort", None))
 
 
-def _along(trace: Trace, arr: Abstract, axis: Abstract) -> tuple[Tensor, int]:
+def _along(trace: Trace, arr: Abstract, axis: Abstract) -> tuple[TracedTensor, int]:
     x = tensor(trace, arr)
     return (x.ravel(), 0) if axis is None else (x, axis_of(trace, axis, x.ndim))
 
@@ -52,7 +52,7 @@ def _is_integer(value: Abstract) -> bool:
     return issubclass(kind := python_type(value), int | np.integer) and kind is not bool
 
 
-def _position(trace: Trace, given: Abstract, axis: int, length: Size, spare: int) -> Term:
+def _position(trace: Trace, given: Abstract, axis: int, length: Size, spare: int) -> Tracer:
     place = trace.integer(index(trace, given))
     message = raising(IndexError, f"index {{}} is out of bounds for axis {axis} with size {{}}")
     trace.require((place >= -length) & (place < length + spare), *message, place, length)
@@ -72,7 +72,7 @@ def _order_of_rest(
 @Family(_TITLE, is_routine=True, order=_order_of_rest)(
     "delete", "An array of positions, or a mask, only along the first axis."
 )
-def delete(trace: Trace, arr: Abstract, obj: Abstract, axis: Abstract = None) -> Tensor:
+def delete(trace: Trace, arr: Abstract, obj: Abstract, axis: Abstract = None) -> TracedTensor:
     x, along = _along(trace, arr, axis)
     length = x.shape[along]
     if _is_integer(obj):
@@ -86,7 +86,7 @@ def delete(trace: Trace, arr: Abstract, obj: Abstract, axis: Abstract = None) ->
     elif (given := tensor(trace, obj)).dtype == bool and given.ndim == 1:
         kept = true_positions(~given.real.conform([length]))
     elif given.dtype.kind == "i":
-        flags = Array.holding(Tensor(trace.constant(True).broadcast([length])))
+        flags = Array.holding(TracedTensor(trace.constant(True).broadcast([length])))
         set_item(trace, flags, Array.holding(given.ravel()), False)
         kept = true_positions(flags.read().real)
     else:
@@ -97,7 +97,7 @@ def delete(trace: Trace, arr: Abstract, obj: Abstract, axis: Abstract = None) ->
 @like_either("insert", "At one position.")
 def insert(
     trace: Trace, arr: Abstract, obj: Abstract, values: Abstract, axis: Abstract = None
-) -> Tensor:
+) -> TracedTensor:
     x, along = _along(trace, arr, axis)
     if not _is_integer(obj) or tensor(trace, values).ndim > x.ndim:
         raise Untranslated("several positions")
@@ -130,7 +130,7 @@ def block(trace: Trace, arrays: Abstract) -> Array:
         raise Untranslated("blocks in another order than C's")
     ndim = max(depth := _depth(arrays), rank(arrays))
 
-    def assembled(blocks: Abstract, axis: int) -> Tensor:
+    def assembled(blocks: Abstract, axis: int) -> TracedTensor:
         if type(blocks) is not list:
             return (x := tensor(trace, blocks)).reshape((1,) * (ndim - x.ndim) + x.shape)
         return tensors.concatenate(promoted(trace, [assembled(x, axis + 1) for x in blocks]), axis)
@@ -138,13 +138,13 @@ def block(trace: Trace, arrays: Abstract) -> Array:
     return Array.holding(assembled(arrays, ndim - depth))
 
 
-def _slope(trace: Trace, x: Tensor, axis: int, spacing: Abstract) -> Tensor:
+def _slope(trace: Trace, x: TracedTensor, axis: int, spacing: Abstract) -> TracedTensor:
     """Central differences, and one-sided ones at the ends."""
     length = x.shape[axis]
     if tensor(trace, spacing).ndim or not holds(trace, length - 2):
         raise Untranslated("coordinates, or an axis that may be too short")
 
-    def quotient(first: Size, second: Size, count: Size, step: Abstract) -> Tensor:
+    def quotient(first: Size, second: Size, count: Size, step: Abstract) -> TracedTensor:
         rise = apply(
             trace, np.subtract, x.narrow(axis, second, count), x.narrow(axis, first, count)
         )
@@ -175,11 +175,13 @@ def ediff1d(trace: Trace, ary: Abstract) -> Any:
 
 
 @family("extract")
-def extract(trace: Trace, condition: Abstract, arr: Abstract) -> Tensor:
+def extract(trace: Trace, condition: Abstract, arr: Abstract) -> TracedTensor:
     places = true_positions(tensor(trace, condition, bool).ravel().real)
     return tensor(
         trace,
-        get_item(trace, Array.holding(tensor(trace, arr).ravel()), Array.holding(Tensor(places))),
+        get_item(
+            trace, Array.holding(tensor(trace, arr).ravel()), Array.holding(TracedTensor(places))
+        ),
     )
 
 

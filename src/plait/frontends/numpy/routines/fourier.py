@@ -14,7 +14,7 @@ from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.result_orders import named_order
 from plait.frontends.numpy.routines.transforms import transform
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import Tensor, Untranslated, where
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated, where
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
@@ -36,7 +36,9 @@ _NORMS = {None: 0, "backward": 0, "ortho": 1, "forward": 2}
 """Twice the power of 1 / n that scales a forward transform."""
 
 
-def _along(kind: str, x: Tensor, n: Size | None, axis: int, norm: Abstract, package: str) -> Tensor:
+def _along(
+    kind: str, x: TracedTensor, n: Size | None, axis: int, norm: Abstract, package: str
+) -> TracedTensor:
     trace = x.trace
     is_real = kind == "rfft" and x.imaginary
     if not isinstance(norm, str | None) or norm not in _NORMS or x.dtype == np.float16 or is_real:
@@ -65,7 +67,7 @@ def _single(
     n: Abstract = None,
     axis: Abstract = -1,
     norm: Abstract = None,
-) -> Tensor:
+) -> TracedTensor:
     x, count = tensor(trace, a), None if n is None else index(trace, n)
     if not -x.ndim <= fixed(trace, axis) < x.ndim:
         raise Untranslated("this axis")
@@ -89,7 +91,7 @@ def _multiple(
     s: Abstract = None,
     axes: Abstract = ...,
     norm: Abstract = None,
-) -> Tensor:
+) -> TracedTensor:
     x, given = tensor(trace, a), fixed(trace, default if axes is ... else axes)
     places = tuple(range(x.ndim)) if given is None and s is None else given
     is_usual = isinstance(places, tuple) and all(-x.ndim <= n < x.ndim for n in places)
@@ -107,10 +109,10 @@ def _multiple(
     return x
 
 
-def _scipys(translate: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _scipys(translate: Callable[..., TracedTensor]) -> Callable[..., TracedTensor]:
     def call(
         trace: Trace, x: Abstract, *args: Abstract, workers: Abstract = None, **named: Abstract
-    ) -> Tensor:
+    ) -> TracedTensor:
         if len(args) > 3 or not named.keys() <= {"n", "s", "axis", "axes", "norm"} or workers == 0:
             raise Untranslated("these arguments")
         return translate(trace, x, *args, **named)
@@ -118,14 +120,16 @@ def _scipys(translate: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return call
 
 
-def frequencies(is_real: bool, trace: Trace, n: Abstract, d: Abstract = 1.0) -> Tensor:
+def frequencies(is_real: bool, trace: Trace, n: Abstract, d: Abstract = 1.0) -> TracedTensor:
     if python_type(n) is not int or not holds(trace, n - 1) or tensor(trace, d).ndim:
         raise Untranslated("these arguments")
     span = apply(trace, np.multiply, n, d)
     if python_type(d) in (int, float):
         trace.require(~span.real.equals(0), *raising(ZeroDivisionError, "float division by zero"))
-    steps = Tensor(trace.iota(n // 2 + 1 if is_real else n))
-    steps = steps if is_real else where(steps.real > (n - 1) // 2, Tensor(steps.real - n), steps)
+    steps = TracedTensor(trace.iota(n // 2 + 1 if is_real else n))
+    steps = (
+        steps if is_real else where(steps.real > (n - 1) // 2, TracedTensor(steps.real - n), steps)
+    )
     return apply(trace, np.multiply, steps, apply(trace, np.divide, 1.0, span))
 
 

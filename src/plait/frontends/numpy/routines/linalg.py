@@ -26,13 +26,13 @@ from plait.frontends.numpy.routines.calling import (
     written_in_python,
 )
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import Size, ceil_divide, maximum, minimum, product
 from plait.ir.types import DType
-from plait.ops.composites import shaping, terms
+from plait.ops.composites import shaping, tracer
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import triangle
 from plait.ops.externs import CCall, ExternCall, InputRows, OutputRows
@@ -59,7 +59,7 @@ _SINGULAR = "Singular matrix"
 _NO_EIGENVALUES = "Eigenvalues did not converge"
 
 
-def _types(*operands: Tensor) -> tuple[NumpyType, NumpyType]:
+def _types(*operands: TracedTensor) -> tuple[NumpyType, NumpyType]:
     """The dtype that NumPy computes in, and that of its result."""
     if any(x.dtype == np.float16 for x in operands):
         raise TypeError("array type float16 is unsupported in linalg")
@@ -71,14 +71,14 @@ def _real(dtype: NumpyType) -> NumpyType:
     return np.finfo(dtype).dtype
 
 
-def _matrices(trace: Trace, a: Abstract) -> Tensor:
+def _matrices(trace: Trace, a: Abstract) -> TracedTensor:
     if (x := tensor(trace, a)).ndim < 2:
         rest = "array given. Array must be at least two-dimensional"
         raise LinAlgError(f"{x.ndim}-dimensional {rest}")
     return x
 
 
-def _square(trace: Trace, a: Abstract) -> tuple[Tensor, Size]:
+def _square(trace: Trace, a: Abstract) -> tuple[TracedTensor, Size]:
     x, message = _matrices(trace, a), "Last 2 dimensions of the array must be square"
     *stack, m, n = x.shape
     if m != n and trace.assumptions.is_run_time(m, n):
@@ -100,7 +100,9 @@ def is_bound() -> bool:
 
 
 @differentiable
-def _solved(loop: InnerLoop, operands: Sequence[Tensor], failure: str = "") -> list[Tensor]:
+def _solved(
+    loop: InnerLoop, operands: Sequence[TracedTensor], failure: str = ""
+) -> list[TracedTensor]:
     trace, cores = operands[0].trace, loop.inputs
     stacks = (x.shape[: x.ndim - len(core.shape)] for x, core in zip(operands, cores, strict=True))
     stack, (m, n) = broadcast_shapes(trace.assumptions, *stacks), cores[0].shape
@@ -125,17 +127,17 @@ def _solved(loop: InnerLoop, operands: Sequence[Tensor], failure: str = "") -> l
     return results
 
 
-def _named(kind: Any, *results: Tensor) -> Any:
+def _named(kind: Any, *results: TracedTensor) -> Any:
     return kind(*map(abstract, results))
 
 
-def _adjoint(x: Tensor, conjugates: bool = True) -> Tensor:
+def _adjoint(x: TracedTensor, conjugates: bool = True) -> TracedTensor:
     x = x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
     return complexes.conjugate(x) if conjugates and x.imaginary else x
 
 
 @family("linalg.solve")
-def solve(trace: Trace, a: Abstract, b: Abstract) -> Tensor:
+def solve(trace: Trace, a: Abstract, b: Abstract) -> TracedTensor:
     (x, n), y = _square(trace, a), tensor(trace, b)
     wide, result = _types(x, y)
     right = y.reshape((*y.shape, 1)) if y.ndim == 1 else y
@@ -148,7 +150,7 @@ def solve(trace: Trace, a: Abstract, b: Abstract) -> Tensor:
     return found.reshape(found.shape[: -1 if y.ndim == 1 else None]).astype(result)
 
 
-def _of_square(trace: Trace, name: str, a: Abstract, failure: str) -> Tensor:
+def _of_square(trace: Trace, name: str, a: Abstract, failure: str) -> TracedTensor:
     x, n = _square(trace, a)
     wide, result = _types(x)
     cores = [Core(wide, (n, n))]
@@ -156,18 +158,18 @@ def _of_square(trace: Trace, name: str, a: Abstract, failure: str) -> Tensor:
 
 
 @family("linalg.inv")
-def inv(trace: Trace, a: Abstract) -> Tensor:
+def inv(trace: Trace, a: Abstract) -> TracedTensor:
     return _of_square(trace, "inv", a, _SINGULAR)
 
 
 @family("linalg.cholesky")
-def cholesky(trace: Trace, a: Abstract, /, *, upper: Abstract = False) -> Tensor:
+def cholesky(trace: Trace, a: Abstract, /, *, upper: Abstract = False) -> TracedTensor:
     name = "cholesky_up" if fixed(trace, upper) else "cholesky_lo"
     return _of_square(trace, name, a, "Matrix is not positive definite")
 
 
 @family("linalg.det")
-def det(trace: Trace, a: Abstract) -> Tensor:
+def det(trace: Trace, a: Abstract) -> TracedTensor:
     x, n = _square(trace, a)
     wide, result = _types(x)
     return _solved(_loop("det", [Core(wide, (n, n))], [Core(wide)], n), [x])[0].astype(result)
@@ -182,7 +184,7 @@ def slogdet(trace: Trace, a: Abstract) -> Any:
     return _named(_linalg.SlogdetResult, sign.astype(result), logarithm.astype(_real(result)))
 
 
-def _hermitian(trace: Trace, name: str, a: Abstract, side: Abstract) -> list[Tensor]:
+def _hermitian(trace: Trace, name: str, a: Abstract, side: Abstract) -> list[TracedTensor]:
     if not isinstance(side, str):
         raise Untranslated("this `UPLO`")
     if side.upper() not in ("L", "U"):
@@ -201,7 +203,7 @@ def eigh(trace: Trace, a: Abstract, UPLO: Abstract = "L") -> Any:
 
 
 @family("linalg.eigvalsh")
-def eigvalsh(trace: Trace, a: Abstract, UPLO: Abstract = "L") -> Tensor:
+def eigvalsh(trace: Trace, a: Abstract, UPLO: Abstract = "L") -> TracedTensor:
     return _hermitian(trace, "eigvalsh", a, UPLO)[0]
 
 
@@ -228,7 +230,7 @@ def eigvals(trace: Trace, a: Abstract) -> Abstract:
     return _general(trace, "eigvals", a)[0]
 
 
-def decomposed(x: Tensor, name: str) -> list[Tensor]:
+def decomposed(x: TracedTensor, name: str) -> list[TracedTensor]:
     (m, n), (wide, result) = x.shape[-2:], _types(x)
     k = minimum(m, n)
     outputs = [Core(_REAL, (k,))]
@@ -252,11 +254,11 @@ def svd(
 
 
 @family("linalg.svdvals")
-def svdvals(trace: Trace, x: Abstract, /) -> Tensor:
+def svdvals(trace: Trace, x: Abstract, /) -> TracedTensor:
     return decomposed(_matrices(trace, x), "svd")[0]
 
 
-def _filled_matrices(trace: Trace, a: Abstract) -> Tensor:
+def _filled_matrices(trace: Trace, a: Abstract) -> TracedTensor:
     x = tensor(trace, a)
     if x.ndim < 2 or not all(holds(trace, n - 1) for n in x.shape[-2:]):
         raise Untranslated("a vector, or a matrix that may be empty")
@@ -265,13 +267,13 @@ def _filled_matrices(trace: Trace, a: Abstract) -> Tensor:
 
 @family("linalg.pinv", "Not with `hermitian` or `rtol`.")
 @differentiable
-def pinv(trace: Trace, a: Abstract, rcond: Abstract = None) -> Tensor:
+def pinv(trace: Trace, a: Abstract, rcond: Abstract = None) -> TracedTensor:
     u, s, vh = decomposed(_filled_matrices(trace, a), "svd_s")
     share = tensor(trace, 1e-15 if rcond is None else rcond)
     cutoff = apply(trace, np.multiply, share.reshape((*share.shape, 1)), s.narrow(s.ndim - 1, 0, 1))
-    inverse = terms.where(apply(trace, np.greater, s, cutoff).real, 1 / s.real, 0)
+    inverse = tracer.where(apply(trace, np.greater, s, cutoff).real, 1 / s.real, 0)
     scaled = _adjoint(u).map(lambda part: part * inverse.reshape((*inverse.shape, 1)))
-    found: Tensor = matmul(trace, _adjoint(vh), scaled)
+    found: TracedTensor = matmul(trace, _adjoint(vh), scaled)
     return found
 
 
@@ -281,7 +283,7 @@ def matrix_rank(trace: Trace, A: Abstract, tol: Abstract = None) -> Any:
     s = svdvals(trace, x)
     if tol is None:
         share = s.real.like(maximum(*x.shape[-2:])) * float(np.finfo(s.dtype).eps)
-        limit = Tensor(largest(trace, s, -1, keepdims=True).real * share)
+        limit = TracedTensor(largest(trace, s, -1, keepdims=True).real * share)
     else:
         limit = (given := tensor(trace, tol)).reshape((*given.shape, 1))
     return total(trace, apply(trace, np.greater, s, limit), -1)
@@ -321,7 +323,9 @@ def qr(trace: Trace, a: Abstract, mode: Abstract = "reduced") -> Any:
     return _named(_linalg.QRResult, q[0].astype(result), r) if q else r
 
 
-def least_squares(x: Tensor, y: Tensor, rcond: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def least_squares(
+    x: TracedTensor, y: TracedTensor, rcond: TracedTensor
+) -> tuple[TracedTensor, TracedTensor, TracedTensor, TracedTensor]:
     """The solution, each column's residual if the system is tall and regular, the rank, and `s`."""
     (m, n), count, (wide, result) = x.shape, y.shape[1], _types(x, y)
     inputs = [Core(wide, (m, n)), Core(wide, (m, count)), Core(_REAL)]
@@ -340,7 +344,7 @@ def lstsq(trace: Trace, a: Abstract, b: Abstract, rcond: Abstract = None) -> Any
         raise Untranslated("shapes that do not fit")
     (m, n), count = x.shape, y.shape[1]
     if rcond is None:
-        rcond = Tensor(trace.integer(maximum(m, n)).cast(DType.FLOAT64) * np.finfo(float).eps)
+        rcond = TracedTensor(trace.integer(maximum(m, n)).cast(DType.FLOAT64) * np.finfo(float).eps)
     if (share := tensor(trace, rcond)).ndim or share.imaginary:
         raise Untranslated("this `rcond`")
     found, residuals, rank, s = least_squares(x, y.reshape((m, count)), share)
@@ -372,15 +376,15 @@ def matrix_power(trace: Trace, a: Abstract, n: Abstract) -> Abstract:
 
 
 @family("linalg.cond", "For the default norm.")
-def cond(trace: Trace, x: Abstract) -> Tensor:
+def cond(trace: Trace, x: Abstract) -> TracedTensor:
     s = svdvals(trace, _filled_matrices(trace, x)).real
     ratio = shaping.pick(s, s.rank - 1, 0) / shaping.pick(s, s.rank - 1, s.shape[-1] - 1)
-    return Tensor(terms.where(ratio.is_nan(), np.inf, ratio))
+    return TracedTensor(tracer.where(ratio.is_nan(), np.inf, ratio))
 
 
-def spectral_norm(x: Tensor, order: Any, axes: tuple[int, ...]) -> Tensor:
+def spectral_norm(x: TracedTensor, order: Any, axes: tuple[int, ...]) -> TracedTensor:
     """The matrix norm 2, -2 or "nuc" over two axes, which it drops."""
     trace, others = x.trace, [axis for axis in range(x.ndim) if axis not in axes]
     s = svdvals(trace, _filled_matrices(trace, x.transpose([*others, *axes])))
-    found: Tensor = {2: largest, -2: smallest, "nuc": total}[order](trace, s, -1)
+    found: TracedTensor = {2: largest, -2: smallest, "nuc": total}[order](trace, s, -1)
     return found

@@ -17,7 +17,7 @@ from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.result_orders import rule_for
 from plait.frontends.numpy.routines.calling import require_all
 from plait.frontends.numpy.table import ENTRIES, Family
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
@@ -26,7 +26,7 @@ from plait.ops import elementwise as ew
 from plait.ops.composites import ordering, shaping
 from plait.ops.composites.reductions import reduce
 from plait.ops.composites.scattering import scatter_rows
-from plait.ops.composites.terms import Term, clip, maximum, where
+from plait.ops.composites.tracer import Tracer, clip, maximum, where
 
 
 def _like(name: str) -> Family:
@@ -44,19 +44,23 @@ def nanvar(
     *,
     ddof: Abstract = 0,
     keepdims: Abstract = False,
-) -> Tensor:
+) -> TracedTensor:
     if (x := tensor(trace, a)).dtype.kind not in "fc":
         return var(trace, x, axis, ddof=ddof, keepdims=keepdims)
     if x.dtype == np.float16:
         raise Untranslated("float16")
     is_nan, add = apply(trace, np.isnan, x).real, partial(total, trace, axis=axis, keepdims=True)
-    count = add(Tensor((~is_nan).cast(DType.FLOAT64))).real
-    centre = apply(trace, np.divide, add(without_nan(trace, x, 0)), Tensor(count)).astype(x.dtype)
+    count = add(TracedTensor((~is_nan).cast(DType.FLOAT64))).real
+    centre = apply(trace, np.divide, add(without_nan(trace, x, 0)), TracedTensor(count)).astype(
+        x.dtype
+    )
     gaps = [where(is_nan, 0, part) for part in apply(trace, np.subtract, x, centre).planes]
-    squares = Tensor(sum((gap * gap for gap in gaps[1:]), gaps[0] * gaps[0]))
+    squares = TracedTensor(sum((gap * gap for gap in gaps[1:]), gaps[0] * gaps[0]))
     sums = total(trace, squares, axis, keepdims=keepdims).real
     freedom = count.reshape(sums.shape) - tensor(trace, ddof, float).term
-    return Tensor(where(freedom > 0, sums.cast(DType.FLOAT64) / freedom, np.nan).cast(sums.dtype))
+    return TracedTensor(
+        where(freedom > 0, sums.cast(DType.FLOAT64) / freedom, np.nan).cast(sums.dtype)
+    )
 
 
 @reductions("nanstd")
@@ -67,15 +71,15 @@ def nanstd(
     *,
     ddof: Abstract = 0,
     keepdims: Abstract = False,
-) -> Tensor:
+) -> TracedTensor:
     return apply(trace, np.sqrt, nanvar(trace, a, axis, ddof=ddof, keepdims=keepdims))
 
 
 def _nan_locate(
     name: str, trace: Trace, a: Abstract, axis: Abstract = None, *, keepdims: Abstract = False
 ) -> Any:
-    x = Tensor(tensor(trace, a).term)
-    is_void = everywhere(trace, Tensor(x.real.is_nan()), axis).real
+    x = TracedTensor(tensor(trace, a).term)
+    is_void = everywhere(trace, TracedTensor(x.real.is_nan()), axis).real
     require_all(
         trace, ~is_void | trace.integer(x.size).equals(0), ValueError, "All-NaN slice encountered"
     )
@@ -95,7 +99,7 @@ for _name in ("cumsum", "cumprod"):
     running(f"nan{_name}")(partial(_nan_running, _name))
 
 
-def _variables(trace: Trace, given: Abstract, by_rows: bool) -> Tensor:
+def _variables(trace: Trace, given: Abstract, by_rows: bool) -> TracedTensor:
     x = tensor(trace, given)
     if x.ndim not in (1, 2):
         raise Untranslated("anything but a vector or a matrix")
@@ -123,13 +127,15 @@ def cov(
     freedom = maximum(trace.integer(x.shape[1] - lost), 0).cast(DType.FLOAT64)
     centred = apply(trace, np.subtract, x, mean(trace, x, 1, keepdims=True))
     other = (complexes.conjugate(centred) if centred.imaginary else centred).transpose([1, 0])
-    found = apply(trace, np.multiply, matmul(trace, centred, other), Tensor(1 / freedom))
+    found = apply(trace, np.multiply, matmul(trace, centred, other), TracedTensor(1 / freedom))
     is_alone = trace.assumptions.decide_equal(x.shape[0], 1)
     return Array.holding(found.reshape(()) if is_alone else found)
 
 
 @in_c_order("corrcoef")
-def corrcoef(trace: Trace, x: Abstract, y: Abstract = None, rowvar: Abstract = True) -> Tensor:
+def corrcoef(
+    trace: Trace, x: Abstract, y: Abstract = None, rowvar: Abstract = True
+) -> TracedTensor:
     if not (covariance := cov(trace, x, y, rowvar)).ndim:
         return apply(trace, np.divide, covariance, covariance)
     spread = tensor(trace, diagonal(trace, covariance)).real.apply(ew.SQRT)
@@ -137,7 +143,9 @@ def corrcoef(trace: Trace, x: Abstract, y: Abstract = None, rowvar: Abstract = T
 
 
 @in_c_order("vander")
-def vander(trace: Trace, x: Abstract, N: Abstract = None, increasing: Abstract = False) -> Tensor:
+def vander(
+    trace: Trace, x: Abstract, N: Abstract = None, increasing: Abstract = False
+) -> TracedTensor:
     if (points := tensor(trace, x)).ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
     count = points.size if N is None else index(trace, N)
@@ -145,14 +153,16 @@ def vander(trace: Trace, x: Abstract, N: Abstract = None, increasing: Abstract =
         raise Untranslated("no columns")
     column = points.astype(np.promote_types(points.dtype, int)).reshape((points.size, 1))
     factors = tensors.where(trace.iota(count) > 0, column, tensor(trace, 1, column.dtype))
-    powers: Tensor = ENTRIES["cumprod"].translate(trace, factors, 1)
+    powers: TracedTensor = ENTRIES["cumprod"].translate(trace, factors, 1)
     return powers if fixed(trace, increasing) else powers.map(partial(shaping.flip, axis=1))
 
 
 @in_c_order(
     "polyfit", "For float64 or integers, with no option but `w`. It never warns of the rank."
 )
-def polyfit(trace: Trace, x: Abstract, y: Abstract, deg: Abstract, *, w: Abstract = None) -> Tensor:
+def polyfit(
+    trace: Trace, x: Abstract, y: Abstract, deg: Abstract, *, w: Abstract = None
+) -> TracedTensor:
     from plait.frontends.numpy.routines.linalg import least_squares
 
     given = [tensor(trace, z) for z in (x, y, *([] if w is None else [w]))]
@@ -162,15 +172,15 @@ def polyfit(trace: Trace, x: Abstract, y: Abstract, deg: Abstract, *, w: Abstrac
     if not (is_usual and holds(trace, count - 1) and holds(trace, terms - 1)):
         raise Untranslated("these arguments")
     points, values, *weights = (z.astype(float).real.reshape((count, 1)) for z in given)
-    basis = vander(trace, Tensor(points.reshape([count])), terms).real
+    basis = vander(trace, TracedTensor(points.reshape([count])), terms).real
     basis, values = (z * weights[0] if weights else z for z in (basis, values))
     lengths = reduce(ew.ADD, basis * basis, [0]).apply(ew.SQRT)
-    share = Tensor(trace.integer(count).cast(DType.FLOAT64) * float(np.finfo(float).eps))
-    found = least_squares(Tensor(basis / lengths), Tensor(values), share)[0]
-    return Tensor(found.real.reshape([terms]) / lengths.reshape([terms]))
+    share = TracedTensor(trace.integer(count).cast(DType.FLOAT64) * float(np.finfo(float).eps))
+    found = least_squares(TracedTensor(basis / lengths), TracedTensor(values), share)[0]
+    return TracedTensor(found.real.reshape([terms]) / lengths.reshape([terms]))
 
 
-def _edges(trace: Trace, axis: int, x: Term, bins: Abstract, limits: Abstract) -> Term:
+def _edges(trace: Trace, axis: int, x: Tracer, bins: Abstract, limits: Abstract) -> Tracer:
     if (given := tensor(trace, bins)).ndim:
         count = given.size - 1
         falls = shaping.narrow(given.real, 0, 0, count) > shaping.narrow(given.real, 0, 1, count)
@@ -191,7 +201,7 @@ def histogram2d(
     range: Abstract = None,
     *,
     weights: Abstract = None,
-) -> tuple[Term, ...]:
+) -> tuple[Tracer, ...]:
     given = [tensor(trace, z) for z in (x, y, *([] if weights is None else [weights]))]
     each = bins if isinstance(bins, tuple | list) and len(bins) == 2 else (bins, bins)
     limits = (None, None) if range is None else range

@@ -14,7 +14,7 @@ from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.result_orders import rule_for
 from plait.frontends.numpy.routines.calling import extern, require_all
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import product
@@ -22,8 +22,8 @@ from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites import ordering, shaping
 from plait.ops.composites.indexing import take_along
-from plait.ops.composites.reductions import add_up
-from plait.ops.composites.terms import Term, clip, elementwise, maximum, where
+from plait.ops.composites.reductions import reduce_sum
+from plait.ops.composites.tracer import Tracer, clip, elementwise, maximum, where
 from plait.ops.externs import CCall, ExternCall, InputRows, OutputRows, Workspace
 from plait.runtime.failures import raising
 
@@ -37,7 +37,7 @@ _METHODS = "With no `weights`, and the methods linear, lower, higher, midpoint a
 
 def _sorted_rows(
     trace: Trace, a: Abstract, axis: Abstract, skips_nan: bool
-) -> tuple[Tensor, tuple[int, ...], Term, Term]:
+) -> tuple[TracedTensor, tuple[int, ...], Tracer, Tracer]:
     """The array, its axes, the sorted rows as a matrix, and the place of each row's last number."""
     x = tensor(trace, a)
     axes = axes_of(trace, axis, x.ndim)
@@ -54,7 +54,7 @@ def _sorted_rows(
         require_all(trace, trace.integer(length) > 0, IndexError, message)
     last = trace.integer(length - 1).broadcast((matrix.shape[0], 1))
     if skips_nan:
-        last = maximum(add_up((~matrix.is_nan()).cast(DType.INT64), [1]) - 1, 0)
+        last = maximum(reduce_sum((~matrix.is_nan()).cast(DType.INT64), [1]) - 1, 0)
     return x, axes, ordering.sort(matrix, 1), last
 
 
@@ -67,7 +67,7 @@ def quantile(
     *,
     method: Abstract = "linear",
     keepdims: Abstract = False,
-) -> Tensor:
+) -> TracedTensor:
     given, top = tensor(trace, q), 100 if "percentile" in name else 1
     is_known = isinstance(method, str) and method in (*_ROUNDINGS, "linear", "midpoint")
     if not is_known or given.ndim > 1 or given.dtype not in (np.int64, np.float64):
@@ -82,7 +82,7 @@ def quantile(
     dtype = DType.of(getattr(np, name)(np.zeros(1, x.dtype), sample, method=method).dtype)
     place = shares * last.cast(DType.FLOAT64)
 
-    def at(whole: Term) -> Term:
+    def at(whole: Tracer) -> Tracer:
         return take_along(ordered, clip(whole.cast(DType.INT64), 0, last), 1)
 
     if method in _ROUNDINGS or (method == "linear" and top == 1 and given.dtype == np.int64):
@@ -96,7 +96,7 @@ def quantile(
         found = where(weight < 0.5, upward, high.cast(dtype) - rise * (1 - weight).cast(dtype))
     end = at(last).cast(dtype)
     shape = (*given.shape, *reduced_shape(trace, x.shape, axes, keepdims))
-    return Tensor(where(end.is_nan(), end, found).transpose([1, 0]).reshape(shape))
+    return TracedTensor(where(end.is_nan(), end, found).transpose([1, 0]).reshape(shape))
 
 
 def _by_rows(ndim: int, a: Abstract, q: Abstract, *rest: Abstract, **named: Abstract) -> Any:
@@ -113,7 +113,7 @@ for _name in ("percentile", "quantile"):
 @family("nanmedian")
 def nanmedian(
     trace: Trace, a: Abstract, axis: Abstract = None, *, keepdims: Abstract = False
-) -> Term:
+) -> Tracer:
     x, axes, ordered, last = _sorted_rows(trace, a, axis, True)
     ordered = ordered if ordered.dtype.is_float else ordered.cast(DType.FLOAT64)
     places = (elementwise(ew.SHIFT_RIGHT, last + n, 1) for n in range(2))
@@ -122,7 +122,7 @@ def nanmedian(
     return middle.reshape(reduced_shape(trace, x.shape, axes, keepdims))
 
 
-def _mirrored(bits: Term) -> Term:
+def _mirrored(bits: Tracer) -> Tracer:
     """Between the bits of a float64 and an integer that is in the same order, either way."""
     return where(bits < 0, elementwise(ew.XOR, bits, 2**63 - 1), bits)
 
@@ -130,7 +130,7 @@ def _mirrored(bits: Term) -> Term:
 @differentiable
 def _partitioned(
     gives_places: bool, trace: Trace, a: Abstract, kth: Abstract, axis: Abstract = -1
-) -> Term:
+) -> Tracer:
     x = tensor(trace, a)
     x, along = (x.ravel(), 0) if axis is None else (x, axis_of(trace, axis, x.ndim))
     length, is_one = x.shape[along], issubclass(python_type(kth), int | np.integer)

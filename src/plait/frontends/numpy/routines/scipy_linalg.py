@@ -29,14 +29,14 @@ from plait.frontends.numpy.routines.calling import (
     written_in_python,
 )
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated, plane_type
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor, Untranslated, plane_type
 from plait.frontends.numpy.ufuncs import apply
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.sizes import Size, maximum, minimum
-from plait.ops.composites import shaping, terms
+from plait.ops.composites import shaping, tracer
 from plait.ops.composites.indexing import triangle
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.externs import CArgument, CCall, CellTable, ExternCall, InputRows, OutputRows
 from plait.runtime.failures import raising
 
@@ -82,7 +82,9 @@ _INT = np.dtype(np.int32)
 class _Lapack:
     """One call of a routine. Each operand that it overwrites is first copied into the results."""
 
-    def __init__(self, trace: Trace, name: str, check_finite: Abstract, *operands: Tensor) -> None:
+    def __init__(
+        self, trace: Trace, name: str, check_finite: Abstract, *operands: TracedTensor
+    ) -> None:
         kinds = (
             x.dtype if x.dtype.itemsize < 4 else np.result_type(x.dtype, "f") for x in operands
         )
@@ -91,19 +93,19 @@ class _Lapack:
         self.dtype: NumpyType = np.result_type(*kinds)
         self._trace, self._symbol = trace, f"lapack:{_PREFIXES[self.dtype.char]}{name}"
         require_bound(self._symbol)
-        self._inputs: list[Term] = []
+        self._inputs: list[Tracer] = []
         self._copies: list[CCall] = []
         self._results: list[Core] = []
         for x in operands if fixed(trace, check_finite) else ():
             message = "array must not contain infs or NaNs"
             require_all(trace, apply(trace, np.isfinite, x).real, ValueError, message)
 
-    def read(self, x: Tensor) -> InputRows:
+    def read(self, x: TracedTensor) -> InputRows:
         term = (x if x.dtype == _INT else x.astype(self.dtype)).interleaved()
         self._inputs.append(term.reshape([term.value.type.elements]))
         return InputRows(len(self._inputs) - 1)
 
-    def overwritten(self, x: Tensor) -> OutputRows:
+    def overwritten(self, x: TracedTensor) -> OutputRows:
         source = self.read(x.astype(self.dtype).transpose(reversed(range(x.ndim))))
         target = self.result(Core(self.dtype, x.shape[::-1]))
         self._copies.append(CCall("c:memcpy", (target, source, x.size * self.dtype.itemsize)))
@@ -113,7 +115,7 @@ class _Lapack:
         self._results.append(core)
         return OutputRows(columns_of(self._results, plane_type(self.dtype))[-2])
 
-    def run(self, cycles: Size, *arguments: CArgument | str) -> tuple[list[Tensor], Term]:
+    def run(self, cycles: Size, *arguments: CArgument | str) -> tuple[list[TracedTensor], Tracer]:
         """The results, and `info`. Numbers and letters are passed by reference."""
         passed = [
             x
@@ -127,14 +129,14 @@ class _Lapack:
         return [x.transpose(reversed(range(x.ndim))) for x in results], info.real
 
 
-def _square(trace: Trace, a: Abstract) -> tuple[Tensor, Size]:
+def _square(trace: Trace, a: Abstract) -> tuple[TracedTensor, Size]:
     x = tensor(trace, a)
     if x.ndim != 2 or not trace.assumptions.assume_equal(*x.shape) or x.size == 0:
         raise Untranslated("anything but one square matrix")
     return x.reshape((x.shape[0],) * 2), x.shape[0]
 
 
-def _sides(trace: Trace, b: Abstract, n: Size) -> tuple[Tensor, Size]:
+def _sides(trace: Trace, b: Abstract, n: Size) -> tuple[TracedTensor, Size]:
     """The right-hand sides, and how many there are."""
     y = tensor(trace, b)
     if y.ndim not in (1, 2) or not trace.assumptions.assume_equal(y.shape[0], n) or y.size == 0:
@@ -170,7 +172,7 @@ def solve_triangular(
     unit_diagonal: Abstract = False,
     overwrite_b: Abstract = False,
     check_finite: Abstract = True,
-) -> Tensor:
+) -> TracedTensor:
     _keeps(overwrite_b)
     (x, n), letter = _square(trace, a), _letter(trace, trans)
     (y, count), step = _sides(trace, b, n), maximum(n, 1)
@@ -197,7 +199,7 @@ def solve_triangular(
 
 
 @differentiable
-def _factor(trace: Trace, a: Abstract, is_lower: bool, check_finite: Abstract) -> Tensor:
+def _factor(trace: Trace, a: Abstract, is_lower: bool, check_finite: Abstract) -> TracedTensor:
     x, n = _square(trace, a)
     call = _Lapack(trace, "potrf", check_finite, x)
     (found,), info = call.run(n * n * n // 8, "UL"[is_lower], n, call.overwritten(x), maximum(n, 1))
@@ -213,7 +215,7 @@ def cholesky(
     lower: Abstract = False,
     overwrite_a: Abstract = False,
     check_finite: Abstract = True,
-) -> Tensor:
+) -> TracedTensor:
     _keeps(overwrite_a)
     found = _factor(trace, a, is_lower := bool(fixed(trace, lower)), check_finite)
     return found.map(lambda part: triangle(part, 0, upper=not is_lower))
@@ -243,7 +245,7 @@ def cho_solve(
     b: Abstract,
     overwrite_b: Abstract = False,
     check_finite: Abstract = True,
-) -> Tensor:
+) -> TracedTensor:
     _keeps(overwrite_b)
     factor, lower = _pair(c_and_lower)
     (x, n), side = _square(trace, factor), "UL"[bool(fixed(trace, lower))]
@@ -277,7 +279,7 @@ def lu_solve(
     trans: Abstract = 0,
     overwrite_b: Abstract = False,
     check_finite: Abstract = True,
-) -> Tensor:
+) -> TracedTensor:
     _keeps(overwrite_b)
     both, given = _pair(lu_and_piv)
     (x, n), pivots, letter = _square(trace, both), tensor(trace, given), _letter(trace, trans)
@@ -285,10 +287,19 @@ def lu_solve(
     if pivots.dtype.kind != "i" or pivots.ndim != 1 or isinstance(trans, str):
         raise Untranslated("these arguments")
     wide = np.result_type(x.dtype, "f") if x.dtype.itemsize >= 4 else x.dtype
-    call = _Lapack(trace, "getrs", check_finite, y, Tensor(trace.integer(0)).astype(wide))
-    rows = terms.clip(pivots.astype(_INT).real.conform([n]) + 1, 1, n)  # LAPACK trusts them
+    call = _Lapack(trace, "getrs", check_finite, y, TracedTensor(trace.integer(0)).astype(wide))
+    rows = tracer.clip(pivots.astype(_INT).real.conform([n]) + 1, 1, n)  # LAPACK trusts them
     matrix = call.read(x.astype(call.dtype).transpose([1, 0]))
-    arguments = letter, n, count, matrix, step, call.read(Tensor(rows)), call.overwritten(y), step
+    arguments = (
+        letter,
+        n,
+        count,
+        matrix,
+        step,
+        call.read(TracedTensor(rows)),
+        call.overwritten(y),
+        step,
+    )
     return call.run(n * n * count, *arguments)[0][0]
 
 
@@ -302,7 +313,7 @@ def solve_banded(
     overwrite_ab: Abstract = False,
     overwrite_b: Abstract = False,
     check_finite: Abstract = True,
-) -> Tensor:
+) -> TracedTensor:
     _keeps(overwrite_ab, overwrite_b)
     (below, above), bands = fixed(trace, _pair(l_and_u)), tensor(trace, ab)
     is_usual = bands.ndim == 2 and all(type(x) is int and x >= 0 for x in (below, above))

@@ -13,22 +13,22 @@ from plait.frontends.numpy.conversion import fixed, index, is_static, tensor
 from plait.frontends.numpy.positions import at_least_zero
 from plait.frontends.numpy.result_orders import of_map
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 
 family = Family("Windows and other sequences", is_routine=True)
 
 
-def _cosine(x: Term) -> Term:
+def _cosine(x: Tracer) -> Tracer:
     return (math.pi * x).apply(ew.COS)
 
 
-_WINDOWS: dict[str, Callable[[Term], Term]] = {
+_WINDOWS: dict[str, Callable[[Tracer], Tracer]] = {
     "bartlett": lambda x: 1 - abs(x),
     "blackman": lambda x: 0.42 + 0.5 * _cosine(x) + 0.08 * _cosine(2 * x),
     "hamming": lambda x: 0.54 + 0.46 * _cosine(x),
@@ -48,7 +48,7 @@ def _window(name: str, trace: Trace, M: Abstract) -> Abstract:
     return where(last > 0, _WINDOWS[name](places), 1)
 
 
-def _known(name: str, trace: Trace, *args: Abstract, **named: Abstract) -> Tensor:
+def _known(name: str, trace: Trace, *args: Abstract, **named: Abstract) -> TracedTensor:
     """NumPy makes it once, as the function compiles."""
     given, values = fixed(trace, args), fixed(trace, tuple(named.values()))
     made = evaluated(getattr(np, name), *given, **dict(zip(named, values, strict=True)))
@@ -67,7 +67,7 @@ def _of_parts(ndim: int, x: Abstract) -> tuple[int, ...]:
 
 
 @replace(family, order=_of_parts)("iscomplex")
-def iscomplex(trace: Trace, x: Abstract) -> Term:
+def iscomplex(trace: Trace, x: Abstract) -> Tracer:
     z = tensor(trace, x)
     return ~z.imaginary.equals(0) if z.imaginary else trace.constant(False).broadcast(z.shape)
 

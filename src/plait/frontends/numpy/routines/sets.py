@@ -12,7 +12,7 @@ from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.conversion import axis_of, fixed, promoted, tensor
 from plait.frontends.numpy.functions.searching import isin
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import Tensor, Untranslated
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.types import DType
@@ -20,21 +20,21 @@ from plait.ops import elementwise as ew
 from plait.ops.composites import ordering, reductions, shaping
 from plait.ops.composites.indexing import take, take_along, true_positions
 from plait.ops.composites.scattering import scatter_rows
-from plait.ops.composites.terms import Term, maximum
+from plait.ops.composites.tracer import Tracer, maximum
 
 family = Family("Sorting and sets", is_routine=True)
 
 _MAX_KEYS = 16
 
 
-def _keys(trace: Trace, x: Tensor) -> list[Term]:
+def _keys(trace: Trace, x: TracedTensor) -> list[Tracer]:
     """Along the first axis."""
     if trace.assumptions.is_run_time(x.shape[0]) or not 0 < trace.fixed(x.shape[0]) <= _MAX_KEYS:
         raise Untranslated("so many keys")
     return [shaping.pick(x.term, 0, n) for n in range(trace.fixed(x.shape[0]))]
 
 
-def _order(keys: Sequence[Term], axis: int) -> Term:
+def _order(keys: Sequence[Tracer], axis: int) -> Tracer:
     """A stable sort by each key in turn, so that the last decides."""
     order = ordering.argsort(keys[0], axis)
     for key in keys[1:]:
@@ -43,7 +43,7 @@ def _order(keys: Sequence[Term], axis: int) -> Term:
 
 
 @family("lexsort", "For up to 16 keys.")
-def lexsort(trace: Trace, keys: Abstract, axis: Abstract = -1) -> Term:
+def lexsort(trace: Trace, keys: Abstract, axis: Abstract = -1) -> Tracer:
     is_listed = isinstance(keys, tuple | list)
     each = [tensor(trace, x).term for x in keys] if is_listed else _keys(trace, tensor(trace, keys))
     if not (each and each[0].rank):
@@ -51,7 +51,7 @@ def lexsort(trace: Trace, keys: Abstract, axis: Abstract = -1) -> Term:
     return _order([x.conform(each[0].shape) for x in each], axis_of(trace, axis, each[0].rank))
 
 
-def _firsts(keys: Sequence[Term], equal_nan: bool) -> Term:
+def _firsts(keys: Sequence[Tracer], equal_nan: bool) -> Tracer:
     """Whether each of the sorted items differs from the one before."""
     places = keys[0].composer.iota(keys[0].shape[0])
     pairs = ((x, take(x, maximum(places - 1, 0), 0)) for x in keys)
@@ -59,7 +59,7 @@ def _firsts(keys: Sequence[Term], equal_nan: bool) -> Term:
     return reduce(or_, differ, places.equals(0))
 
 
-def _distinct(x: Term) -> Term:
+def _distinct(x: Tracer) -> Tracer:
     ordered = ordering.sort(x, 0)
     return take(ordered, true_positions(_firsts([ordered], True)), 0)
 
@@ -99,20 +99,22 @@ def unique(
     if wanted[2]:
         ends = shaping.narrow(shaping.pad(starts, [(0, 1)], length), 0, 1, starts.shape[0])
         found.append(ends - starts)
-    arrays = [Array.holding(Tensor(part)) for part in found]
+    arrays = [Array.holding(TracedTensor(part)) for part in found]
     return tuple(arrays) if arrays[1:] else arrays[0]
 
 
-def _vectors(trace: Trace, values: Sequence[Abstract], are_distinct: Abstract) -> list[Tensor]:
+def _vectors(
+    trace: Trace, values: Sequence[Abstract], are_distinct: Abstract
+) -> list[TracedTensor]:
     flat = (tensor(trace, x).ravel().term for x in values)
-    return [Tensor(x if fixed(trace, are_distinct) else _distinct(x)) for x in flat]
+    return [TracedTensor(x if fixed(trace, are_distinct) else _distinct(x)) for x in flat]
 
 
-def _joined(trace: Trace, parts: Sequence[Tensor]) -> Term:
+def _joined(trace: Trace, parts: Sequence[TracedTensor]) -> Tracer:
     return tensors.concatenate(promoted(trace, parts), 0).real
 
 
-def _repeats(ordered: Term, step: int) -> Term:
+def _repeats(ordered: Tracer, step: int) -> Tracer:
     """Whether each element equals the one so many places on."""
     (length,) = ordered.shape
     others = ordered.composer.iota(length) + step
@@ -120,25 +122,27 @@ def _repeats(ordered: Term, step: int) -> Term:
 
 
 @family("union1d")
-def union1d(trace: Trace, ar1: Abstract, ar2: Abstract) -> Term:
+def union1d(trace: Trace, ar1: Abstract, ar2: Abstract) -> Tracer:
     return _distinct(_joined(trace, _vectors(trace, (ar1, ar2), True)))
 
 
 @family("intersect1d", "With no `return_indices`.")
 def intersect1d(
     trace: Trace, ar1: Abstract, ar2: Abstract, assume_unique: Abstract = False
-) -> Term:
+) -> Tracer:
     both = ordering.sort(_joined(trace, _vectors(trace, (ar1, ar2), assume_unique)), 0)
     return take(both, true_positions(_repeats(both, 1)), 0)
 
 
 @family("setxor1d")
-def setxor1d(trace: Trace, ar1: Abstract, ar2: Abstract, assume_unique: Abstract = False) -> Term:
+def setxor1d(trace: Trace, ar1: Abstract, ar2: Abstract, assume_unique: Abstract = False) -> Tracer:
     both = ordering.sort(_joined(trace, _vectors(trace, (ar1, ar2), assume_unique)), 0)
     return take(both, true_positions(~(_repeats(both, 1) | _repeats(both, -1))), 0)
 
 
 @family("setdiff1d")
-def setdiff1d(trace: Trace, ar1: Abstract, ar2: Abstract, assume_unique: Abstract = False) -> Term:
+def setdiff1d(
+    trace: Trace, ar1: Abstract, ar2: Abstract, assume_unique: Abstract = False
+) -> Tracer:
     (first,) = _vectors(trace, [ar1], assume_unique)
     return take(first.real, true_positions(isin(trace, first, ar2, invert=True).read().real), 0)

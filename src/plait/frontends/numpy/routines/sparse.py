@@ -8,9 +8,9 @@ from plait.errors import CompileError
 from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.functions.products import bilinear
 from plait.frontends.numpy.routines.calling import extern
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.ir.sizes import Size, ceil_divide, maximum, product
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.externs import (
     CArgument,
     CCall,
@@ -29,16 +29,16 @@ _ENTRIES_PER_RUN = 1 << 17
 class Compressed(NamedTuple):
     """SciPy's `data`, `indices` and `indptr`. A CSC matrix is the transpose of a CSR one."""
 
-    values: Tensor
-    places: Tensor
-    starts: Tensor
+    values: TracedTensor
+    places: TracedTensor
+    starts: TracedTensor
     shape: tuple[Size, Size]
     is_by_rows: bool
 
     def transposed(self) -> "Compressed":
         return self._replace(shape=self.shape[::-1], is_by_rows=not self.is_by_rows)
 
-    def times(self, x: Tensor) -> Tensor:
+    def times(self, x: TracedTensor) -> TracedTensor:
         """Rows are shared among threads. Columns are not, since they add into the same results."""
         assumptions, (rows, columns) = x.trace.assumptions, self.shape
         fits = (
@@ -58,7 +58,7 @@ class Compressed(NamedTuple):
         return bilinear(self._times, self.values, x).reshape((rows, *x.shape[1:]))
 
     @differentiable
-    def _times(self, values: Term, x: Term) -> Term:
+    def _times(self, values: Tracer, x: Tracer) -> Tracer:
         (rows, columns), width, entries = self.shape, product(x.shape[1:]), values.shape[0]
         lines: tuple[CArgument, ...]
         if self.is_by_rows:

@@ -17,16 +17,16 @@ from plait.frontends.numpy.functions.reducing import reduced_shape
 from plait.frontends.numpy.positions import holds
 from plait.frontends.numpy.result_orders import rule_for
 from plait.frontends.numpy.routines.calling import Core, InnerLoop
-from plait.frontends.numpy.storages import ledger_of
+from plait.frontends.numpy.storages import alias_info
 from plait.frontends.numpy.table import Family
-from plait.frontends.numpy.tensors import NumpyType, Tensor, Untranslated, plane_type
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor, Untranslated, plane_type
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops import special
-from plait.ops.composites.reductions import add_up, log_sum_exp, reduce
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.reductions import log_sum_exp, reduce, reduce_sum
+from plait.ops.composites.tracer import Tracer, where
 
 scipy = sys.modules["scipy"]  # the program has imported `scipy.special`
 fused = Family("`scipy.special`, fused with the work around them", is_routine=True)
@@ -41,41 +41,41 @@ _IS_REENTRANT = np.lib.NumpyVersion(scipy.__version__) >= "1.15.0"
 """Earlier ones have routines that keep state between calls."""
 
 
-def _log(x: Term) -> Term:
+def _log(x: Tracer) -> Tracer:
     return x.apply(ew.LOG)
 
 
-def _log1p(x: Term) -> Term:
+def _log1p(x: Tracer) -> Tracer:
     return x.apply(ew.LOG1P)
 
 
-def _exp(x: Term) -> Term:
+def _exp(x: Tracer) -> Tracer:
     return x.apply(ew.EXP)
 
 
-def _logit(x: Term) -> Term:
+def _logit(x: Tracer) -> Tracer:
     """Near a half, the quotient would lose the digits of a small result."""
     twice = 2 * (x - 0.5)
     return where((x < 0.3) | (x > 0.65), _log(x / (1 - x)), _log1p(twice) - _log1p(-twice))
 
 
-def _times(logarithm: Callable[[Term], Term], x: Term, y: Term) -> Term:
+def _times(logarithm: Callable[[Tracer], Tracer], x: Tracer, y: Tracer) -> Tracer:
     is_zero = x.equals(0) & ~y.is_nan()
     if x.composer.open_gradients:  # to which a product with 0 is no constant
         is_zero &= ~reals.is_finite(logarithm(y))
     return where(is_zero, 0, x * logarithm(y))
 
 
-def _log_expit(x: Term) -> Term:
+def _log_expit(x: Tracer) -> Tracer:
     """Each side is the whole smooth function, so its derivatives hold at 0 too."""
     return where(x < 0, x, 0) - _log1p(_exp(where(x < 0, x, -x)))
 
 
-def _in_double(rule: Callable[[Term], Term], x: Term) -> Term:
+def _in_double(rule: Callable[[Tracer], Tracer], x: Tracer) -> Tracer:
     return rule(x.cast(DType.FLOAT64)).cast(x.dtype)
 
 
-_FUSED: dict[str, Callable[..., Term]] = {
+_FUSED: dict[str, Callable[..., Tracer]] = {
     "erf": lambda x: x.apply(ew.ERF),
     "erfc": lambda x: x.apply(special.ERFC),
     "expit": lambda x: 1 / (1 + _exp(-x)),
@@ -93,9 +93,11 @@ def _ignores_errors() -> bool:
 
 
 @differentiable
-def _compute(name: str, inputs: Sequence[Tensor], dtypes: Sequence[NumpyType]) -> tuple[Any, ...]:
+def _compute(
+    name: str, inputs: Sequence[TracedTensor], dtypes: Sequence[NumpyType]
+) -> tuple[Any, ...]:
     problem = "`scipy.special.errstate` or `seterr` asks to handle errors"
-    ledger_of(inputs[0].trace).conditions[_ignores_errors] = problem
+    alias_info(inputs[0].trace).conditions[_ignores_errors] = problem
     if name in _FUSED and all(dtype.kind == "f" for dtype in dtypes):
         return (_FUSED[name](*(x.real for x in inputs)),)
     cores = list(map(Core, dtypes))
@@ -117,7 +119,7 @@ for _name in scipy.special.__all__:
         )
 
 
-def _rows(trace: Trace, a: Abstract, axis: Abstract) -> tuple[Term, Term, tuple[int, ...]]:
+def _rows(trace: Trace, a: Abstract, axis: Abstract) -> tuple[Tracer, Tracer, tuple[int, ...]]:
     """The numbers, the largest of each row, and the axes of a row."""
     x = tensor(trace, a)
     if x.dtype not in (np.float32, np.float64, np.int64) or not x.ndim:
@@ -133,27 +135,27 @@ def _rows(trace: Trace, a: Abstract, axis: Abstract) -> tuple[Term, Term, tuple[
 )
 def logsumexp(
     trace: Trace, a: Abstract, axis: Abstract = None, *, keepdims: Abstract = False
-) -> Term:
+) -> Tracer:
     """The largest terms are left out of the sum, which keeps the digits of a result near 0."""
     x, top, axes = _rows(trace, a, axis)
     if trace.open_gradients:  # to which the largest terms are not constants
         return log_sum_exp(x, axes).reshape(reduced_shape(trace, x.shape, axes, keepdims))
     is_top = x.equals(top)
-    count = add_up(is_top.cast(x.dtype), axes)
-    rest = add_up(where(is_top, 0, _exp(x - where(reals.is_finite(top), top, 0))), axes)
+    count = reduce_sum(is_top.cast(x.dtype), axes)
+    rest = reduce_sum(where(is_top, 0, _exp(x - where(reals.is_finite(top), top, 0))), axes)
     found = _log1p(rest / count) + _log(count) + top
     return found.reshape(reduced_shape(trace, x.shape, axes, keepdims))
 
 
 @like_operand("scipy.special.softmax")
-def softmax(trace: Trace, x: Abstract, axis: Abstract = None) -> Term:
+def softmax(trace: Trace, x: Abstract, axis: Abstract = None) -> Tracer:
     y, top, axes = _rows(trace, x, axis)
     powers = _exp(y - top)
-    return powers / add_up(powers, axes)
+    return powers / reduce_sum(powers, axes)
 
 
 @like_operand("scipy.special.log_softmax")
-def log_softmax(trace: Trace, x: Abstract, axis: Abstract = None) -> Term:
+def log_softmax(trace: Trace, x: Abstract, axis: Abstract = None) -> Tracer:
     y, top, axes = _rows(trace, x, axis)
     shifted = y - where(reals.is_finite(top), top, 0)
-    return shifted - _log(add_up(_exp(shifted), axes))
+    return shifted - _log(reduce_sum(_exp(shifted), axes))

@@ -13,14 +13,14 @@ from plait.frontends.numpy import generators
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.conversion import is_static, tensor
 from plait.frontends.numpy.routines.calling import as_rows, require_all, require_bound
-from plait.frontends.numpy.storages import Access, ledger_of
-from plait.frontends.numpy.tensors import Tensor, Untranslated, constant
+from plait.frontends.numpy.storages import AccessKind, alias_info
+from plait.frontends.numpy.tensors import TracedTensor, Untranslated, constant
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType, Shape
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import Draw
 from plait.ops.externs import (
     CArgument,
@@ -56,7 +56,9 @@ class Stream(NamedTuple):
     def is_legacy(self) -> bool:
         return self.kind is np.random.RandomState
 
-    def each(self, symbol: str, shape: Shape, dtype: DType, *parameters: Term | CArgument) -> Term:
+    def each(
+        self, symbol: str, shape: Shape, dtype: DType, *parameters: Tracer | CArgument
+    ) -> Tracer:
         """Calls `symbol(source, *parameters)` for each element. The tensors are broadcast."""
         inputs, arguments = self._passed(parameters, shape)
         call = CCall(symbol, (self._pointer, *arguments), dtype)
@@ -68,10 +70,10 @@ class Stream(NamedTuple):
         symbol: str,
         shape: Shape,
         dtype: DType,
-        *parameters: Term | CArgument,
+        *parameters: Tracer | CArgument,
         width: Size | None = None,
         workspace: Size = 0,
-    ) -> Term:
+    ) -> Tracer:
         """Calls `symbol(source, *parameters, out)` once, or for each `width` elements."""
         stack, width = ((), product(shape)) if width is None else (shape, width)
         inputs, arguments = self._passed(parameters, stack)
@@ -81,13 +83,13 @@ class Stream(NamedTuple):
         return self._advance(op, inputs).reshape(shape)
 
     def vectors(
-        self, symbol: str, shape: Shape, dtype: DType, *parameters: Term | CArgument
-    ) -> Term:
+        self, symbol: str, shape: Shape, dtype: DType, *parameters: Tracer | CArgument
+    ) -> Tracer:
         """Calls `symbol(source, *parameters, out)` for each row. Vectors go whole."""
-        inputs = [x if x.rank else x.reshape([1]) for x in parameters if isinstance(x, Term)]
+        inputs = [x if x.rank else x.reshape([1]) for x in parameters if isinstance(x, Tracer)]
         numbers = iter(range(1, len(inputs) + 1))
         passed = (
-            (InputRows if x.rank else InputValue)(next(numbers)) if isinstance(x, Term) else x
+            (InputRows if x.rank else InputValue)(next(numbers)) if isinstance(x, Tracer) else x
             for x in parameters
         )
         calls, width = (CCall(symbol, (self._pointer, *passed, OutputRows())),), shape[-1]
@@ -120,26 +122,26 @@ class Stream(NamedTuple):
         return CCall(f"plait:open_{engine}", (InputRows(0),))
 
     def _passed(
-        self, parameters: Sequence[Term | CArgument], stack: Shape
-    ) -> tuple[list[Term], list[CArgument]]:
-        inputs: list[Term] = []
+        self, parameters: Sequence[Tracer | CArgument], stack: Shape
+    ) -> tuple[list[Tracer], list[CArgument]]:
+        inputs: list[Tracer] = []
         arguments: list[CArgument] = []
         for x in parameters:
-            if isinstance(x, Term):
-                inputs.append(as_rows(Tensor(x), stack, 0))
-            arguments.append(InputValue(len(inputs)) if isinstance(x, Term) else x)
+            if isinstance(x, Tracer):
+                inputs.append(as_rows(TracedTensor(x), stack, 0))
+            arguments.append(InputValue(len(inputs)) if isinstance(x, Tracer) else x)
         return inputs, arguments
 
-    def _advance(self, call: SerialExternCall, inputs: Sequence[Term]) -> Term:
+    def _advance(self, call: SerialExternCall, inputs: Sequence[Tracer]) -> Tracer:
         require_bound(*call.symbols)
         op, storage, ledger = (
             StatefulCall(call, self.place is None),
             self.memory.planes[0].storage,
-            ledger_of(self.trace),
+            alias_info(self.trace),
         )
         ledger.draws += 1
         if self.place is None:
-            ledger.note(op, storage, Access.WRITE)
+            ledger.note(op, storage, AccessKind.WRITE)
             ledger.epoch += storage.is_shared
             storage.writes += 1
         else:

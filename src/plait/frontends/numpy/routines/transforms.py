@@ -10,13 +10,13 @@ import numpy as np
 
 from plait.frontends.numpy.derivatives import differentiable
 from plait.frontends.numpy.routines.calling import Core, InnerLoop, extern
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.traced.trace import Trace
 from plait.ir.sizes import Size, ceil_divide, maximum, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites import shaping
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.externs import CArgument, CCall, ExternCall, InputRows, OutputRows, Workspace
 
 _MIN_RUN, _MAX_RUNS = 8, 16
@@ -27,7 +27,7 @@ _KINDS = {"fft": 0, "ifft": 0, "rfft": 1, "irfft": 2}
 
 
 @differentiable
-def transform(kind: str, x: Tensor, n: Size, scale: Term | None) -> Tensor:
+def transform(kind: str, x: TracedTensor, n: Size, scale: Tracer | None) -> TracedTensor:
     """`kind` is fft, ifft, rfft or irfft. Rows are cut or padded to the length that `n` needs."""
     assumptions, unit = x.trace.assumptions, 32 if "r" in kind else 16
     is_common = not assumptions.is_run_time(n, x.shape[-1]) and all(
@@ -39,7 +39,7 @@ def transform(kind: str, x: Tensor, n: Size, scale: Term | None) -> Tensor:
     return found.map(lambda part: part * scale) if scale else found
 
 
-def _fitted(x: Tensor, length: Size) -> Tensor:
+def _fitted(x: TracedTensor, length: Size) -> TracedTensor:
     assumptions, axis = x.trace.assumptions, x.ndim - 1
     if assumptions.decide(x.shape[-1] - length):
         return x.narrow(axis, 0, length)
@@ -47,17 +47,17 @@ def _fitted(x: Tensor, length: Size) -> Tensor:
     return x.map(lambda part: shaping.pad(part, amounts, 0).reshape((*x.shape[:-1], length)))
 
 
-def _roots(steps: Term, order: Size) -> Tensor:
+def _roots(steps: Tracer, order: Size) -> TracedTensor:
     """exp(-2πi * steps / order). Each angle is first cut to an eighth of a turn, exactly."""
     quarters = (steps * 4 / order).apply(ew.ROUND)
     angle = (steps * 4 - quarters * order) / order * (math.pi / 2)
     cosine, sine = angle.apply(ew.COS), angle.apply(ew.SIN)
     is_odd, is_opposite = abs(quarters - 2).equals(1), abs(quarters - 2.5) < 1
-    turned = Tensor(where(is_odd, -sine, cosine), -where(is_odd, cosine, sine))
+    turned = TracedTensor(where(is_odd, -sine, cosine), -where(is_odd, cosine, sine))
     return turned.map(lambda part: where(is_opposite, -part, part))
 
 
-def _table(trace: Trace, n: Size, is_real: bool, dtype: DType) -> Tensor:
+def _table(trace: Trace, n: Size, is_real: bool, dtype: DType) -> TracedTensor:
     """For a transform of `n` complex numbers. Real ones have `n` more roots, of order `2 * n`."""
     count = n // 4
     factors, places = (
@@ -68,7 +68,7 @@ def _table(trace: Trace, n: Size, is_real: bool, dtype: DType) -> Tensor:
     return _roots(steps, 2 * n).ravel().map(lambda part: part.cast(dtype))
 
 
-def _natively(kind: str, x: Tensor, n: Size) -> Tensor:
+def _natively(kind: str, x: TracedTensor, n: Size) -> TracedTensor:
     trace, dtype, stack = x.trace, x.real.dtype, x.shape[:-1]
     points = n // 2 if "r" in kind else n
     x = x if kind == "rfft" else x.astype(np.result_type(x.dtype, np.complex64))
@@ -86,10 +86,12 @@ def _natively(kind: str, x: Tensor, n: Size) -> Tensor:
     op = ExternCall((call,), dtype, product(stack), width, 10 * points + 50, 1, room)
     rows = extern(trace, op, *_table(trace, points, "r" in kind, dtype).planes, *planes)
     starts = (0,) if kind == "irfft" else (0, length)[::order]
-    return Tensor(*(shaping.narrow(rows, 1, at, length).reshape((*stack, length)) for at in starts))
+    return TracedTensor(
+        *(shaping.narrow(rows, 1, at, length).reshape((*stack, length)) for at in starts)
+    )
 
 
-def _with_pocketfft(kind: str, x: Tensor, n: Size, scale: Term) -> Tensor:
+def _with_pocketfft(kind: str, x: TracedTensor, n: Size, scale: Tracer) -> TracedTensor:
     assumptions, real = x.trace.assumptions, x.real.dtype.numpy
     whole = np.result_type(real, np.complex64)
     given, made = Core(whole, x.shape[-1:]), Core(whole, (n,))
@@ -103,4 +105,4 @@ def _with_pocketfft(kind: str, x: Tensor, n: Size, scale: Term) -> Tensor:
     sizes, stack = (*given.shape, *made.shape), x.shape[:-1]
     loop = InnerLoop("numpy.fft._pocketfft_umath", kind, [given, Core(real)], [made], sizes)
     run = _MIN_RUN * maximum(ceil_divide(product(stack), _MIN_RUN * _MAX_RUNS), 1)
-    return loop.over([x, Tensor(scale)], stack, 20 * n + 500, run)[0]
+    return loop.over([x, TracedTensor(scale)], stack, 20 * n + 500, run)[0]

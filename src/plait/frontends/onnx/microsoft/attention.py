@@ -5,8 +5,8 @@ import numpy as np
 from plait.frontends.onnx.microsoft.definitions import refuse_given
 from plait.frontends.onnx.microsoft.fused import with_bias
 from plait.frontends.onnx.microsoft.quantised import matmul_to_float
-from plait.frontends.onnx.registry import Call, Ints, Operators
-from plait.ir.assumptions import Misfit
+from plait.frontends.onnx.registry import Ints, OnnxCall, Operators
+from plait.ir.assumptions import ShapeError
 from plait.ir.graph import require
 from plait.ir.sizes import Size
 from plait.ir.types import DType
@@ -19,7 +19,7 @@ from plait.ops.composites.attention import (
 )
 from plait.ops.composites.products import matmul
 from plait.ops.composites.shaping import concatenate, narrow, pick, split, unsqueeze
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 
 operators = Operators()
 
@@ -28,13 +28,13 @@ _MASKED = -10_000.0
 
 @operators.add("com.microsoft.Attention", 1)
 def _attention(
-    x: Term,
-    weights: Term,
-    bias: Term | None = None,
-    mask: Term | None = None,
-    past: Term | None = None,
-    attention_bias: Term | None = None,
-    past_sequence_length: Term | None = None,
+    x: Tracer,
+    weights: Tracer,
+    bias: Tracer | None = None,
+    mask: Tracer | None = None,
+    past: Tracer | None = None,
+    attention_bias: Tracer | None = None,
+    past_sequence_length: Tracer | None = None,
     *,
     num_heads: int,
     do_rotary: int = 0,
@@ -44,7 +44,7 @@ def _attention(
     rotary_embedding_dim: int = 0,
     scale: float = 0.0,
     unidirectional: int = 0,
-) -> list[Term]:
+) -> list[Tracer]:
     refuse_given(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = with_bias(matmul(x, weights), bias).cast(x.dtype)
     settings = num_heads, mask_filter_value, scale, unidirectional
@@ -53,16 +53,16 @@ def _attention(
 
 @operators.add("com.microsoft.QAttention", 1)
 def _quantised_attention(
-    call: Call,
-    x: Term,
-    weights: Term,
-    bias: Term,
-    x_scale: Term,
-    weight_scale: Term,
-    mask: Term | None = None,
-    x_zero: Term | None = None,
-    weight_zero: Term | None = None,
-    past: Term | None = None,
+    call: OnnxCall,
+    x: Tracer,
+    weights: Tracer,
+    bias: Tracer,
+    x_scale: Tracer,
+    weight_scale: Tracer,
+    mask: Tracer | None = None,
+    x_zero: Tracer | None = None,
+    weight_zero: Tracer | None = None,
+    past: Tracer | None = None,
     *,
     num_heads: int,
     do_rotary: int = 0,
@@ -70,7 +70,7 @@ def _quantised_attention(
     past_present_share_buffer: int = 0,
     scale: float = 0.0,
     unidirectional: int = 0,
-) -> list[Term]:
+) -> list[Tracer]:
     """Only the projection is in integers."""
     refuse_given(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = matmul_to_float(call, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
@@ -79,16 +79,16 @@ def _quantised_attention(
 
 
 def _self_attention(
-    projected: Term,
+    projected: Tracer,
     widths: Ints,
-    mask: Term | None,
-    past: Term | None,
-    attention_bias: Term | None,
+    mask: Tracer | None,
+    past: Tracer | None,
+    attention_bias: Tracer | None,
     num_heads: int,
     mask_filter_value: float,
     scale: float,
     unidirectional: int,
-) -> list[Term]:
+) -> list[Tracer]:
     """`projected` has the queries, the keys and the values side by side."""
     axis = projected.axis(2)
     sizes: list[Size] = [*widths] or [projected.shape[axis] // 3] * 3
@@ -97,7 +97,7 @@ def _self_attention(
     cached: Size = 0
     if past:
         if past.rank != 5:
-            raise Misfit(f"the past {past} should have 5 axes")
+            raise ShapeError(f"the past {past} should have 5 axes")
         past = past.conform((2, *past.shape[1:]))
         key, value = (concatenate([pick(past, 0, n), t], 2) for n, t in enumerate((key, value)))
         cached = past.shape[3]
@@ -111,22 +111,22 @@ def _self_attention(
 
 @operators.add("com.microsoft.MultiHeadAttention", 1)
 def _multi_head_attention(
-    query: Term,
-    key: Term | None = None,
-    value: Term | None = None,
-    bias: Term | None = None,
-    mask: Term | None = None,
-    attention_bias: Term | None = None,
-    past_key: Term | None = None,
-    past_value: Term | None = None,
-    past_sequence_length: Term | None = None,
-    cache_indirection: Term | None = None,
+    query: Tracer,
+    key: Tracer | None = None,
+    value: Tracer | None = None,
+    bias: Tracer | None = None,
+    mask: Tracer | None = None,
+    attention_bias: Tracer | None = None,
+    past_key: Tracer | None = None,
+    past_value: Tracer | None = None,
+    past_sequence_length: Tracer | None = None,
+    cache_indirection: Tracer | None = None,
     *,
     num_heads: int,
     mask_filter_value: float = _MASKED,
     scale: float = 0.0,
     unidirectional: int = 0,
-) -> list[Term]:
+) -> list[Tracer]:
     refuse_given(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     require((past_key is None) == (past_value is None), "it has only half of a past")
     query, key, value = _as_heads(_unpacked(query, key, value), bias, num_heads)
@@ -139,19 +139,19 @@ def _multi_head_attention(
     return [_weighted(scores, value), key, value, scores.cast(query.dtype)]
 
 
-def _unpacked(query: Term, key: Term | None, value: Term | None) -> list[Term]:
+def _unpacked(query: Tracer, key: Tracer | None, value: Tracer | None) -> list[Tracer]:
     """The last that is given may hold the others, as [batch, token, head, which, feature]."""
     *whole, last = filter(None, (query, key, value))
     if len(whole) == 2:
         return [*whole, last]
     if last.rank != 5:
-        raise Misfit(f"{last} should have 5 axes, since no value is given")
+        raise ShapeError(f"{last} should have 5 axes, since no value is given")
     batch, tokens, heads, _, size = last.shape
     parts = split(last, 3, [1] * (3 - len(whole)))
     return [*whole, *(part.reshape((batch, tokens, heads * size)) for part in parts)]
 
 
-def _as_heads(parts: list[Term], bias: Term | None, count: int) -> list[Term]:
+def _as_heads(parts: list[Tracer], bias: Tracer | None, count: int) -> list[Tracer]:
     """A key or a value that is in heads already comes from a cache, and has its bias."""
     if bias:
         widths = [x.shape[x.axis(-1)] * (count if x.rank == 4 else 1) for x in parts]
@@ -161,8 +161,13 @@ def _as_heads(parts: list[Term], bias: Term | None, count: int) -> list[Term]:
 
 
 def _masked(
-    scores: Term, bias: Term | None, mask: Term | None, penalty: float, cached: Size, causal: int
-) -> Term:
+    scores: Tracer,
+    bias: Tracer | None,
+    mask: Tracer | None,
+    penalty: float,
+    cached: Size,
+    causal: int,
+) -> Tracer:
     """A masked score is only lowered, so a row that is masked wholly attends to all it may see."""
     if bias:
         scores = scores + bias.widened().broadcast(scores.shape)
@@ -177,7 +182,7 @@ def _masked(
     return scores
 
 
-def _visible(mask: Term, scores: Term) -> Term:
+def _visible(mask: Tracer, scores: Tracer) -> Tracer:
     """A mask has a flag for each key or each score, or each row's end and perhaps its start."""
     batch, _, queries, keys = scores.shape
     if mask.rank == 2:
@@ -193,5 +198,5 @@ def _visible(mask: Term, scores: Term) -> Term:
     return (start <= position) & (position < end)
 
 
-def _weighted(scores: Term, value: Term) -> Term:
+def _weighted(scores: Tracer, value: Tracer) -> Tracer:
     return join_heads(matmul(softmax(scores, [3]), value.widened()).cast(value.dtype))

@@ -1,12 +1,12 @@
 """CausalConvWithState: a depthwise convolution over time, which carries its last inputs."""
 
 from plait.frontends.onnx.microsoft.definitions import refuse_given, standard
-from plait.frontends.onnx.registry import Call, Operators
-from plait.ir.assumptions import Misfit
+from plait.frontends.onnx.registry import OnnxCall, Operators
+from plait.ir.assumptions import ShapeError
 from plait.ir.graph import require
 from plait.ir.sizes import product
 from plait.ops.composites.shaping import concatenate, narrow
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.elementwise import LOGISTIC
 
 operators = Operators()
@@ -14,11 +14,11 @@ operators = Operators()
 
 @operators.add("com.microsoft.CausalConvWithState", 1)
 def _causal_conv_with_state(
-    call: Call,
-    x: Term,
-    weight: Term,
-    bias: Term | None = None,
-    past: Term | None = None,
+    call: OnnxCall,
+    x: Tracer,
+    weight: Tracer,
+    bias: Tracer | None = None,
+    past: Tracer | None = None,
     *,
     activation: str = "none",
     channels_last: int = 0,
@@ -30,7 +30,7 @@ def _causal_conv_with_state(
     state_length: int = 0,
     state_update_capacity: int = 0,
     state_window: int = 0,
-) -> list[Term]:
+) -> list[Tracer]:
     refuse_given(
         input_channel_offset=input_channel_offset,
         input_channels=input_channels,
@@ -43,7 +43,7 @@ def _causal_conv_with_state(
     require(activation in ("none", "silu", "swish"), f"it has no activation {activation!r}")
     require(dilation >= 1, "its dilation must be positive")
     if weight.rank != 3 or (x.rank < 3 if channels_last else x.rank != 3):
-        raise Misfit(f"cannot convolve {x} with {weight}")
+        raise ShapeError(f"cannot convolve {x} with {weight}")
     time, features = (1, x.shape[2:]) if channels_last else (2, x.shape[1:2])
     kept = (x.assumptions.fix(weight.shape[2]) - 1) * dilation
     shape = (*x.shape[:time], kept, *x.shape[time + 1 :])

@@ -13,22 +13,22 @@ from plait.frontends.onnx.operators import (
     shaping,
     windows,
 )
-from plait.frontends.onnx.registry import Call, Operator
+from plait.frontends.onnx.registry import OnnxCall, OnnxOperator
 from plait.ir.graph import require
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 _OPSET = 19  # of the standard operators that these are defined by
 _FAMILIES = (activations, elementwise, products, quantisation, shaping, windows)
 
 
-class CheckedOperator(Operator):
+class CheckedOperator(OnnxOperator):
     """Checks a node against the annotations of its translation."""
 
-    def __call__(self, call: Call, inputs: Sequence[Term | None]) -> Sequence[Term]:
+    def __call__(self, call: OnnxCall, inputs: Sequence[Tracer | None]) -> Sequence[Tracer]:
         parameters = self.signature.parameters
         names = (name for name in parameters if name != "call")
         for name, x in zip(names, inputs, strict=False):
-            is_needed = parameters[name].annotation is Term
+            is_needed = parameters[name].annotation is Tracer
             require(x is not None or not is_needed, f"it lacks the input {name!r}")
         for name, value in call.node.attributes.items():
             if name in parameters and (kind := parameters[name].annotation) in (int, float, str):
@@ -36,7 +36,7 @@ class CheckedOperator(Operator):
         return super().__call__(call, inputs)
 
 
-def standard(call: Call, op_type: str, /, *inputs: Term | None, **attributes: Any) -> Term:
+def standard(call: OnnxCall, op_type: str, /, *inputs: Tracer | None, **attributes: Any) -> Tracer:
     """The first output of an operator of the default domain. The attribute `opset` chooses it."""
     opset = attributes.pop("opset", _OPSET)
     node = replace(call.node, domain="", op_type=op_type, opset=opset, attributes=attributes)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from plait.frontends.onnx.microsoft.definitions import refuse_given
-from plait.frontends.onnx.registry import Call, Operators
+from plait.frontends.onnx.registry import OnnxCall, Operators
 from plait.ir import sizes
-from plait.ir.assumptions import LARGEST_AXIS, Misfit
+from plait.ir.assumptions import LARGEST_AXIS, ShapeError
 from plait.ir.graph import require
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType
@@ -21,35 +21,35 @@ from plait.ops.composites.attention import (
 )
 from plait.ops.composites.indexing import take
 from plait.ops.composites.products import matmul
-from plait.ops.composites.reductions import add_up, reduce
+from plait.ops.composites.reductions import reduce, reduce_sum
 from plait.ops.composites.rotary import rotate
 from plait.ops.composites.shaping import narrow, repeat_elements, replaced, split
-from plait.ops.composites.terms import Term, elementwise, maximum, minimum, where
-from plait.ops.updates import Splice
+from plait.ops.composites.tracer import Tracer, elementwise, maximum, minimum, where
+from plait.ops.updates import CacheAppend
 
 operators = Operators()
 
 
 @operators.add("com.microsoft.GroupQueryAttention", 1)
 def _group_query_attention(
-    call: Call,
-    query: Term,
-    key: Term | None,
-    value: Term | None,
-    past_key: Term | None,
-    past_value: Term | None,
-    last_positions: Term,
-    total_length: Term,
-    cosines: Term | None = None,
-    sines: Term | None = None,
-    position_ids: Term | None = None,
-    bias: Term | None = None,
-    sinks: Term | None = None,
-    k_scale: Term | None = None,
-    v_scale: Term | None = None,
-    q_norm_weight: Term | None = None,
-    k_norm_weight: Term | None = None,
-    query_seqlens: Term | None = None,
+    call: OnnxCall,
+    query: Tracer,
+    key: Tracer | None,
+    value: Tracer | None,
+    past_key: Tracer | None,
+    past_value: Tracer | None,
+    last_positions: Tracer,
+    total_length: Tracer,
+    cosines: Tracer | None = None,
+    sines: Tracer | None = None,
+    position_ids: Tracer | None = None,
+    bias: Tracer | None = None,
+    sinks: Tracer | None = None,
+    k_scale: Tracer | None = None,
+    v_scale: Tracer | None = None,
+    q_norm_weight: Tracer | None = None,
+    k_norm_weight: Tracer | None = None,
+    query_seqlens: Tracer | None = None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -66,7 +66,7 @@ def _group_query_attention(
     smooth_softmax: int = 0,
     softcap: float = 0.0,
     v_quant_type: str = "NONE",
-) -> list[Term]:
+) -> list[Tracer]:
     refuse_given(
         k_quant_type=k_quant_type != "NONE",
         v_quant_type=v_quant_type != "NONE",
@@ -80,7 +80,7 @@ def _group_query_attention(
     is_borrowing = key.shape[2] != tokens
     total = call.size(total_length)
     if not call.assumptions.assume(total - tokens):
-        raise Misfit(f"its total length is less than the tokens of {query}")
+        raise ShapeError(f"its total length is less than the tokens of {query}")
 
     # A first prompt may be padded on the right, and then has fewer tokens than its tensor has.
     lengths = _checked_lengths(last_positions, batch, total)
@@ -89,7 +89,7 @@ def _group_query_attention(
 
     if do_rotary:
         if not (cosines and sines):
-            raise Misfit("do_rotary needs the tables of cosines and sines")
+            raise ShapeError("do_rotary needs the tables of cosines and sines")
         ids = positions.reshape((batch, tokens))
         ids = _given_positions(position_ids, ids, total) if position_ids else ids
         turned = partial(rotate, interleaved=bool(rotary_interleaved))
@@ -128,8 +128,8 @@ def _group_query_attention(
 
 
 def _heads(
-    query: Term, key: Term | None, value: Term | None, count: int, shared: int
-) -> list[Term]:
+    query: Tracer, key: Tracer | None, value: Tracer | None, count: int, shared: int
+) -> list[Tracer]:
     """Without a key and a value, `query` has the heads of all three.
 
     If they have no tokens, the layer reads a cache that another layer has filled.
@@ -146,14 +146,14 @@ def _heads(
     return [query, key.conform(shape), value.conform(shape)]
 
 
-def _checked_lengths(last_positions: Term, batch: Size, total: Size) -> Term:
+def _checked_lengths(last_positions: Tracer, batch: Size, total: Size) -> Tracer:
     """Looking a position up raises IndexError if it is beyond the total length."""
     last = last_positions.reshape([product(last_positions.shape)]).conform([batch])
     last = where(last < 0, last.like(total), last)
     return take(last.composer.iota(total), last, 0).along(0, 4) + 1
 
 
-def _given_positions(ids: Term, positions: Term, total: Size) -> Term:
+def _given_positions(ids: Tracer, positions: Tracer, total: Size) -> Tracer:
     """A first prompt counts on from the first of `ids`, and ignores the others."""
     ids = ids.cast(DType.INT64).broadcast(positions.shape)
     first = take(ids.reshape([product(ids.shape)]), ids.like(0), 0)
@@ -161,24 +161,24 @@ def _given_positions(ids: Term, positions: Term, total: Size) -> Term:
     return where(is_first_prompt, first + positions, ids)
 
 
-def _extended(past: Term | None, new: Term, cached: Term, total: Size) -> Term:
+def _extended(past: Tracer | None, new: Tracer, cached: Tracer, total: Size) -> Tracer:
     """In each row of the batch: `cached` tokens of the past, then the new ones, then zeros.
 
     A past that is longer than `total` is a buffer with room to spare, and keeps its length.
     """
     batch, heads, tokens, size = new.shape
     if past and past.rank != 4:
-        raise Misfit(f"the past {past} should have 4 axes")
+        raise ShapeError(f"the past {past} should have 4 axes")
     room = past.shape[2] if past else 0
     if not new.assumptions.assume(room + tokens - total):
-        raise Misfit(f"the past {past} and the tokens {new} are fewer than the total length")
+        raise ShapeError(f"the past {past} and the tokens {new} are fewer than the total length")
     past = past.conform((batch, heads, room, size)) if past else narrow(new, 2, 0, 0)
-    return past.apply(Splice(sizes.maximum(room, total)), new, cached.reshape([batch]))
+    return past.apply(CacheAppend(sizes.maximum(room, total)), new, cached.reshape([batch]))
 
 
 def _windowed(
-    caches: Sequence[tuple[Term | None, Term]], cached: Term, lengths: Term, window: int
-) -> tuple[list[Term], list[Term], Term]:
+    caches: Sequence[tuple[Tracer | None, Tracer]], cached: Tracer, lengths: Tracer, window: int
+) -> tuple[list[Tracer], list[Tracer], Tracer]:
     """For caches that hold only the latest tokens, from their first row on.
 
     Gives each with its new tokens, each as the next step needs it, and how many tokens had left
@@ -186,12 +186,12 @@ def _windowed(
     """
     past_key, (batch, heads, tokens, size) = caches[0][0], caches[0][1].shape
     if not all(past and past.rank == 4 for past, _ in caches):
-        raise Misfit("a windowed cache needs a past with 4 axes")
+        raise ShapeError("a windowed cache needs a past with 4 axes")
     assert past_key
     room, composer = past_key.shape[2], past_key.composer
     capacity = sizes.maximum(room, window)
 
-    def evicted(count: Term) -> Term:
+    def evicted(count: Tracer) -> Tracer:
         """A full cache drops at once all that the window does not need."""
         step = count.like(capacity - window + 1)
         return elementwise(ew.FLOOR_DIVIDE, maximum(count - capacity, 0) + step - 1, step) * step
@@ -200,7 +200,7 @@ def _windowed(
     starts = take(composer.iota(room + 1), (cached - before).reshape([batch]), 0)  # checks the room
     length = capacity + tokens
     seen = [
-        past.conform((batch, heads, room, size)).apply(Splice(length), new, starts)
+        past.conform((batch, heads, room, size)).apply(CacheAppend(length), new, starts)
         for past, new in caches
         if past
     ]
@@ -210,16 +210,16 @@ def _windowed(
     return seen, [take(x.reshape((batch * heads * length, size)), rows, 0) for x in seen], before
 
 
-def _borrowed(past: Term | None, empty: Term, lengths: Term, total: Size) -> Term:
+def _borrowed(past: Tracer | None, empty: Tracer, lengths: Tracer, total: Size) -> Tracer:
     """In each row of the batch: `lengths` tokens of the past, then zeros."""
     if not (past and past.rank == 4 and past.assumptions.assume(past.shape[2] - total)):
-        raise Misfit("with no new keys and values, the past must hold the total length")
+        raise ShapeError("with no new keys and values, the past must hold the total length")
     past = past.conform(replaced(empty.shape, 2, past.shape[2]))
     return where(past.composer.iota(past.shape[2]).along(2, 4) < lengths, past, 0)
 
 
-def _softmax_with_sink(scores: Term, sink: Term) -> Term:
+def _softmax_with_sink(scores: Tracer, sink: Tracer) -> Tracer:
     """`sink` is the score of one more key, whose weight goes to no value."""
     largest = maximum(reduce(ew.MAXIMUM, scores, [3]), sink)
     powers = (scores - largest).apply(ew.EXP)
-    return powers * (1 / (add_up(powers, [3]) + (sink - largest).apply(ew.EXP)))
+    return powers * (1 / (reduce_sum(powers, [3]) + (sink - largest).apply(ew.EXP)))

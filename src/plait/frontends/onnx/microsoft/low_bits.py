@@ -5,7 +5,7 @@ import numpy as np
 from plait.errors import CompileError
 from plait.frontends.onnx.microsoft.definitions import refuse_given
 from plait.frontends.onnx.microsoft.fused import with_bias
-from plait.frontends.onnx.registry import Call, Operators
+from plait.frontends.onnx.registry import OnnxCall, Operators
 from plait.ir.graph import require
 from plait.ir.sizes import Size, ceil_divide
 from plait.ir.types import Array, DType
@@ -21,7 +21,7 @@ from plait.ops.composites.shaping import (
     reshape,
     split,
 )
-from plait.ops.composites.terms import Term, elementwise, where
+from plait.ops.composites.tracer import Tracer, elementwise, where
 from plait.ops.elementwise import SHIFT_RIGHT
 from plait.ops.sources import constant_of
 from plait.ops.weights import Dequantise
@@ -44,13 +44,13 @@ _CODE_BOOKS = [[*_FP4, *-_FP4], _NF4]
 
 @operators.add("com.microsoft.MatMulNBits", 1)
 def _matmul_n_bits(
-    call: Call,
-    x: Term,
-    packed: Term,
-    scales: Term,
-    zeros: Term | None = None,
-    groups: Term | None = None,
-    bias: Term | None = None,
+    call: OnnxCall,
+    x: Tracer,
+    packed: Tracer,
+    scales: Tracer,
+    zeros: Tracer | None = None,
+    groups: Tracer | None = None,
+    bias: Tracer | None = None,
     *,
     K: int,
     N: int,
@@ -58,7 +58,7 @@ def _matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,  # it allows less precision than float32, and demands none
     weight_prepacked: int = 0,
-) -> Term:
+) -> Tracer:
     refuse_given(weight_prepacked=weight_prepacked)
     _require_blocks(packed, bits, block_size)
     blocks = ceil_divide(K, block_size)
@@ -96,9 +96,9 @@ def _for_kernels(codes: Array, bits: int) -> Array:
 
 @operators.add("com.microsoft.MatMulBnb4", 1)
 def _matmul_bnb4(
-    x: Term,
-    packed: Term,
-    largest: Term,
+    x: Tracer,
+    packed: Tracer,
+    largest: Tracer,
     *,
     K: int,
     N: int,
@@ -106,7 +106,7 @@ def _matmul_bnb4(
     quant_type: int,
     training_mode: int = 0,
     transB: int = 1,
-) -> Term:
+) -> Tracer:
     """Blocks run on from row to row, and the first code of a byte is in its high half."""
     _require_blocks(packed, 4, block_size)
     require(quant_type in (0, 1), f"quant_type cannot be {quant_type}")
@@ -121,16 +121,16 @@ def _matmul_bnb4(
 
 @operators.add("com.microsoft.GatherBlockQuantized", 1)
 def _gather_block_quantized(
-    data: Term,
-    indices: Term,
-    scales: Term,
-    zeros: Term | None = None,
+    data: Tracer,
+    indices: Tracer,
+    scales: Tracer,
+    zeros: Tracer | None = None,
     *,
     bits: int = 4,
     block_size: int = 128,
     gather_axis: int = 0,
     quantize_axis: int = 1,
-) -> Term:
+) -> Tracer:
     """An index out of range gives zeros."""
     axis, quantised = data.axis(gather_axis), data.axis(quantize_axis)
     refuse_given(**{"gathering along the quantised axis": axis == quantised})
@@ -142,7 +142,7 @@ def _gather_block_quantized(
     safe = where(is_inside, indices, 0)
     quantised += (indices.rank - 1) * (quantised > axis)
 
-    def gathered(x: Term) -> Term:
+    def gathered(x: Tracer) -> Tracer:
         rows = take(x.conform(replaced(x.shape, axis, count)), safe, axis)
         return _unpacked(rows, bits) if x.dtype is DType.UINT8 else decoded(rows)
 
@@ -158,31 +158,31 @@ def _gather_block_quantized(
     return where(is_inside.along(axis, y.rank), y, 0).cast(scales.dtype)
 
 
-def _unpadded(x: Term, axis: int, length: Size) -> Term:
+def _unpadded(x: Tracer, axis: int, length: Size) -> Tracer:
     """Without what pads an axis to whole bytes or blocks."""
     return split(x, x.axis(axis), [length, x.shape[axis] - length])[0]
 
 
-def _require_blocks(packed: Term, bits: int, block_size: int) -> None:
+def _require_blocks(packed: Tracer, bits: int, block_size: int) -> None:
     require(packed.dtype is DType.UINT8, f"its weights are {packed}, and not bytes")
     require(block_size >= 16 and block_size.bit_count() == 1, f"a block cannot have {block_size}")
     if bits not in (2, 4, 8):
         raise CompileError(f"weights of {bits} bits are not supported")
 
 
-def _spread(x: Term, axis: int, block_size: int, length: Size) -> Term:
+def _spread(x: Tracer, axis: int, block_size: int, length: Size) -> Tracer:
     """What each block has, for each of its elements."""
     return _unpadded(repeat_elements(x, axis, block_size), axis, length)
 
 
-def _unpacked(x: Term, bits: int) -> Term:
+def _unpacked(x: Tracer, bits: int) -> Tracer:
     """Each byte along the last axis becomes its fields, from the lowest bits up."""
     shifts = x.composer.constant(range(0, 8, bits), x.dtype)
     fields = elementwise(SHIFT_RIGHT, x.reshape((*x.shape, 1)), shifts) & x.like((1 << bits) - 1)
     return fields.reshape((*x.shape[:-1], x.shape[-1] * (8 // bits)))
 
 
-def _zero_points(zeros: Term, shape: tuple[Size, Size], bits: int) -> Term:
+def _zero_points(zeros: Tracer, shape: tuple[Size, Size], bits: int) -> Tracer:
     """They are floats, or packed as the weights are, with each row padded to whole bytes."""
     if zeros.dtype is not DType.UINT8:
         return reshape(zeros, shape)

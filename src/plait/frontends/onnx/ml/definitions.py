@@ -8,25 +8,25 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from plait.frontends.onnx.registry import Ints, Strings
 from plait.frontends.strings import encode_strings
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.graph import require
 from plait.ir.types import Array
 from plait.ops.composites.indexing import take
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 ML = "ai.onnx.ml"
 
 Floats: TypeAlias = Sequence[float]
 
 
-def samples(x: Term) -> Term:
+def samples(x: Tracer) -> Tracer:
     """A matrix with a row of features for each sample. A vector is one sample."""
     if x.rank not in (1, 2):
-        raise Misfit(f"it takes a vector or a matrix, not {x}")
+        raise ShapeError(f"it takes a vector or a matrix, not {x}")
     return x.along(2 - x.rank, 2)
 
 
-def constant_like(x: Term, values: ArrayLike) -> Term:
+def constant_like(x: Tracer, values: ArrayLike) -> Tracer:
     return x.composer.constant(values, x.dtype)
 
 
@@ -44,7 +44,7 @@ def column(strings: Sequence[str] = (), ints: Ints = (), floats: Floats = ()) ->
     return given[0]
 
 
-def entries(table: Array, positions: Term) -> Term:
+def entries(table: Array, positions: Tracer) -> Tracer:
     """`table[positions]`, for a table of numbers or of strings."""
     constant = positions.composer.constant
     if table.dtype.hasobject:

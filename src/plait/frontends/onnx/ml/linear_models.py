@@ -19,11 +19,11 @@ from plait.ir.graph import require
 from plait.ir.types import Array, DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.indexing import take
-from plait.ops.composites.loops import Iteration, Outcome, loop
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
 from plait.ops.composites.products import matmul
-from plait.ops.composites.reductions import add_up, arg_reduce, reduce
+from plait.ops.composites.reductions import arg_reduce, reduce, reduce_sum
 from plait.ops.composites.shaping import concatenate, narrow, pick
-from plait.ops.composites.terms import Term, clip, where
+from plait.ops.composites.tracer import Tracer, clip, where
 
 operators = Operators()
 
@@ -33,11 +33,11 @@ _TOLERANCE = 0.005
 _MAX_SWEEPS = 100
 
 
-def _features(x: Term) -> Term:
+def _features(x: Tracer) -> Tracer:
     return samples(x).cast(DType.FLOAT32)
 
 
-def _affine(x: Term, coefficients: Floats, intercepts: Floats, count: int) -> Term:
+def _affine(x: Tracer, coefficients: Floats, intercepts: Floats, count: int) -> Tracer:
     require(len(intercepts) in (0, 1, count), f"it needs {count} intercept(s)")
     scores = matmul(x, constant_like(x, matrix("coefficients", coefficients, count).T))
     return scores + constant_like(x, intercepts) if intercepts else scores
@@ -45,19 +45,19 @@ def _affine(x: Term, coefficients: Floats, intercepts: Floats, count: int) -> Te
 
 @operators.add(f"{ML}.LinearRegressor", 1)
 def _linear_regressor(
-    x: Term,
+    x: Tracer,
     *,
     coefficients: Floats,
     intercepts: Floats = (),
     post_transform: str = "NONE",
     targets: int = 1,
-) -> Term:
+) -> Tracer:
     return transformed(_affine(_features(x), coefficients, intercepts, targets), post_transform)
 
 
 @operators.add(f"{ML}.LinearClassifier", 1)
 def _linear_classifier(
-    x: Term,
+    x: Tracer,
     *,
     coefficients: Floats,
     classlabels_ints: Ints = (),
@@ -65,7 +65,7 @@ def _linear_classifier(
     intercepts: Floats = (),
     multi_class: int = 0,
     post_transform: str = "NONE",
-) -> list[Term]:
+) -> list[Tracer]:
     labels = column(classlabels_strings, classlabels_ints)
     count = len(intercepts or labels)
     require(len(labels) == max(count, 2), f"it has {len(labels)} label(s) for {count} score(s)")
@@ -75,16 +75,16 @@ def _linear_classifier(
     return [label_at(labels, scores > 0), both_classes(scores, post_transform, is_probability=True)]
 
 
-def _similarities(x: Term, kind: str, parameters: Floats, vectors: Floats, count: int) -> Term:
+def _similarities(x: Tracer, kind: str, parameters: Floats, vectors: Floats, count: int) -> Tracer:
     """The kernel function, of each sample and each of `count` support vectors."""
     require(len(parameters) in (0, 3), "it needs three kernel_params")
     gamma, shift, degree = parameters or (0, 0, 0)
     support = matrix("numbers of support_vectors", vectors, count).T
 
-    def products() -> Term:
+    def products() -> Tracer:
         return matmul(x, constant_like(x, support))
 
-    kernels: dict[str, Callable[[], Term]] = {
+    kernels: dict[str, Callable[[], Tracer]] = {
         "LINEAR": products,
         "POLY": lambda: (gamma * products() + shift) ** degree,
         "RBF": lambda: (-gamma * _squared_distances(x, support)).apply(ew.EXP),
@@ -93,7 +93,7 @@ def _similarities(x: Term, kind: str, parameters: Floats, vectors: Floats, count
     return choose("kernel_type", kind, kernels)()
 
 
-def _squared_distances(x: Term, points: Array) -> Term:
+def _squared_distances(x: Tracer, points: Array) -> Tracer:
     """To each column of `points`, by a matmul. Its terms cancel, so they are centred float64."""
     centre = points.mean(1)
     wide, points = (
@@ -103,12 +103,12 @@ def _squared_distances(x: Term, points: Array) -> Term:
     wide -= constant_like(wide, centre)
     crossed = matmul(wide, constant_like(wide, -2 * points))
     lengths = constant_like(wide, (points * points).sum(0))
-    return (crossed + lengths + add_up(wide * wide, [1])).cast(x.dtype)
+    return (crossed + lengths + reduce_sum(wide * wide, [1])).cast(x.dtype)
 
 
 @operators.add(f"{ML}.SVMRegressor", 1)
 def _svm_regressor(
-    x: Term,
+    x: Tracer,
     *,
     coefficients: Floats,
     rho: Floats,
@@ -118,7 +118,7 @@ def _svm_regressor(
     one_class: int = 0,
     post_transform: str = "NONE",  # has no effect in ONNX Runtime
     support_vectors: Floats = (),
-) -> Term:
+) -> Tracer:
     x = _features(x)
     if n_supports:
         x = _similarities(x, kernel_type, kernel_params, support_vectors, n_supports)
@@ -128,7 +128,7 @@ def _svm_regressor(
 
 @operators.add(f"{ML}.SVMClassifier", 1)
 def _svm_classifier(
-    x: Term,
+    x: Tracer,
     *,
     coefficients: Floats,
     rho: Floats,
@@ -141,7 +141,7 @@ def _svm_classifier(
     prob_b: Floats = (),
     support_vectors: Floats = (),
     vectors_per_class: Ints = (),
-) -> list[Term]:
+) -> list[Tracer]:
     """With support vectors, each pair of classes has a machine, which votes for one of the two."""
     x, labels = _features(x), column(classlabels_strings, classlabels_ints)
     count, total = len(labels), sum(vectors_per_class)
@@ -159,7 +159,7 @@ def _svm_classifier(
     kernels = _similarities(x, kernel_type, kernel_params, support_vectors, total)
     duals = matrix("coefficients", coefficients, count - 1).T
     scores = _pair_scores(kernels, duals, vectors_per_class) + constant_like(x, rho)
-    votes = add_up(_by_classes(scores > 0, ~(scores > 0), count).cast(DType.INT32), [2])
+    votes = reduce_sum(_by_classes(scores > 0, ~(scores > 0), count).cast(DType.INT32), [2])
     label = best_label(labels, votes.reshape((x.shape[0], count)))
     if prob_a:
         logits = scores * constant_like(x, prob_a) + constant_like(x, prob_b)
@@ -170,7 +170,7 @@ def _svm_classifier(
     return [label, transformed(scores, post_transform)]
 
 
-def _pair_scores(kernels: Term, duals: Array, lengths: Ints) -> Term:
+def _pair_scores(kernels: Tracer, duals: Array, lengths: Ints) -> Tracer:
     """For each pair of classes: the weighted sum over the support vectors of both."""
     count = len(lengths)
     if count == 2:
@@ -185,7 +185,7 @@ def _pair_scores(kernels: Term, duals: Array, lengths: Ints) -> Term:
     return left + right
 
 
-def _by_classes(firsts: Term, seconds: Term, count: int) -> Term:
+def _by_classes(firsts: Tracer, seconds: Tracer, count: int) -> Tracer:
     """[sample, class, other class], from a column for each pair's first class and its second.
 
     The diagonal is zero.
@@ -200,8 +200,8 @@ def _by_classes(firsts: Term, seconds: Term, count: int) -> Term:
 
 
 def _linear_svm(
-    x: Term, labels: Array, coefficients: Floats, rho: Floats, transform: str
-) -> list[Term]:
+    x: Tracer, labels: Array, coefficients: Floats, rho: Floats, transform: str
+) -> list[Tracer]:
     scores = _affine(x, coefficients, rho, len(labels))
     best = arg_reduce(ew.MAXIMUM, scores, 1)
     if len(labels) == 2:  # the larger score speaks for the second class, whatever its column
@@ -210,7 +210,7 @@ def _linear_svm(
     return [label_at(labels, best), transformed(scores, transform)]
 
 
-def _coupled(chances: Term, count: int) -> Term:
+def _coupled(chances: Tracer, count: int) -> Tracer:
     """The probability of each class, from the chance that the first class of each pair wins.
 
     This is the second method of Wu, Lin and Weng: it minimises p Q p by coordinate descent.
@@ -218,26 +218,26 @@ def _coupled(chances: Term, count: int) -> Term:
     composer, shape = chances.composer, (chances.shape[0], count)
     chances = clip(chances, _MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
     wins, classes = _by_classes(chances, 1 - chances, count), composer.iota(count)
-    diagonal = add_up(wins * wins, [1])
+    diagonal = reduce_sum(wins * wins, [1])
     q = where(classes.equals(classes.along(0, 2)), diagonal, -wins * wins.transpose([0, 2, 1]))
 
-    def sweep(outer: Iteration) -> Outcome:
+    def sweep(outer: Iteration) -> LoopOutputs:
         (start,) = outer.carried
-        slopes = add_up(q * start.reshape((shape[0], 1, count)), [2]).reshape(shape)
-        error = reduce(ew.MAXIMUM, abs(add_up(start * slopes, [1]) - slopes), [1])
+        slopes = reduce_sum(q * start.reshape((shape[0], 1, count)), [2]).reshape(shape)
+        error = reduce(ew.MAXIMUM, abs(reduce_sum(start * slopes, [1]) - slopes), [1])
         is_open = ~(error < _TOLERANCE / count)
 
-        def descend(now: Iteration) -> Outcome:
+        def descend(now: Iteration) -> LoopOutputs:
             p, slopes = now.carried
             row = pick(q, 1, now.position)
-            residual = add_up(p * slopes, [1]) - narrow(slopes, 1, now.position, 1)
+            residual = reduce_sum(p * slopes, [1]) - narrow(slopes, 1, now.position, 1)
             step = where(is_open, residual / narrow(row, 1, now.position, 1), 0)
             p = where(classes.equals(now.counter), p + step, p)
-            return Outcome([p / (1 + step), (slopes + step * row) / (1 + step)])
+            return LoopOutputs([p / (1 + step), (slopes + step * row) / (1 + step)])
 
-        go = add_up(is_open.cast(DType.INT64), [0, 1]).reshape(()) > 0
+        go = reduce_sum(is_open.cast(DType.INT64), [0, 1]).reshape(()) > 0
         (end, _), _ = loop(composer, count, [start, slopes], descend, go)
-        return Outcome([end], go=go)
+        return LoopOutputs([end], go=go)
 
     uniform = chances.like(1 / count).broadcast(shape)
     return loop(composer, max(_MAX_SWEEPS, count), [uniform], sweep)[0][0]

@@ -9,20 +9,20 @@ from plait.frontends.onnx.registry import choose
 from plait.ir.types import Array, DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.activations import softmax
-from plait.ops.composites.reductions import add_up, arg_reduce, reduce
-from plait.ops.composites.terms import Term, elementwise, where
+from plait.ops.composites.reductions import arg_reduce, reduce, reduce_sum
+from plait.ops.composites.tracer import Tracer, elementwise, where
 
 _ZERO = 1e-7  # SOFTMAX_ZERO leaves out a score of at most this magnitude
 _WINITZKI = 0.147  # the constant in his approximation of the inverse error function
 
 
-def _softmax_zero(scores: Term) -> Term:
+def _softmax_zero(scores: Tracer) -> Tracer:
     powers = (scores - reduce(ew.MAXIMUM, scores, [1])).apply(ew.EXP)
     powers = where(abs(scores) <= _ZERO, 0, powers)
-    return powers / add_up(powers, [1])
+    return powers / reduce_sum(powers, [1])
 
 
-def _probit(scores: Term) -> Term:
+def _probit(scores: Tracer) -> Tracer:
     """By the approximation that ONNX Runtime and ONNX's reference share."""
     centred = 2 * scores.cast(DType.FLOAT64) - 1
     log = (-centred * centred).apply(ew.LOG1P)
@@ -32,7 +32,7 @@ def _probit(scores: Term) -> Term:
     return elementwise(ew.COPYSIGN, magnitude, centred).cast(scores.dtype)
 
 
-TRANSFORMS: dict[str, Callable[[Term], Term]] = {
+TRANSFORMS: dict[str, Callable[[Tracer], Tracer]] = {
     "NONE": lambda scores: scores,
     "SOFTMAX": lambda scores: softmax(scores, [1]),
     "LOGISTIC": lambda scores: scores.apply(ew.LOGISTIC),
@@ -42,13 +42,13 @@ TRANSFORMS: dict[str, Callable[[Term], Term]] = {
 """In the order of the numbers that TreeEnsemble gives them."""
 
 
-def transformed(scores: Term, transform: str) -> Term:
+def transformed(scores: Tracer, transform: str) -> Tracer:
     """A single column takes no transform but PROBIT."""
     function = choose("post_transform", transform, TRANSFORMS)
     return function(scores) if scores.shape[1] != 1 or transform == "PROBIT" else scores
 
 
-def both_classes(score: Term, transform: str, *, is_probability: bool) -> Term:
+def both_classes(score: Tracer, transform: str, *, is_probability: bool) -> Tracer:
     """The two columns of a binary classifier, from the probability or the margin of the second."""
     choose("post_transform", transform, TRANSFORMS)
     if transform == "PROBIT":
@@ -59,11 +59,11 @@ def both_classes(score: Term, transform: str, *, is_probability: bool) -> Term:
     return margins + constant_like(score, [1, 0]) if is_probability else margins
 
 
-def best_label(labels: Array, scores: Term) -> Term:
+def best_label(labels: Array, scores: Tracer) -> Tracer:
     """For each row, the label of its highest score. Of equal ones, the first wins."""
     return label_at(labels, arg_reduce(ew.MAXIMUM, scores, 1))
 
 
-def label_at(labels: Array, positions: Term) -> Term:
+def label_at(labels: Array, positions: Tracer) -> Tracer:
     """`positions` is a column of integers, or of booleans for two labels."""
     return entries(labels, positions.cast(DType.INT64).reshape(positions.shape[:1]))

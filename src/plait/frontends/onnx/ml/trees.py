@@ -19,8 +19,8 @@ from plait.frontends.onnx.registry import Ints, Operators, choose
 from plait.ir.graph import require
 from plait.ir.types import Array, DType
 from plait.ops.composites.forests import Forest, NodeTest, forest_scores
-from plait.ops.composites.reductions import add_up
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.reductions import reduce_sum
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.elementwise import ADD, MAXIMUM, MINIMUM
 
 operators = Operators()
@@ -90,7 +90,7 @@ def _forest_by_ids(attributes: Mapping[str, Any], votes: str) -> Forest:
     )
 
 
-def _aggregated(x: Term, forest: Forest, count: int, aggregate: str) -> Term:
+def _aggregated(x: Tracer, forest: Forest, count: int, aggregate: str) -> Tracer:
     combiner = choose("aggregate_function", aggregate, _AGGREGATES)
     scores, _ = forest_scores(samples(x), forest, count, combiner)
     return scores / len(forest.roots) if aggregate == "AVERAGE" else scores
@@ -98,13 +98,13 @@ def _aggregated(x: Term, forest: Forest, count: int, aggregate: str) -> Term:
 
 @operators.add(f"{ML}.TreeEnsembleRegressor", 1)
 def _regressor(
-    x: Term,
+    x: Tracer,
     *,
     n_targets: int,
     aggregate_function: str = "SUM",
     post_transform: str = "NONE",
     **attributes: Any,
-) -> Term:
+) -> Tracer:
     scores = _aggregated(x, _forest_by_ids(attributes, "target"), n_targets, aggregate_function)
     if len(base := _list(attributes, "base_values", dtype=float)):
         require(len(base) in (1, n_targets), f"it has {len(base)} base_values")
@@ -114,13 +114,13 @@ def _regressor(
 
 @operators.add(f"{ML}.TreeEnsembleClassifier", 1)
 def _classifier(
-    x: Term,
+    x: Tracer,
     *,
     classlabels_int64s: Ints = (),
     classlabels_strings: Sequence[str] = (),
     post_transform: str = "NONE",
     **attributes: Any,
-) -> list[Term]:
+) -> list[Tracer]:
     """Labels come from the scores as float32, so votes of 1/n that should tie do."""
     labels = column(classlabels_strings, classlabels_int64s)
     forest, base = (
@@ -140,8 +140,8 @@ def _classifier(
 
 
 def _binary_classifier(
-    x: Term, forest: Forest, labels: Array, base: Array, transform: str
-) -> list[Term]:
+    x: Tracer, forest: Forest, labels: Array, base: Array, transform: str
+) -> list[Tracer]:
     """All votes go to one score, which speaks for the second class whatever its column.
 
     It is a probability if no weight is negative, and otherwise a margin.
@@ -150,7 +150,7 @@ def _binary_classifier(
     if len(base) > (0 if is_second else 1):
         raise CompileError("its base_values are ambiguous, since only one class gets votes")
     sums, _ = forest_scores(x, forest, 2 if is_second else 1, ADD)
-    score = (add_up(sums, [1] * is_second) + base.sum()).cast(DType.FLOAT32)
+    score = (reduce_sum(sums, [1] * is_second) + base.sum()).cast(DType.FLOAT32)
     label = label_at(labels, score > 0.5 * is_probability)
     if is_second:
         return [label, transformed(sums.cast(DType.FLOAT32), transform)]
@@ -159,13 +159,13 @@ def _binary_classifier(
 
 @operators.add(f"{ML}.TreeEnsemble", 5)
 def _ensemble(
-    x: Term,
+    x: Tracer,
     *,
     n_targets: int,
     aggregate_function: int = 1,
     post_transform: int = 0,
     **attributes: Any,
-) -> Term:
+) -> Tracer:
     """Its leaves are listed apart, and here they follow the branches."""
     require(0 <= aggregate_function < len(_AGGREGATES), "its aggregate_function is unknown")
     require(0 <= post_transform < len(TRANSFORMS), "its post_transform is unknown")

@@ -1,7 +1,7 @@
 """Attention and FlexAttention."""
 
 from plait.frontends.onnx.model import OnnxGraph
-from plait.frontends.onnx.registry import Call, Operators, dtype_of
+from plait.frontends.onnx.registry import OnnxCall, Operators, dtype_of
 from plait.ir.graph import require
 from plait.ops.composites.activations import softmax
 from plait.ops.composites.attention import (
@@ -12,7 +12,7 @@ from plait.ops.composites.attention import (
 )
 from plait.ops.composites.products import matmul
 from plait.ops.composites.shaping import concatenate
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.elementwise import SQRT
 
 operators = Operators()
@@ -20,13 +20,13 @@ operators = Operators()
 
 @operators.add("Attention", 23)
 def _attention(
-    query: Term,
-    key: Term,
-    value: Term,
-    mask: Term | None = None,
-    past_key: Term | None = None,
-    past_value: Term | None = None,
-    lengths: Term | None = None,
+    query: Tracer,
+    key: Tracer,
+    value: Tracer,
+    mask: Tracer | None = None,
+    past_key: Tracer | None = None,
+    past_value: Tracer | None = None,
+    lengths: Tracer | None = None,
     *,
     is_causal: int = 0,
     kv_num_heads: int = 0,
@@ -37,7 +37,7 @@ def _attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int = 0,
-) -> list[Term]:
+) -> list[Tracer]:
     require((past_key is None) == (past_value is None), "it has only half of a past")
     require(not (past_key and lengths), "it cannot have both a past and nonpad_kv_seqlen")
     require(min(left_window_size, right_window_size) >= -1, "a window's size cannot be below -1")
@@ -70,17 +70,17 @@ def _attention(
 
 @operators.add("ai.onnx.preview.FlexAttention", 1)
 def _flex_attention(
-    call: Call,
-    query: Term,
-    key: Term,
-    value: Term,
+    call: OnnxCall,
+    query: Tracer,
+    key: Tracer,
+    value: Tracer,
     *,
     prob_mod: OnnxGraph | None = None,
     scale: float | None = None,
     score_mod: OnnxGraph | None = None,
     softmax_precision: int = 0,
-) -> Term:
-    def modified(x: Term, body: OnnxGraph | None) -> Term:
+) -> Tracer:
+    def modified(x: Tracer, body: OnnxGraph | None) -> Tracer:
         results = call.expand(body, [x]) if body else [x]
         require(len(results) == 1, "a modifier must have one output")
         return results[0].conform(x.shape)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontends.onnx.registry import Call, Operators, choose, dtype_of, scalar
+from plait.frontends.onnx.registry import OnnxCall, Operators, choose, dtype_of, scalar
 from plait.ir.graph import require
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.activations import log
 from plait.ops.composites.encodings import Rounding, convert, decoded, limits
-from plait.ops.composites.terms import Term, elementwise, maximum, minimum, where
+from plait.ops.composites.tracer import Tracer, elementwise, maximum, minimum, where
 
 operators = Operators()
 
@@ -83,17 +83,17 @@ operators.add("Where", 9)(where)
 
 
 @operators.add("Mean", 6)
-def _mean(first: Term, *rest: Term) -> Term:
+def _mean(first: Tracer, *rest: Tracer) -> Tracer:
     return (sum((x.widened() for x in rest), first.widened()) / (1 + len(rest))).cast(first.dtype)
 
 
 @operators.add("Mod", 10)
-def _mod(a: Term, b: Term, *, fmod: int = 0) -> Term:
+def _mod(a: Tracer, b: Tracer, *, fmod: int = 0) -> Tracer:
     return elementwise(ew.REMAINDER if fmod else ew.MODULO, a, b)
 
 
 @operators.add("Pow", 7)
-def _pow(base: Term, exponent: Term) -> Term:
+def _pow(base: Tracer, exponent: Tracer) -> Tracer:
     """The result has the dtype of the base."""
     if base.dtype.is_float and exponent.dtype.is_integer:
         common = base.widened().dtype
@@ -109,13 +109,13 @@ def _pow(base: Term, exponent: Term) -> Term:
 
 
 @operators.add("BitShift", 11)
-def _bit_shift(x: Term, amount: Term, *, direction: str) -> Term:
+def _bit_shift(x: Tracer, amount: Tracer, *, direction: str) -> Tracer:
     op = choose("direction", direction, {"LEFT": ew.SHIFT_LEFT, "RIGHT": ew.SHIFT_RIGHT})
     return elementwise(op, x, amount)
 
 
 @operators.add("IsInf", 10)
-def _is_inf(x: Term, *, detect_negative: int = 1, detect_positive: int = 1) -> Term:
+def _is_inf(x: Tracer, *, detect_negative: int = 1, detect_positive: int = 1) -> Tracer:
     x = decoded(x)
     if detect_negative and detect_positive:
         return abs(x).equals(math.inf)
@@ -123,7 +123,9 @@ def _is_inf(x: Term, *, detect_negative: int = 1, detect_positive: int = 1) -> T
 
 
 @operators.add("Clip", 6)
-def _clip(x: Term, min: Term | float | None = None, max: Term | float | None = None) -> Term:
+def _clip(
+    x: Tracer, min: Tracer | float | None = None, max: Tracer | float | None = None
+) -> Tracer:
     if x.dtype.is_float:  # a bound that is left out is the furthest finite number
         largest = float(limits(x.dtype).max)
         min, max = -largest if min is None else min, largest if max is None else max
@@ -137,25 +139,25 @@ _WITHOUT_INFINITY_OR_MINUS_ZERO = (DType.FLOAT8_E4M3FNUZ, DType.FLOAT8_E5M2FNUZ)
 
 
 def _converted(
-    call: Call, x: Term, dtype: DType, saturate: int = 1, round_mode: str = "up"
-) -> Term:
+    call: OnnxCall, x: Tracer, dtype: DType, saturate: int = 1, round_mode: str = "up"
+) -> Tracer:
     if call.opset < 24 and dtype in _WITHOUT_INFINITY_OR_MINUS_ZERO and x.dtype.is_float:
         x = where(abs(x).equals(math.inf), math.nan, x)
     return convert(x, dtype, bool(saturate), choose("round_mode", round_mode, _ROUNDINGS))
 
 
 @operators.add("Cast", 6)
-def _cast(call: Call, x: Term, *, to: int, **attributes: Any) -> Term:
+def _cast(call: OnnxCall, x: Tracer, *, to: int, **attributes: Any) -> Tracer:
     return _converted(call, x, dtype_of(to), **attributes)
 
 
 @operators.add("CastLike", 15)
-def _cast_like(call: Call, x: Term, like: Term, **attributes: Any) -> Term:
+def _cast_like(call: OnnxCall, x: Tracer, like: Tracer, **attributes: Any) -> Tracer:
     return _converted(call, x, like.dtype, **attributes)
 
 
 @operators.add("BitCast", 26)
-def _bit_cast(x: Term, *, to: int) -> Term:
+def _bit_cast(x: Tracer, *, to: int) -> Tracer:
     dtype = dtype_of(to)
     widths = {8 if each is DType.BOOL else limits(each).bits for each in (x.dtype, dtype)}
     require(len(widths) == 1, f"{x.dtype} and {dtype} differ in width")

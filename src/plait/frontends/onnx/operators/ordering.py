@@ -2,32 +2,32 @@
 
 import math
 
-from plait.frontends.onnx.registry import Call, Operators, scalar
-from plait.ir.assumptions import Misfit
+from plait.frontends.onnx.registry import OnnxCall, Operators, scalar
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.boxes import SuppressBoxes
 from plait.ops.composites.indexing import take, take_along, true_positions
-from plait.ops.composites.loops import Iteration, Outcome, loop
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
 from plait.ops.composites.ordering import argsort, leading, top_k
-from plait.ops.composites.reductions import add_up, reduce, scan
+from plait.ops.composites.reductions import reduce, reduce_sum, scan
 from plait.ops.composites.scattering import scatter_rows
 from plait.ops.composites.shaping import concatenate, move_axis, pick, split
-from plait.ops.composites.terms import Term, maximum, minimum, where
+from plait.ops.composites.tracer import Tracer, maximum, minimum, where
 
 operators = Operators()
 
 
 @operators.add("TopK", 1)
 def _top_k(
-    call: Call, x: Term, k: Term | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> tuple[Term, Term]:
-    return top_k(x, x.axis(axis), call.size(k) if isinstance(k, Term) else k, bool(largest))
+    call: OnnxCall, x: Tracer, k: Tracer | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Tracer, Tracer]:
+    return top_k(x, x.axis(axis), call.size(k) if isinstance(k, Tracer) else k, bool(largest))
 
 
 @operators.add("Unique", 11)
-def _unique(x: Term, *, axis: int | None = None, sorted: int = 1) -> list[Term]:
+def _unique(x: Tracer, *, axis: int | None = None, sorted: int = 1) -> list[Tracer]:
     """NaN equals NaN here."""
     if axis is None:
         x, axis = x.reshape((product(x.shape),)), 0
@@ -35,10 +35,10 @@ def _unique(x: Term, *, axis: int | None = None, sorted: int = 1) -> list[Term]:
     count, width = moved.shape[0], product(moved.shape[1:])
     rows, places = moved.reshape((count, width)), x.composer.iota(count)
 
-    def sort_by_column(now: Iteration) -> Outcome:
+    def sort_by_column(now: Iteration) -> LoopOutputs:
         (order,) = now.carried
         column = take(pick(rows, 1, width - 1 - now.position), order, 0)
-        return Outcome([take(order, argsort(column, 0), 0)])
+        return LoopOutputs([take(order, argsort(column, 0), 0)])
 
     (order,), _ = loop(x.composer, width, [places], sort_by_column)
     this, last = (take(rows, take(order, maximum(places - n, 0), 0), 0) for n in (0, 1))
@@ -60,24 +60,24 @@ def _unique(x: Term, *, axis: int | None = None, sorted: int = 1) -> list[Term]:
 
 @operators.add("NonMaxSuppression", 10)
 def _non_max_suppression(
-    call: Call,
-    boxes: Term,
-    scores: Term,
-    most: Term | None = None,
-    iou_threshold: Term | None = None,
-    score_threshold: Term | None = None,
+    call: OnnxCall,
+    boxes: Tracer,
+    scores: Tracer,
+    most: Tracer | None = None,
+    iou_threshold: Tracer | None = None,
+    score_threshold: Tracer | None = None,
     *,
     center_point_box: int = 0,
-) -> Term:
+) -> Tracer:
     if scores.rank != 3:
-        raise Misfit(f"{scores} should have an axis each for images, classes and boxes")
+        raise ShapeError(f"{scores} should have an axis each for images, classes and boxes")
     composer, (images, classes, count) = call.composer, scores.shape
     most, overlap, bar = (
         scalar(x) if x and product(x.shape) != 0 else None
         for x in (most, iou_threshold, score_threshold)
     )
     is_candidate = scores > bar if bar else scores.equals(scores)
-    tallies = add_up(is_candidate.cast(DType.INT64), [2])
+    tallies = reduce_sum(is_candidate.cast(DType.INT64), [2])
     width = composer.size_of(maximum(reduce(ew.MAXIMUM, tallies, [0, 1]), 0).reshape(()), 0)
     order = leading(where(is_candidate, scores, -math.inf), 2, width)
     boxes = boxes.widened().conform((images, count, 4))

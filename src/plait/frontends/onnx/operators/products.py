@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Hashable
 
 from plait.frontends.onnx.registry import Operators
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.graph import require
 from plait.ir.sizes import product
 from plait.ir.types import DType
 from plait.ops.composites.indexing import take_along
-from plait.ops.composites.loops import Iteration, Outcome, loop
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
 from plait.ops.composites.products import einsum, matmul
 from plait.ops.composites.reductions import locate, reduce
 from plait.ops.composites.shaping import narrow
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.elementwise import MAXIMUM
 
 operators = Operators()
@@ -25,7 +25,7 @@ _SUBSCRIPTS = r"[A-Za-z]*(?:\.\.\.)?[A-Za-z]*"
 _EQUATION = re.compile(rf"{_SUBSCRIPTS}(?:,{_SUBSCRIPTS})*(?:->{_SUBSCRIPTS})?")
 
 
-def product_to_scale(a: Term, b: Term, alpha: float) -> Term:
+def product_to_scale(a: Tracer, b: Tracer, alpha: float) -> Tracer:
     """A product that `alpha` may bring into float16's range, so no device may round it before."""
     if alpha != 1 and a.dtype is b.dtype is DType.FLOAT16:
         return matmul(a.widened(), b.widened()).cast(a.dtype)
@@ -34,17 +34,17 @@ def product_to_scale(a: Term, b: Term, alpha: float) -> Term:
 
 @operators.add("Gemm", 7)
 def _gemm(
-    a: Term,
-    b: Term,
-    c: Term | None = None,
+    a: Tracer,
+    b: Tracer,
+    c: Tracer | None = None,
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
-) -> Term:
+) -> Tracer:
     if b.rank != 2:
-        raise Misfit(f"{b} is not a matrix")
+        raise ShapeError(f"{b} is not a matrix")
     if transA and a.rank > 1:
         a = a.transpose([*range(a.rank - 2), a.rank - 1, a.rank - 2])
     y = product_to_scale(a, b.transpose([1, 0]) if transB else b, alpha)
@@ -57,7 +57,7 @@ def _gemm(
 
 
 @operators.add("Einsum", 12)
-def _einsum(*operands: Term, equation: str) -> Term:
+def _einsum(*operands: Tracer, equation: str) -> Tracer:
     text = equation.replace(" ", "")
     left, arrow, right = text.partition("->")
     subscripts = left.split(",")
@@ -67,7 +67,7 @@ def _einsum(*operands: Term, equation: str) -> Term:
     for x, letters in zip(operands, subscripts, strict=True):
         labels = _labels(letters, x.rank - len(letters.replace("...", "")))
         if len(labels) != x.rank:
-            raise Misfit(f"the subscripts {letters!r} do not fit {x}")
+            raise ShapeError(f"the subscripts {letters!r} do not fit {x}")
         labelled.append((x, labels))
     counts = Counter(label for _, labels in labelled for label in labels)
     if not arrow:
@@ -87,22 +87,22 @@ def _labels(subscripts: str, elided: int) -> list[Hashable]:
 
 
 @operators.add("Det", 11)
-def _det(x: Term) -> Term:
+def _det(x: Tracer) -> Tracer:
     """By elimination with partial pivoting, in float64."""
     if x.rank < 2:
-        raise Misfit(f"{x} is not a matrix")
+        raise ShapeError(f"{x} is not a matrix")
     outer, size = x.shape[:-2], x.shape[-1]
     matrices = x.conform((*outer, size, size)).reshape((product(outer), size, size))
     rows = x.composer.iota(size).along(1, 3)
 
-    def eliminate(now: Iteration) -> Outcome:
+    def eliminate(now: Iteration) -> LoopOutputs:
         (a, det), k = now.carried, now.position
         heights = where(rows >= k, abs(narrow(a, 2, k, 1)), -1)
         best = locate(heights, reduce(MAXIMUM, heights, [1]), rows, [1])
         leader = take_along(a, best.broadcast((a.shape[0], 1, size)), 1)
         a, pivot = where(rows.equals(best), narrow(a, 1, k, 1), a), narrow(leader, 2, k, 1)
         factors = where(pivot.equals(0), 0, narrow(a, 2, k, 1) / pivot)
-        return Outcome([a - factors * leader, det * where(best.equals(k), pivot, -pivot)])
+        return LoopOutputs([a - factors * leader, det * where(best.equals(k), pivot, -pivot)])
 
     ones = x.composer.constant(1, DType.FLOAT64).broadcast((product(outer), 1, 1))
     (_, det), _ = loop(x.composer, size, [matrices.cast(DType.FLOAT64), ones], eliminate)

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any, cast
 
 from plait.frontends.onnx.operators.activations import operators as activation_operators
-from plait.frontends.onnx.registry import Call, Operators, choose
-from plait.ir.assumptions import Misfit
+from plait.frontends.onnx.registry import OnnxCall, Operators, choose
+from plait.ir.assumptions import ShapeError
 from plait.ir.graph import require
 from plait.ir.sizes import Size
 from plait.ir.types import DType
@@ -21,7 +21,7 @@ from plait.ops.composites.recurrent import (
     rnn_cell,
 )
 from plait.ops.composites.shaping import concatenate, move_axis, pick, split
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.elementwise import TANH
 
 operators = Operators()
@@ -42,26 +42,26 @@ _PARAMETERS = {  # of each activation function
 
 
 @operators.add("RNN", 7)
-def _rnn(call: Call, *inputs: Term | None, **attributes: Any) -> list[Term]:
+def _rnn(call: OnnxCall, *inputs: Tracer | None, **attributes: Any) -> list[Tracer]:
     return _layer(call, rnn_cell, 1, ["Tanh"], _padded(inputs, 6), **attributes)
 
 
 @operators.add("GRU", 7)
 def _gru(
-    call: Call, *inputs: Term | None, linear_before_reset: int = 0, **attributes: Any
-) -> list[Term]:
+    call: OnnxCall, *inputs: Tracer | None, linear_before_reset: int = 0, **attributes: Any
+) -> list[Tracer]:
     cell = partial(gru_cell, linear_before_reset=bool(linear_before_reset))
     return _layer(call, cell, 3, ["Sigmoid", "Tanh"], _padded(inputs, 6), **attributes)
 
 
 @operators.add("LSTM", 7)
 def lstm(
-    call: Call,
-    *inputs: Term | None,
+    call: OnnxCall,
+    *inputs: Tracer | None,
     input_forget: int = 0,
-    recur: Callable[[Term, Term], Term] = matmul,
+    recur: Callable[[Tracer, Tracer], Tracer] = matmul,
     **attributes: Any,
-) -> list[Term]:
+) -> list[Tracer]:
     """`recur` is no attribute. It multiplies the last output by the recurrent weights."""
     *usual, peepholes = _padded(inputs, 8)
 
@@ -73,11 +73,11 @@ def lstm(
 
 
 def _layer(
-    call: Call,
+    call: OnnxCall,
     cell: RecurrentCell,
     gates: int,
     usual_activations: Sequence[str],
-    inputs: Sequence[Term | None],
+    inputs: Sequence[Tracer | None],
     *,
     activations: Sequence[str] = (),
     activation_alpha: Sequence[float] = (),
@@ -86,17 +86,17 @@ def _layer(
     direction: str = "forward",
     hidden_size: int | None = None,
     layout: int = 0,
-) -> list[Term]:
+) -> list[Tracer]:
     x, w, r, biases, lengths, *initial = inputs
     if not (x and w and r and x.rank == r.rank == 3):
-        raise Misfit(f"its input {x} and its weights {r} should each have 3 axes")
+        raise ShapeError(f"its input {x} and its weights {r} should each have 3 axes")
     ways = choose("direction", direction, {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
     dtype, units = x.dtype, r.shape[2] if hidden_size is None else hidden_size
     x = (x.transpose([1, 0, 2]) if layout else x).widened()
     _, batch, features = x.shape
     zero = call.composer.constant(0, x.dtype)
 
-    def given(term: Term | None, *shape: Size) -> Term:
+    def given(term: Tracer | None, *shape: Size) -> Tracer:
         return (
             term.widened().conform((len(ways), *shape))
             if term
@@ -144,5 +144,5 @@ def _activation(name: str, settings: dict[str, Iterator[float]]) -> Activation:
     return cast(Activation, partial(activation_operators[name].translate, **values))
 
 
-def _padded(inputs: Sequence[Term | None], count: int) -> list[Term | None]:
+def _padded(inputs: Sequence[Tracer | None], count: int) -> list[Tracer | None]:
     return [*inputs, *[None] * (count - len(inputs))]

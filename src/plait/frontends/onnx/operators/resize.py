@@ -5,8 +5,8 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
-from plait.frontends.onnx.registry import Call, Ints, Operators, choose
-from plait.ir.assumptions import Misfit
+from plait.frontends.onnx.registry import Ints, OnnxCall, Operators, choose
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import Size, product
 from plait.ops.composites.resize import (
     COORDINATES,
@@ -19,16 +19,16 @@ from plait.ops.composites.resize import (
     to_size,
     triangle,
 )
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
 operators = Operators()
 
 
-def _by_sizes(x: Term, numbers: Ints, sizes: Sequence[Size], policy: str) -> list[ResizedAxis]:
+def _by_sizes(x: Tracer, numbers: Ints, sizes: Sequence[Size], policy: str) -> list[ResizedAxis]:
     assumptions, olds = x.assumptions, [x.shape[number] for number in numbers]
     for old, new in zip(olds, sizes, strict=True):
         if old != new and not (assumptions.assume(new) and assumptions.assume(old - 1)):
-            raise Misfit(f"cannot resize {x} to {assumptions.show(sizes)}")
+            raise ShapeError(f"cannot resize {x} to {assumptions.show(sizes)}")
     policies = {"stretch": None, "not_larger": min, "not_smaller": max}
     if pick := choose("keep_aspect_ratio_policy", policy, policies):
         lengths = [assumptions.fix(old) for old in olds]
@@ -43,11 +43,11 @@ def _by_sizes(x: Term, numbers: Ints, sizes: Sequence[Size], policy: str) -> lis
 
 @operators.add("Resize", 10)
 def _resize(
-    call: Call,
-    x: Term,
-    roi: Term | None = None,
-    scales: Term | None = None,
-    sizes: Term | None = None,
+    call: OnnxCall,
+    x: Tracer,
+    roi: Tracer | None = None,
+    scales: Tracer | None = None,
+    sizes: Tracer | None = None,
     *,
     antialias: int = 0,
     axes: Ints = (),
@@ -58,13 +58,13 @@ def _resize(
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-) -> Term:
+) -> Tracer:
     if call.opset == 10:
         return _upsample(call, x, roi or (), mode=mode)
     numbers = x.axes(axes) or range(x.rank)
     given = [term for term in (scales, sizes) if term and product(term.shape) != 0]
     if len(given) != 1:
-        raise Misfit("it needs either scales or sizes")
+        raise ShapeError("it needs either scales or sizes")
     wanted = given[0].conform([len(numbers)])
     if given[0] is sizes:
         resized = _by_sizes(x, numbers, call.sizes(wanted), keep_aspect_ratio_policy)
@@ -89,11 +89,11 @@ def _resize(
 
 @operators.add("Upsample", 7)
 def _upsample(
-    call: Call, x: Term, scales: Term | Sequence[float], *, mode: str = "nearest"
-) -> Term:
-    factors = call.array(scales).ravel().tolist() if isinstance(scales, Term) else scales
+    call: OnnxCall, x: Tracer, scales: Tracer | Sequence[float], *, mode: str = "nearest"
+) -> Tracer:
+    factors = call.array(scales).ravel().tolist() if isinstance(scales, Tracer) else scales
     if len(factors) != x.rank:
-        raise Misfit(f"resizing {x} takes {x.rank} scales, not {len(factors)}")
+        raise ShapeError(f"resizing {x} takes {x.rank} scales, not {len(factors)}")
     linear = choose("mode", mode, {"nearest": None, "linear": Filter(1, triangle, False, False)})
     axes = [by_scale(x, number, factor) for number, factor in enumerate(factors)]
     if linear:

@@ -5,19 +5,19 @@ from functools import reduce
 from typing import NamedTuple
 
 from plait.frontends.onnx.operators.windows import explicit_slidings, static_weight, with_bias
-from plait.frontends.onnx.registry import Call, Ints, Operators, choose
-from plait.ir.assumptions import Misfit
+from plait.frontends.onnx.registry import Ints, OnnxCall, Operators, choose
+from plait.ir.assumptions import ShapeError
 from plait.ir.graph import require
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites import reductions
 from plait.ops.composites.indexing import checked, take_along
-from plait.ops.composites.loops import Iteration, Outcome, loop
+from plait.ops.composites.loops import Iteration, LoopOutputs, loop
 from plait.ops.composites.products import matmul
 from plait.ops.composites.resize import cubic
 from plait.ops.composites.shaping import narrow, pick, split_axis
-from plait.ops.composites.terms import Term, clip, maximum, minimum, where
+from plait.ops.composites.tracer import Tracer, clip, maximum, minimum, where
 from plait.ops.views import window_count
 
 operators = Operators()
@@ -29,11 +29,11 @@ _FEW_SAMPLES = 2  # along an axis of a bin: then the positions of all regions ar
 class _Taps(NamedTuple):
     """The pixels along one axis that make up each sample: `[batch, taps, samples]`."""
 
-    indices: Term
-    weights: Term
+    indices: Tracer
+    weights: Tracer
 
 
-def _taps(positions: Term, count: int) -> _Taps:
+def _taps(positions: Tracer, count: int) -> _Taps:
     """Nearest, linear or cubic interpolation at `[batch, samples]` positions."""
     positions = positions.reshape((positions.shape[0], 1, positions.shape[1]))
     if count == 1:
@@ -44,15 +44,15 @@ def _taps(positions: Term, count: int) -> _Taps:
     return _Taps(_whole(floor) + steps.along(1, 3), weights)
 
 
-def _whole(x: Term) -> Term:
+def _whole(x: Tracer) -> Tracer:
     return clip(x, -_FAR, _FAR).cast(DType.INT64)
 
 
-def _weighted(x: Term, axes: Sequence[_Taps], outside: float = 0) -> Term:
+def _weighted(x: Tracer, axes: Sequence[_Taps], outside: float = 0) -> Tracer:
     """Each sample's pixels times their weights: `[batch, channels, taps, samples]`."""
     batch, channels, *space = x.shape
     if not all(x.assumptions.assume(size - 1) for size in space):
-        raise Misfit(f"cannot sample {x}, which has no pixels")
+        raise ShapeError(f"cannot sample {x}, which has no pixels")
     samples, rank = axes[0].indices.shape[2], len(axes)
     offsets, weights, inside = [], [], []
     for n, (size, taps) in enumerate(zip(space, axes, strict=True)):
@@ -66,9 +66,9 @@ def _weighted(x: Term, axes: Sequence[_Taps], outside: float = 0) -> Term:
     offset, weight, is_inside = (
         reduce(combine, parts).reshape((batch, 1, taps_in_all, samples))
         for combine, parts in (
-            (Term.__add__, offsets),
-            (Term.__mul__, weights),
-            (Term.__and__, inside),
+            (Tracer.__add__, offsets),
+            (Tracer.__mul__, weights),
+            (Tracer.__and__, inside),
         )
     )
     offset = offset.reshape((batch, 1, taps_in_all * samples))
@@ -78,7 +78,7 @@ def _weighted(x: Term, axes: Sequence[_Taps], outside: float = 0) -> Term:
     return where(is_inside, pixels * weight, outside)
 
 
-def _reflected(indices: Term, size: Size, align_corners: int) -> Term:
+def _reflected(indices: Tracer, size: Size, align_corners: int) -> Tracer:
     """About the middles of the outermost pixels, or else about their edges."""
     period = 2 * (size - align_corners)
     phase = indices % period
@@ -87,17 +87,17 @@ def _reflected(indices: Term, size: Size, align_corners: int) -> Term:
 
 @operators.add("GridSample", 16)
 def _grid_sample(
-    x: Term,
-    grid: Term,
+    x: Tracer,
+    grid: Tracer,
     *,
     align_corners: int = 0,
     mode: str = "linear",
     padding_mode: str = "zeros",
-) -> Term:
+) -> Tracer:
     count = choose("mode", mode.removeprefix("bi"), {"nearest": 1, "linear": 2, "cubic": 4})
     choose("padding_mode", padding_mode, dict.fromkeys(["zeros", "border", "reflection"]))
     if x.rank < 3 or grid.rank != x.rank:
-        raise Misfit(f"cannot sample {x} at {grid}")
+        raise ShapeError(f"cannot sample {x} at {grid}")
     (batch, channels, *space), outer = x.shape, grid.shape[1:-1]
     points = grid.conform((batch, *outer, len(space))).reshape((batch, product(outer), len(space)))
     points = points.cast(DType.FLOAT64) if x.dtype is DType.FLOAT64 else points.widened()
@@ -112,15 +112,15 @@ def _grid_sample(
         elif padding_mode == "reflection":
             indices = _reflected(indices, size, bool(align_corners))
         axes.append(_Taps(indices, weights))
-    y = reductions.add_up(_weighted(x, axes), [2])
+    y = reductions.reduce_sum(_weighted(x, axes), [2])
     return y.reshape((batch, channels, *outer)).cast(x.dtype)
 
 
 @operators.add("AffineGrid", 20)
-def _affine_grid(call: Call, theta: Term, size: Term, *, align_corners: int = 0) -> Term:
+def _affine_grid(call: OnnxCall, theta: Tracer, size: Tracer, *, align_corners: int = 0) -> Tracer:
     shape = call.sizes(size)
     if len(shape) not in (4, 5) or not all(map(call.assumptions.assume, shape)):
-        raise Misfit(f"cannot make a grid for {call.assumptions.show(shape)}")
+        raise ShapeError(f"cannot make a grid for {call.assumptions.show(shape)}")
     batch, _, *space = shape
     rank = len(space)
     matrices = theta.widened().conform((batch, rank, rank + 1))
@@ -136,11 +136,11 @@ def _affine_grid(call: Call, theta: Term, size: Term, *, align_corners: int = 0)
 
 @operators.add("DeformConv", 19)
 def _deform_conv(
-    x: Term,
-    weight: Term,
-    offset: Term,
-    bias: Term | None = None,
-    mask: Term | None = None,
+    x: Tracer,
+    weight: Tracer,
+    offset: Tracer,
+    bias: Tracer | None = None,
+    mask: Tracer | None = None,
     *,
     dilations: Ints = (),
     group: int = 1,
@@ -148,7 +148,7 @@ def _deform_conv(
     offset_group: int = 1,
     pads: Ints = (),
     strides: Ints = (),
-) -> Term:
+) -> Tracer:
     """Samples what each tap of each window reads, and multiplies that by the weight."""
     weight, window = static_weight(weight, kernel_shape)
     slidings = explicit_slidings(x, window, strides, dilations, pads)
@@ -167,7 +167,7 @@ def _deform_conv(
         regular = starts + x.composer.iota(a.size).along(n, 2 * rank) * a.dilation
         positions = pick(offset, 1 + rank, n) + regular.cast(offset.dtype)
         axes.append(_taps(positions.reshape((rows, taps * places)), 2))
-    samples = reductions.add_up(_weighted(x.reshape((rows, each, *space)), axes), [2])
+    samples = reductions.reduce_sum(_weighted(x.reshape((rows, each, *space)), axes), [2])
     if mask:
         mask = mask.widened().conform((batch, offset_group * taps, *outer))
         samples = samples * mask.reshape((rows, 1, 1, taps * places))
@@ -180,10 +180,10 @@ def _deform_conv(
 
 @operators.add("RoiAlign", 10)
 def _roi_align(
-    call: Call,
-    x: Term,
-    rois: Term,
-    batch_indices: Term,
+    call: OnnxCall,
+    x: Tracer,
+    rois: Tracer,
+    batch_indices: Tracer,
     *,
     coordinate_transformation_mode: str = "",
     mode: str = "avg",
@@ -191,14 +191,14 @@ def _roi_align(
     output_width: int = 1,
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
-) -> Term:
+) -> Tracer:
     """Without a `sampling_ratio`, the size of a region decides how many samples a bin takes."""
     shifts = {"": 0.5 * (call.opset >= 16), "half_pixel": 0.5, "output_half_pixel": 0}
     shift = choose("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
     combiner = choose("mode", mode.lower(), {"avg": ew.ADD, "max": ew.MAXIMUM})
     bins, boxes = (output_height, output_width), _boxes(x, rois, 4)
 
-    def pooled(boxes: Term, images: Term) -> Term:
+    def pooled(boxes: Tracer, images: Tracer) -> Tracer:
         corners = boxes * spatial_scale - shift
         positions, is_used, is_near, counts = [], [], [], []
         for n, (size, count) in enumerate(zip(x.shape[2:], bins, strict=True)):
@@ -224,10 +224,12 @@ def _roi_align(
 
 
 @operators.add("MaxRoiPool", 1)
-def _max_roi_pool(x: Term, rois: Term, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Term:
+def _max_roi_pool(
+    x: Tracer, rois: Tracer, *, pooled_shape: Ints, spatial_scale: float = 1.0
+) -> Tracer:
     require(len(pooled_shape) == 2 and min(pooled_shape) > 0, "pooled_shape needs two lengths")
 
-    def pooled(boxes: Term) -> Term:
+    def pooled(boxes: Tracer) -> Tracer:
         scaled = boxes * spatial_scale
         corners = (abs(scaled) + 0.5).apply(ew.FLOOR).apply(ew.COPYSIGN, scaled)
         positions, is_used = [], []
@@ -247,34 +249,34 @@ def _max_roi_pool(x: Term, rois: Term, *, pooled_shape: Ints, spatial_scale: flo
     return _one_by_one(pooled, _boxes(x, rois, 5))
 
 
-def _one_by_one(pooled: Callable[..., Term], *regions: Term) -> Term:
+def _one_by_one(pooled: Callable[..., Tracer], *regions: Tracer) -> Tracer:
     """Pools each region by itself. Together, all would take as many samples as the largest."""
 
-    def pool_one(now: Iteration) -> Outcome:
+    def pool_one(now: Iteration) -> LoopOutputs:
         y = pooled(*(narrow(x, 0, now.position, 1) for x in regions))
-        return Outcome([], [y.reshape(y.shape[1:])])
+        return LoopOutputs([], [y.reshape(y.shape[1:])])
 
     _, (stacked,) = loop(regions[0].composer, regions[0].shape[0], [], pool_one)
     return stacked
 
 
-def _boxes(x: Term, rois: Term, columns: int) -> Term:
+def _boxes(x: Tracer, rois: Tracer, columns: int) -> Tracer:
     if x.rank != 4 or rois.rank != 2:
-        raise Misfit(f"cannot pool the regions {rois} of {x}")
+        raise ShapeError(f"cannot pool the regions {rois} of {x}")
     return rois.conform((rois.shape[0], columns)).widened()
 
 
-def _counting(like: Term, count: Size, axis: int) -> Term:
+def _counting(like: Tracer, count: Size, axis: int) -> Tracer:
     return like.composer.iota(count).cast(like.dtype).along(axis, like.rank)
 
 
-def _most(x: Term) -> Size:
+def _most(x: Tracer) -> Size:
     """The largest of some whole numbers, and at least 1."""
     largest = reductions.reduce(ew.MAXIMUM, where(x > 1, _whole(x), 1), range(x.rank))
     return x.composer.size_of(maximum(largest, 1).reshape(()), 1)
 
 
-def _in_regions(x: Term, images: Term, positions: Sequence[Term], count: int) -> Term:
+def _in_regions(x: Tracer, images: Tracer, positions: Sequence[Tracer], count: int) -> Tracer:
     """Weighted taps at `[regions, *bins, *samples]` positions, after `[channels, taps]`."""
     rows, columns = (position.shape for position in positions)
     shape = (rows[0], rows[1], columns[2], rows[3], columns[4])
@@ -285,9 +287,9 @@ def _in_regions(x: Term, images: Term, positions: Sequence[Term], count: int) ->
     return values.reshape((*values.shape[1:3], *shape))
 
 
-def _by_region(y: Term) -> Term:
+def _by_region(y: Tracer) -> Tracer:
     return y.reshape((y.shape[0], *y.shape[2:5])).transpose([1, 0, 2, 3])
 
 
-def _zero_where_empty(y: Term) -> Term:
+def _zero_where_empty(y: Tracer) -> Tracer:
     return where(y.equals(-float("inf")), 0, y)

@@ -5,19 +5,19 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from plait.frontends.onnx.operators.windows import explicit_slidings
-from plait.frontends.onnx.registry import Call, Ints, Operators, choose
-from plait.ir.assumptions import Misfit
+from plait.frontends.onnx.registry import Ints, OnnxCall, Operators, choose
+from plait.ir.assumptions import ShapeError
 from plait.ir.graph import require
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.scattering import scatter_along, scatter_points, scatter_rows
 from plait.ops.composites.shaping import concatenate, move_axis, narrow, pad, replaced
-from plait.ops.composites.terms import Term, elementwise
+from plait.ops.composites.tracer import Tracer, elementwise
 from plait.ops.composites.windows import Sliding
 from plait.ops.views import Window
 
-_Write: TypeAlias = Callable[[Term, Term, ew.Elementwise | None], Term]
+_Write: TypeAlias = Callable[[Tracer, Tracer, ew.Elementwise | None], Tracer]
 
 operators = Operators()
 
@@ -26,7 +26,7 @@ _MAX_OVERLAP = 8  # windows over one element, along one axis, that Col2Im adds w
 _FOR_BOOLS = {ew.ADD: ew.OR, ew.MULTIPLY: ew.AND}
 
 
-def _reduced(write: _Write, x: Term, updates: Term, reduction: str) -> Term:
+def _reduced(write: _Write, x: Tracer, updates: Tracer, reduction: str) -> Tracer:
     if reduction == "mean":
         return _mean(write, x, updates)
     combiner = choose("reduction", reduction, _COMBINERS)
@@ -35,8 +35,8 @@ def _reduced(write: _Write, x: Term, updates: Term, reduction: str) -> Term:
     return write(x, updates, combiner)
 
 
-def _mean(write: _Write, x: Term, updates: Term) -> Term:
-    def total(part: Callable[[Term], Term]) -> Term:
+def _mean(write: _Write, x: Tracer, updates: Tracer) -> Tracer:
+    def total(part: Callable[[Tracer], Tracer]) -> Tracer:
         return write(part(x), part(updates), ew.ADD)
 
     counts = total(lambda y: y.composer.constant(1, DType.INT64).broadcast(y.shape))
@@ -54,26 +54,31 @@ def _mean(write: _Write, x: Term, updates: Term) -> Term:
 @operators.add("Scatter", 9)
 @operators.add("ScatterElements", 11)
 def _scatter_elements(
-    x: Term, indices: Term, updates: Term, *, axis: int = 0, reduction: str = "none"
-) -> Term:
-    def write(y: Term, new: Term, combiner: ew.Elementwise | None) -> Term:
+    x: Tracer, indices: Tracer, updates: Tracer, *, axis: int = 0, reduction: str = "none"
+) -> Tracer:
+    def write(y: Tracer, new: Tracer, combiner: ew.Elementwise | None) -> Tracer:
         return scatter_along(y, indices, new, x.axis(axis), combiner)
 
     return _reduced(write, x, updates.conform(indices.shape), reduction)
 
 
 @operators.add("ScatterND", 11)
-def _scatter_nd(x: Term, indices: Term, updates: Term, *, reduction: str = "none") -> Term:
+def _scatter_nd(x: Tracer, indices: Tracer, updates: Tracer, *, reduction: str = "none") -> Tracer:
     return _reduced(lambda y, *rest: scatter_points(y, indices, *rest), x, updates, reduction)
 
 
 @operators.add("TensorScatter", 24)
 def _tensor_scatter(
-    cache: Term, update: Term, starts: Term | None = None, *, axis: int = -2, mode: str = "linear"
-) -> Term:
+    cache: Tracer,
+    update: Tracer,
+    starts: Tracer | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Tracer:
     along = cache.axis(axis)
     if along == 0 or update.rank != cache.rank:
-        raise Misfit(f"cannot write {update} along axis {axis} of {cache}")
+        raise ShapeError(f"cannot write {update} along axis {axis} of {cache}")
     update = update.conform(replaced(cache.shape, along, update.shape[along]))
     outer, rank = update.shape[: along + 1], along + 1
     indices = [cache.composer.iota(size).along(n, rank) for n, size in enumerate(outer)]
@@ -87,20 +92,20 @@ def _tensor_scatter(
 
 @operators.add("MaxUnpool", 9)
 def _max_unpool(
-    call: Call,
-    x: Term,
-    indices: Term,
-    output_shape: Term | None = None,
+    call: OnnxCall,
+    x: Tracer,
+    indices: Tracer,
+    output_shape: Tracer | None = None,
     *,
     kernel_shape: Ints,
     pads: Ints = (),
     strides: Ints = (),
-) -> Term:
+) -> Tracer:
     axes = zip(x.shape[2:], explicit_slidings(x, kernel_shape, strides, (), pads), strict=True)
     shape = [*x.shape[:2], *((n - 1) * a.stride + a.size - sum(a.amounts) for n, a in axes)]
     shape = call.sizes(output_shape) if output_shape else shape
     if len(shape) != x.rank or not all(map(call.assumptions.assume, shape)):
-        raise Misfit(f"cannot unpool {x} to {call.assumptions.show(shape)}")
+        raise ShapeError(f"cannot unpool {x} to {call.assumptions.show(shape)}")
     zeros = x.like(0).broadcast((product(shape),))
     return scatter_rows(zeros, indices.conform(x.shape), x).reshape(shape)
 
@@ -110,7 +115,7 @@ def _overlaps_little(axis: Sliding) -> bool:
     return is_regular and axis.size <= _MAX_OVERLAP * axis.stride
 
 
-def _overlap_add(x: Term, at: int, axis: Sliding, length: Size) -> Term:
+def _overlap_add(x: Tracer, at: int, axis: Sliding, length: Size) -> Tracer:
     """Folds axis 2, of taps, into the axis of their windows. With the taps gone, that is `at`.
 
     Each run of `stride` taps tiles the image, so the result is a sum of a few shifted copies.
@@ -131,19 +136,19 @@ def _overlap_add(x: Term, at: int, axis: Sliding, length: Size) -> Term:
 
 @operators.add("Col2Im", 18)
 def _col2im(
-    call: Call,
-    x: Term,
-    image_shape: Term,
-    block_shape: Term,
+    call: OnnxCall,
+    x: Tracer,
+    image_shape: Tracer,
+    block_shape: Tracer,
     *,
     dilations: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
-) -> Term:
+) -> Tracer:
     """Windows over a padded image's own offsets say where each element is added."""
     space, block = call.sizes(image_shape), call.integers(block_shape)
     if x.rank != 3 or not all(map(call.assumptions.assume, space)):
-        raise Misfit(f"cannot fold {x} into images of {call.assumptions.show(space)}")
+        raise ShapeError(f"cannot fold {x} into images of {call.assumptions.show(space)}")
     axes = explicit_slidings(x.like(0).broadcast((1, 1, *space)), block, strides, dilations, pads)
     padded, rank = [n + sum(a.amounts) for n, a in zip(space, axes, strict=True)], len(space)
     strides, dilations = tuple(a.stride for a in axes), tuple(a.dilation for a in axes)
@@ -153,7 +158,7 @@ def _col2im(
     batch = x.shape[0]
     x = x.conform((batch, x.shape[1], places))
     if not call.assumptions.assume_equal(x.shape[1] % taps, 0):
-        raise Misfit(f"{x} does not hold blocks of {block}")
+        raise ShapeError(f"{x} does not hold blocks of {block}")
     channels = x.shape[1] // taps
     if x.dtype.is_float and all(map(_overlaps_little, axes)):
         y = x.widened().reshape((batch, channels, *block, *offsets.shape[:rank]))

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from plait.frontends.onnx.registry import Call, Operators, dtype_of, scalar
-from plait.ir.assumptions import Misfit
+from plait.frontends.onnx.registry import OnnxCall, Operators, dtype_of, scalar
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.fourier import fourier
 from plait.ops.composites.shaping import move_axis, narrow, pad
-from plait.ops.composites.terms import Term, maximum, where
+from plait.ops.composites.tracer import Tracer, maximum, where
 from plait.ops.views import Window
 
 operators = Operators()
@@ -17,19 +17,19 @@ operators = Operators()
 
 @operators.add("DFT", 17)
 def _dft(
-    call: Call,
-    x: Term,
-    dft_length: Term | None = None,
-    axis: Term | int | None = None,
+    call: OnnxCall,
+    x: Tracer,
+    dft_length: Tracer | None = None,
+    axis: Tracer | int | None = None,
     *,
     inverse: int = 0,
     onesided: int = 0,
-) -> Term:
-    if isinstance(axis, Term):
+) -> Tracer:
+    if isinstance(axis, Tracer):
         axis = call.integer(axis)
     along = x.axis((-2 if call.opset >= 20 else 1) if axis is None else axis)
     if along == x.rank - 1:
-        raise Misfit(f"the last axis of {x} holds the parts of complex numbers")
+        raise ShapeError(f"the last axis of {x} holds the parts of complex numbers")
     if dft_length:
         length = call.integer(dft_length)
     else:
@@ -41,34 +41,34 @@ def _dft(
 
 @operators.add("STFT", 17)
 def _stft(
-    call: Call,
-    x: Term,
-    frame_step: Term,
-    window: Term | None = None,
-    frame_length: Term | None = None,
+    call: OnnxCall,
+    x: Tracer,
+    frame_step: Tracer,
+    window: Tracer | None = None,
+    frame_length: Tracer | None = None,
     *,
     onesided: int = 1,
-) -> Term:
+) -> Tracer:
     x = x.reshape((*x.shape, 1)) if x.rank == 2 else x  # as PyTorch exports a real signal
     if x.rank != 3:
-        raise Misfit(f"{x} is not a batch of signals")
+        raise ShapeError(f"{x} is not a batch of signals")
     size = (
         call.integer(frame_length) if frame_length else window.shape[-1] if window else x.shape[1]
     )
     length, step = call.assumptions.fix(size), call.integer(frame_step)
     if min(length, step) < 1 or not call.assumptions.assume(x.shape[1] - length):
-        raise Misfit(f"cannot cut {x} into frames of {length} that are {step} apart")
+        raise ShapeError(f"cannot cut {x} into frames of {length} that are {step} apart")
     frames = x.cast(DType.FLOAT64).apply(Window((1,), (length,), (step,), (1,)))
     if window:
         frames = frames * window.conform([length]).cast(DType.FLOAT64)
     return _transform(frames.transpose([0, 1, 3, 2]), length, False, bool(onesided)).cast(x.dtype)
 
 
-def _transform(x: Term, length: int, inverse: bool, onesided: bool) -> Term:
+def _transform(x: Tracer, length: int, inverse: bool, onesided: bool) -> Tracer:
     """Along the last axis but one, which is first cut or padded to `length`."""
     *outer, given, parts = *x.shape[:-1], x.assumptions.fix(x.shape[-1])
     if parts not in (1, 2) or length < 1:
-        raise Misfit(f"cannot take a Fourier transform of length {length} of {x}")
+        raise ShapeError(f"cannot take a Fourier transform of length {length} of {x}")
     rows, unique = product(outer), length // 2 + 1
     x = x.cast(DType.FLOAT64).reshape((rows, given, parts))
     kept = unique if inverse and onesided else length
@@ -85,18 +85,18 @@ def _transform(x: Term, length: int, inverse: bool, onesided: bool) -> Term:
 
 @operators.add("MelWeightMatrix", 17)
 def _mel_weight_matrix(
-    call: Call,
-    num_mel_bins: Term,
-    dft_length: Term,
-    sample_rate: Term,
-    lower_edge_hertz: Term,
-    upper_edge_hertz: Term,
+    call: OnnxCall,
+    num_mel_bins: Tracer,
+    dft_length: Tracer,
+    sample_rate: Tracer,
+    lower_edge_hertz: Tracer,
+    upper_edge_hertz: Tracer,
     *,
     output_datatype: int = 1,
-) -> Term:
+) -> Tracer:
     bands, length = call.size(num_mel_bins), call.size(dft_length)
     if not (call.assumptions.assume(bands) and call.assumptions.assume(length)):
-        raise Misfit("its number of bands and its length cannot be negative")
+        raise ShapeError("its number of bands and its length cannot be negative")
     low, high = (
         (scalar(edge).cast(DType.FLOAT64) / 700).apply(ew.LOG1P)
         for edge in (lower_edge_hertz, upper_edge_hertz)

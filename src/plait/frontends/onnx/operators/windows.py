@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from plait.frontends.onnx.registry import Call, Ints, Operators, choose
-from plait.ir.assumptions import LARGEST_AXIS, Misfit
+from plait.frontends.onnx.registry import Ints, OnnxCall, Operators, choose
+from plait.ir.assumptions import LARGEST_AXIS, ShapeError
 from plait.ir.graph import require
 from plait.ir.sizes import product
 from plait.ops import elementwise as ew
 from plait.ops.composites import windows
 from plait.ops.composites.norms import lp_norm
 from plait.ops.composites.reductions import mean, reduce
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.composites.windows import Sliding
 
 operators = Operators()
@@ -23,11 +23,11 @@ operators.add("GlobalMaxPool", 1)(lambda x: reduce(ew.MAXIMUM, x, range(2, x.ran
 
 
 def explicit_slidings(
-    x: Term, window: Ints, strides: Ints, dilations: Ints, pads: Ints
+    x: Tracer, window: Ints, strides: Ints, dilations: Ints, pads: Ints
 ) -> list[Sliding]:
     rank = len(window)
     if not rank or x.rank != rank + 2:
-        raise Misfit(f"cannot slide a window of {list(window)} over {x}")
+        raise ShapeError(f"cannot slide a window of {list(window)} over {x}")
     strides, dilations, pads = (
         strides or [1] * rank,
         dilations or [1] * rank,
@@ -49,7 +49,7 @@ def explicit_slidings(
 
 
 def _slidings(
-    x: Term,
+    x: Tracer,
     window: Ints,
     strides: Ints,
     dilations: Ints,
@@ -64,23 +64,23 @@ def _slidings(
     return [axis.rounded_up() for axis in axes] if ceil_mode and auto_pad != "VALID" else axes
 
 
-def static_weight(weight: Term, kernel_shape: Ints) -> tuple[Term, Ints]:
+def static_weight(weight: Tracer, kernel_shape: Ints) -> tuple[Tracer, Ints]:
     """The weight with fixed sizes, and its window."""
     shape = [weight.assumptions.fix(size) for size in weight.shape]
     if kernel_shape and list(kernel_shape) != shape[2:]:
-        raise Misfit(f"the weight {weight} does not have the window {list(kernel_shape)}")
+        raise ShapeError(f"the weight {weight} does not have the window {list(kernel_shape)}")
     return weight.reshape(shape), shape[2:]
 
 
-def with_bias(y: Term, bias: Term | None) -> Term:
+def with_bias(y: Tracer, bias: Tracer | None) -> Tracer:
     return y + bias.conform([y.shape[1]]).along(1, y.rank) if bias else y
 
 
 @operators.add("Conv", 1)
 def conv(
-    x: Term,
-    weight: Term,
-    bias: Term | None = None,
+    x: Tracer,
+    weight: Tracer,
+    bias: Tracer | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Ints = (),
@@ -88,7 +88,7 @@ def conv(
     kernel_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
-) -> Term:
+) -> Tracer:
     require(group > 0, "group must be positive")
     weight, window = static_weight(weight, kernel_shape)
     axes = _slidings(x, window, strides, dilations, pads, auto_pad)
@@ -97,9 +97,9 @@ def conv(
 
 @operators.add("ConvTranspose", 1)
 def _conv_transpose(
-    x: Term,
-    weight: Term,
-    bias: Term | None = None,
+    x: Tracer,
+    weight: Tracer,
+    bias: Tracer | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Ints = (),
@@ -109,7 +109,7 @@ def _conv_transpose(
     output_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
-) -> Term:
+) -> Tracer:
     weight, window = static_weight(weight, kernel_shape)
     axes = explicit_slidings(x, window, strides, dilations, pads)
     covers = choose("auto_pad", auto_pad, _COVERS_INPUT)
@@ -129,8 +129,8 @@ def _conv_transpose(
 
 @operators.add("MaxPool", 1)
 def _max_pool(
-    call: Call,
-    x: Term,
+    call: OnnxCall,
+    x: Tracer,
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
@@ -139,7 +139,7 @@ def _max_pool(
     pads: Ints = (),
     storage_order: int = 0,
     strides: Ints = (),
-) -> list[Term]:
+) -> list[Tracer]:
     axes = _slidings(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     y = windows.max_pool(x, axes)
     if len(call.node.outputs) == 1:
@@ -149,7 +149,7 @@ def _max_pool(
     return [y, _column_major(offsets, x) if storage_order else offsets]
 
 
-def _column_major(offsets: Term, x: Term) -> Term:
+def _column_major(offsets: Tracer, x: Tracer) -> Tracer:
     """Offsets into `x`, as they are when its spatial axes are stored in reverse."""
     within = offsets.like(0)
     for size in reversed(x.shape[2:]):
@@ -159,7 +159,7 @@ def _column_major(offsets: Term, x: Term) -> Term:
 
 @operators.add("AveragePool", 1)
 def _average_pool(
-    x: Term,
+    x: Tracer,
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
@@ -168,14 +168,14 @@ def _average_pool(
     dilations: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
-) -> Term:
+) -> Tracer:
     axes = _slidings(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     return windows.average_pool(x, axes, count_padding=bool(count_include_pad))
 
 
 @operators.add("LpPool", 2)
 def _lp_pool(
-    x: Term,
+    x: Tracer,
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
@@ -184,6 +184,6 @@ def _lp_pool(
     p: int = 2,
     pads: Ints = (),
     strides: Ints = (),
-) -> Term:
+) -> Tracer:
     axes = _slidings(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     return windows.lp_pool(x, axes, p)

@@ -2,14 +2,14 @@
 
 from typing import Self
 
-from plait.frontends.numpy.storages import Storage, ledger_of
+from plait.frontends.numpy.storages import Storage, alias_info
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import Box, identity
 
 
 class Changes:
     def __init__(self, context: Context) -> None:
-        self._context, self._ledger = context, ledger_of(context.trace)
+        self._context, self._ledger = context, alias_info(context.trace)
         self.storages: list[Storage] = []
         self.accessed: list[Storage] = []  # read or written
         self.objects: list[str] = []  # the names of containers and variables

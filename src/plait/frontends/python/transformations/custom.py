@@ -4,28 +4,28 @@ Where no derivative is being taken, each is a plain call.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from inspect import Signature
 from types import FunctionType
 
 from plait.errors import CompileError, InputError
 from plait.frontends.numpy.libraries import Vouched
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.python.attributes import get_attribute
 from plait.frontends.python.branching import branch
 from plait.frontends.python.bridge import entries
 from plait.frontends.python.builtin import call_library
 from plait.frontends.python.context import Arguments, Context, Keywords
 from plait.frontends.python.looping import undone_on_error
-from plait.frontends.python.objects import Closure, Outside
+from plait.frontends.python.objects import Closure, GuardedObject
 from plait.frontends.python.source import definition_of
 from plait.frontends.python.transformations.derivatives import from_planes, planes_of, position_of
 from plait.frontends.python.transformations.pytrees import Tree, flatten, items_of
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Undecidable
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.gradients import Checkpoint, Placeholder, RuleEnd, Watch
+from plait.records import dataclass
 
 
 def call_checkpointed(
@@ -80,11 +80,11 @@ class _RuleCall:
     context: Context
     rule: Abstract
     arguments: Tree  # those that are differentiated, by their positions
-    watched: Sequence[Term]
+    watched: Sequence[Tracer]
     copies: Sequence[Abstract]
     fixed: Mapping[int, Abstract]  # the others
 
-    def forward(self) -> tuple[Tree, list[Term]]:
+    def forward(self) -> tuple[Tree, list[Tracer]]:
         context, tree = self.context, self.arguments
         blanks = context.trace.control(Placeholder(), *self.watched)
         tangents = tree.holding(context, from_planes(tree.leaves, blanks))
@@ -94,7 +94,7 @@ class _RuleCall:
         found = _planes(results, results.matching(context, tangent, "the rule's tangent"))
         return results, [*blanks, *found]
 
-    def backward(self) -> tuple[Tree, list[Term]]:
+    def backward(self) -> tuple[Tree, list[Tracer]]:
         context, (fwd, bwd) = self.context, self.rule
         args = dict(zip(self.arguments.children, self.copies, strict=True)) | dict(self.fixed)
         pair = _invoked(context, fwd, *(args[n] for n in sorted(args)))
@@ -118,7 +118,7 @@ def _invoked(
 ) -> Abstract:
     """What cannot be compiled runs in Python, unless Python can stand in for the whole call."""
     trace = context.trace
-    if trace.budget or trace.strict or not isinstance(function, Outside):
+    if trace.budget or trace.strict or not isinstance(function, GuardedObject):
         return context.invoke(function, args, named)
     try:
         with undone_on_error(trace, CompileError):
@@ -134,7 +134,7 @@ def _positional(
     context: Context, function: Abstract, args: Arguments, kwargs: Keywords
 ) -> Arguments:
     """All the arguments by position, with their defaults, as a rule takes them."""
-    is_outside = isinstance(function, Outside)
+    is_outside = isinstance(function, GuardedObject)
     if is_outside and isinstance(plain := context.captures.object(function.given), FunctionType):
         signature = definition_of(plain).signature
     elif isinstance(function, Closure):
@@ -158,20 +158,20 @@ def _positional(
     return tuple(result)
 
 
-def _replaced(tree: Tree, planes: Sequence[Term]) -> list[Tensor]:
+def _replaced(tree: Tree, planes: Sequence[Tracer]) -> list[TracedTensor]:
     """The tree's tensors, with other planes for those that have derivatives."""
     pairs = zip(tree.leaves, from_planes(tree.leaves, planes), strict=True)
     return [new if leaf.is_inexact else leaf.tensor for leaf, new in pairs]
 
 
-def _planes(tree: Tree, tensors: Iterable[Tensor]) -> list[Term]:
+def _planes(tree: Tree, tensors: Iterable[TracedTensor]) -> list[Tracer]:
     pairs = zip(tree.leaves, tensors, strict=True)
     return [plane for leaf, x in pairs if leaf.is_inexact for plane in x.planes]
 
 
-def _conjugate(x: Tensor) -> Tensor:
+def _conjugate(x: TracedTensor) -> TracedTensor:
     """JAX's cotangent of a complex number is the conjugate of that of its two parts."""
-    return Tensor(x.real, x.imaginary and -x.imaginary)
+    return TracedTensor(x.real, x.imaginary and -x.imaginary)
 
 
 def _pair(context: Context, value: Abstract, problem: str) -> Sequence[Abstract]:

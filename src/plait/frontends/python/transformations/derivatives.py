@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,10 @@ import numpy as np
 from plait.errors import CompileError, InputError
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.derivatives.linearising import deeper
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.python.branching import dispatch
 from plait.frontends.python.context import Arguments, Context, Keywords
-from plait.frontends.python.objects import Either, is_array, is_number, type_of
+from plait.frontends.python.objects import TaggedUnion, is_array, is_number, type_of
 from plait.frontends.python.promotion import blended, converted
 from plait.frontends.python.transformations.pytrees import (
     Tree,
@@ -27,8 +26,9 @@ from plait.frontends.python.transformations.pytrees import (
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.assumptions import Undecidable
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.gradients import Gradient, Tangent, Watch
+from plait.records import dataclass
 
 
 class Invocation(NamedTuple):
@@ -37,7 +37,7 @@ class Invocation(NamedTuple):
     kwargs: Keywords
 
 
-def position_of(trace: Trace, opened: Term) -> int:
+def position_of(trace: Trace, opened: Tracer) -> int:
     """That of the marker which gave a term, in the region in which it is about to be closed."""
     if opened.value.node not in trace.region.nodes:
         raise CompileError(
@@ -53,7 +53,7 @@ class Watched:
 
     context: Context
     arguments: Tree  # a tuple of those
-    terms: Sequence[Term]  # the outputs of the `Watch`
+    terms: Sequence[Tracer]  # the outputs of the `Watch`
     value: Abstract
     aux: Abstract
 
@@ -75,7 +75,9 @@ class Watched:
         if not arguments.leaves:
             raise InputError("a derivative is taken by real floats, but its arguments hold none")
         terms = trace.control(Watch(), *(x.tensor.real for x in arguments.leaves))
-        for n, copy in zip(places, arguments.holding(context, map(Tensor, terms)), strict=True):
+        for n, copy in zip(
+            places, arguments.holding(context, map(TracedTensor, terms)), strict=True
+        ):
             args[n] = copy
         with deeper(trace):
             value, aux = settled(context, context.invoke(call.function, args, call.kwargs)), None
@@ -85,25 +87,25 @@ class Watched:
             value, aux = settled(context, pair[0]), pair[1]
         return Watched(context, arguments, terms, value, aux)
 
-    def pull_back(self, results: Sequence[Term], cotangents: Sequence[Term]) -> list[Term]:
+    def pull_back(self, results: Sequence[Tracer], cotangents: Sequence[Tracer]) -> list[Tracer]:
         trace = self.context.trace
         position_of(trace, self.terms[0])
         op = Gradient(len(results), is_nested=trace.open_gradients > 0)
         return trace.control(op, *results, *cotangents, *self.terms)
 
-    def push_forward(self, results: Sequence[Term], tangents: Sequence[Term]) -> list[Term]:
+    def push_forward(self, results: Sequence[Tracer], tangents: Sequence[Tracer]) -> list[Tracer]:
         trace = self.context.trace
         position_of(trace, self.terms[0])
         op = Tangent(len(results), is_nested=trace.open_gradients > 0)
         return trace.control(op, *results, *tangents, *self.terms)
 
 
-def planes_of(leaves: Iterable[TreeLeaf]) -> list[Term]:
+def planes_of(leaves: Iterable[TreeLeaf]) -> list[Tracer]:
     """The real tensors that have derivatives. A complex leaf has two, and an integer none."""
     return [plane for x in leaves if x.is_inexact for plane in x.tensor.planes]
 
 
-def from_planes(leaves: Iterable[TreeLeaf], planes: Iterable[Term]) -> Iterator[Tensor]:
+def from_planes(leaves: Iterable[TreeLeaf], planes: Iterable[Tracer]) -> Iterator[TracedTensor]:
     """The inverse of `planes_of`. A leaf that has no derivative gets zeros."""
     remaining = iter(planes)
     for x in leaves:
@@ -133,7 +135,7 @@ def grad(
     watched = Watched.call(context, call, places, has_aux)
     loss = _loss(context, watched.value)
     terms = watched.pull_back([loss], [loss.like(1)])
-    gradients = watched.arguments.holding(context, map(Tensor, terms))
+    gradients = watched.arguments.holding(context, map(TracedTensor, terms))
     gradient = gradients if is_many else gradients[0]
     if with_value:
         return ((watched.value, watched.aux) if has_aux else watched.value), gradient
@@ -155,7 +157,7 @@ def jvp(
     return (watched.value, tangent, watched.aux)[: 2 + bool(has_aux)]
 
 
-def _loss(context: Context, value: Abstract) -> Term:
+def _loss(context: Context, value: Abstract) -> Tracer:
     trace = context.trace
 
     def as_number(option: Abstract) -> Abstract:
@@ -164,9 +166,9 @@ def _loss(context: Context, value: Abstract) -> Term:
         term = _loss(context, option)
         return Scalar(term.dtype.numpy.type, term)
 
-    if isinstance(value, Either) and any(map(is_array, value.options)):
+    if isinstance(value, TaggedUnion) and any(map(is_array, value.options)):
         value = dispatch(trace, value, as_number)
-    value = blended(trace, value) if isinstance(value, Either) and value.blend else value
+    value = blended(trace, value) if isinstance(value, TaggedUnion) and value.blend else value
     if is_number(value) or is_array(value):
         kind = type_of(value)
         term = (
@@ -176,7 +178,7 @@ def _loss(context: Context, value: Abstract) -> Term:
             return term
         is_complex = np.dtype(value.dtype if is_array(value) else kind).kind == "c"
         found = "a complex value" if is_complex else str(term)
-    elif isinstance(value, Either):
+    elif isinstance(value, TaggedUnion):
         found = "values of different types"
     else:
         found = f"a {type_of(value).__name__}"

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from plait.frontends.calls.gradients import transformed
 from plait.frontends.numpy.conversion import abstract
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import bound
 from plait.frontends.python.transformations.derivatives import (
@@ -27,12 +27,12 @@ from plait.ir.nesting import Region
 from plait.ir.scopes import bound_by
 from plait.ir.sizes import Size, product, symbols_of, total
 from plait.ops.composites.shaping import narrow
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 from plait.ops.gradients import RuleEnd, Stack, Unstack
 from plait.ops.views import Broadcast
 
 
-class Mode(Enum):
+class JacobianMode(Enum):
     FORWARD = auto()
     REVERSE = auto()
     CHEAPER = auto()
@@ -40,11 +40,13 @@ class Mode(Enum):
 
 def hessian(context: Context, call: Invocation, argnums: Abstract, has_aux: Abstract) -> Abstract:
     inner = bound(transformed, "jacrev", call.function, (argnums, has_aux))
-    return jacobian(context, call._replace(function=inner), argnums, has_aux, mode=Mode.FORWARD)
+    return jacobian(
+        context, call._replace(function=inner), argnums, has_aux, mode=JacobianMode.FORWARD
+    )
 
 
 def jacobian(
-    context: Context, call: Invocation, argnums: Abstract, has_aux: Abstract, *, mode: Mode
+    context: Context, call: Invocation, argnums: Abstract, has_aux: Abstract, *, mode: JacobianMode
 ) -> Abstract:
     trace = context.trace
     places, is_many = positions(context, argnums, len(call.args))
@@ -52,20 +54,20 @@ def jacobian(
     results = flatten(context, watched.value, "the result")
     outputs, inputs = planes_of(results.leaves), watched.terms
     start = position_of(trace, inputs[0])
-    if mode is Mode.CHEAPER:
+    if mode is JacobianMode.CHEAPER:
         is_forward = _is_forward_cheaper(trace, inputs, outputs, trace.region.nodes[start:])
     else:
-        is_forward = mode is Mode.FORWARD
+        is_forward = mode is JacobianMode.FORWARD
     blocks = iter((_columns if is_forward else _rows)(watched, outputs, start) if outputs else ())
 
     def row(result: TreeLeaf) -> Abstract:
         planes = [next(blocks) for _ in planes_of([result])]
         values = []
         for n, argument in enumerate(watched.arguments.leaves):
-            like = (result if mode is Mode.FORWARD and planes else argument).tensor.real
+            like = (result if mode is JacobianMode.FORWARD and planes else argument).tensor.real
             shape = (*result.tensor.shape, *argument.tensor.shape)
             parts = [x[n].cast(like.dtype) for x in planes] or [like.like(0).broadcast(shape)]
-            values.append(abstract(Tensor(*parts)))
+            values.append(abstract(TracedTensor(*parts)))
         by_argument = watched.arguments.build(context, values)
         return by_argument if is_many else by_argument[0]
 
@@ -74,7 +76,7 @@ def jacobian(
 
 
 def _is_forward_cheaper(
-    trace: Trace, inputs: Sequence[Term], outputs: Sequence[Term], nodes: Sequence[Node]
+    trace: Trace, inputs: Sequence[Tracer], outputs: Sequence[Tracer], nodes: Sequence[Node]
 ) -> bool:
     """A rule that is written for reverse mode may run in Python, and then has no transpose."""
     rules = (node.op for node in Graph((), tuple(nodes), ()).walk() if isinstance(node.op, RuleEnd))
@@ -86,7 +88,7 @@ def _is_forward_cheaper(
     return trace.assumptions.decide(excess)
 
 
-def _columns(watched: Watched, outputs: Sequence[Term], start: int) -> list[list[Term]]:
+def _columns(watched: Watched, outputs: Sequence[Tracer], start: int) -> list[list[Tracer]]:
     """The block for each output and each input, in forward mode."""
     trace, inputs = watched.context.trace, watched.terms
     items = _inserted(trace, start, inputs)
@@ -102,7 +104,7 @@ def _columns(watched: Watched, outputs: Sequence[Term], start: int) -> list[list
     ]
 
 
-def _rows(watched: Watched, outputs: Sequence[Term], start: int) -> list[list[Term]]:
+def _rows(watched: Watched, outputs: Sequence[Tracer], start: int) -> list[list[Tracer]]:
     """The same in reverse mode."""
     trace, inputs = watched.context.trace, watched.terms
     if _is_one_scalar(outputs):
@@ -119,7 +121,7 @@ def _rows(watched: Watched, outputs: Sequence[Term], start: int) -> list[list[Te
     ]
 
 
-def _inserted(trace: Trace, position: int, terms: Sequence[Term]) -> list[Term]:
+def _inserted(trace: Trace, position: int, terms: Sequence[Tracer]) -> list[Tracer]:
     """Unit vectors for these tensors, which are made at an earlier position in the region."""
     with trace.inside(region := Region()):
         if _is_one_scalar(terms):
@@ -138,26 +140,26 @@ def _inserted(trace: Trace, position: int, terms: Sequence[Term]) -> list[Term]:
 
 
 def _stacked(
-    trace: Trace, results: Sequence[Term], items: Sequence[Term], count: Size
-) -> list[Term]:
+    trace: Trace, results: Sequence[Tracer], items: Sequence[Tracer], count: Size
+) -> list[Tracer]:
     types = tuple(x.value.type.with_shape((count, *x.shape)) for x in results)
     return trace.effect(Stack(types, shares_effects=True), *results, *items)
 
 
-def _split(stack: Term, terms: Sequence[Term]) -> list[Term]:
+def _split(stack: Tracer, terms: Sequence[Tracer]) -> list[Tracer]:
     """A matrix for each of `terms`, with a row for each of its elements."""
     rows = stack.reshape((stack.shape[0], product(stack.shape[1:])))
     pairs = zip(terms, _offsets(terms), strict=False)
     return [narrow(rows, 0, offset, product(x.shape)) for x, offset in pairs]
 
 
-def _offsets(terms: Sequence[Term]) -> list[Size]:
+def _offsets(terms: Sequence[Tracer]) -> list[Size]:
     return list(accumulate((product(x.shape) for x in terms), initial=0))
 
 
-def _count(terms: Sequence[Term]) -> Size:
+def _count(terms: Sequence[Tracer]) -> Size:
     return total(product(x.shape) for x in terms)
 
 
-def _is_one_scalar(terms: Sequence[Term]) -> bool:
+def _is_one_scalar(terms: Sequence[Tracer]) -> bool:
     return len(terms) == 1 and not terms[0].rank

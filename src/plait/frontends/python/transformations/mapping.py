@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from plait.errors import CompileError, InputError
 from plait.frontends.numpy.conversion import abstract
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import type_of
 from plait.frontends.python.transformations.changes import Changes
@@ -119,5 +119,5 @@ def _common_size(trace: Trace, mapped: list[tuple[TreeLeaf, int]]) -> Size:
     return sizes[0]
 
 
-def _moved(x: Tensor, source: int, target: int) -> Tensor:
+def _moved(x: TracedTensor, source: int, target: int) -> TracedTensor:
     return x if source == target else x.map(lambda plane: move_axis(plane, source, target))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,17 @@ import numpy as np
 from plait.errors import CompileError, InputError
 from plait.frontends.numpy import conversion
 from plait.frontends.numpy.arrays import Array
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.python.attributes import get_attribute
 from plait.frontends.python.branching import dispatch
 from plait.frontends.python.bridge import entries
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import (
     Box,
-    Either,
     Fields,
+    GuardedObject,
     Items,
-    Outside,
+    TaggedUnion,
     is_array,
     is_list,
     is_number,
@@ -32,19 +31,20 @@ from plait.frontends.python.objects import (
 )
 from plait.frontends.python.promotion import blended
 from plait.frontends.traced.values import Abstract
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)
 class TreeLeaf:
     name: str  # as the user would write it
     type: type
-    tensor: Tensor
+    tensor: TracedTensor
 
     @property
     def is_inexact(self) -> bool:
         return self.tensor.dtype.kind in "fc"
 
-    def like(self, tensor: Tensor) -> Abstract:
+    def like(self, tensor: TracedTensor) -> Abstract:
         """A new value. It is a scalar if this is one, and the tensor has no axes."""
         if self.type is np.ndarray or tensor.ndim:
             return Array.holding(tensor)
@@ -83,10 +83,10 @@ class Tree:
             return new_list(trace, list(parts.values()))
         return new_box(trace, self.type, Fields.of(parts))
 
-    def holding(self, context: Context, tensors: Iterable[Tensor]) -> Abstract:
+    def holding(self, context: Context, tensors: Iterable[TracedTensor]) -> Abstract:
         return self.build(context, map(TreeLeaf.like, self.leaves, tensors))
 
-    def matching(self, context: Context, value: Abstract, name: str) -> Iterator[Tensor]:
+    def matching(self, context: Context, value: Abstract, name: str) -> Iterator[TracedTensor]:
         """The leaves of a tangent or a cotangent of this tree. None stands for zeros."""
         if value is None:
             yield from (zeros_like(x.tensor) for x in self.leaves)
@@ -100,11 +100,11 @@ class Tree:
                 yield from child.matching(context, children[key], _path(name, self.type, key))
 
 
-def zeros_like(x: Tensor) -> Tensor:
+def zeros_like(x: TracedTensor) -> TracedTensor:
     return x.map(lambda plane: plane.like(0).broadcast(plane.shape))
 
 
-def _conformed(given: Tree, like: TreeLeaf, name: str) -> Tensor:
+def _conformed(given: Tree, like: TreeLeaf, name: str) -> TracedTensor:
     if not given.leaf:
         raise InputError(f"{name} is a {given.type.__name__}, but it is for a number or an array")
     x, model = given.leaf.tensor, like.tensor
@@ -119,10 +119,10 @@ def _conformed(given: Tree, like: TreeLeaf, name: str) -> Tensor:
 
 def flatten(context: Context, value: Abstract, name: str) -> Tree:
     trace = context.trace
-    if isinstance(value, Either):
+    if isinstance(value, TaggedUnion):
         value = settled(context, value)
-        value = blended(trace, value) if isinstance(value, Either) and value.blend else value
-    if isinstance(value, Either):
+        value = blended(trace, value) if isinstance(value, TaggedUnion) and value.blend else value
+    if isinstance(value, TaggedUnion):
         raise CompileError(f"the type of {name} depends on the data")
     kind = type_of(value)
     if is_number(value) or (is_array(value) and kind is np.ndarray):
@@ -145,7 +145,7 @@ def settled(context: Context, value: Abstract) -> Abstract:
             raise TypeError("a number or an array is needed, but the function returned None")
         return option
 
-    may_be_none = isinstance(value, Either) and any(x is None for x in value.options)
+    may_be_none = isinstance(value, TaggedUnion) and any(x is None for x in value.options)
     return dispatch(context.trace, value, present) if may_be_none else value
 
 
@@ -159,14 +159,14 @@ def items_of(context: Context, value: Abstract, name: str) -> Sequence[Abstract]
 
 
 def children_of(context: Context, value: Abstract, name: str) -> dict[Any, Abstract] | None:
-    if isinstance(value, Either):
+    if isinstance(value, TaggedUnion):
         return None
     if (items := items_of(context, value, name)) is not None:
         return dict(enumerate(items))
     kind = type_of(value)
     if isinstance(value, Box) and (kind is dict or dataclasses.is_dataclass(kind)):
         return entries(context.trace, value)
-    if isinstance(value, Outside) and dataclasses.is_dataclass(kind):
+    if isinstance(value, GuardedObject) and dataclasses.is_dataclass(kind):
         return {f.name: get_attribute(context, value, f.name) for f in dataclasses.fields(kind)}
     return None
 

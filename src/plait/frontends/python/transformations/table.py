@@ -13,9 +13,9 @@ from plait.frontends.traced.values import Abstract
 _DEFERRED: dict[str, Callable[..., Abstract]] = {
     "grad": partial(derivatives.grad, with_value=False),
     "value_and_grad": partial(derivatives.grad, with_value=True),
-    "jacobian": partial(jacobians.jacobian, mode=jacobians.Mode.CHEAPER),
-    "jacfwd": partial(jacobians.jacobian, mode=jacobians.Mode.FORWARD),
-    "jacrev": partial(jacobians.jacobian, mode=jacobians.Mode.REVERSE),
+    "jacobian": partial(jacobians.jacobian, mode=jacobians.JacobianMode.CHEAPER),
+    "jacfwd": partial(jacobians.jacobian, mode=jacobians.JacobianMode.FORWARD),
+    "jacrev": partial(jacobians.jacobian, mode=jacobians.JacobianMode.REVERSE),
     "hessian": jacobians.hessian,
     "vmap": mapping.vmap,
 }

@@ -7,15 +7,14 @@ is checked too.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 
 from plait.errors import CompileError
 from plait.frontends.calls.gradients import transformed
 from plait.frontends.calls.snapshots import Reads, Snapshot
 from plait.frontends.numpy.reals import anywhere
-from plait.frontends.numpy.storages import Storage, ledger_of
-from plait.frontends.numpy.tensors import Tensor
+from plait.frontends.numpy.storages import Storage, alias_info
+from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import bound
 from plait.frontends.python.transformations.changes import Changes
@@ -25,9 +24,10 @@ from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract
 from plait.ir.nesting import Region
 from plait.ops.composites.reductions import reduce
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.elementwise import MAXIMUM
 from plait.ops.gradients import Gradient, Stack, Unstack
+from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
 _CHANGED = (
@@ -44,7 +44,7 @@ class _Forward:
     results: Tree
     region: Region
     state: Mapping[Slot, Abstract]  # as the function found it
-    contents: Mapping[Storage, Term]  # of the older arrays that it read
+    contents: Mapping[Storage, Tracer]  # of the older arrays that it read
 
 
 def vjp(context: Context, function: Abstract, primals: Abstract, has_aux: Abstract) -> Abstract:
@@ -74,7 +74,7 @@ def vjp_backward(
     """For a `vjp` that Python called. A guard compares the snapshot at the start of each call."""
     if name := context.captures.boundary.converted(snapshot.given, Snapshot.changed):
         raise ValueError(_CHANGED.format(f"`{context.captures.object(name)}`"))
-    trace, ledger = context.trace, ledger_of(context.trace)
+    trace, ledger = context.trace, alias_info(context.trace)
     earlier, trace.touched = trace.touched, {}
     try:
         watched, results, accessed = _repeated(context, function, saved)
@@ -98,7 +98,7 @@ def vjp_in_place(
 ) -> Abstract:
     if _is_open(context, forward):
         return _pulled_back(forward.watched, forward.results, cotangent)
-    trace, ledger = context.trace, ledger_of(context.trace)
+    trace, ledger = context.trace, alias_info(context.trace)
     if forward not in trace.region.memo:
         raise CompileError("a recursive function cannot call the `backward` of a `vjp` outside it")
     then = {slot: trace.initial[slot] for slot in context.captures.homes} | dict(forward.state)
@@ -120,7 +120,7 @@ def _repeated(
 ) -> tuple[Watched, Tree, list[Storage]]:
     """The forward pass again, and the older arrays that it read."""
     has_aux, primals, earlier = saved
-    trace, ledger = context.trace, ledger_of(context.trace)
+    trace, ledger = context.trace, alias_info(context.trace)
     had_effects, ledger.has_effects, draws = ledger.has_effects, False, ledger.draws
     with Changes(context) as changes:
         watched, results = _forward(context, function, primals, has_aux)
@@ -168,10 +168,10 @@ def _pulled_back(watched: Watched, results: Tree, cotangent: Abstract) -> Abstra
     for leaf, x in zip(results.leaves, given, strict=True):
         seeds += [x.real, *(-part for part in x.planes[1:])] if leaf.is_inexact else []
     terms = watched.pull_back(planes_of(results.leaves), seeds)
-    return watched.arguments.holding(context, map(Tensor, terms))
+    return watched.arguments.holding(context, map(TracedTensor, terms))
 
 
-def _differ(a: Term, b: Term) -> Term:
+def _differ(a: Tracer, b: Tracer) -> Tracer:
     if not a.dtype.is_float:
         return a.composer.constant(False)
     scale = reduce(MAXIMUM, where(abs(a) < float("inf"), abs(a), 0), range(a.rank))

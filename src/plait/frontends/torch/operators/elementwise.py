@@ -7,51 +7,51 @@ from typing import Any
 
 from plait.frontends.torch.program import DTYPES
 from plait.frontends.torch.promotion import result_type
-from plait.frontends.torch.registry import Call, Operators, Scalar, refuse_unless
+from plait.frontends.torch.registry import AtenCall, AtenOperators, Scalar, refuse_unless
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops import special
 from plait.ops.composites import activations
-from plait.ops.composites.terms import Term, elementwise, maximum, minimum, where
+from plait.ops.composites.tracer import Tracer, elementwise, maximum, minimum, where
 from plait.ops.sources import constant_of
 
-operators = Operators()
+operators = AtenOperators()
 
 
-def _promoting(function: Callable[..., Term], call: Call, *operands: Scalar) -> Term:
+def _promoting(function: Callable[..., Tracer], call: AtenCall, *operands: Scalar) -> Tracer:
     return function(*map(call.operand, operands))
 
 
-def _register(names: str, function: ew.Elementwise | Callable[..., Term]) -> None:
+def _register(names: str, function: ew.Elementwise | Callable[..., Tracer]) -> None:
     """For operators whose arguments are all operands."""
     if isinstance(function, ew.Elementwise):
         function = partial(elementwise, function)
     operators.add(names)(partial(_promoting, function))
 
 
-def _rounding(op: ew.Elementwise, x: Term) -> Term:
+def _rounding(op: ew.Elementwise, x: Tracer) -> Tracer:
     return x.apply(op) if x.dtype.is_float else x
 
 
-def _truncate(x: Term) -> Term:
+def _truncate(x: Tracer) -> Tracer:
     return where(x < 0, x.apply(ew.CEIL), x.apply(ew.FLOOR)) if x.dtype.is_float else x
 
 
-def _sign(x: Term) -> Term:
+def _sign(x: Tracer) -> Tracer:
     """That of NaN is 0."""
     return x if x.dtype is DType.BOOL else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
 
 
-def _multiply(a: Term, b: Term) -> Term:
+def _multiply(a: Tracer, b: Tracer) -> Tracer:
     return a & b if a.dtype is DType.BOOL else a * b
 
 
-def _ignoring_nan(op: ew.Elementwise, a: Term, b: Term) -> Term:
+def _ignoring_nan(op: ew.Elementwise, a: Tracer, b: Tracer) -> Tracer:
     extreme = elementwise(op, a, b)
     return where(a.is_nan(), b, where(b.is_nan(), a, extreme)) if a.dtype.is_float else extreme
 
 
-def _shift(op: ew.Elementwise, x: Term, count: Term) -> Term:
+def _shift(op: ew.Elementwise, x: Tracer, count: Tracer) -> Tracer:
     """A negative count is too far."""
     return elementwise(op, x, where(count < 0, 8 * x.dtype.bytes, count))
 
@@ -107,7 +107,7 @@ _register("leaky_relu", activations.leaky_relu)
 _register("elu", lambda x, a, scale, rate: where(x > 0, x, (x * rate).apply(ew.EXPM1) * a) * scale)
 
 
-def _logarithm(base: int, x: Term) -> Term:
+def _logarithm(base: int, x: Tracer) -> Tracer:
     """In float64, so that the logarithm of a float32 power of the base is whole."""
     if x.dtype is not DType.FLOAT64:
         return x.cast(DType.FLOAT64).apply(ew.LOG) / math.log(base)
@@ -121,24 +121,24 @@ _register("log10", partial(_logarithm, 10))
 
 
 @operators.add("add.Tensor add.Scalar")
-def _add(call: Call, a: Scalar, b: Scalar, alpha: Scalar) -> Term:
+def _add(call: AtenCall, a: Scalar, b: Scalar, alpha: Scalar) -> Tracer:
     a, b = call.operand(a), _scaled(call, b, alpha)
     return a | b if call.dtype is DType.BOOL else a + b
 
 
 @operators.add("sub.Tensor sub.Scalar")
-def _subtract(call: Call, a: Scalar, b: Scalar, alpha: Scalar) -> Term:
+def _subtract(call: AtenCall, a: Scalar, b: Scalar, alpha: Scalar) -> Tracer:
     return call.operand(a) - _scaled(call, b, alpha)
 
 
-def _scaled(call: Call, x: Scalar, alpha: Scalar) -> Term:
+def _scaled(call: AtenCall, x: Scalar, alpha: Scalar) -> Tracer:
     return call.operand(x) if alpha == 1 else _multiply(call.operand(x), call.operand(alpha))
 
 
-def _divisor(call: Call, x: Scalar) -> Term:
+def _divisor(call: AtenCall, x: Scalar) -> Tracer:
     divisor = call.operand(x)
     if not divisor.dtype.is_float:
-        if isinstance(x, Term):
+        if isinstance(x, Tracer):
             known = constant_of(x.value)
             if known is None or not known.astype(divisor.dtype.numpy).all():
                 call.fail_if(divisor.equals(0), "ZeroDivisionError")
@@ -150,7 +150,7 @@ def _divisor(call: Call, x: Scalar) -> Term:
 
 
 @operators.add("div.Tensor_mode div.Scalar_mode")
-def _divide(call: Call, x: Scalar, y: Scalar, mode: str | None) -> Term:
+def _divide(call: AtenCall, x: Scalar, y: Scalar, mode: str | None) -> Tracer:
     a, b = call.operand(x), _divisor(call, y)
     if mode != "floor":
         return _truncate((a / b).cast(call.dtype).widened()) if mode else a / b
@@ -165,16 +165,16 @@ def _divide(call: Call, x: Scalar, y: Scalar, mode: str | None) -> Term:
 
 
 @operators.add("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
-def _modulo(call: Call, a: Scalar, b: Scalar) -> Term:
+def _modulo(call: AtenCall, a: Scalar, b: Scalar) -> Tracer:
     return call.operand(a) % _divisor(call, b)
 
 
 @operators.add("fmod.Tensor fmod.Scalar")
-def _remainder(call: Call, a: Scalar, b: Scalar) -> Term:
+def _remainder(call: AtenCall, a: Scalar, b: Scalar) -> Tracer:
     return elementwise(ew.REMAINDER, call.operand(a), _divisor(call, b))
 
 
-_POWERS: dict[float, Callable[[Term], Term]] = {
+_POWERS: dict[float, Callable[[Tracer], Tracer]] = {
     0.5: lambda x: x.apply(ew.SQRT),
     -0.5: lambda x: 1 / x.apply(ew.SQRT),
     -1: lambda x: 1 / x,
@@ -186,7 +186,7 @@ _POWERS: dict[float, Callable[[Term], Term]] = {
 
 
 @operators.add("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
-def _power(call: Call, base: Scalar, exponent: Scalar) -> Term:
+def _power(call: AtenCall, base: Scalar, exponent: Scalar) -> Tracer:
     x = call.operand(base)
     if x.dtype is DType.BOOL:
         return x | ~call.operand(exponent)
@@ -198,28 +198,28 @@ def _power(call: Call, base: Scalar, exponent: Scalar) -> Term:
 
 
 @operators.add("clamp clamp.Tensor")
-def _clamp(call: Call, x: Term, low: Scalar | None, high: Scalar | None) -> Term:
+def _clamp(call: AtenCall, x: Tracer, low: Scalar | None, high: Scalar | None) -> Tracer:
     x = call.operand(x)
     x = x if low is None else maximum(x, call.operand(low))
     return x if high is None else minimum(x, call.operand(high))
 
 
 @operators.add("gelu")
-def _gelu(call: Call, x: Term, approximate: str) -> Term:
+def _gelu(call: AtenCall, x: Tracer, approximate: str) -> Tracer:
     return activations.gelu_by_tanh(x) if approximate == "tanh" else activations.gelu(x)
 
 
 @operators.add("where.self")
-def _where(call: Call, condition: Term, a: Term, b: Term) -> Term:
+def _where(call: AtenCall, condition: Tracer, a: Tracer, b: Tracer) -> Tracer:
     return where(condition.cast(DType.BOOL), a.cast(call.dtype), b.cast(call.dtype))
 
 
 @operators.add("masked_fill.Scalar masked_fill.Tensor")
-def _masked_fill(call: Call, x: Term, mask: Term, value: Scalar) -> Term:
+def _masked_fill(call: AtenCall, x: Tracer, mask: Tracer, value: Scalar) -> Tracer:
     return where(mask, call.term(value, x.dtype), x)
 
 
-def _compare(op: ew.Elementwise, is_swapped: bool, call: Call, a: Term, b: Scalar) -> Term:
+def _compare(op: ew.Elementwise, is_swapped: bool, call: AtenCall, a: Tracer, b: Scalar) -> Tracer:
     dtype = result_type(a, b)
     a, b = call.term(a, dtype), call.term(b, dtype)
     return elementwise(op, b, a) if is_swapped else elementwise(op, a, b)
@@ -231,40 +231,40 @@ for _name, _op in {**_TESTS, "gt": ew.LESS, "ge": ew.LESS_EQUAL}.items():
 
 
 @operators.add("isnan")
-def _is_nan(call: Call, x: Term) -> Term:
+def _is_nan(call: AtenCall, x: Tracer) -> Tracer:
     return x.is_nan()
 
 
 @operators.add("isinf")
-def _is_infinite(call: Call, x: Term) -> Term:
+def _is_infinite(call: AtenCall, x: Tracer) -> Tracer:
     return abs(x).equals(math.inf) if x.dtype.is_float else call.filled(x.shape, False)
 
 
 @operators.add("signbit")
-def _sign_bit(call: Call, x: Term) -> Term:
+def _sign_bit(call: AtenCall, x: Tracer) -> Tracer:
     return elementwise(ew.COPYSIGN, 1, x.widened()) < 0 if x.dtype.is_float else x < 0
 
 
 @operators.add("_to_copy clone alias detach lift_fresh_copy prims.convert_element_type")
-def _convert(call: Call, x: Term, *_: Any) -> Term:
+def _convert(call: AtenCall, x: Tracer, *_: Any) -> Tracer:
     is_wrapped = x.dtype.is_float and call.dtype.is_integer and call.dtype.bytes < 4
     return x.cast(DType.INT64) if is_wrapped else x
 
 
 @operators.add("copy")
-def _copy(call: Call, target: Term, source: Scalar, non_blocking: bool) -> Term:
-    x = source if isinstance(source, Term) else call.term(source, call.dtype)
+def _copy(call: AtenCall, target: Tracer, source: Scalar, non_blocking: bool) -> Tracer:
+    x = source if isinstance(source, Tracer) else call.term(source, call.dtype)
     x = x.reshape(x.shape[max(x.rank - target.rank, 0) :])
     return _convert(call, x).broadcast(target.shape)
 
 
 @operators.add("view.dtype")
-def _reinterpret(call: Call, x: Term, dtype: str) -> Term:
+def _reinterpret(call: AtenCall, x: Tracer, dtype: str) -> Tracer:
     return x.bitcast(DTYPES[dtype])
 
 
 @operators.add("round.decimals")
-def _round_to(call: Call, x: Term, decimals: int) -> Term:
+def _round_to(call: AtenCall, x: Tracer, decimals: int) -> Tracer:
     x, scale = x.widened(), 10.0 ** abs(decimals)
     if decimals < 0:
         return (x / scale).apply(ew.ROUND) * scale

@@ -6,14 +6,14 @@ from typing import Any
 
 from plait.frontends.torch.promotion import result_type
 from plait.frontends.torch.registry import (
-    Call,
-    Operators,
+    AtenCall,
+    AtenOperators,
     Scalar,
     at_least_1d,
     axis_of,
     refuse_unless,
 )
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import Size, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
@@ -23,12 +23,12 @@ from plait.ops.composites.indexing import checked, take, take_along
 from plait.ops.composites.reductions import scan
 from plait.ops.composites.scattering import scatter_along, scatter_rows
 from plait.ops.composites.shaping import narrow, pad, pick, unsqueeze
-from plait.ops.composites.terms import Term, elementwise, maximum, where
+from plait.ops.composites.tracer import Tracer, elementwise, maximum, where
 from plait.ops.reductions import identity
 
-operators = Operators()
+operators = AtenOperators()
 
-Indices = Sequence[Term | None]
+Indices = Sequence[Tracer | None]
 
 _COMBINERS = {
     "add": ew.ADD,
@@ -47,32 +47,32 @@ def _combiner(name: str, dtype: DType) -> ew.Elementwise:
     return _ON_BOOLS.get(op, op) if dtype is DType.BOOL else op
 
 
-def _unwrapped(indices: Term, size: Size) -> Term:
+def _unwrapped(indices: Tracer, size: Size) -> Tracer:
     """For an operator to which a negative index is out of range, and not counted from the end."""
     indices = indices.cast(DType.INT64)
     return where(indices < 0, -size - 1, indices)
 
 
 @operators.add("embedding")
-def _embedding(call: Call, table: Term, indices: Term, *_: Any) -> Term:
+def _embedding(call: AtenCall, table: Tracer, indices: Tracer, *_: Any) -> Tracer:
     return take(table, _unwrapped(indices, table.shape[0]), 0)
 
 
 @operators.add("index_select")
-def _index_select(call: Call, x: Term, dim: int, indices: Term) -> Term:
+def _index_select(call: AtenCall, x: Tracer, dim: int, indices: Tracer) -> Tracer:
     x, axis = at_least_1d(x), axis_of(x, dim)
     return take(x, _unwrapped(at_least_1d(indices), x.shape[axis]), axis)
 
 
 @operators.add("gather")
-def _gather(call: Call, x: Term, dim: int, indices: Term, sparse_grad: bool) -> Term:
+def _gather(call: AtenCall, x: Tracer, dim: int, indices: Tracer, sparse_grad: bool) -> Tracer:
     x, axis = at_least_1d(x), axis_of(x, dim)
     return take_along(x, _unwrapped(at_least_1d(indices), x.shape[axis]), axis)
 
 
-def _by_axis(x: Term, indices: Indices) -> dict[int, Term]:
+def _by_axis(x: Tracer, indices: Indices) -> dict[int, Tracer]:
     """The integer indices of each indexed axis. A mask gives those of its true elements."""
-    found: dict[int, Term] = {}
+    found: dict[int, Tracer] = {}
     axis = 0
     for index in indices:
         if index is None:
@@ -92,7 +92,7 @@ def _by_axis(x: Term, indices: Indices) -> dict[int, Term]:
 class _Rows:
     """Advanced indexing, as a choice of rows once the indexed axes have been merged in front."""
 
-    def __init__(self, x: Term, indices: dict[int, Term]) -> None:
+    def __init__(self, x: Tracer, indices: dict[int, Tracer]) -> None:
         axes = list(indices)
         self.order = [*axes, *(axis for axis in range(x.rank) if axis not in indices)]
         self.moved = x.transpose(self.order)
@@ -107,10 +107,10 @@ class _Rows:
         self.shown = [*places[depth : depth + before], *places[:depth], *places[depth + before :]]
         self.shape = [(*self.rows.shape, *rest)[axis] for axis in self.shown]
 
-    def read(self) -> Term:
+    def read(self) -> Tracer:
         return take(self.table, self.rows, 0).transpose(self.shown)
 
-    def written(self, values: Term, combiner: ew.Elementwise | None) -> Term:
+    def written(self, values: Tracer, combiner: ew.Elementwise | None) -> Tracer:
         values = _fitted(values, self.shape).transpose(_inverse(self.shown))
         table = scatter_rows(self.table, self.rows, values, combiner)
         return table.reshape(self.moved.shape).transpose(_inverse(self.order))
@@ -120,13 +120,13 @@ def _inverse(permutation: Sequence[int]) -> list[int]:
     return sorted(range(len(permutation)), key=permutation.__getitem__)
 
 
-def _fitted(values: Term, shape: Sequence[Size]) -> Term:
+def _fitted(values: Tracer, shape: Sequence[Size]) -> Tracer:
     """Leading axes of length 1 may go."""
     return values.reshape(values.shape[max(values.rank - len(shape), 0) :]).broadcast(shape)
 
 
 @operators.add("index.Tensor _unsafe_index.Tensor")
-def _index(call: Call, x: Term, indices: Indices) -> Term:
+def _index(call: AtenCall, x: Tracer, indices: Indices) -> Tracer:
     by_axis = _by_axis(x, indices)
     if len(by_axis) == 1:
         ((axis, index),) = by_axis.items()
@@ -138,7 +138,7 @@ def _index(call: Call, x: Term, indices: Indices) -> Term:
     return _Rows(x, by_axis).read()
 
 
-def _as_grid(indices: dict[int, Term]) -> dict[int, Term] | None:
+def _as_grid(indices: dict[int, Tracer]) -> dict[int, Tracer] | None:
     """A vector for each axis, if the axes are neighbours and the indices are as `np.ix_` makes."""
     first, rank = min(indices), len(indices)
     if max(indices) - first >= rank or max(index.rank for index in indices.values()) != rank:
@@ -153,7 +153,9 @@ def _as_grid(indices: dict[int, Term]) -> dict[int, Term] | None:
 
 
 @operators.add("index_put _unsafe_index_put")
-def _index_put(call: Call, x: Term, indices: Indices, values: Term, accumulate: bool) -> Term:
+def _index_put(
+    call: AtenCall, x: Tracer, indices: Indices, values: Tracer, accumulate: bool
+) -> Tracer:
     values, combiner = values.cast(x.dtype), _combiner("add", x.dtype) if accumulate else None
     given = [(axis, index) for axis, index in enumerate(indices) if index]
     if len(given) == 1 and given[0][1].dtype is DType.BOOL and product(values.shape) == 1:
@@ -165,8 +167,13 @@ def _index_put(call: Call, x: Term, indices: Indices, values: Term, accumulate: 
 
 @operators.add("index_add index_copy")
 def _index_add(
-    call: Call, x: Term, dim: int, indices: Term, source: Term, alpha: Scalar | None = None
-) -> Term:
+    call: AtenCall,
+    x: Tracer,
+    dim: int,
+    indices: Tracer,
+    source: Tracer,
+    alpha: Scalar | None = None,
+) -> Tracer:
     x, axis, source = at_least_1d(x), axis_of(x, dim), at_least_1d(source)
     if alpha not in (None, 1):
         source = elementwise(_combiner("prod", x.dtype), source, call.term(alpha, x.dtype))
@@ -175,22 +182,22 @@ def _index_add(
 
 
 def _scattered(
-    x: Term, dim: int, indices: Term, source: Term, combiner: ew.Elementwise | None
-) -> Term:
+    x: Tracer, dim: int, indices: Tracer, source: Tracer, combiner: ew.Elementwise | None
+) -> Tracer:
     x, axis, indices = at_least_1d(x), axis_of(x, dim), at_least_1d(indices)
     if product(indices.shape) == 0:
         return x
     for n in range(source.rank):
         if not x.assumptions.assume(source.shape[n] - indices.shape[n]):
-            raise Misfit(f"{source} is too small for the indices {indices}")
+            raise ShapeError(f"{source} is too small for the indices {indices}")
         source = narrow(source, n, 0, indices.shape[n])
     return scatter_along(x, _unwrapped(indices, x.shape[axis]), source, axis, combiner)
 
 
 @operators.add("scatter.src scatter.value scatter.reduce scatter.value_reduce")
 def _scatter(
-    call: Call, x: Term, dim: int, indices: Term, source: Scalar, reduce: str | None = None
-) -> Term:
+    call: AtenCall, x: Tracer, dim: int, indices: Tracer, source: Scalar, reduce: str | None = None
+) -> Tracer:
     combiner = _combiner(reduce, x.dtype) if reduce else None
     return _scattered(x, dim, indices, call.term(source, x.dtype), combiner)
 
@@ -200,8 +207,14 @@ operators["scatter_add"] = partial(_scatter, reduce="add")
 
 @operators.add("scatter_reduce.two")
 def _scatter_reduce(
-    call: Call, x: Term, dim: int, indices: Term, source: Term, reduce: str, include_self: bool
-) -> Term:
+    call: AtenCall,
+    x: Tracer,
+    dim: int,
+    indices: Tracer,
+    source: Tracer,
+    reduce: str,
+    include_self: bool,
+) -> Tracer:
     combiner = _combiner(reduce, x.dtype)
     if not include_self:
         x = _scattered(x, dim, indices, x.like(identity(combiner, x.dtype)), None)
@@ -216,19 +229,19 @@ def _scatter_reduce(
 
 
 @operators.add("nonzero")
-def _nonzero(call: Call, x: Term) -> Term:
+def _nonzero(call: AtenCall, x: Tracer) -> Tracer:
     return indexing.nonzero(x).transpose([1, 0])
 
 
 @operators.add("masked_select")
-def _masked_select(call: Call, x: Term, mask: Term) -> Term:
+def _masked_select(call: AtenCall, x: Tracer, mask: Tracer) -> Tracer:
     shape = broadcast_shapes(x.assumptions, x.shape, mask.shape)
     x, mask = (y.broadcast(shape).reshape([product(shape)]) for y in (x, mask))
     return take(x, indexing.true_positions(mask), 0)
 
 
 @operators.add("masked_scatter")
-def _masked_scatter(call: Call, x: Term, mask: Term, source: Term) -> Term:
+def _masked_scatter(call: AtenCall, x: Tracer, mask: Tracer, source: Tracer) -> Tracer:
     shape = broadcast_shapes(x.assumptions, x.shape, mask.shape)
     flat = mask.broadcast(shape).reshape([product(shape)])
     places = where(flat, scan(ew.ADD, flat.cast(DType.INT64), 0), 0)  # 0 is the added element
@@ -238,14 +251,14 @@ def _masked_scatter(call: Call, x: Term, mask: Term, source: Term) -> Term:
 
 @operators.add("searchsorted.Tensor searchsorted.Scalar")
 def _search_sorted(
-    call: Call,
-    ordered: Term,
+    call: AtenCall,
+    ordered: Tracer,
     x: Scalar,
     _: bool,
     right: bool,
     side: str | None,
-    sorter: Term | None,
-) -> Term:
+    sorter: Tracer | None,
+) -> Tracer:
     dtype, right = result_type(ordered, x), right or side == "right"
     if sorter:
         ordered = take_along(ordered, sorter, ordered.rank - 1)
@@ -255,23 +268,25 @@ def _search_sorted(
 
 
 @operators.add("bucketize.Tensor bucketize.Scalar")
-def _bucketize(call: Call, x: Scalar, boundaries: Term, out_int32: bool, right: bool) -> Term:
+def _bucketize(
+    call: AtenCall, x: Scalar, boundaries: Tracer, out_int32: bool, right: bool
+) -> Tracer:
     return _search_sorted(call, boundaries, x, out_int32, right, None, None)
 
 
 @operators.add("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(
-    call: Call,
-    table: Term,
-    indices: Term,
-    offsets: Term,
+    call: AtenCall,
+    table: Tracer,
+    indices: Tracer,
+    offsets: Tracer,
     scale_grad_by_freq: bool,
     mode: int,
     sparse: bool,
-    weights: Term | None,
+    weights: Tracer | None,
     include_last_offset: bool,
     padding: int,
-) -> list[Term]:
+) -> list[Tracer]:
     """Only the first result. The others serve the backward pass, which PyTorch then runs."""
     indices, offsets = indices.cast(DType.INT64), offsets.cast(DType.INT64)
     count = offsets.shape[0] - include_last_offset

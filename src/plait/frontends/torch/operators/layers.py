@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from plait.frontends.torch.registry import Call, Operators, refuse_unless
+from plait.frontends.torch.registry import AtenCall, AtenOperators, refuse_unless
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites import activations
@@ -12,18 +12,18 @@ from plait.ops.composites.norms import standardise
 from plait.ops.composites.products import matmul
 from plait.ops.composites.reductions import reduce
 from plait.ops.composites.shaping import split, unsqueeze
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 
-operators = Operators()
+operators = AtenOperators()
 
 _PADDING_MASK = 1
 
 
-def _linear(x: Term, weight: Term, bias: Term) -> Term:
+def _linear(x: Tracer, weight: Tracer, bias: Tracer) -> Tracer:
     return matmul(x, weight.cast(x.dtype).transpose([1, 0])) + bias.cast(x.dtype)
 
 
-def _attend(x: Term, heads: int, weight: Term, bias: Term, seen: Term | None) -> Term:
+def _attend(x: Tracer, heads: int, weight: Tracer, bias: Tracer, seen: Tracer | None) -> Tracer:
     """Unlike in `scaled_dot_product_attention`, a query that sees no key gives NaN."""
     lengths = [x.shape[2]] * 3
     parts = zip(split(weight, 0, lengths), split(bias, 0, lengths), strict=True)
@@ -33,7 +33,7 @@ def _attend(x: Term, heads: int, weight: Term, bias: Term, seen: Term | None) ->
 
 
 @operators.add("_transformer_encoder_layer_fwd")
-def _encoder_layer(call: Call, x: Term, width: int, heads: int, *arguments: Any) -> Term:
+def _encoder_layer(call: AtenCall, x: Tracer, width: int, heads: int, *arguments: Any) -> Tracer:
     """Any element of the mask that is not 0 hides its key."""
     qkv, projection, (use_gelu, norm_first, eps) = arguments[:2], arguments[2:4], arguments[4:7]
     first_norm, second_norm, up, down, (mask, mask_type) = (
@@ -44,13 +44,13 @@ def _encoder_layer(call: Call, x: Term, width: int, heads: int, *arguments: Any)
     if seen and seen.rank == 2 and mask_type == _PADDING_MASK:
         seen = unsqueeze(seen, [1, 2])
 
-    def normalised(x: Term, weight: Term, bias: Term) -> Term:
+    def normalised(x: Tracer, weight: Tracer, bias: Tracer) -> Tracer:
         return standardise(x, [2], eps).values * weight.cast(x.dtype) + bias.cast(x.dtype)
 
-    def attended(x: Term) -> Term:
+    def attended(x: Tracer) -> Tracer:
         return _linear(_attend(x, heads, qkv[0], qkv[1], seen), *projection)
 
-    def fed_forward(x: Term) -> Term:
+    def fed_forward(x: Tracer) -> Tracer:
         activation = activations.gelu if use_gelu else activations.relu
         return _linear(activation(_linear(x, *up)), *down)
 

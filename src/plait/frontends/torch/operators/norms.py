@@ -4,44 +4,49 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from plait.frontends.torch.registry import Call, Operators, at_least_1d, axis_of
+from plait.frontends.torch.registry import AtenCall, AtenOperators, at_least_1d, axis_of
 from plait.ir.sizes import Size, product
 from plait.ops import elementwise as ew
 from plait.ops.composites import activations
 from plait.ops.composites.norms import inverse_deviation, standardise
 from plait.ops.composites.reductions import reduce
 from plait.ops.composites.shaping import split_axis
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 
-operators = Operators()
+operators = AtenOperators()
 
 
 @operators.add("_softmax")
-def _softmax(call: Call, x: Term, dim: int, half_to_float: bool) -> Term:
+def _softmax(call: AtenCall, x: Tracer, dim: int, half_to_float: bool) -> Tracer:
     return activations.softmax(at_least_1d(x).widened(), [axis_of(x, dim)])
 
 
 @operators.add("_log_softmax")
-def _log_softmax(call: Call, x: Term, dim: int, half_to_float: bool) -> Term:
+def _log_softmax(call: AtenCall, x: Tracer, dim: int, half_to_float: bool) -> Tracer:
     return activations.log_softmax(at_least_1d(x).widened(), [axis_of(x, dim)])
 
 
 @operators.add("_safe_softmax")
-def _safe_softmax(call: Call, x: Term, dim: int, dtype: str | None) -> Term:
+def _safe_softmax(call: AtenCall, x: Tracer, dim: int, dtype: str | None) -> Tracer:
     """A row that is wholly masked gives zeros."""
     x, axes = at_least_1d(x).cast(call.dtype).widened(), [axis_of(x, dim)]
     return where(reduce(ew.MAXIMUM, x, axes).equals(-math.inf), 0, activations.softmax(x, axes))
 
 
-def _affine(x: Term, weight: Term | None, bias: Term | None, axis: int) -> Term:
+def _affine(x: Tracer, weight: Tracer | None, bias: Tracer | None, axis: int) -> Tracer:
     x = x * weight.cast(x.dtype).along(axis, x.rank) if weight else x
     return x + bias.cast(x.dtype).along(axis, x.rank) if bias else x
 
 
 @operators.add("native_layer_norm")
 def _layer_norm(
-    call: Call, x: Term, shape: Sequence[Size], weight: Term | None, bias: Term | None, eps: float
-) -> list[Term]:
+    call: AtenCall,
+    x: Tracer,
+    shape: Sequence[Size],
+    weight: Tracer | None,
+    bias: Tracer | None,
+    eps: float,
+) -> list[Tracer]:
     first = x.rank - len(shape)
     result = standardise(x, range(first, x.rank), eps)
     return [_affine(result.values, weight, bias, first), result.mean, result.inverse_deviation]
@@ -49,8 +54,8 @@ def _layer_norm(
 
 @operators.add("native_group_norm")
 def _group_norm(
-    call: Call, x: Term, weight: Term | None, bias: Term | None, *arguments: Any
-) -> list[Term]:
+    call: AtenCall, x: Tracer, weight: Tracer | None, bias: Tracer | None, *arguments: Any
+) -> list[Tracer]:
     *_, groups, eps = arguments
     grouped = split_axis(x, 1, groups)
     result = standardise(grouped, range(2, grouped.rank), eps)
@@ -60,16 +65,16 @@ def _group_norm(
 
 @operators.add("_native_batch_norm_legit_functional")
 def _batch_norm(
-    call: Call,
-    x: Term,
-    weight: Term | None,
-    bias: Term | None,
-    mean: Term | None,
-    variance: Term | None,
+    call: AtenCall,
+    x: Tracer,
+    weight: Tracer | None,
+    bias: Tracer | None,
+    mean: Tracer | None,
+    variance: Tracer | None,
     training: bool,
     momentum: float,
     eps: float,
-) -> list[Term | None]:
+) -> list[Tracer | None]:
     """The result, the statistics of the batch, and the new running ones."""
     x = x.widened()
     if not training:
@@ -92,12 +97,12 @@ def _batch_norm(
 
 
 @operators.add("_native_batch_norm_legit_no_training")
-def _frozen_batch_norm(call: Call, *arguments: Any) -> list[Term | None]:
+def _frozen_batch_norm(call: AtenCall, *arguments: Any) -> list[Tracer | None]:
     x, weight, bias, mean, variance, momentum, eps = arguments
     return _batch_norm(call, x, weight, bias, mean, variance, False, momentum, eps)[:3]
 
 
 @operators.add("_native_batch_norm_legit.no_stats")
-def _instance_norm(call: Call, *arguments: Any) -> list[Term | None]:
+def _instance_norm(call: AtenCall, *arguments: Any) -> list[Tracer | None]:
     x, weight, bias, training, momentum, eps = arguments
     return _batch_norm(call, x, weight, bias, None, None, training, momentum, eps)[:3]

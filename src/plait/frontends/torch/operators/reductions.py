@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from plait.frontends.torch.registry import (
-    Call,
-    Operators,
+    AtenCall,
+    AtenOperators,
     Scalar,
     at_least_1d,
     axis_of,
@@ -18,27 +18,32 @@ from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites import ordering
 from plait.ops.composites.norms import lp_norm
-from plait.ops.composites.reductions import add_up, arg_reduce, log_sum_exp, mean, reduce, scan
-from plait.ops.composites.terms import Term, maximum, where
+from plait.ops.composites.reductions import arg_reduce, log_sum_exp, mean, reduce, reduce_sum, scan
+from plait.ops.composites.tracer import Tracer, maximum, where
 
-operators = Operators()
+operators = AtenOperators()
 
 Dims: TypeAlias = int | Sequence[int] | None
 
 
-def _axes(x: Term, dims: Dims) -> Sequence[int]:
+def _axes(x: Tracer, dims: Dims) -> Sequence[int]:
     """No dims mean all."""
     dims = [dims] if isinstance(dims, int) else dims
     return x.axes(dims) if dims and x.rank else range(x.rank)
 
 
-def _dropping(x: Term, axes: Sequence[int], keepdim: bool) -> Term:
+def _dropping(x: Tracer, axes: Sequence[int], keepdim: bool) -> Tracer:
     return x if keepdim else x.reshape(n for axis, n in enumerate(x.shape) if axis not in axes)
 
 
 def _reduce(
-    combiner: ew.Elementwise, call: Call, x: Term, dims: Dims = None, keepdim: bool = False, *_: Any
-) -> Term:
+    combiner: ew.Elementwise,
+    call: AtenCall,
+    x: Tracer,
+    dims: Dims = None,
+    keepdim: bool = False,
+    *_: Any,
+) -> Tracer:
     if call.dtype is DType.BOOL:
         combiner = {ew.ADD: ew.MAXIMUM, ew.MULTIPLY: ew.MINIMUM}.get(combiner, combiner)
     axes = _axes(x, dims)
@@ -46,26 +51,28 @@ def _reduce(
 
 
 def _test(
-    combiner: ew.Elementwise, call: Call, x: Term, dims: Dims = None, keepdim: bool = False
-) -> Term:
+    combiner: ew.Elementwise, call: AtenCall, x: Tracer, dims: Dims = None, keepdim: bool = False
+) -> Tracer:
     axes = () if dims == () else _axes(x, dims)
     return _dropping(reduce(combiner, x.cast(DType.BOOL), axes), axes, keepdim)
 
 
 def _position(
-    combiner: ew.Elementwise, call: Call, x: Term, dim: int | None, keepdim: bool
-) -> Term:
+    combiner: ew.Elementwise, call: AtenCall, x: Tracer, dim: int | None, keepdim: bool
+) -> Tracer:
     if dim is None or not x.rank:
         flat = x.reshape([product(x.shape)])
         return arg_reduce(combiner, flat, 0).reshape([1] * x.rank * keepdim)
     return _dropping(arg_reduce(combiner, x, x.axis(dim)), [x.axis(dim)], keepdim)
 
 
-def _extreme(combiner: ew.Elementwise, call: Call, x: Term, dim: int, keepdim: bool) -> list[Term]:
+def _extreme(
+    combiner: ew.Elementwise, call: AtenCall, x: Tracer, dim: int, keepdim: bool
+) -> list[Tracer]:
     return [f(combiner, call, x, dim, keepdim) for f in (_reduce, _position)]
 
 
-def _running_extreme(combiner: ew.Elementwise, call: Call, x: Term, dim: int) -> list[Term]:
+def _running_extreme(combiner: ew.Elementwise, call: AtenCall, x: Tracer, dim: int) -> list[Tracer]:
     x, axis = at_least_1d(x), axis_of(x, dim)
     values = scan(combiner, x, axis)
     places = where(
@@ -74,7 +81,9 @@ def _running_extreme(combiner: ew.Elementwise, call: Call, x: Term, dim: int) ->
     return [values, scan(ew.MAXIMUM, places, axis)]
 
 
-def _scan(combiner: ew.Elementwise, call: Call, x: Term, dim: int, dtype: str | None) -> Term:
+def _scan(
+    combiner: ew.Elementwise, call: AtenCall, x: Tracer, dim: int, dtype: str | None
+) -> Tracer:
     """As on PyTorch's CPU, float32 accumulates in float64."""
     wide = {DType.FLOAT32: DType.FLOAT64, DType.BOOL: DType.INT64}.get(call.dtype)
     x = x.cast(call.dtype).cast(wide or computed_in(call.dtype))
@@ -96,52 +105,54 @@ operators["cumprod"] = partial(_scan, ew.MULTIPLY)
 
 
 @operators.add("mean.dim")
-def _mean(call: Call, x: Term, dims: Dims, keepdim: bool, *_: Any) -> Term:
+def _mean(call: AtenCall, x: Tracer, dims: Dims, keepdim: bool, *_: Any) -> Tracer:
     axes = _axes(x, dims)
     return _dropping(mean(x.cast(call.dtype), axes), axes, keepdim)
 
 
 @operators.add("mean")
-def _mean_of_all(call: Call, x: Term, dtype: str | None) -> Term:
+def _mean_of_all(call: AtenCall, x: Tracer, dtype: str | None) -> Tracer:
     return _mean(call, x, None, False)
 
 
 @operators.add("logsumexp")
-def _log_sum_exp(call: Call, x: Term, dims: Dims, keepdim: bool) -> Term:
+def _log_sum_exp(call: AtenCall, x: Tracer, dims: Dims, keepdim: bool) -> Tracer:
     axes = _axes(x, dims)
     return _dropping(log_sum_exp(x.cast(call.dtype), axes), axes, keepdim)
 
 
 @operators.add("var_mean.correction")
 def _variance_and_mean(
-    call: Call, x: Term, dims: Dims, correction: Scalar | None, keepdim: bool
-) -> list[Term]:
+    call: AtenCall, x: Tracer, dims: Dims, correction: Scalar | None, keepdim: bool
+) -> list[Tracer]:
     x, axes = x.widened(), _axes(x, dims)
     centre = mean(x, axes)
     count = x.like(product(x.shape[axis] for axis in axes))
     freedom = maximum(count - call.term(1 if correction is None else correction, x.dtype), 0)
-    variance = add_up((x - centre) * (x - centre), axes) / freedom
+    variance = reduce_sum((x - centre) * (x - centre), axes) / freedom
     return [_dropping(y, axes, keepdim) for y in (variance, centre)]
 
 
 @operators.add("var.correction")
-def _variance(call: Call, *arguments: Any) -> Term:
+def _variance(call: AtenCall, *arguments: Any) -> Tracer:
     return _variance_and_mean(call, *arguments)[0]
 
 
 @operators.add("var.dim")
-def _unbiased_variance(call: Call, x: Term, dims: Dims, unbiased: bool, keepdim: bool) -> Term:
+def _unbiased_variance(
+    call: AtenCall, x: Tracer, dims: Dims, unbiased: bool, keepdim: bool
+) -> Tracer:
     return _variance(call, x, dims, int(unbiased), keepdim)
 
 
-def norm(x: Term, axes: Sequence[int], p: float) -> Term:
+def norm(x: Tracer, axes: Sequence[int], p: float) -> Tracer:
     if math.isinf(p):
         return reduce(ew.MAXIMUM if p > 0 else ew.MINIMUM, abs(x), axes)
-    return lp_norm(x, axes, p) if p else add_up((~x.equals(0)).cast(x.widened().dtype), axes)
+    return lp_norm(x, axes, p) if p else reduce_sum((~x.equals(0)).cast(x.widened().dtype), axes)
 
 
 @operators.add("linalg_vector_norm")
-def _vector_norm(call: Call, x: Term, p: float, dims: Dims, keepdim: bool, *_: Any) -> Term:
+def _vector_norm(call: AtenCall, x: Tracer, p: float, dims: Dims, keepdim: bool, *_: Any) -> Tracer:
     x, axes = x.cast(call.dtype), _axes(x, dims)
     if all(x.shape[axis] == 1 for axis in axes) and p:  # where a power could overflow
         return _dropping(abs(x), axes, keepdim)
@@ -149,15 +160,19 @@ def _vector_norm(call: Call, x: Term, p: float, dims: Dims, keepdim: bool, *_: A
 
 
 @operators.add("topk")
-def _top(call: Call, x: Term, count: Size, dim: int, largest: bool, *_: Any) -> Sequence[Term]:
+def _top(
+    call: AtenCall, x: Tracer, count: Size, dim: int, largest: bool, *_: Any
+) -> Sequence[Tracer]:
     return ordering.top_k(at_least_1d(x), axis_of(x, dim), count if x.rank else 1, largest)
 
 
 @operators.add("sort")
-def _sort(call: Call, x: Term, dim: int, descending: bool) -> Sequence[Term]:
+def _sort(call: AtenCall, x: Tracer, dim: int, descending: bool) -> Sequence[Tracer]:
     return _top(call, x, at_least_1d(x).shape[dim], dim, descending)
 
 
 @operators.add("sort.stable")
-def _stable_sort(call: Call, x: Term, stable: bool, dim: int, descending: bool) -> Sequence[Term]:
+def _stable_sort(
+    call: AtenCall, x: Tracer, stable: bool, dim: int, descending: bool
+) -> Sequence[Tracer]:
     return _sort(call, x, dim, descending)

@@ -5,25 +5,25 @@ from functools import partial
 
 import numpy as np
 
-from plait.frontends.torch.registry import Call, Operators, refuse_unless
+from plait.frontends.torch.registry import AtenCall, AtenOperators, refuse_unless
 from plait.ir.sizes import Size
 from plait.ir.types import Array, DType
 from plait.ops.composites.indexing import take
-from plait.ops.composites.reductions import add_up, mean
+from plait.ops.composites.reductions import mean, reduce_sum
 from plait.ops.composites.shaping import replaced
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
 
-operators = Operators()
+operators = AtenOperators()
 
 
-def _apply_sparse(x: Term, axis: int, matrix: Array) -> Term:
+def _apply_sparse(x: Tracer, axis: int, matrix: Array) -> Tracer:
     """Multiplies an axis by a sparse matrix. An element that has no weight is not read."""
     width = max(int(np.count_nonzero(matrix, axis=1).max(initial=0)), 1)
     taps = np.argsort(matrix == 0, axis=1, kind="stable")[:, :width]
     weights = x.composer.constant(np.take_along_axis(matrix, taps, 1), x.dtype)
     weights = weights.along(axis, x.rank + 1)
     terms = take(x, x.composer.constant(taps, DType.INT64), axis) * weights
-    sums = add_up(where(weights.equals(0), 0, terms), [axis + 1])
+    sums = reduce_sum(where(weights.equals(0), 0, terms), [axis + 1])
     return sums.reshape(replaced(x.shape, axis, len(matrix)))
 
 
@@ -35,7 +35,7 @@ def _bins(old: int, new: int) -> Array:
 
 
 @operators.add("_adaptive_avg_pool2d _adaptive_avg_pool3d")
-def _adaptive_pool(call: Call, x: Term, sizes: Sequence[Size]) -> Term:
+def _adaptive_pool(call: AtenCall, x: Tracer, sizes: Sequence[Size]) -> Tracer:
     refuse_unless(x.dtype.is_float, "an average of integers")
     x = x.widened()
     for axis, size in enumerate(sizes, x.rank - len(sizes)):
@@ -48,7 +48,7 @@ def _adaptive_pool(call: Call, x: Term, sizes: Sequence[Size]) -> Term:
     return x
 
 
-def _adaptive_pool_backward(rank: int, call: Call, gradient: Term, x: Term) -> Term:
+def _adaptive_pool_backward(rank: int, call: AtenCall, gradient: Tracer, x: Tracer) -> Tracer:
     gradient = gradient.widened()
     for axis in range(x.rank - rank, x.rank):
         old, new = map(x.assumptions.fix, (x.shape[axis], gradient.shape[axis]))

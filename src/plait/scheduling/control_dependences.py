@@ -7,31 +7,37 @@ last step that a token passed through, and the next of those waits for it.
 
 from plait.ir.compound import TOKEN
 from plait.ir.scopes import types_of
-from plait.ops.updates import Take, Update
+from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
 from plait.partition import steps
-from plait.scheduling.wiring import Place
+from plait.scheduling.wiring import ActorDraft
 
 
-def needs_turns(program: steps.Program) -> bool:
+def needs_turns(program: steps.StepProgram) -> bool:
     """Whether it spawns calls, or could read an item of a list ahead of its index's check."""
     every = [step for function in program.functions.values() for step in function.steps]
-    has_checks = any(type(step) in (steps.Fail, steps.HostCall) for step in every)
-    spawns = any(isinstance(step, steps.Spawn) for step in every)
+    has_checks = any(type(step) in (steps.FailStep, steps.HostCallStep) for step in every)
+    spawns = any(isinstance(step, steps.SpawnStep) for step in every)
     return spawns or (has_checks and _has_windows(every))
 
 
 def _has_windows(every: list[steps.Step]) -> bool:
-    areas = (area for step in every if isinstance(step, steps.Run) for area in step.segment.areas)
-    return any(isinstance(node.op, Take | Update) for area in areas for node in area.nodes)
+    areas = (
+        area for step in every if isinstance(step, steps.RunStep) for area in step.segment.areas
+    )
+    return any(
+        isinstance(node.op, DynamicSlice | DynamicUpdateSlice)
+        for area in areas
+        for node in area.nodes
+    )
 
 
-class Turns:
+class ControlDependences:
     def __init__(self, is_needed: bool) -> None:
         self._is_needed = is_needed
-        self._last: list[Place] = []
-        self._since: list[Place] = []
+        self._last: list[ActorDraft] = []
+        self._since: list[ActorDraft] = []
 
-    def take(self, step: steps.Step, place: Place) -> None:
+    def take(self, step: steps.Step, place: ActorDraft) -> None:
         if not self._is_needed:
             return
         if _passes_token(step):
@@ -45,12 +51,14 @@ class Turns:
 def _passes_token(step: steps.Step) -> bool:
     if isinstance(step, steps.CollectiveCall):  # it is meant to overlap with what follows
         return False
-    if not isinstance(step, steps.Call | steps.SuperKernelCall | steps.HostCall | steps.Fail):
+    if not isinstance(
+        step, steps.CallStep | steps.SuperKernelCall | steps.HostCallStep | steps.FailStep
+    ):
         return False
     return all(TOKEN in types_of(values) for values in (step.arguments, step.results))
 
 
 def _may_fail(step: steps.Step) -> bool:
-    if isinstance(step, steps.Run):
+    if isinstance(step, steps.RunStep):
         return any(node.op.can_fail for area in step.segment.areas for node in area.nodes)
-    return isinstance(step, steps.CheckSize | steps.Call | steps.SuperKernelCall)
+    return isinstance(step, steps.CheckSize | steps.CallStep | steps.SuperKernelCall)

@@ -1,6 +1,6 @@
 """The notation that composites are written in.
 
-A `Term` is a value together with the builder that it is in, so that `x * (1 - y)` emits nodes.
+A `Tracer` is a value together with the builder that it is in, so that `x * (1 - y)` emits nodes.
 Its operators broadcast as NumPy's do. They promote nothing: a Python number takes the dtype of the
 term beside it.
 """
@@ -9,13 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait.ir.assumptions import Assumptions, Misfit
+from plait.ir.assumptions import Assumptions, ShapeError
 from plait.ir.compound import Type, fresh_symbol
 from plait.ir.graph import Control, Node, Op, Value
 from plait.ir.nesting import NestingBuilder
@@ -25,12 +24,13 @@ from plait.ops import elementwise as ew
 from plait.ops.assembling import Gather
 from plait.ops.composites.broadcasting import broadcast_shapes, check_broadcast
 from plait.ops.composites.halves import Halves
-from plait.ops.sizing import BindSize, Check
+from plait.ops.sizing import BindSize, RequireSize
 from plait.ops.sources import Constant, Iota, SizeValues
 from plait.ops.views import Broadcast, Reshape, Transpose
+from plait.records import dataclass
 
 
-class Composer(NestingBuilder):
+class TracingBuilder(NestingBuilder):
     """A builder that may assume what it cannot prove about sizes."""
 
     def __init__(self, assumptions: Assumptions) -> None:
@@ -55,18 +55,18 @@ class Composer(NestingBuilder):
 
     def keep(self, node: Node) -> Value:
         if node.output.is_tensor and (excess := describe_excess(node.output.shape)):
-            raise Misfit(f"it needs a tensor that has {excess}")
+            raise ShapeError(f"it needs a tensor that has {excess}")
         return super().keep(node)
 
-    def control(self, op: Control, *inputs: Term) -> list[Term]:
-        return [Term(self, value) for value in self.emit_control(op, *(x.value for x in inputs))]
+    def control(self, op: Control, *inputs: Tracer) -> list[Tracer]:
+        return [Tracer(self, value) for value in self.emit_control(op, *(x.value for x in inputs))]
 
-    def hold(self, op: Control, *inputs: Term) -> Term:
+    def hold(self, op: Control, *inputs: Tracer) -> Tracer:
         """As `control`, for an op that has one output."""
         (output,) = self.control(op, *inputs)
         return output
 
-    def size_of(self, scalar: Term, low: int = -LARGEST - 1) -> Expr:
+    def size_of(self, scalar: Tracer, low: int = -LARGEST - 1) -> Expr:
         """A new symbol for an integer, which the caller knows to be at least `low`."""
         self.control(BindSize(symbol := fresh_symbol(low)), scalar.cast(DType.INT64))
         return of_atom(symbol)
@@ -77,24 +77,24 @@ class Composer(NestingBuilder):
         return cast(Size, self.region.memo.get(size, size))
 
     def check(self, size: Size, template: str, numbers: tuple[Size, Size]) -> None:
-        self.control(Check(size, template, numbers))
+        self.control(RequireSize(size, template, numbers))
 
-    def constant(self, value: ArrayLike, dtype: DType | None = None) -> Term:
+    def constant(self, value: ArrayLike, dtype: DType | None = None) -> Tracer:
         array = np.asarray(value)
         with np.errstate(over="ignore", invalid="ignore"):
             array = array.astype(dtype.numpy) if dtype else array
-        return Term(self, self.emit(Constant(array)))
+        return Tracer(self, self.emit(Constant(array)))
 
-    def sizes(self, values: Sequence[Size], shape: tuple[int, ...]) -> Term:
-        return Term(self, self.emit(SizeValues(tuple(values), shape)))
+    def sizes(self, values: Sequence[Size], shape: tuple[int, ...]) -> Tracer:
+        return Tracer(self, self.emit(SizeValues(tuple(values), shape)))
 
-    def iota(self, length: Size) -> Term:
-        return Term(self, self.emit(Iota(length)))
+    def iota(self, length: Size) -> Tracer:
+        return Tracer(self, self.emit(Iota(length)))
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Term:
-    composer: Composer
+class Tracer:
+    composer: TracingBuilder
     value: Value
 
     @property
@@ -123,14 +123,14 @@ class Term:
             return str(self.type)
         return f"{self.dtype}{self.assumptions.show(self.shape)}"
 
-    def apply(self, op: Op, *others: Term) -> Term:
+    def apply(self, op: Op, *others: Tracer) -> Tracer:
         """Emit a primitive whose first input is this term."""
         inputs = (term.value for term in (self, *others))
-        return Term(self.composer, self.composer.emit(op, *inputs))
+        return Tracer(self.composer, self.composer.emit(op, *inputs))
 
-    def like(self, operand: Operand) -> Term:
+    def like(self, operand: Operand) -> Tracer:
         """A number or a size as a scalar of this dtype. A term stays as it is."""
-        if isinstance(operand, Term):
+        if isinstance(operand, Tracer):
             return operand
         if isinstance(operand, Expr):
             return self.composer.sizes([operand], ()).cast(self.dtype)
@@ -140,46 +140,46 @@ class Term:
         """`axis` counted from the start, once the term has `added` more axes."""
         rank = self.rank + added
         if not -rank <= axis < rank:
-            raise Misfit(f"axis {axis} is out of range for {self}")
+            raise ShapeError(f"axis {axis} is out of range for {self}")
         return axis % rank
 
     def axes(self, axes: Iterable[int], added: int = 0) -> tuple[int, ...]:
         result = tuple(self.axis(axis, added) for axis in axes)
         if len(set(result)) < len(result):
-            raise Misfit(f"the axes {list(result)} of {self} are not distinct")
+            raise ShapeError(f"the axes {list(result)} of {self} are not distinct")
         return result
 
-    def cast(self, dtype: DType) -> Term:
+    def cast(self, dtype: DType) -> Tracer:
         return self if dtype is self.dtype else self.apply(ew.Cast(dtype))
 
-    def bitcast(self, dtype: DType) -> Term:
+    def bitcast(self, dtype: DType) -> Tracer:
         return self if dtype is self.dtype else self.apply(ew.Bitcast(dtype))
 
-    def widened(self) -> Term:
+    def widened(self) -> Tracer:
         """In the dtype that a composite computes in."""
         return self.cast(DType.FLOAT32) if self.dtype.is_half else self
 
-    def reshape(self, shape: Iterable[Size]) -> Term:
+    def reshape(self, shape: Iterable[Size]) -> Tracer:
         """The caller knows that the element counts are equal."""
         shape = tuple(shape)
         return self if shape == self.shape else self.apply(Reshape(shape))
 
-    def conform(self, shape: Sequence[Size]) -> Term:
+    def conform(self, shape: Sequence[Size]) -> Tracer:
         """Assume that the term has `shape`, and give it those very sizes."""
         equal = map(self.assumptions.assume_equal, self.shape, shape)
         if self.rank != len(shape) or not all(equal):
-            raise Misfit(f"{self} should have the shape {self.assumptions.show(shape)}")
+            raise ShapeError(f"{self} should have the shape {self.assumptions.show(shape)}")
         return self.reshape(shape)
 
-    def transpose(self, permutation: Iterable[int]) -> Term:
+    def transpose(self, permutation: Iterable[int]) -> Tracer:
         axes = tuple(permutation)
         return self if axes == tuple(range(self.rank)) else self.apply(Transpose(axes))
 
-    def along(self, axis: int, rank: int) -> Term:
+    def along(self, axis: int, rank: int) -> Tracer:
         """This term's axes placed from `axis` on, among `rank` axes. The others have length 1."""
         return self.reshape((1,) * axis + self.shape + (1,) * (rank - axis - self.rank))
 
-    def broadcast(self, shape: Sequence[Size]) -> Term:
+    def broadcast(self, shape: Sequence[Size]) -> Tracer:
         shape = tuple(shape)
         if shape == self.shape:
             return self
@@ -192,7 +192,7 @@ class Term:
                     return self.reshape(padded)._stretched(axis, target).broadcast(shape)
         source = list(map(self._size_before_broadcast, padded, shape))
         if len(padded) > len(shape) or None in source:
-            raise Misfit(f"cannot broadcast {self} to {self.assumptions.show(shape)}")
+            raise ShapeError(f"cannot broadcast {self} to {self.assumptions.show(shape)}")
         result = self.reshape(size for size in source if size is not None)
         return result if result.shape == shape else result.apply(Broadcast(shape))
 
@@ -205,108 +205,108 @@ class Term:
             return 1
         return next((n for n in (target, 1) if assumptions.assume_equal(size, n)), None)
 
-    def _stretched(self, axis: int, length: Size) -> Term:
+    def _stretched(self, axis: int, length: Size) -> Tracer:
         """Broadcasts an axis of which only the running program knows whether its length is 1."""
         size = self.shape[axis]
         check_broadcast(self.assumptions, size, length)
         return self.apply(Gather(axis), minimum(self.composer.iota(length), size - 1))
 
-    def __neg__(self) -> Term:
+    def __neg__(self) -> Tracer:
         return self.apply(ew.NEGATIVE)
 
-    def __abs__(self) -> Term:
+    def __abs__(self) -> Tracer:
         return self.apply(ew.ABS)
 
-    def __invert__(self) -> Term:
+    def __invert__(self) -> Tracer:
         return self.apply(ew.NOT)
 
-    def __add__(self, other: Operand) -> Term:
+    def __add__(self, other: Operand) -> Tracer:
         return elementwise(ew.ADD, self, other)
 
-    def __radd__(self, other: float) -> Term:
+    def __radd__(self, other: float) -> Tracer:
         return elementwise(ew.ADD, other, self)
 
-    def __sub__(self, other: Operand) -> Term:
+    def __sub__(self, other: Operand) -> Tracer:
         return elementwise(ew.SUBTRACT, self, other)
 
-    def __rsub__(self, other: float) -> Term:
+    def __rsub__(self, other: float) -> Tracer:
         return elementwise(ew.SUBTRACT, other, self)
 
-    def __mul__(self, other: Operand) -> Term:
+    def __mul__(self, other: Operand) -> Tracer:
         return elementwise(ew.MULTIPLY, self, other)
 
-    def __rmul__(self, other: float) -> Term:
+    def __rmul__(self, other: float) -> Tracer:
         return elementwise(ew.MULTIPLY, other, self)
 
-    def __truediv__(self, other: Operand) -> Term:
+    def __truediv__(self, other: Operand) -> Tracer:
         return elementwise(ew.DIVIDE, self, other)
 
-    def __rtruediv__(self, other: float) -> Term:
+    def __rtruediv__(self, other: float) -> Tracer:
         return elementwise(ew.DIVIDE, other, self)
 
-    def __mod__(self, other: Operand) -> Term:
+    def __mod__(self, other: Operand) -> Tracer:
         return elementwise(ew.MODULO, self, other)
 
-    def __pow__(self, other: Operand) -> Term:
+    def __pow__(self, other: Operand) -> Tracer:
         return elementwise(ew.POWER, self, other)
 
-    def __and__(self, other: Term) -> Term:
+    def __and__(self, other: Tracer) -> Tracer:
         return elementwise(ew.AND, self, other)
 
-    def __or__(self, other: Term) -> Term:
+    def __or__(self, other: Tracer) -> Tracer:
         return elementwise(ew.OR, self, other)
 
-    def __lt__(self, other: Operand) -> Term:
+    def __lt__(self, other: Operand) -> Tracer:
         return elementwise(ew.LESS, self, other)
 
-    def __le__(self, other: Operand) -> Term:
+    def __le__(self, other: Operand) -> Tracer:
         return elementwise(ew.LESS_EQUAL, self, other)
 
-    def __gt__(self, other: Operand) -> Term:
+    def __gt__(self, other: Operand) -> Tracer:
         return elementwise(ew.LESS, other, self)
 
-    def __ge__(self, other: Operand) -> Term:
+    def __ge__(self, other: Operand) -> Tracer:
         return elementwise(ew.LESS_EQUAL, other, self)
 
-    def equals(self, other: Operand) -> Term:
+    def equals(self, other: Operand) -> Tracer:
         return elementwise(ew.EQUAL, self, other)
 
-    def is_nan(self) -> Term:
+    def is_nan(self) -> Tracer:
         return self.apply(ew.NOT_EQUAL, self)
 
 
-Operand: TypeAlias = Term | float | Expr
+Operand: TypeAlias = Tracer | float | Expr
 
 
-def elementwise(op: ew.Elementwise, *operands: Operand) -> Term:
+def elementwise(op: ew.Elementwise, *operands: Operand) -> Tracer:
     """At least one operand is a term."""
     first, *rest = _broadcast_together(_as_terms(operands))
     return first.apply(op, *rest)
 
 
-def where(condition: Term, a: Operand, b: Operand) -> Term:
+def where(condition: Tracer, a: Operand, b: Operand) -> Tracer:
     """At least one of `a` and `b` is a term."""
     condition, *choices = _broadcast_together([condition, *_as_terms([a, b])])
     return condition.apply(ew.Select(), *choices)
 
 
-def maximum(a: Term, b: Operand) -> Term:
+def maximum(a: Tracer, b: Operand) -> Tracer:
     return elementwise(ew.MAXIMUM, a, b)
 
 
-def minimum(a: Term, b: Operand) -> Term:
+def minimum(a: Tracer, b: Operand) -> Tracer:
     return elementwise(ew.MINIMUM, a, b)
 
 
-def clip(x: Term, low: Operand, high: Operand) -> Term:
+def clip(x: Tracer, low: Operand, high: Operand) -> Tracer:
     return minimum(maximum(x, low), high)
 
 
-def _as_terms(operands: Sequence[Operand]) -> list[Term]:
-    model = next(operand for operand in operands if isinstance(operand, Term))
+def _as_terms(operands: Sequence[Operand]) -> list[Tracer]:
+    model = next(operand for operand in operands if isinstance(operand, Tracer))
     return [model.like(operand) for operand in operands]
 
 
-def _broadcast_together(terms: Sequence[Term]) -> list[Term]:
+def _broadcast_together(terms: Sequence[Tracer]) -> list[Tracer]:
     shape = broadcast_shapes(terms[0].assumptions, *(term.shape for term in terms))
     return [term.broadcast(shape) for term in terms]

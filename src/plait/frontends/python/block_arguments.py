@@ -4,7 +4,6 @@ A part that is the same on all paths stays outside. The others become terms of o
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeAlias
 
@@ -16,10 +15,11 @@ from plait.ir.graph import Value
 from plait.ir.nesting import Region
 from plait.ir.sizes import LARGEST, Bound, Size, Symbol, bounds, symbols_of
 from plait.ir.types import Shape, TensorType
-from plait.ops.composites.holding import common_type
-from plait.ops.composites.terms import Term
+from plait.ops.composites.compound_values import common_type
+from plait.ops.composites.tracer import Tracer
 from plait.ops.containers import MakeList
 from plait.ops.effects import NewRef
+from plait.records import dataclass
 
 Path: TypeAlias = tuple[Hashable, ...]
 Parts: TypeAlias = dict[Path, Part]
@@ -29,16 +29,16 @@ PYTHON_INT = "int"
 """Ends the path of a part that is a whole Python int."""
 
 
-class Scope:
+class Visibility:
     """Says what cannot be named outside a region. Without one, that is all but constants."""
 
-    def __init__(self, region: Region | None = None, parameters: Sequence[Term] = ()) -> None:
+    def __init__(self, region: Region | None = None, parameters: Sequence[Tracer] = ()) -> None:
         self._region, self._parameters = region, parameters
 
     def hides(self, part: Part) -> bool:
         if self._region is None or isinstance(part, int):
             return not isinstance(part, int)
-        if isinstance(part, Term):
+        if isinstance(part, Tracer):
             return part.value in self._values
         return part == ANY or not part.symbols.isdisjoint(self._symbols)
 
@@ -73,7 +73,7 @@ class _Sized:
 _Spec: TypeAlias = _Kept | _Sized | Type
 
 
-class Carriage:
+class BlockArguments:
     """How each part is passed. It widens as it is shown the parts of more paths.
 
     If it `repeats`, values that it gives will come back, so it widens far enough to be stable.
@@ -83,21 +83,21 @@ class Carriage:
         self._trace, self._repeats, self._keeps = trace, repeats, keeps
         self._specs: dict[Path, _Spec] = {}
 
-    def admit(self, parts: Parts, scope: Scope) -> bool:
+    def admit(self, parts: Parts, scope: Visibility) -> bool:
         """Returns whether it had to widen."""
         before = dict(self._specs)
         for path, part in parts.items():
             spec = self._specs.get(path)
             if self._may_keep(path, part, scope):
-                kept = _Kept(part.value if isinstance(part, Term) else part)
+                kept = _Kept(part.value if isinstance(part, Tracer) else part)
                 if spec is None or spec == kept:
                     self._specs[path] = kept
                     continue
-            new = scope.outer(part.type) if isinstance(part, Term) else self._sized(path, part)
+            new = scope.outer(part.type) if isinstance(part, Tracer) else self._sized(path, part)
             self._specs[path] = new if spec is None else self._hull(path, spec, new)
         return self._specs != before
 
-    def holds(self, parts: Parts, scope: Scope) -> bool:
+    def holds(self, parts: Parts, scope: Visibility) -> bool:
         """Whether `admit` would change nothing."""
         before = dict(self._specs)
         has_widened, self._specs = self.admit(parts, scope), before
@@ -112,7 +112,7 @@ class Carriage:
             if not isinstance(spec, _Kept)
         }
 
-    def parameters(self) -> tuple[list[Term], tuple[Symbol, ...]]:
+    def parameters(self) -> tuple[list[Tracer], tuple[Symbol, ...]]:
         """New values that can stand for those of any path, and the symbols that they bind."""
         symbols: list[Symbol] = []
 
@@ -122,9 +122,9 @@ class Carriage:
             return size
 
         types = (with_sizes(t, named) if carried_shape(t) else t for t in self.types.values())
-        return [Term(self._trace, Value(type)) for type in types], tuple(symbols)
+        return [Tracer(self._trace, Value(type)) for type in types], tuple(symbols)
 
-    def terms(self, parts: Parts) -> list[Term]:
+    def terms(self, parts: Parts) -> list[Tracer]:
         """What a path passes."""
         terms = []
         for path, type in self.types.items():
@@ -133,17 +133,17 @@ class Carriage:
                 part = int(min(max(0, spec.low), spec.high))
             if part is None:
                 part = self._made_up(type)
-            terms.append(part if isinstance(part, Term) else self._trace.integer(part))
+            terms.append(part if isinstance(part, Tracer) else self._trace.integer(part))
         return terms
 
-    def parts(self, terms: Iterable[Term]) -> Parts:
+    def parts(self, terms: Iterable[Tracer]) -> Parts:
         """The inverse of `terms`, on the other side."""
         trace, remaining = self._trace, iter(terms)
         parts: Parts = {}
         for path, spec in self._specs.items():
             match spec:
                 case _Kept(part):
-                    parts[path] = Term(trace, part) if isinstance(part, Value) else part
+                    parts[path] = Tracer(trace, part) if isinstance(part, Value) else part
                 case _Sized(low, high):
                     parts[path] = trace.bounded(next(remaining), low, high)
                 case _:
@@ -155,15 +155,15 @@ class Carriage:
         are_equal = self._trace.assumptions.are_equal
 
         def conform(part: Part, like: _Spec | None) -> Part:
-            if isinstance(like, TensorType) and isinstance(part, Term) and part.type != like:
+            if isinstance(like, TensorType) and isinstance(part, Tracer) and part.type != like:
                 pairs = zip(part.shape, like.shape, strict=True)
                 return part.reshape(b if b != ANY and are_equal(a, b) else a for a, b in pairs)
             return part
 
         return {path: conform(part, self._specs.get(path)) for path, part in parts.items()}
 
-    def _may_keep(self, path: Path, part: Part, scope: Scope) -> bool:
-        is_storage = not isinstance(part, Term) or isinstance(part.type, RefType)
+    def _may_keep(self, path: Path, part: Part, scope: Visibility) -> bool:
+        is_storage = not isinstance(part, Tracer) or isinstance(part.type, RefType)
         is_likely = not self._repeats or (is_storage and path[-1] != PYTHON_INT)
         return self._keeps and is_likely and not scope.hides(part)
 
@@ -182,7 +182,7 @@ class Carriage:
         assert not isinstance(old, _Sized) and not isinstance(new, _Kept | _Sized)
         return old if old == new else common_type(old, new)
 
-    def _made_up(self, type: Type) -> Term:
+    def _made_up(self, type: Type) -> Tracer:
         trace = self._trace
         if isinstance(type, ListType):
             return trace.hold(MakeList(type.item))
@@ -192,20 +192,20 @@ class Carriage:
         return trace.constant(0, type.dtype).broadcast([0 if n == ANY else n for n in type.shape])
 
 
-class LoopCarriage(Carriage):
+class LoopArguments(BlockArguments):
     """Lengths that change in step share a symbol, so the body knows that they are equal."""
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace, repeats=True)
         self._shapes: list[dict[Path, Shape]] = []  # of all the parts that it has been shown
 
-    def admit(self, parts: Parts, scope: Scope) -> bool:
+    def admit(self, parts: Parts, scope: Visibility) -> bool:
         before = len(set(self._lengths().values()))
-        terms = {path: part for path, part in parts.items() if isinstance(part, Term)}
+        terms = {path: part for path, part in parts.items() if isinstance(part, Tracer)}
         self._shapes.append({path: carried_shape(term.type) for path, term in terms.items()})
         return super().admit(parts, scope) or len(set(self._lengths().values())) != before
 
-    def parameters(self) -> tuple[list[Term], tuple[Symbol, ...]]:
+    def parameters(self) -> tuple[list[Tracer], tuple[Symbol, ...]]:
         lengths = self._lengths()
         sizes = {history: fresh_size() for history in dict.fromkeys(lengths.values())}
         terms = []
@@ -213,7 +213,7 @@ class LoopCarriage(Carriage):
             if shape := carried_shape(type):
                 named = (sizes[lengths[path, n]] if x == ANY else x for n, x in enumerate(shape))
                 type = with_sizes(type, partial(_next_of, named))
-            terms.append(Term(self._trace, Value(type)))
+            terms.append(Tracer(self._trace, Value(type)))
         return terms, tuple(symbol for size in sizes.values() for symbol in size.symbols)
 
     def _lengths(self) -> dict[tuple[Path, int], Hashable]:

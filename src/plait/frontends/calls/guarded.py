@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,15 +11,16 @@ import numpy as np
 from plait.frontends.calls.memory_order import Order, Weights, common_order
 from plait.ir.sizes import Size
 from plait.ir.types import Shape
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
+from plait.records import dataclass
 from plait.runtime.calls import Step
 
 
 @dataclass(frozen=True)
-class Place:
+class SourcePath:
     """Where each call finds an object. Places that are equal are the same in every variant."""
 
-    parent: Place | None
+    parent: SourcePath | None
     step: Step
     key: Hashable  # an index, a key or a name; for a holder, its id
     name: str = field(compare=False)  # as the user would write it
@@ -30,20 +31,20 @@ class Fixed:
     """Every call has this value. For an int, it may be a `Size`."""
 
     value: Any
-    place: Place
+    place: SourcePath
 
 
 @dataclass(frozen=True, eq=False)
-class Number:
+class GuardedNumber:
     """A Python or NumPy scalar. `term` has rank 0, or holds the two parts of a complex number."""
 
     type: type
-    term: Term
-    place: Place
+    term: Tracer
+    place: SourcePath
 
 
 @dataclass(frozen=True, eq=False)
-class GivenArray:
+class GuardedArray:
     """A complex array's ref is real, with a last axis of 2.
 
     With no `strides`, the ref has just this array's elements, with its axes in `order`. Otherwise
@@ -53,10 +54,10 @@ class GivenArray:
 
     dtype: np.dtype[Any]
     shape: Shape
-    ref: Term
+    ref: Tracer
     offset: Size
     strides: tuple[Size, ...] | None
-    place: Place
+    place: SourcePath
     weights: Weights = ()  # with none, calls may differ in its memory order
 
     @property
@@ -65,13 +66,13 @@ class GivenArray:
 
 
 @dataclass(frozen=True, eq=False)
-class Container:
+class GuardedContainer:
     """A tuple, a named tuple, a list or a dict. Only a dict has keys."""
 
     type: type
     keys: tuple[Hashable, ...]
-    items: tuple[Given, ...]
-    place: Place
+    items: tuple[Guarded, ...]
+    place: SourcePath
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,19 +80,21 @@ class NumberList:
     """A long list of real numbers of one type. `term` is a vector of them."""
 
     type: type
-    term: Term
-    place: Place
+    term: Tracer
+    place: SourcePath
 
 
 @dataclass(frozen=True, eq=False)
-class Instance:
+class GuardedInstance:
     """Any other object. Calls agree in its type, and for a function in its code and globals.
 
     `value` is only this call's. What depends on more of it must go through the boundary.
     """
 
     value: Any
-    place: Place
+    place: SourcePath
 
 
-Given: TypeAlias = Fixed | Number | GivenArray | Container | NumberList | Instance
+Guarded: TypeAlias = (
+    Fixed | GuardedNumber | GuardedArray | GuardedContainer | NumberList | GuardedInstance
+)

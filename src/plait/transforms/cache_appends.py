@@ -1,4 +1,4 @@
-"""The two ways to spell a `Splice`: as a new tensor, and as a write into a store with room."""
+"""The two ways to spell a `CacheAppend`: as a new tensor, and as a write into a store with room."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,23 +12,23 @@ from plait.ops.assembling import Pad
 from plait.ops.composites.branches import branch
 from plait.ops.composites.indexing import take
 from plait.ops.composites.reductions import reduce
-from plait.ops.composites.terms import Composer, Term, clip, where
+from plait.ops.composites.tracer import Tracer, TracingBuilder, clip, where
 from plait.ops.elementwise import MAXIMUM
-from plait.ops.updates import Scatter, Splice
+from plait.ops.updates import CacheAppend, Scatter
 
 
-def expand_splices(graph: Graph) -> Graph:
+def expand_cache_appends(graph: Graph) -> Graph:
     def expand(builder: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-        if not isinstance(node.op, Splice):
+        if not isinstance(node.op, CacheAppend):
             return None
         return _compose(builder, partial(_as_new, node.op.length), inputs)[0]
 
-    if not any(isinstance(node.op, Splice) for node in graph.walk()):
+    if not any(isinstance(node.op, CacheAppend) for node in graph.walk()):
         return graph
-    return rewrite(map_regions(graph, expand_splices), expand)
+    return rewrite(map_regions(graph, expand_cache_appends), expand)
 
 
-def splice_into(builder: Builder, length: Size, *inputs: Value) -> list[Value]:
+def append_into(builder: Builder, length: Size, *inputs: Value) -> list[Value]:
     """`(store, ends, new, starts)` gives the next store and ends.
 
     The store holds the past, and only zeros from each row's end on. It is copied only if it is
@@ -37,7 +37,7 @@ def splice_into(builder: Builder, length: Size, *inputs: Value) -> list[Value]:
     return _compose(builder, partial(_in_store, length), inputs)
 
 
-def _as_new(length: Size, past: Term, new: Term, starts: Term) -> list[Term]:
+def _as_new(length: Size, past: Tracer, new: Tracer, starts: Tracer) -> list[Tracer]:
     batch, heads, tokens, size = new.shape
     place = new.composer.iota(length).along(2, 4) - starts.along(0, 4)
     first = new.composer.iota(batch * heads).reshape((batch, heads, 1, 1)) * tokens
@@ -47,11 +47,13 @@ def _as_new(length: Size, past: Term, new: Term, starts: Term) -> list[Term]:
     return [where(place < 0, kept, moved)]
 
 
-def _in_store(length: Size, store: Term, ends: Term, new: Term, starts: Term) -> list[Term]:
+def _in_store(
+    length: Size, store: Tracer, ends: Tracer, new: Tracer, starts: Tracer
+) -> list[Tracer]:
     batch, heads, tokens, size = new.shape
     is_full = minimum(maximum(length - store.shape[2], 0), 1)
 
-    def renewed() -> list[Term]:
+    def renewed() -> list[Tracer]:
         longer = _longer(store, is_full * length)
         place = new.composer.iota(longer.shape[2]).along(2, 4)
         return [where(place < starts.along(0, 4), longer, 0)]
@@ -64,14 +66,14 @@ def _in_store(length: Size, store: Term, ends: Term, new: Term, starts: Term) ->
     return [target, starts + tokens]
 
 
-def _longer(x: Term, tokens: Size) -> Term:
+def _longer(x: Tracer, tokens: Size) -> Tracer:
     return x.apply(Pad(((0, 0), (0, 0), (0, tokens), (0, 0))), x.like(0))
 
 
 def _compose(
-    builder: Builder, function: Callable[..., Sequence[Term]], inputs: Sequence[Value]
+    builder: Builder, function: Callable[..., Sequence[Tracer]], inputs: Sequence[Value]
 ) -> list[Value]:
-    composer = Composer(Assumptions())
+    composer = TracingBuilder(Assumptions())
     composer.origin = builder.origin
-    results = function(*(Term(composer, composer.parameter("", x.type)) for x in inputs))
+    results = function(*(Tracer(composer, composer.parameter("", x.type)) for x in inputs))
     return replay(composer.finish([result.value for result in results]), inputs, builder)

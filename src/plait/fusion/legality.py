@@ -13,10 +13,10 @@ from plait.ops.elementwise import MULTIPLY, Cast
 from plait.ops.views import Slice, Unpack, View, Window
 from plait.transforms.constants import uniform
 
-MOST_READS = 8
+MAX_READS = 8
 """At how many different indices one view may be read. Chains of views would multiply them."""
 
-MOST_DIVISIONS = 32
+MAX_DIVISIONS = 32
 _MANY_CHANNELS = 8
 
 
@@ -34,7 +34,7 @@ def survey(nodes: Sequence[Node], outputs: Sequence[Value]) -> dict[Value, set[I
     for node in reversed(nodes):
         indices = reads[node.output]
         computes = node.op.pattern in (Pattern.ELEMENTWISE, Pattern.REDUCE)
-        if node.inputs and len(indices) > (1 if computes else MOST_READS):
+        if node.inputs and len(indices) > (1 if computes else MAX_READS):
             raise Unfusable("a value would be computed at several indices")
         if node.op.pattern is Pattern.REINDEX and any(map(_is_tangled, indices)):
             raise Unfusable("finding an element would take too many divisions")
@@ -81,7 +81,7 @@ def _is_tangled(index: Index) -> bool:
         for atom in opaque_atoms(size)
         if any(symbol.limit is not None for symbol in atom.symbols)
     )
-    return sum(1 for _ in divisions) > MOST_DIVISIONS
+    return sum(1 for _ in divisions) > MAX_DIVISIONS
 
 
 def _check_reduction(space: Space, index: Index, is_conditional: bool) -> None:

@@ -4,7 +4,6 @@ A task takes a strip of tiles through the input transform, the product at each p
 transform. So the transformed tensors, which are several times the image's size, never exist whole.
 """
 
-from dataclasses import dataclass
 from math import ceil
 from typing import cast
 
@@ -18,10 +17,11 @@ from plait.kernels.lowering import Lowering
 from plait.kernels.schedules.microkernel import TABLE_ROWS, choose_tile, tile_routine
 from plait.kernels.schedules.tile_outputs import TileOutputs
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Read, Write, instructions, walk
+from plait.kernels.terms import ReadExpr, WriteExpr, instructions, walk
 from plait.kernels.winograd import TileLoops, input_points
 from plait.kernels.writer import KernelWriter
-from plait.ops.winograd import TiledConv
+from plait.ops.winograd import WinogradConv
+from plait.records import dataclass
 
 _STAGGER = 16
 """Elements between the planes of two points, so that they do not compete for one cache set."""
@@ -41,7 +41,7 @@ class StripWriter:
     def __init__(self, writer: KernelWriter, lowering: Lowering, schedule: StripSchedule) -> None:
         self.writer, self.builder = writer, writer.builder
         node, machine = lowering.area.dominant, writer.builder.machine
-        op, (x, weight, _), dtype = cast(TiledConv, node.op), node.inputs, node.output.dtype
+        op, (x, weight, _), dtype = cast(WinogradConv, node.op), node.inputs, node.output.dtype
         self.points, self.depth, self.columns = cast(tuple[int, int, int], weight.shape)
         tile = choose_tile(machine, dtype, self.columns, widens=False)
         assert tile and weight.node
@@ -67,12 +67,12 @@ class StripWriter:
         )
         start = of_atom(self.base) + self.before.channel
         self.transforms = [
-            Write(dtype, (point,), (start + n * self.input_plane,), inputs)
+            WriteExpr(dtype, (point,), (start + n * self.input_plane,), inputs)
             for n, point in enumerate(input_points(lowering, x, op.first, self.before))
         ]
         start = of_atom(self.base) + self.after.channel
         products = [
-            Read(dtype, (), (start + n * self.sum_plane,), sums) for n in range(self.points)
+            ReadExpr(dtype, (), (start + n * self.sum_plane,), sums) for n in range(self.points)
         ]
         self.outputs = TileOutputs(writer, lowering, op.last, x, self.after, products)
 

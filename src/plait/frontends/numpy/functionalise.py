@@ -7,7 +7,7 @@ one if it is carried, chosen or passed to a call, or if it is the caller's memor
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeAlias, cast
 
 from plait.frontends.numpy.layouts import packed_strides
@@ -18,8 +18,9 @@ from plait.ir.rewriting import replay
 from plait.ir.types import TensorType
 from plait.ops.control import If, While
 from plait.ops.effects import Effect, Load, NewRef, NewToken, ScatterInto, Write
-from plait.ops.sizing import Check
-from plait.ops.updates import Scatter, Update
+from plait.ops.sizing import RequireSize
+from plait.ops.updates import DynamicUpdateSlice, Scatter
+from plait.records import dataclass
 
 
 @dataclass
@@ -33,7 +34,7 @@ class _Usage:
 _Usages: TypeAlias = dict[Graph, _Usage]
 
 
-def purify(module: Module) -> Module:
+def functionalise(module: Module) -> Module:
     """A parameter of main that is never written becomes a tensor too."""
     usages: _Usages = {}
     main, usage = module.main, _usage(module.main, usages)
@@ -129,7 +130,7 @@ class _Purifier:
             outputs = builder.emit_like(node.outputs, op, inputs)
             self._loaded[inputs[1]] = outputs[1]
             return outputs
-        if not isinstance(op, Check) and any(value.any_type == TOKEN for value in inputs):
+        if not isinstance(op, RequireSize) and any(value.any_type == TOKEN for value in inputs):
             self._loaded.clear()
         if isinstance(op, If):
             return self._branch(node, op, inputs)
@@ -145,7 +146,7 @@ class _Purifier:
             ):
                 contents = rest[0]
             case Write(strides):
-                contents = self._builder.emit(Update(strides), contents, *rest)
+                contents = self._builder.emit(DynamicUpdateSlice(strides), contents, *rest)
             case ScatterInto(combiner):
                 contents = self._builder.emit(Scatter(combiner), contents, *rest)
             case _:

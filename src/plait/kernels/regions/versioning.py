@@ -11,7 +11,7 @@ counted loop that LLVM can vectorise, and exists twice:
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,8 +21,8 @@ from plait.kernels.loops.code import (
     INDEX,
     Block,
     Code,
-    For,
-    If,
+    ForStatement,
+    IfStatement,
     Instruction,
     Invoke,
     Operand,
@@ -34,16 +34,17 @@ from plait.kernels.loops.code import (
     statements_in,
 )
 from plait.kernels.loops.flow import FALSE, TRUE, FlowBuilder
-from plait.kernels.regions.frame import Frame
+from plait.kernels.regions.frame import StackFrame
 from plait.kernels.regions.ranges import Ranges
+from plait.records import dataclass
 
 _CYCLES_PER_STRETCH = 1 << 19
 _CYCLES_PER_INNER_LOOP = 50
-_MOST_COPIED_STATEMENTS = 1500
-_MOST_EXITS = 128
+_MAX_COPIED_STATEMENTS = 1500
+_MAX_EXITS = 128
 """LLVM's time for a loop grows faster than the square of its exits, and each check is one."""
-_FEWEST_UNCHECKED_TRIPS = 4
-_MOST_CHECKED_TRIPS = 64
+_MIN_UNCHECKED_TRIPS = 4
+_MAX_CHECKED_TRIPS = 64
 """Then it tries again: often only the first trip wraps an index around."""
 
 
@@ -61,7 +62,9 @@ class Trip:
     def cycles(self) -> int:
         """A rough bound, without what calls and open loops count for themselves."""
         statements = statements_in(self.body)
-        return 1 + sum(_CYCLES_PER_INNER_LOOP if isinstance(s, For) else 1 for s in statements)
+        return 1 + sum(
+            _CYCLES_PER_INNER_LOOP if isinstance(s, ForStatement) else 1 for s in statements
+        )
 
 
 class _Induction(NamedTuple):
@@ -81,10 +84,10 @@ class _Counter(NamedTuple):
     rises: bool
 
 
-def write_loop(frame: Frame, trip: Trip) -> None:
+def write_loop(frame: StackFrame, trip: Trip) -> None:
     """Makes at least one trip."""
     b = frame.builder
-    if sum(isinstance(s, If) and never_ends(s.then) for s in trip.body) > _MOST_EXITS:
+    if sum(isinstance(s, IfStatement) and never_ends(s.then) for s in trip.body) > _MAX_EXITS:
         trip = replace(trip, body=tuple(map(_without_exit, trip.body)))
     if _is_innermost(trip.body) and not frame.is_seldom:
         _Stretches(frame, trip).write()
@@ -98,7 +101,7 @@ def write_loop(frame: Frame, trip: Trip) -> None:
 
 def _without_exit(statement: Statement) -> Statement:
     """A failure still ends the run. The device is only no longer told so."""
-    if not isinstance(statement, If):
+    if not isinstance(statement, IfStatement):
         return statement
     return replace(statement, then=tuple(s for s in statement.then if not never_ends((s,))))
 
@@ -108,7 +111,7 @@ def _is_innermost(block: Block) -> bool:
     for statement in block:
         if isinstance(statement, Repeat | Invoke):
             return False
-        if isinstance(statement, If):
+        if isinstance(statement, IfStatement):
             if statement.rarely:
                 if any(isinstance(inner, Repeat) for inner in statements_in(statement.then)):
                     return False
@@ -120,7 +123,7 @@ def _is_innermost(block: Block) -> bool:
 
 
 class _Stretches:
-    def __init__(self, frame: Frame, trip: Trip) -> None:
+    def __init__(self, frame: StackFrame, trip: Trip) -> None:
         self.frame, self.builder, self.trip = frame, frame.builder, trip
         self.ranges = Ranges(frame.builder, trip.body)
         self.inductions = dict(self._find_inductions())
@@ -137,7 +140,7 @@ class _Stretches:
                 with b.when(is_safe):
                     self._write_stretch(count, decided)
                 with b.otherwise():
-                    self._write_stretch(b.apply(Code.MINIMUM, count, _MOST_CHECKED_TRIPS), {})
+                    self._write_stretch(b.apply(Code.MINIMUM, count, _MAX_CHECKED_TRIPS), {})
             else:
                 self._write_stretch(count, {})
             if counter:
@@ -178,15 +181,15 @@ class _Stretches:
     def _prove_checks(self, count: Operand) -> tuple[Operand, Mapping[Operand, Operand]]:
         """Whether the registers in the mapping have those values in all of `count` trips."""
         b, body = self.builder, self.trip.body
-        if not self.counter or count_statements(body) > _MOST_COPIED_STATEMENTS:
+        if not self.counter or count_statements(body) > _MAX_COPIED_STATEMENTS:
             return FALSE, {}
         is_safe = b.variable(FALSE)
-        with b.when(b.apply(Code.LESS_EQUAL, _FEWEST_UNCHECKED_TRIPS, count)):
+        with b.when(b.apply(Code.LESS_EQUAL, _MIN_UNCHECKED_TRIPS, count)):
             ranges = Ranges(b, body)
             for variable, before, step in self.inductions.values():
                 ranges.add_induction(before, b.get(variable), step, count)
             for statement in statements_in(body):
-                if isinstance(statement, If) and never_ends(statement.then):
+                if isinstance(statement, IfStatement) and never_ends(statement.then):
                     ranges.assume(statement.condition, False)
             b.set(is_safe, b.all_of(ranges.guards))
         return b.get(is_safe), ranges.decided

@@ -8,9 +8,8 @@ about to replace, and other refs only if they are known to be other storages.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
-from plait.fusion.survey import MOST_READS
+from plait.fusion.legality import MAX_READS
 from plait.ir.compound import RefType
 from plait.ir.graph import Graph, Module, Node, Pattern, Value
 from plait.ir.indexing import Index, flatten
@@ -19,8 +18,9 @@ from plait.ops.control import If, While
 from plait.ops.effects import NewRef
 from plait.ops.sources import SizeValues, constant_of
 from plait.ops.views import View
+from plait.records import dataclass
 
-_MOST_NODES = 150
+_MAX_NODES = 150
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ def find_patch(
     for node in latest_first:
         op, indices = node.op, reads.get(node.output, ())
         is_free = op.pattern.is_free
-        most = MOST_READS if isinstance(op, View) else int(op.pattern is Pattern.ELEMENTWISE)
-        is_once = node.output not in repeated and len(indices) <= most and len(taken) < _MOST_NODES
+        most = MAX_READS if isinstance(op, View) else int(op.pattern is Pattern.ELEMENTWISE)
+        is_once = node.output not in repeated and len(indices) <= most and len(taken) < _MAX_NODES
         if not (indices and (is_free or is_once) and is_private(node, set(taken))):
             continue
         taken[node] = None

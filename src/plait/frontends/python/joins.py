@@ -8,24 +8,24 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from plait.frontends.numpy import dialect
-from plait.frontends.python.carrying import Carriage, Parts, Scope
-from plait.frontends.python.columns import Columns, Listed
-from plait.frontends.python.layouts import (
+from plait.frontends.python.abstract_types import (
+    AbstractType,
     Arrayed,
     Composed,
+    ConstantType,
     Copied,
-    Layout,
-    Number,
-    Same,
-    Side,
+    NumberType,
+    PathState,
     Union,
 )
+from plait.frontends.python.block_arguments import BlockArguments, Parts, Visibility
+from plait.frontends.python.columns import Listed, StructOfArrays
 from plait.frontends.python.objects import (
     Box,
     Closure,
-    Either,
     Items,
-    Marker,
+    Sentinel,
+    TaggedUnion,
     identity,
     is_number,
     taken_apart,
@@ -36,10 +36,10 @@ from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Dynamic, Part, python_type
 from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr
-from plait.ops.composites.terms import Term
+from plait.ops.composites.tracer import Tracer
 
-Sample: TypeAlias = tuple[Abstract, Side]
-StateLayout: TypeAlias = dict[Slot, Layout]
+Sample: TypeAlias = tuple[Abstract, PathState]
+StateLayout: TypeAlias = dict[Slot, AbstractType]
 
 IN_FUNCTION = "in function"
 """Is in the memo of a function's regions, where the symbols of the inputs mean nothing."""
@@ -47,7 +47,7 @@ IN_FUNCTION = "in function"
 _DEEPEST = 24
 
 
-class Place(Enum):
+class JoinKind(Enum):
     BRANCH = "branch"
     LOOP = "loop"
     CALL = "call"
@@ -58,41 +58,41 @@ class Aliased(Undecidable):
     """A box that has several names would have to be replaced by a copy."""
 
 
-class Meeting:
+class PathJoin:
     """`before` is the state from which the paths started."""
 
-    def __init__(self, trace: Trace, place: Place, before: Mapping[Slot, Abstract]) -> None:
-        self._trace, self._place, self._before = trace, place, Side(trace, before)
-        self._sees_outside = place in (Place.BRANCH, Place.LOOP)
+    def __init__(self, trace: Trace, place: JoinKind, before: Mapping[Slot, Abstract]) -> None:
+        self._trace, self._place, self._before = trace, place, PathState(trace, before)
+        self._sees_outside = place in (JoinKind.BRANCH, JoinKind.LOOP)
         self._pending: list[Slot] = []
         self._depth = 0
 
-    def changed(self, sides: Sequence[Side]) -> list[Slot]:
+    def changed(self, sides: Sequence[PathState]) -> list[Slot]:
         """The slots that some path wrote, without the boxes that it made."""
         before = self._before
         slots = {
             slot: None for side in sides for slot, x in side.state.items() if x is not before[slot]
         }
-        return [s for s in slots if not isinstance(s, Box) or before[s] is not Marker.ABSENT]
+        return [s for s in slots if not isinstance(s, Box) or before[s] is not Sentinel.ABSENT]
 
     def state(
-        self, sides: Sequence[Side], slots: Iterable[Slot], varying: Iterable[Slot] = ()
+        self, sides: Sequence[PathState], slots: Iterable[Slot], varying: Iterable[Slot] = ()
     ) -> StateLayout:
         """The numbers in `varying` are not taken for constants, even if they are so far."""
         layouts: StateLayout = {}
         varying = dict.fromkeys(varying)
         self._pending = [*varying, *slots]
         for slot in self._pending:
-            samples = [(side[slot], side) for side in sides if side[slot] is not Marker.ABSENT]
+            samples = [(side[slot], side) for side in sides if side[slot] is not Sentinel.ABSENT]
             if samples and slot not in layouts:
                 layouts[slot] = self.layout(samples, slot in varying)
         return layouts
 
-    def layout(self, samples: Sequence[Sample], varies: bool = False) -> Layout:
+    def layout(self, samples: Sequence[Sample], varies: bool = False) -> AbstractType:
         first, side = samples[0]
         is_proven = side.is_outer or len(samples) > 1
         if self._sees_outside and not varies and is_proven and all(x is first for x, _ in samples):
-            return Same(identity(first), first)
+            return ConstantType(identity(first), first)
         options = [(option, side) for value, side in samples for option in _options(value)]
         by_identity = self._unmovable(samples)
         staying = self._unmovable_cells(options)
@@ -119,14 +119,14 @@ class Meeting:
 
     def listed(self, samples: Sequence[Sample]) -> Listed:
         """For lists that must become one list of run-time length."""
-        known = [content.layout for content, _ in samples if isinstance(content, Columns)]
+        known = [content.layout for content, _ in samples if isinstance(content, StructOfArrays)]
         items = [sample for layout in known for sample in layout.samples]
         items += ((x, side) for c, side in samples if isinstance(c, Items) for x in c.items)
-        meeting = Meeting(self._trace, Place.ITEM, {})
+        meeting = PathJoin(self._trace, JoinKind.ITEM, {})
         item = meeting.layout(items, varies=True)
         if found := next((layout for layout in known if layout.item == item), None):
             return found
-        trace, carriage = self._trace, Carriage(self._trace, repeats=True, keeps=False)
+        trace, carriage = self._trace, BlockArguments(self._trace, repeats=True, keeps=False)
         examples = tuple({_outline(x): (x, side) for x, side in items}.values())
         token, state = trace.token, dict(trace.state)
         with trace.inside(trace.new_region()):  # only the types of the parts are wanted
@@ -139,7 +139,7 @@ class Meeting:
 
     def _unmovable(self, samples: Sequence[Sample]) -> set[type]:
         """The types of the boxes that must stay themselves."""
-        if self._place is Place.ITEM:
+        if self._place is JoinKind.ITEM:
             return set()
         found: set[type] = set()
         boxes: dict[Box, None] = {}
@@ -147,14 +147,14 @@ class Meeting:
             types = []
             for box in _options(value):
                 if isinstance(box, Box):
-                    is_named_twice = self._place is not Place.CALL and side.is_shared(box)
+                    is_named_twice = self._place is not JoinKind.CALL and side.is_shared(box)
                     if is_named_twice or box.type in types:
                         found.add(box.type)
                     types.append(box.type)
                     boxes[box] = None
         for type in {box.type for box in boxes}:
             first, *others = (box for box in boxes if box.type is type)
-            if not others and self._before[first] is not Marker.ABSENT:
+            if not others and self._before[first] is not Sentinel.ABSENT:
                 found.add(type)
         return found
 
@@ -174,11 +174,13 @@ class Meeting:
                 staying.setdefault(kind, []).append(name)
         return staying
 
-    def _one_kind(self, samples: Sequence[Sample], varies: bool, unmovable: set[type]) -> Layout:
+    def _one_kind(
+        self, samples: Sequence[Sample], varies: bool, unmovable: set[type]
+    ) -> AbstractType:
         first, _ = samples[0]
         if isinstance(first, Box):
             return self._boxes(samples, varies, first.type in unmovable)
-        if isinstance(first, Items | Columns):
+        if isinstance(first, Items | StructOfArrays):
             lengths = {len(x.items) if isinstance(x, Items) else None for x, _ in samples}
             if len(lengths) > 1 or None in lengths:
                 return self.listed(samples)
@@ -189,27 +191,27 @@ class Meeting:
             return Composed(pieces[0], tuple(items))
         is_constant = not (varies and is_number(first))
         if is_constant and len({identity(x) for x, _ in samples}) == 1 and self._is_outer(samples):
-            return Same(identity(first), first)
+            return ConstantType(identity(first), first)
         if is_number(first):
-            return Number(python_type(first))
+            return NumberType(python_type(first))
         return Arrayed(first.form, self._merge(first))
 
-    def _boxes(self, samples: Sequence[Sample], varies: bool, stays: bool) -> Layout:
+    def _boxes(self, samples: Sequence[Sample], varies: bool, stays: bool) -> AbstractType:
         first, _ = samples[0]
         if not stays:
-            is_item = self._place is Place.ITEM
+            is_item = self._place is JoinKind.ITEM
             content = self.layout([(side[box], side) for box, side in samples], is_item)
             is_frozen = is_item or any(box.is_frozen for box, _ in samples)
             sites = frozenset(site for box, _ in samples for site in box.sites)
             return Copied(first.type, content, is_frozen, sites)
-        if self._before[first] is Marker.ABSENT:
-            if self._place is not Place.BRANCH:
+        if self._before[first] is Sentinel.ABSENT:
+            if self._place is not JoinKind.BRANCH:
                 raise Aliased(
                     f"a {first.type.__name__} that is made here is carried on under several names. "
                     "Keep one name for it, or use an array."
                 )
             self._pending.append(first)
-        return Same(identity(first), first)
+        return ConstantType(identity(first), first)
 
     def _is_outer(self, samples: Sequence[Sample]) -> bool:
         first, side = samples[0]
@@ -226,7 +228,7 @@ class Meeting:
 
     def _merge(self, array: Abstract) -> object:
         trace = self._trace
-        if self._place is not Place.ITEM:
+        if self._place is not JoinKind.ITEM:
             return dialect.merge(trace, array, "join" if self._sees_outside else "call")
         shared = trace.regions[0].memo  # so that lists of such arrays can be joined as they are
         if (key := ("items", array.form)) not in shared:
@@ -234,28 +236,30 @@ class Meeting:
         return shared[key]
 
 
-class _InputsOnly(Scope):
+class _InputsOnly(Visibility):
     def __init__(self, trace: Trace) -> None:
         super().__init__()
         self._trace = trace
 
     def hides(self, part: Part) -> bool:
-        if isinstance(part, Term) or IN_FUNCTION in self._trace.region.memo:
+        if isinstance(part, Tracer) or IN_FUNCTION in self._trace.region.memo:
             return super().hides(part)
         return self._trace.assumptions.is_run_time(part)
 
 
-def as_columns(trace: Trace, content: Items | Columns, *newcomers: Abstract) -> Columns:
+def as_columns(
+    trace: Trace, content: Items | StructOfArrays, *newcomers: Abstract
+) -> StructOfArrays:
     """The content of a list, in a layout that would hold the newcomers too."""
-    side = Side(trace, dict(trace.state))
+    side = PathState(trace, dict(trace.state))
     samples = [(content, side), (Items(None, newcomers), side)]
-    return Meeting(trace, Place.ITEM, {}).listed(samples).columns_of(side, content)
+    return PathJoin(trace, JoinKind.ITEM, {}).listed(samples).columns_of(side, content)
 
 
-def flattened(layouts: StateLayout, side: Side) -> Parts:
+def flattened(layouts: StateLayout, side: PathState) -> Parts:
     parts: Parts = {}
     for slot, layout in layouts.items():
-        if (value := side[slot]) is not Marker.ABSENT:
+        if (value := side[slot]) is not Sentinel.ABSENT:
             layout.flatten(side, value, (slot,), parts)
     return parts
 
@@ -267,7 +271,7 @@ def restore(trace: Trace, layouts: StateLayout, parts: Parts) -> None:
 
 def kind_of(value: Abstract) -> Any:
     """Values of one kind need no tag to tell them apart."""
-    if isinstance(value, Items | Columns):
+    if isinstance(value, Items | StructOfArrays):
         return Items
     if isinstance(value, Box):
         return Box, value.type
@@ -280,7 +284,7 @@ def kind_of(value: Abstract) -> Any:
 
 
 def _options(value: Abstract) -> Sequence[Abstract]:
-    return value.options if isinstance(value, Either) else (value,)
+    return value.options if isinstance(value, TaggedUnion) else (value,)
 
 
 def _outline(value: Abstract) -> Hashable:

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from functools import reduce
 
 from plait.errors import CompileError
-from plait.ir.assumptions import Misfit
+from plait.ir.assumptions import ShapeError
 from plait.ir.compound import ListType, OptionalType, Type, Unranked, as_claim
 from plait.ir.fitting import common
 from plait.ir.graph import IllTyped
 from plait.ir.types import DType, TensorType
 from plait.ops import containers
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
 
 
-def is_vacant(x: Term) -> bool:
+def is_vacant(x: Tracer) -> bool:
     """Whether `x` is known to hold nothing, so that it can have whatever type is wanted."""
     node = x.value.node
     return bool(node and not node.inputs and not x.value.is_tensor)
@@ -33,7 +33,7 @@ def optional_if(type: Type, others: Sequence[Type]) -> Type:
     return OptionalType(as_claim(type))
 
 
-def coerce(x: Term, type: Type) -> Term:
+def coerce(x: Tracer, type: Type) -> Tracer:
     """`x` in an optional, if `type` is one. A vacant term gets just that type."""
     if isinstance(type, OptionalType) and not isinstance(x.type, OptionalType):
         content = coerce(x, type.content)
@@ -45,44 +45,44 @@ def coerce(x: Term, type: Type) -> Term:
     return x
 
 
-def content(x: Term) -> Term:
+def content(x: Tracer) -> Tracer:
     """What an optional holds. Anything else is its own content."""
     if not isinstance(x.type, OptionalType):
         return x
     if is_vacant(x):
-        raise Misfit("the optional holds nothing")
+        raise ShapeError("the optional holds nothing")
     return x.composer.hold(containers.Content(), x)
 
 
-def empty_list(composer: Composer, dtype: DType) -> Term:
+def empty_list(composer: TracingBuilder, dtype: DType) -> Tracer:
     return composer.hold(containers.MakeList(Unranked(dtype)))
 
 
-def make_list(items: Sequence[Term]) -> Term:
+def make_list(items: Sequence[Tracer]) -> Tracer:
     type = reduce(common_type, (item.type for item in items))
     return items[0].composer.hold(containers.MakeList(type), *items)
 
 
-def insert(items: Term, item: Term, position: Term | None = None) -> Term:
+def insert(items: Tracer, item: Tracer, position: Tracer | None = None) -> Tracer:
     items = coerce(items, ListType(item.type))
     return items.composer.hold(containers.ListInsert(), items, item, *filter(None, [position]))
 
 
-def item_at(items: Term, position: Term) -> Term:
+def item_at(items: Tracer, position: Tracer) -> Tracer:
     return items.composer.hold(containers.ListItem(), _occupied(items), position)
 
 
-def join(items: Term, axis: int, *, stacks: bool) -> Term:
+def join(items: Tracer, axis: int, *, stacks: bool) -> Tracer:
     type = _occupied(items).type
     if not (isinstance(type, ListType) and isinstance(type.item, TensorType)):
         raise CompileError(f"cannot join the items of {type}: their rank is not known")
     rank = type.item.rank + stacks
     if not -rank <= axis < rank:
-        raise Misfit(f"axis {axis} is out of range for the items of {type}")
+        raise ShapeError(f"axis {axis} is out of range for the items of {type}")
     return items.composer.hold(containers.ListJoin(axis % rank, stacks), items)
 
 
-def _occupied(items: Term) -> Term:
+def _occupied(items: Tracer) -> Tracer:
     if is_vacant(items):
-        raise Misfit("the sequence is empty")
+        raise ShapeError("the sequence is empty")
     return items

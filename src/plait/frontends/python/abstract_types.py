@@ -12,15 +12,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any, cast
 
-from plait.frontends.python.carrying import PYTHON_INT, Parts, Path
+from plait.frontends.python.block_arguments import PYTHON_INT, Parts, Path
 from plait.frontends.python.objects import (
     Box,
-    Either,
-    Marker,
+    Sentinel,
+    TaggedUnion,
     put_together,
     taken_apart,
     walk,
@@ -29,10 +29,11 @@ from plait.frontends.python.promotion import converted
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Part, Scalar
 from plait.ir.types import DType
-from plait.ops.composites.terms import Term, where
+from plait.ops.composites.tracer import Tracer, where
+from plait.records import dataclass
 
 
-class Side:
+class PathState:
     """The state at the end of one of the paths that meet."""
 
     def __init__(
@@ -44,7 +45,7 @@ class Side:
     def __getitem__(self, slot: Slot) -> Abstract:
         if slot in self.state:
             return self.state[slot]
-        return self.trace.initial.get(slot, Marker.ABSENT)
+        return self.trace.initial.get(slot, Sentinel.ABSENT)
 
     def is_shared(self, box: Box) -> bool:
         """Whether a box has several names, so that it cannot be replaced by a copy."""
@@ -67,9 +68,9 @@ class Side:
         return counts
 
 
-class Layout(ABC):
+class AbstractType(ABC):
     @abstractmethod
-    def flatten(self, side: Side, value: Abstract, path: Path, parts: Parts) -> None:
+    def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
         """Adds the parts of a value. That may emit nodes."""
 
     @abstractmethod
@@ -77,11 +78,11 @@ class Layout(ABC):
 
 
 @dataclass(frozen=True)
-class Same(Layout):
+class ConstantType(AbstractType):
     identity: Hashable
     value: Abstract = field(compare=False)
 
-    def flatten(self, side: Side, value: Abstract, path: Path, parts: Parts) -> None:
+    def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
         pass
 
     def build(self, trace: Trace, path: Path, parts: Parts) -> Abstract:
@@ -89,10 +90,10 @@ class Same(Layout):
 
 
 @dataclass(frozen=True)
-class Number(Layout):
+class NumberType(AbstractType):
     type: type
 
-    def flatten(self, side: Side, value: Abstract, path: Path, parts: Parts) -> None:
+    def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
         if self.type is int:
             parts[(*path, PYTHON_INT)] = value
         else:
@@ -103,11 +104,11 @@ class Number(Layout):
 
 
 @dataclass(frozen=True)
-class Arrayed(Layout):
+class Arrayed(AbstractType):
     form: Hashable
     merge: Any = field(compare=False)  # NumPy's front end knows what an array's parts are
 
-    def flatten(self, side: Side, value: Abstract, path: Path, parts: Parts) -> None:
+    def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
         parts.update({(*path, n): part for n, part in enumerate(self.merge.parts(value))})
 
     def build(self, trace: Trace, path: Path, parts: Parts) -> Abstract:
@@ -118,11 +119,11 @@ class Arrayed(Layout):
 
 
 @dataclass(frozen=True)
-class Composed(Layout):
+class Composed(AbstractType):
     key: Any
-    items: tuple[Layout, ...]
+    items: tuple[AbstractType, ...]
 
-    def flatten(self, side: Side, value: Abstract, path: Path, parts: Parts) -> None:
+    def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
         pieces = taken_apart(value)
         assert pieces
         for n, (layout, item) in enumerate(zip(self.items, pieces[1], strict=True)):
@@ -134,15 +135,15 @@ class Composed(Layout):
 
 
 @dataclass(frozen=True)
-class Copied(Layout):
+class Copied(AbstractType):
     """Different boxes, each with one name. Their content moves into a new one."""
 
     type: type
-    content: Layout
+    content: AbstractType
     is_frozen: bool
     sites: frozenset[Hashable] = field(compare=False)
 
-    def flatten(self, side: Side, value: Abstract, path: Path, parts: Parts) -> None:
+    def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
         value.is_frozen |= self.is_frozen
         self.content.flatten(side, side[value], path, parts)
 
@@ -153,17 +154,17 @@ class Copied(Layout):
 
 
 @dataclass(frozen=True)
-class Union(Layout):
+class Union(AbstractType):
     """`kinds` has what `kind_of` gives for the values of each option."""
 
     kinds: tuple[Hashable, ...]
-    options: tuple[Layout, ...]
+    options: tuple[AbstractType, ...]
     blend: type | None
     kind_of: Any = field(compare=False)
 
-    def flatten(self, side: Side, value: Abstract, path: Path, parts: Parts) -> None:
+    def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
         trace = side.trace
-        options = value.options if isinstance(value, Either) else (value,)
+        options = value.options if isinstance(value, TaggedUnion) else (value,)
         numbers = [self.kinds.index(self.kind_of(option)) for option in options]
         for option, n in zip(options, numbers, strict=True):
             self.options[n].flatten(side, option, (*path, n), parts)
@@ -174,7 +175,7 @@ class Union(Layout):
             parts[(*path, "tag")] = _chosen(value, [trace.constant(n, dtype) for n in numbers])
         if self.blend is None:
             return
-        if isinstance(value, Either) and value.blend and value.blend.type is self.blend:
+        if isinstance(value, TaggedUnion) and value.blend and value.blend.type is self.blend:
             blend = value.blend
         else:
             planes = (converted(trace, option, self.blend).parts for option in options)
@@ -188,15 +189,17 @@ class Union(Layout):
         # An option of the blend's type is the blend when it is chosen, so a sum is carried once.
         options = (
             blend
-            if blend and blend.type is not int and layout == Number(blend.type)  # an int is a size
+            if blend
+            and blend.type is not int
+            and layout == NumberType(blend.type)  # an int is a size
             else layout.build(trace, (*path, n), parts)
             for n, layout in enumerate(self.options)
         )
-        return Either(cast(Term, parts[(*path, "tag")]), tuple(options), blend)
+        return TaggedUnion(cast(Tracer, parts[(*path, "tag")]), tuple(options), blend)
 
 
-def _chosen(value: Abstract, terms: list[Term]) -> Term:
-    """The term at the position of the option that an `Either` holds."""
+def _chosen(value: Abstract, terms: list[Tracer]) -> Tracer:
+    """The term at the position of the option that an `TaggedUnion` holds."""
     if len(terms) == 2:
         return where(value.tag, terms[1], terms[0])
     result = terms[0]
@@ -210,4 +213,4 @@ def _add_scalar(scalar: Scalar, path: Path, parts: Parts) -> None:
 
 
 def _scalar(type: type, path: Path, parts: Parts) -> Scalar:
-    return Scalar(type, cast(Term, parts[(*path, 0)]), cast(Term | None, parts.get((*path, 1))))
+    return Scalar(type, cast(Tracer, parts[(*path, 0)]), cast(Tracer | None, parts.get((*path, 1))))

@@ -17,7 +17,7 @@ from plait.ir.scopes import live_nodes
 from plait.ir.sizes import Size, at_most, nominal
 from plait.ops.assembling import Concat
 from plait.ops.views import Reshape, Slice, Unpack, View
-from plait.ops.winograd import ToTiles
+from plait.ops.winograd import WinogradInput
 
 _SHORTEST_RUN = 8
 """Fewer neighbouring elements than this would make vectors into gathers and scatters."""
@@ -141,7 +141,7 @@ def _before_reshapes(area: FusedArea, part: Value, place: Placement) -> tuple[Va
 
 def _follows_strides(area: FusedArea, value: Value, is_dense: bool) -> bool:
     """Whether the area's kernel can read `value` in a larger tensor, and as fast."""
-    if area.pattern is Pattern.OPAQUE and not isinstance(area.dominant.op, ToTiles):
+    if area.pattern is Pattern.OPAQUE and not isinstance(area.dominant.op, WinogradInput):
         return False
     views = {value}
     for node in area.nodes:

@@ -10,7 +10,6 @@ it for a matrix, the channels for a convolution. A `WeightFormat` says how the p
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from math import ceil
 
 from plait.fusion.space import extent, new_index
@@ -21,18 +20,19 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import INDEX, Code, Operand, Type
 from plait.kernels.machine import Machine
 from plait.kernels.refinement import collapse, stride
+from plait.kernels.schedules.matmul_form import MatmulForm, find_sums
 from plait.kernels.schedules.microkernel import (
     TABLE_ROWS,
     prefetch_reach,
     tile_routine,
 )
 from plait.kernels.schedules.packing import allocate_panels, pack_panel, pieces
-from plait.kernels.schedules.product_form import Product, find_sums
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Read, Write, instructions, walk
+from plait.kernels.terms import ReadExpr, WriteExpr, instructions, walk
 from plait.kernels.writer import KernelWriter, may_be_long
+from plait.records import dataclass
 
-_MOST_TAPS = 64
+_MAX_TAPS = 64
 _LINE_BYTES = 64
 _ROWS_PER_FETCH = 4
 
@@ -68,8 +68,8 @@ def _even_part(total: Size, most: int, multiple: int = 1) -> int:
     return total if total <= most else ceil(total / ceil(total / most) / multiple) * multiple
 
 
-class ProductWriter:
-    def __init__(self, writer: KernelWriter, p: Product, schedule: ProductSchedule) -> None:
+class MatmulWriter:
+    def __init__(self, writer: KernelWriter, p: MatmulForm, schedule: ProductSchedule) -> None:
         self.writer, self.builder, self.product, self.schedule = writer, writer.builder, p, schedule
         self.tile = tile = p.tile
         self.rows, self.taps = product(map(extent, p.rows)), product(map(extent, p.taps))
@@ -88,7 +88,7 @@ class ProductWriter:
         multiple = tile.lanes if p.format.unit_steps == 1 else p.format.unit_steps
         self.slab_depth, self.slab_taps = _even_part(self.depth, steps, multiple), 1
         if self.slab_depth == self.depth and p.taps:
-            self.slab_taps = _even_part(self.taps, min(steps // self.slab_depth, _MOST_TAPS))
+            self.slab_taps = _even_part(self.taps, min(steps // self.slab_depth, _MAX_TAPS))
         self.slabs = [
             maximum(ceil_divide(self.taps, self.slab_taps), 1),
             maximum(ceil_divide(self.depth, self.slab_depth), 1),
@@ -255,7 +255,7 @@ class ProductWriter:
         """Ask for a tile's outputs and residuals now, so that they arrive while it is summed."""
         b, p = self.builder, self.product
         terms = walk(self.epilogue.writes, lambda term: term.unconditional)
-        accesses = [term for term in terms if isinstance(term, Read | Write)]
+        accesses = [term for term in terms if isinstance(term, ReadExpr | WriteExpr)]
         with b.loop(row, stop) as current:
             point = scope.at([(self.row, current), (p.width, column)])
             for term in accesses:

@@ -1,7 +1,5 @@
 """Recognises the contractions that the tiled schedule can run, and sorts their loops by role."""
 
-from dataclasses import dataclass
-
 from plait.fusion.space import extent
 from plait.ir.sizes import Size, Symbol, of_atom
 from plait.kernels.lowering import Lowering
@@ -14,14 +12,15 @@ from plait.kernels.schedules.weight_formats import (
     WeightFormat,
     quantised_format,
 )
-from plait.kernels.terms import Choice, Nest, Read, Reduction, Term
+from plait.kernels.terms import ChoiceExpr, IndexedExpr, Nest, ReadExpr, ReduceExpr
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.views import Unpack
 from plait.ops.weights import QuantizedMatMul
+from plait.records import dataclass
 
 
 @dataclass(frozen=True)
-class Product:
+class MatmulForm:
     """A nest seen as a batch of matrix products."""
 
     nest: Nest
@@ -31,9 +30,9 @@ class Product:
     width: Symbol
     taps: tuple[Symbol, ...]
     depth: tuple[Symbol, ...]
-    left: Read
+    left: ReadExpr
     inside: tuple[Size, ...]  # where one of these is negative, the left operand is 0
-    right: Term
+    right: IndexedExpr
     packed: int | None  # the buffer that holds the right operand as panels
 
     @property
@@ -41,9 +40,9 @@ class Product:
         return self.format.tile
 
 
-def as_product(
+def as_matmul(
     lowering: Lowering, nest: Nest, machine: Machine, by_matrix: bool = False
-) -> Product | None:
+) -> MatmulForm | None:
     """None if there is no contraction, or one that suits the row schedule better.
 
     Matrices that share their right operand become one with more rows, unless `by_matrix`.
@@ -57,8 +56,8 @@ def as_product(
     tile = choose_tile(machine, operand, extent(width), widens)
     left, right = sums.operands
     left = left.operands[0] if node.inputs[0].dtype is not node.output.dtype else left
-    left, inside = (left.operands[0], left.sizes) if isinstance(left, Choice) else (left, ())
-    if tile is None or not isinstance(left, Read):
+    left, inside = (left.operands[0], left.sizes) if isinstance(left, ChoiceExpr) else (left, ())
+    if tile is None or not isinstance(left, ReadExpr):
         return None
 
     weight, packed = node.inputs[1], None
@@ -94,8 +93,8 @@ def as_product(
     taps, depth = nest.columns[:split], nest.columns[split:]
     if widens and (packed is None or not depth):
         return None
-    return Product(nest, format, batch, rows, width, taps, depth, left, inside, right, packed)
+    return MatmulForm(nest, format, batch, rows, width, taps, depth, left, inside, right, packed)
 
 
-def find_sums(nest: Nest) -> Reduction | None:
-    return next((term for term in nest.terms if isinstance(term, Reduction)), None)
+def find_sums(nest: Nest) -> ReduceExpr | None:
+    return next((term for term in nest.terms if isinstance(term, ReduceExpr)), None)

@@ -1,6 +1,6 @@
 """Shows a translator the objects of one call, and notes all that it learns of them as guards.
 
-A variant serves just the calls that its probes accept, so a translator that looks at objects only
+A variant serves just the calls that its guards accept, so a translator that looks at objects only
 through the boundary cannot be misled by a later call.
 """
 
@@ -9,22 +9,22 @@ import functools
 import importlib
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, cast
 
 import numpy as np
 
 from plait.errors import CompileError, InputError
 from plait.frontends.calls import spans
-from plait.frontends.calls.given import (
-    Container,
+from plait.frontends.calls.guarded import (
     Fixed,
-    Given,
-    GivenArray,
-    Instance,
-    Number,
+    Guarded,
+    GuardedArray,
+    GuardedContainer,
+    GuardedInstance,
+    GuardedNumber,
     NumberList,
-    Place,
+    SourcePath,
 )
 from plait.frontends.calls.history import History
 from plait.frontends.calls.memory_order import common_order, weights_of
@@ -32,12 +32,13 @@ from plait.ir.assumptions import LARGEST_AXIS, Assumptions
 from plait.ir.compound import RefType, Type
 from plait.ir.sizes import Expr, Size, symbols_of
 from plait.ir.types import Array, DType, TensorType
-from plait.ops.composites.terms import Composer, Term
+from plait.ops.composites.tracer import Tracer, TracingBuilder
+from plait.records import dataclass
 from plait.runtime import Eager
-from plait.runtime.calls import Pair, Probe, Step, Test
+from plait.runtime.calls import Guard, Pair, Step, Test
 from plait.runtime.generators import TABLE_BYTES, lend
 
-LENT = Place(None, Step.HOLDER, "lent", "the random generators")
+LENT = SourcePath(None, Step.HOLDER, "lent", "the random generators")
 
 _ABSENT = object()
 _DEEPEST_NESTING = 64
@@ -64,59 +65,59 @@ class Restart(Exception):
 
 
 @dataclass
-class Intent:
+class SpecialisationState:
     """What all passes over one call share."""
 
     history: History
-    fixed: frozenset[Place] = frozenset()  # the numbers to specialise on
-    integers: dict[Place, None] = field(default_factory=dict)  # others that could be
+    fixed: frozenset[SourcePath] = frozenset()  # the numbers to specialise on
+    integers: dict[SourcePath, None] = field(default_factory=dict)  # others that could be
     assumptions: Assumptions = field(default_factory=Assumptions)
     sizes: dict[Hashable, Size] = field(default_factory=dict)
     examples: dict[str, int] = field(default_factory=dict)
-    groups: dict[Place, tuple[tuple[Place, Array], ...]] = field(default_factory=dict)
+    groups: dict[SourcePath, tuple[tuple[SourcePath, Array], ...]] = field(default_factory=dict)
     """The arrays that share a span with the one at each place, itself included."""
 
 
-class Boundary:
+class GuardBuilder:
     """One pass. Its parameters are made at the root of `composer`, in the order of `fed`."""
 
     def __init__(
         self,
-        intent: Intent,
-        composer: Composer,
+        intent: SpecialisationState,
+        composer: TracingBuilder,
         signature: tuple[int, tuple[str, ...]],
         is_exact: bool,
     ) -> None:
         self.composer = composer
         self.signature = signature  # the number of positional arguments, and the keywords
-        self.ordered: set[Place] = set()  # the arrays that the program takes to have no gaps
+        self.ordered: set[SourcePath] = set()  # the arrays that the program takes to have no gaps
         self._is_exact = is_exact
-        self.probes: dict[Place, Probe] = {}
+        self.guards: dict[SourcePath, Guard] = {}
         self.pairs: dict[Pair, None] = {}
-        self.positions: dict[Place, int] = {}
-        self.objects: dict[Place, Any] = {}
-        self.fed: dict[Place, int] = {}  # to the position of its first parameter
-        self.given: dict[Place, Given | None] = {}
-        self.lent: list[Place] = []  # the random generators that the plan draws from
-        self.tensors: list[Place] = []  # each is given as its contents
+        self.positions: dict[SourcePath, int] = {}
+        self.objects: dict[SourcePath, Any] = {}
+        self.fed: dict[SourcePath, int] = {}  # to the position of its first parameter
+        self.given: dict[SourcePath, Guarded | None] = {}
+        self.lent: list[SourcePath] = []  # the random generators that the plan draws from
+        self.tensors: list[SourcePath] = []  # each is given as its contents
         self._intent = intent
         self._parameters = 0
-        self._captured: set[Place] = set()
-        self._windows: dict[Place, tuple[Term, tuple[Size, ...]]] = {}
+        self._captured: set[SourcePath] = set()
+        self._windows: dict[SourcePath, tuple[Tracer, tuple[Size, ...]]] = {}
 
-    def holder(self, value: object, name: str) -> Given:
+    def holder(self, value: object, name: str) -> Guarded:
         """An object that the variant itself keeps."""
-        place = Place(None, Step.HOLDER, id(value), name)
+        place = SourcePath(None, Step.HOLDER, id(value), name)
         self._captured.add(place)
         return self._present(place, value, value)
 
-    def argument(self, key: int | str, name: str, value: object) -> Given:
+    def argument(self, key: int | str, name: str, value: object) -> Guarded:
         step = Step.KEYWORD if isinstance(key, str) else Step.POSITIONAL
-        return self._present(Place(None, step, key, name), key, value)
+        return self._present(SourcePath(None, step, key, name), key, value)
 
     def require_quiet_arithmetic(self) -> None:
         """Compiled code ignores floating-point events, so it serves no call that handles them."""
-        place, state = Place(None, Step.CONTEXT, _ERRSTATE, "np.errstate"), _ERRSTATE.get()
+        place, state = SourcePath(None, Step.CONTEXT, _ERRSTATE, "np.errstate"), _ERRSTATE.get()
         self._add(place, _ERRSTATE, state)
         is_quiet = _is_quiet(state)
         self._test(place, Test.PREDICATE, _is_quiet if is_quiet else _is_loud)
@@ -125,13 +126,13 @@ class Boundary:
 
     def require(self, condition: Callable[[], bool], problem: str) -> None:
         """For a setting of a library, which each call asks for."""
-        self._add(place := Place(None, Step.HOLDER, condition, problem), condition, condition)
+        self._add(place := SourcePath(None, Step.HOLDER, condition, problem), condition, condition)
         holds = condition()
         self._test(place, Test.PREDICATE, lambda ask: ask() is holds)
         if not holds:
             raise CompileError(problem)
 
-    def require_native_byte_order(self, place: Place) -> None:
+    def require_native_byte_order(self, place: SourcePath) -> None:
         """For an array whose bytes the program reads. Any other is passed as a swapped copy."""
         dtype = self.objects[place].dtype
         self._add(child := self._child(place, Step.ATTRIBUTE, "dtype", place.name), "dtype", dtype)
@@ -139,7 +140,7 @@ class Boundary:
         if not dtype.isnative:
             raise CompileError(f"cannot view the bytes of `{place.name}`, which are swapped")
 
-    def attribute(self, given: Given, name: str) -> Given | None:
+    def attribute(self, given: Guarded, name: str) -> Guarded | None:
         owner = self.objects[given.place]
         if isinstance(owner, types.ModuleType) and name in vars(owner):
             return self._entry(vars(owner), name, f"{given.place.name}.{name}")
@@ -148,7 +149,7 @@ class Boundary:
             return self.given[place]
         return self._look(place, name, getattr(owner, name, _ABSENT))
 
-    def converted(self, given: Given, convert: Callable[[Any], Any]) -> Given | None:
+    def converted(self, given: Guarded, convert: Callable[[Any], Any]) -> Guarded | None:
         """What a function with no effects makes of the object, anew in each call."""
         place = self._child(given.place, Step.CONVERSION, convert, given.place.name)
         if place in self.given:
@@ -156,25 +157,25 @@ class Boundary:
         value = convert(self.objects[given.place])
         return self._look(place, convert, _ABSENT if value is None else value)
 
-    def own(self, given: Given, name: str) -> Given | None:
+    def own(self, given: Guarded, name: str) -> Guarded | None:
         """An entry of an instance's `__dict__`. Reading it runs no descriptor and no hook."""
         if (names := getattr(self.objects[given.place], "__dict__", None)) is None:
             return None
         place = self._child(given.place, Step.ATTRIBUTE, ("__dict__", "names"), given.place.name)
-        if place not in self.probes:
+        if place not in self.guards:
             self._add(place, "__dict__", names)
             self._test(place, Test.TYPE)
         entry = self._child(place, Step.ENTRY, name, f"{place.name}.{name}")
         return self._look(entry, name, names.get(name, _ABSENT))
 
-    def has_own(self, given: Given, name: str) -> bool:
+    def has_own(self, given: Guarded, name: str) -> bool:
         """Whether an instance hides an attribute of its class. If so, read it with `attribute`."""
         names = getattr(self.objects[given.place], "__dict__", None)
         if names is None or name in names:
             return names is not None
         return self.own(given, name) is not None
 
-    def variable(self, function: Given, name: str) -> Given | None:
+    def variable(self, function: Guarded, name: str) -> Guarded | None:
         """What a name that is not local to the function means in it."""
         value = self.objects[function.place]
         if name not in value.__code__.co_freevars:
@@ -188,32 +189,32 @@ class Boundary:
             content = _ABSENT
         return self._look(place, number, content)
 
-    def fix(self, given: Given) -> Any:
+    def fix(self, given: Guarded) -> Any:
         """The object itself. The variant then serves only calls that have the same."""
         value = self.objects[given.place]
         match given:
-            case Number() | Fixed(value=int() | Expr()) if _number_dtype(value) is not None:
+            case GuardedNumber() | Fixed(value=int() | Expr()) if _number_dtype(value) is not None:
                 self._test(given.place, Test.BITS, value)
-            case GivenArray():
+            case GuardedArray():
                 self._test(given.place, Test.PREDICATE, functools.partial(_is_copy, value.copy()))
             case NumberList():
                 self._test(given.place, Test.PREDICATE, functools.partial(_has_repr, repr(value)))
-            case Container(items=items):
+            case GuardedContainer(items=items):
                 for item in items:
                     self.fix(item)
-            case Instance() if isinstance(value, types.MethodType | types.BuiltinMethodType):
+            case GuardedInstance() if isinstance(value, types.MethodType | types.BuiltinMethodType):
                 self._test(given.place, Test.EQUAL, value)  # each look-up makes a new one
-            case Instance():
+            case GuardedInstance():
                 self._test(given.place, Test.SAME, value)
         return value
 
-    def are_same(self, first: Given, second: Given) -> bool:
+    def are_same(self, first: Guarded, second: Guarded) -> bool:
         """Whether they are one object. The variant then serves only calls with the same answer."""
         is_same = self.objects[first.place] is self.objects[second.place]
         self.pairs[Pair(self.positions[first.place], self.positions[second.place], is_same)] = None
         return is_same
 
-    def source_of(self, symbol: str) -> tuple[Given, Callable[[Any], int]] | None:
+    def source_of(self, symbol: str) -> tuple[Guarded, Callable[[Any], int]] | None:
         """The object that tells a symbol of the inputs, and how to read it from that."""
         for subject, size in self._intent.sizes.items():
             place, what, *axis = cast(tuple[Any, ...], subject)
@@ -224,55 +225,57 @@ class Boundary:
                     return given, functools.partial(_length, axis[1])
         return None
 
-    def lend(self, generator: Given) -> tuple[GivenArray, int]:
+    def lend(self, generator: Guarded) -> tuple[GuardedArray, int]:
         """The table of the generators that are lent to each call, and this one's row in it."""
         if not self.lent:
             self._add(LENT, lend, lend)
             self._test(LENT, Test.TYPE)
             self.fed[LENT], table = self._parameters, TensorType(DType.UINT8, (TABLE_BYTES,))
             ref = self._parameter(LENT.name, RefType(table))
-            self.given[LENT] = GivenArray(np.dtype(np.uint8), table.shape, ref, 0, None, LENT)
+            self.given[LENT] = GuardedArray(np.dtype(np.uint8), table.shape, ref, 0, None, LENT)
         same = (at for at in self.lent if self.objects[at] is self.objects[generator.place])
         if (place := next(same, generator.place)) not in self.lent:
             self.lent.append(place)
         self.pairs[Pair(self.positions[place], self.positions[generator.place], True)] = None
-        return cast(GivenArray, self.given[LENT]), self.lent.index(place)
+        return cast(GuardedArray, self.given[LENT]), self.lent.index(place)
 
-    def _child(self, parent: Place, step: Step, key: Hashable, name: str) -> Place:
-        place = Place(parent, step, key, name)
+    def _child(self, parent: SourcePath, step: Step, key: Hashable, name: str) -> SourcePath:
+        place = SourcePath(parent, step, key, name)
         if parent in self._captured:
             self._captured.add(place)
         return place
 
-    def _entry(self, names: Mapping[str, Any], name: str, label: str) -> Given | None:
+    def _entry(self, names: Mapping[str, Any], name: str, label: str) -> Guarded | None:
         value = names.get(name, _ABSENT)
-        holder = Place(None, Step.HOLDER, (id(names), "names"), "")
-        if holder not in self.probes:
+        holder = SourcePath(None, Step.HOLDER, (id(names), "names"), "")
+        if holder not in self.guards:
             self._captured.add(holder)
             self._add(holder, names, names)
             self._test(holder, Test.TYPE)
         return self._look(self._child(holder, Step.ENTRY, name, label), name, value)
 
-    def _add(self, place: Place, key: object, value: object) -> None:
-        if self._is_exact and len(self.probes) > _MAX_PROBES:
+    def _add(self, place: SourcePath, key: object, value: object) -> None:
+        if self._is_exact and len(self.guards) > _MAX_PROBES:
             raise CompileError(
                 f"each call would check over {_MAX_PROBES:,} objects, such as `{place.name}`. "
                 "Keep the numbers in arrays."
             )
         parent = self.positions[place.parent] if place.parent else 0
-        self.positions[place], self.objects[place] = len(self.probes), value
-        self.probes[place] = Probe(parent, place.step, key, Test.ABSENT)
+        self.positions[place], self.objects[place] = len(self.guards), value
+        self.guards[place] = Guard(parent, place.step, key, Test.ABSENT)
 
-    def _test(self, place: Place, test: Test, expected: object = None) -> None:
+    def _test(self, place: SourcePath, test: Test, expected: object = None) -> None:
         kind = type(self.objects[place])
-        self.probes[place] = self.probes[place]._replace(test=test, kind=kind, expected=expected)
+        self.guards[place] = self.guards[place]._replace(test=test, kind=kind, expected=expected)
 
-    def _present(self, place: Place, key: object, value: object, depth: int = 0) -> Given:
+    def _present(self, place: SourcePath, key: object, value: object, depth: int = 0) -> Guarded:
         given = self._look(place, key, value, depth)
         assert given is not None
         return given
 
-    def _look(self, place: Place, key: object, value: object, depth: int = 0) -> Given | None:
+    def _look(
+        self, place: SourcePath, key: object, value: object, depth: int = 0
+    ) -> Guarded | None:
         if place not in self.given:
             self._add(place, key, value)
             if value is not _ABSENT:
@@ -280,7 +283,7 @@ class Boundary:
             self.given[place] = None if value is _ABSENT else self._describe(place, value, depth)
         return self.given[place]
 
-    def _describe(self, place: Place, value: Any, depth: int) -> Given:
+    def _describe(self, place: SourcePath, value: Any, depth: int) -> Guarded:
         kind = type(value)
         if isinstance(value, np.ndarray):
             return self._array(place, value)
@@ -316,15 +319,15 @@ class Boundary:
         else:
             code = (value.__code__, value.__globals__) if kind is types.FunctionType else None
             self._test(place, Test.CODE if code else Test.TYPE, code)
-            return Instance(value, place)
+            return GuardedInstance(value, place)
         return Fixed(value, place)
 
-    def _limit_forms(self, place: Place, form: Hashable, what: str) -> None:
+    def _limit_forms(self, place: SourcePath, form: Hashable, what: str) -> None:
         """For what would compile anew in each of its forms."""
         if self._is_exact and self._intent.history.count((place, "forms"), form) > _MAX_FORMS:
             raise CompileError(f"`{place.name}` is {what}.")
 
-    def _container(self, place: Place, value: Any, depth: int) -> Container:
+    def _container(self, place: SourcePath, value: Any, depth: int) -> GuardedContainer:
         if depth == _DEEPEST_NESTING:
             raise InputError(f"`{_root(place).name}` is nested too deeply, or holds itself")
         keys = tuple(value) if isinstance(value, dict) else ()
@@ -336,9 +339,9 @@ class Boundary:
             )
             for key in keys or range(len(value))
         )
-        return Container(type(value), keys, items, place)
+        return GuardedContainer(type(value), keys, items, place)
 
-    def _number(self, place: Place, value: Any, dtype: np.dtype[Any]) -> Given:
+    def _number(self, place: SourcePath, value: Any, dtype: np.dtype[Any]) -> Guarded:
         bits = np.asarray(value, dtype).tobytes()
         history, subject = self._intent.history, (place, dtype)
         is_constant = place in self._captured and not history.varies(subject, bits)
@@ -354,9 +357,9 @@ class Boundary:
             return Fixed(size, place)
         if dtype.kind in history.fixable_kinds:
             self._intent.integers[place] = None
-        return Number(type(value), self._parameter(place.name, _stored(dtype, ())), place)
+        return GuardedNumber(type(value), self._parameter(place.name, _stored(dtype, ())), place)
 
-    def _array(self, place: Place, array: Array) -> GivenArray:
+    def _array(self, place: SourcePath, array: Array) -> GuardedArray:
         if type(array) not in (np.ndarray, np.memmap):
             raise InputError(
                 f"`{place.name}` is a {type(array).__name__}, which behaves unlike an array. "
@@ -376,9 +379,9 @@ class Boundary:
         weights = weights_of(array) if self._is_exact and array.ndim > 1 else ()
         stored = tuple(shape[axis] for axis in common_order([weights], array.ndim))
         ref = self._parameter(place.name, RefType(_stored(dtype, stored)))
-        return GivenArray(dtype, shape, ref, 0, None, place, weights)
+        return GuardedArray(dtype, shape, ref, 0, None, place, weights)
 
-    def _window(self, place: Place, array: Array, dtype: np.dtype[Any]) -> GivenArray:
+    def _window(self, place: SourcePath, array: Array, dtype: np.dtype[Any]) -> GuardedArray:
         if place not in self._windows:
             group = dict(self._intent.groups[place])
             self.fed[place] = self._parameters
@@ -392,9 +395,9 @@ class Boundary:
                 self._windows[other] = ref, measures
         ref, measures = self._windows[place]
         shape, offset, strides = spans.window(spans.pattern(array), measures)
-        return GivenArray(dtype, shape, ref, offset, strides, place, weights_of(array))
+        return GuardedArray(dtype, shape, ref, offset, strides, place, weights_of(array))
 
-    def _sizes(self, place: Place, what: str, lengths: Sequence[int]) -> tuple[Size, ...]:
+    def _sizes(self, place: SourcePath, what: str, lengths: Sequence[int]) -> tuple[Size, ...]:
         return tuple(
             self._size((place, what, len(lengths), axis), f"{place.name}.{what}[{axis}]", length)
             for axis, length in enumerate(lengths)
@@ -410,9 +413,9 @@ class Boundary:
             intent.sizes[subject] = size
         return intent.assumptions.current(intent.sizes[subject])
 
-    def _parameter(self, name: str, type: Type) -> Term:
+    def _parameter(self, name: str, type: Type) -> Tracer:
         self._parameters += 1
-        return Term(self.composer, self.composer.parameter(name, type))
+        return Tracer(self.composer, self.composer.parameter(name, type))
 
 
 def as_vector(kind: type, items: list[Any]) -> tuple[Array] | None:
@@ -454,7 +457,7 @@ def _has_repr(expected: str, value: object) -> bool:
     return repr(value) == expected
 
 
-def _root(place: Place) -> Place:
+def _root(place: SourcePath) -> SourcePath:
     while place.parent and place.parent.name:
         place = place.parent
     return place

@@ -15,19 +15,23 @@ from plait.ir.compound import ANY, carried_shape
 from plait.ir.graph import Value
 from plait.ir.sizes import Symbol, as_atom
 from plait.kernels.loops.code import Operand
-from plait.kernels.regions.frame import Frame
+from plait.kernels.regions.frame import StackFrame
 from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.values import Held, Tensor, drop, lanes_of, share
 
 
-class Passed(NamedTuple):
+class PassedValue(NamedTuple):
     value: Held
     is_owned: bool = True
 
 
-class Holdings:
+class Ownership:
     def __init__(
-        self, frame: Frame, symbols: Mapping[Symbol, Operand], depth: Operand, uses: Iterable[Value]
+        self,
+        frame: StackFrame,
+        symbols: Mapping[Symbol, Operand],
+        depth: Operand,
+        uses: Iterable[Value],
     ) -> None:
         """`uses` has a value once for each time that it is an input or a result."""
         self.frame, self.builder = frame, frame.builder
@@ -38,10 +42,10 @@ class Holdings:
         self._values: dict[Value, Held] = {}
         self._owned: set[Value] = set()
 
-    def inner(self, uses: Iterable[Value]) -> Holdings:
-        return Holdings(self.frame, self.sizes.symbols, self.depth, uses)
+    def inner(self, uses: Iterable[Value]) -> Ownership:
+        return Ownership(self.frame, self.sizes.symbols, self.depth, uses)
 
-    def define(self, values: Sequence[Value], passed: Iterable[Passed]) -> None:
+    def define(self, values: Sequence[Value], passed: Iterable[PassedValue]) -> None:
         for value, (held, is_owned) in zip(values, passed, strict=True):
             for axis, size in enumerate(carried_shape(value.any_type)):
                 if size != ANY and isinstance(symbol := as_atom(size), Symbol):
@@ -57,12 +61,12 @@ class Holdings:
     def lanes(self, value: Value) -> Operand:
         return lanes_of(self.frame, self._values[value], value.type)
 
-    def hand_on(self, value: Value) -> Passed:
+    def hand_on(self, value: Value) -> PassedValue:
         """Owned if this is the last use of a value that is owned here."""
         is_last = value in self._owned and self._uses[value] == 1
         if is_last:
             self._owned.remove(value)
-        return Passed(self._values[value], is_last)
+        return PassedValue(self._values[value], is_last)
 
     def take(self, value: Value) -> Held:
         held, is_owned = self.hand_on(value)
