@@ -172,6 +172,18 @@ def test_fallbacks_are_named_and_no_argument_changes():
     np.testing.assert_array_equal(matrix, np.eye(4))
 
 
+def test_no_generator_advances():
+    def noisy(new, old):
+        return new.random() + old.randn()
+
+    def seeded():
+        return np.random.default_rng(0), np.random.RandomState(0)
+
+    generators = seeded()
+    plait.explain(plait.jit(noisy), *generators)
+    assert noisy(*generators) == noisy(*seeded())
+
+
 class Tally:
     def __init__(self):
         self.counts = np.zeros(3)

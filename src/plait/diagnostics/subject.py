@@ -73,8 +73,10 @@ def of_function(
         return subject
     name, options = jitted.__qualname__, jitted._request.options
     retrace = partial(trace, jitted.__wrapped__, args, kwargs, History(), options.strict)
-    traced, _ = traced_for_real(retrace, retrace(), Attempt(), jitted._request, args, kwargs)
-    feeds = tuple(on_copies(feed, lambda x: x) for feed in traced.convention.feeds)
+    traced, rehearsal = traced_for_real(
+        retrace, retrace(), Attempt(), jitted._request, args, kwargs
+    )
+    feeds = tuple(on_copies(feed, rehearsal.stand_in) for feed in traced.convention.feeds)
     convention = traced.convention._replace(
         feeds=feeds, pieces=(OutputSpec(OutputSource.CONSTANT),)
     )
