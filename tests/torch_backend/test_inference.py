@@ -104,6 +104,47 @@ def test_a_write_through_an_earlier_numpy_view_is_seen():
         array += 1
 
 
+EXPORTS = {
+    "capsule": lambda x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(x)),
+    "numpy": lambda x: np.from_dlpack(x.detach()),
+}
+
+
+@pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
+def test_a_write_through_a_dlpack_export_is_seen(export):
+    model, x = perceptron(), torch.randn(5, 40)
+    fast, views = compiled(model), [export(model[0].weight), export(model[1].running_mean)]
+    for _ in range(2):
+        assert_close(fast(x), model(x))
+        views.append(export(model[3].weight))
+        for view in views:
+            view += 0.125
+            assert_close(fast(x), model(x))
+
+
+def test_a_parameter_is_packed_once_its_other_holders_have_gone(monkeypatch):
+    monkeypatch.setattr("plait.api.torch.freezing._REST_PER_COMPILATION", 0)
+    model, x = perceptron(), torch.randn(5, 40)
+    state = model.state_dict()
+    fast, before = compiled(model, options={"cache": False}), compilations()
+    for _ in range(4):
+        fast(x)
+    assert compilations() == before + 1
+    del state
+    for _ in range(4):
+        assert_close(fast(x), model(x))
+    assert compilations() == before + 2
+
+
+def test_a_buffer_can_still_be_resized():
+    model = nn.Module()
+    model.register_buffer("table", torch.ones(4))
+    fast = compiled(lambda x: x + model.table[:4])
+    for size in (4, 9, 100_000, 200_000):
+        model.table.resize_(size).normal_()
+        assert_close(fast(torch.zeros(4)), model.table[:4])
+
+
 def test_parameters_are_packed_once_unless_they_keep_changing():
     model, x = perceptron(), torch.randn(5, 40)
     fast, before = compiled(model, options={"cache": False}), compilations()

@@ -2,7 +2,7 @@
 
 A parameter that has changed is packed again. One that keeps changing, as between the steps of an
 optimiser, is passed with each call instead, until it has been at rest for long enough to pay for
-another compilation.
+another compilation. One that cannot be watched is passed too, and is tried again after such a rest.
 """
 
 import time
@@ -27,7 +27,6 @@ _Key: TypeAlias = tuple[tuple[int, Stamp], ...]
 @dataclass(frozen=True)
 class Specialisation:
     variants: Variants
-    frozen: Sequence[int]
     passed: Sequence[int]
     watch: MutationWatch
 
@@ -50,7 +49,7 @@ class Freezer:
 
     def choose(self, arguments: Sequence[Any]) -> Specialisation:
         latest = self._latest
-        if latest and latest.watch.holds([arguments[n] for n in latest.frozen]):
+        if latest and latest.watch.holds(arguments):
             return latest
         self._latest = choice = self._chosen(arguments)
         return choice
@@ -84,11 +83,9 @@ class Freezer:
             for n in stamps:  # its plans read that memory, and must not outlive it
                 storage = arguments[n].untyped_storage()
                 weakref.finalize(storage, _release, weakref.ref(self), key).atexit = False
-        self.restless = [n for n in self._candidates if self._changes[n] > MAX_REPACKS]
+        self.restless = [n for n in self._candidates if n not in stamps]
         passed = [n for n in range(len(arguments)) if n not in stamps]
-        return Specialisation(
-            variants, list(stamps), passed, MutationWatch([arguments[n] for n in stamps])
-        )
+        return Specialisation(variants, passed, MutationWatch(arguments, stamps))
 
     def _forget_changed(self, stamps: Mapping[int, Stamp]) -> None:
         changed: set[int] = set()

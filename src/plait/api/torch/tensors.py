@@ -29,8 +29,8 @@ def borrow(tensor: torch.Tensor) -> Array:
     return np.zeros(tensor.shape, _NUMPY[tensor.dtype])
 
 
-def borrow_storage(storage: torch.UntypedStorage, address: int) -> memoryview:
-    return _MEMORY[address - 1 : address - 1 + storage.nbytes()]
+def borrow_bytes(address: int, count: int) -> memoryview:
+    return _MEMORY[address - 1 : address - 1 + count]
 
 
 def reader(value: Any) -> Callable[[Any], Array]:
