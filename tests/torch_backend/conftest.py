@@ -1,7 +1,9 @@
 """These tests need PyTorch, which only the `models` extra installs."""
 
 import logging
+import re
 import warnings
+from importlib.util import find_spec
 
 import pytest
 
@@ -9,8 +11,10 @@ from plait import FallbackWarning
 
 
 def pytest_ignore_collect(config):
-    """Importing PyTorch takes seconds, so a run that leaves these out does not even read them."""
-    return True if "not models" in config.getoption("markexpr") else None
+    """Only a run that asks for their marks reads them. `fuzz` also runs without the extra."""
+    marks = re.findall(r"(?:not )?\w+", config.getoption("markexpr")) or ["models"]
+    is_installed = all(map(find_spec, ("torch", "transformers", "expecttest")))
+    return None if "models" in marks or ("fuzz" in marks and is_installed) else True
 
 
 @pytest.fixture(autouse=True)

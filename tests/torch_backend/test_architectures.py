@@ -6,18 +6,14 @@ from torch.testing import assert_close
 
 from support.architectures import ARCHITECTURES, build
 
-pytestmark = pytest.mark.models
-
 SAMPLED = ["ConvNextModel", "WhisperModel"]
+NAMES = [
+    pytest.param(name, marks=pytest.mark.models if name in SAMPLED else pytest.mark.fuzz)
+    for name in ARCHITECTURES
+]
 
 
-def pytest_generate_tests(metafunc):
-    """All of them take some minutes, so only `-k architectures` runs them."""
-    if "name" in metafunc.fixturenames:
-        is_asked = "architectures" in metafunc.config.getoption("keyword")
-        metafunc.parametrize("name", ARCHITECTURES if is_asked else SAMPLED)
-
-
+@pytest.mark.parametrize("name", NAMES)
 @torch.no_grad()
 def test_it_agrees_at_two_shapes(name):
     model, make_inputs = build(name)
@@ -29,6 +25,7 @@ def test_it_agrees_at_two_shapes(name):
         assert_close(fast(**inputs)[0], expected, atol=limit, rtol=0, check_stride=True)
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_a_decoder_generates_the_same_tokens(cache):
     model, make_inputs = build("LlamaForCausalLM")

@@ -48,7 +48,8 @@ def check(model, network, batch):
     x, pairs = torch.randn(batch, 4), torch.randn(2 * batch, 1)
     results, expected = model(x=x.numpy(), pairs=pairs.numpy()), network(x, pairs)
     assert list(results) == ["flat", "parts.0", "parts.1"]
-    assert_close(list(map(torch.tensor, results.values())), [expected["flat"], *expected["parts"]])
+    got, wanted = list(map(torch.tensor, results.values())), [expected["flat"], *expected["parts"]]
+    assert_close(got, wanted, rtol=1.3e-6, atol=1e-5)  # as for float32, in which all is computed
 
 
 @pytest.mark.parametrize("form", [1, 2], ids=["program", "pt2"])

@@ -18,7 +18,7 @@ from support.torch_ops import (
     run_together,
 )
 
-pytestmark = pytest.mark.models
+PARTS = 12
 
 UNTRACEABLE = """
 __getitem__ allclose argwhere bincount combinations corrcoef cov equal item masked_select narrow
@@ -37,12 +37,21 @@ def check(cases):
         assert_agrees(case, result)
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_a_seeded_part_of_the_database_agrees(dtype):
     chosen = random.Random(0).sample(traceable(dtype), 50)
     check([case for op in chosen for case in cases_of(op, dtype, 2)])
 
 
+@pytest.mark.fuzz
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_operator_of_the_database_agrees(dtype, part):
+    check([case for op in traceable(dtype)[part::PARTS] for case in cases_of(op, dtype, 2, 1)])
+
+
+@pytest.mark.models
 def test_gradients_of_windows_and_norms_agree():
     names = "conv2d conv_transpose1d max_pool2d avg_pool2d adaptive_avg_pool2d instance_norm"
     names = [f"nn.functional.{name}" for name in names.split()]
@@ -51,6 +60,7 @@ def test_gradients_of_windows_and_norms_agree():
     torch.testing.assert_close(*gradients_together(cases), atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.models
 def test_nine_in_ten_core_operators_are_native():
     core = set()
     for name in torch._C._dispatch_get_all_op_names():
