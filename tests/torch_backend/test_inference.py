@@ -264,6 +264,19 @@ def test_bad_values_raise_what_eager_mode_raises():
     assert_close(look_up(torch.tensor([3, 0]), table), table[[3, 0]])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_integers_are_compared_with_a_float_in_the_default_dtype(dtype):
+    def program(x):
+        return x > 2**24 + 0.5, x == 2**24 + 1.0, torch.searchsorted(x, 2**24 + 0.5)
+
+    x = torch.tensor([1, 2**24, 2**24 + 1])
+    torch.set_default_dtype(dtype)
+    try:
+        assert_close(compiled(program)(x), program(x))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_bfloat16_modules_and_autocast_work():
     model, x = perceptron(), torch.randn(5, 40)
     with torch.autocast("cpu", torch.bfloat16):

@@ -21,6 +21,7 @@ from plait.ir.types import Array, DType
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _UNKNOWN_SIZE = 8  # stands, in an example, for a size that depends on data
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "searchsorted", "bucketize")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _LIBRARY = os.path.dirname(torch.__file__) + os.sep
 _PATH_NOISE = re.compile(r"^L\['\w+'\]|\._modules(?=\[)|'\]")
@@ -180,6 +181,8 @@ class Capture:
             raise CompileError(f"{origin_of(node)}: its dtype, layout or device is not supported")
         if name == "as_strided":
             name, arguments = "plait.strided", self._on_storage(node, *arguments)
+        if name.partition(".")[0] in _COMPARISONS:
+            arguments[:2] = self._promoted(node, arguments[:2])
         types = tuple(map(type_of, value if isinstance(value, list | tuple) else [value]))
         self.values[node] = self._emit(node, name, self._argument(arguments), types)
 
@@ -204,6 +207,19 @@ class Capture:
     def _permuted(self, node: fx.Node, use: Use, order: Sequence[int]) -> Use:
         is_kept = list(order) == sorted(order)
         return use if is_kept else self._emit(node, "permute", (use, tuple(order)))
+
+    def _promoted(self, node: fx.Node, operands: Sequence[Any]) -> Sequence[Any]:
+        """An integer tensor meets a Python float in the default dtype, which no result shows."""
+        values = fx.map_arg(operands, value_of)
+        if not any(isinstance(x, float | torch.SymFloat) for x in values):
+            return operands
+        dtype = DTYPES[str(torch.get_default_dtype())]
+        return [
+            self._emit(node, "_to_copy", (self.values[x],), (AtenType(dtype, type.shape),))
+            if type and not type.dtype.is_float
+            else x
+            for x, type in zip(operands, map(type_of, values), strict=True)
+        ]
 
     def _on_storage(self, node: fx.Node, x: fx.Node, shape: Any, strides: Any, offset: Any) -> Any:
         base = base_of(x)
