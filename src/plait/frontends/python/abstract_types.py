@@ -18,9 +18,11 @@ from typing import Any, cast
 
 from plait.frontends.python.block_arguments import PYTHON_INT, Parts, Path
 from plait.frontends.python.objects import (
+    COPY,
     Box,
     Sentinel,
     TaggedUnion,
+    new_box,
     put_together,
     taken_apart,
     walk,
@@ -53,6 +55,17 @@ class PathState:
 
     def is_named(self, box: Box) -> bool:
         return self._references[box] > 0
+
+    def boxes_in(self, value: Abstract) -> list[Box]:
+        """At any depth, each as often as it is held."""
+        found: list[Box] = []
+        pending, seen = [value], set()
+        while pending:
+            for box in (x for x in walk(pending.pop()) if isinstance(x, Box)):
+                found.append(box)
+                pending += () if box in seen else [self[box]]
+                seen.add(box)
+        return found
 
     @cached_property
     def _references(self) -> Counter[Box]:
@@ -136,20 +149,25 @@ class Composed(AbstractType):
 
 @dataclass(frozen=True)
 class Copied(AbstractType):
-    """Different boxes, each with one name. Their content moves into a new one."""
+    """Different boxes, whose content moves into a new one.
+
+    That is frozen if they can still be reached. If it `freezes` them too, neither side can change.
+    """
 
     type: type
     content: AbstractType
     is_frozen: bool
+    freezes: bool
     sites: frozenset[Hashable] = field(compare=False)
 
     def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
-        value.is_frozen |= self.is_frozen
+        value.is_frozen |= self.freezes
         self.content.flatten(side, side[value], path, parts)
 
     def build(self, trace: Trace, path: Path, parts: Parts) -> Abstract:
-        trace.store(box := Box(self.type), self.content.build(trace, path, parts))
+        box = new_box(trace, self.type, self.content.build(trace, path, parts))
         box.is_frozen, box.sites = self.is_frozen, self.sites
+        box.holder = COPY if self.is_frozen else None
         return box
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
+from plait.frontends.python import copies
 from plait.frontends.python.abstract_types import (
     AbstractType,
     Arrayed,
@@ -63,7 +64,7 @@ class Listed(AbstractType):
     def columns_of(self, side: PathState, content: Items | StructOfArrays) -> StructOfArrays:
         trace = side.trace
         if isinstance(content, Items):
-            rows = [self.row(side, item) for item in content.items]
+            rows = [self.row(side, item, n) for n, item in enumerate(content.items)]
             columns = {
                 key: _column(trace, type, [row[key] for row in rows])
                 for key, type in self.carriage.types.items()
@@ -73,11 +74,14 @@ class Listed(AbstractType):
             return content
         target = new_box(trace, list, self.columns_of(side, Items(None, ())))
         thrown = trace.state.pop(trace.thrown, None)  # a path that has raised needs this loop too
+        forget = copies.checkpoint(trace)
         trace.call(containers.extend, [target, new_box(trace, list, content)])
+        forget()
         trace.state[trace.thrown] = thrown
         return cast(StructOfArrays, trace.load(target))
 
-    def row(self, side: PathState, item: Abstract) -> dict[Path, Tracer]:
+    def row(self, side: PathState, item: Abstract, holder: object) -> dict[Path, Tracer]:
+        copies.note(side, item, holder)
         parts: Parts = {}
         self.item.flatten(side, item, (), parts)
         return dict(zip(self.carriage.types, self.carriage.terms(parts), strict=True))
@@ -210,7 +214,7 @@ class StructOfArrays(DynamicList):
         return arrays.as_array(axis, stacks)
 
     def _row(self, item: Abstract) -> dict[Path, Tracer]:
-        return self.layout.row(PathState(self.trace, self.trace.state), item)
+        return self.layout.row(PathState(self.trace, self.trace.state), item, self)
 
 
 def _column(trace: Trace, type: Type, terms: Sequence[Tracer]) -> Tracer:

@@ -21,6 +21,7 @@ from plait.frontends.python.abstract_types import (
 from plait.frontends.python.block_arguments import BlockArguments, Parts, Visibility
 from plait.frontends.python.columns import Listed, StructOfArrays
 from plait.frontends.python.objects import (
+    IN_FUNCTION,
     Box,
     Closure,
     Items,
@@ -41,9 +42,6 @@ from plait.ops.composites.tracer import Tracer
 Sample: TypeAlias = tuple[Abstract, PathState]
 StateLayout: TypeAlias = dict[Slot, AbstractType]
 
-IN_FUNCTION = "in function"
-"""Is in the memo of a function's regions, where the symbols of the inputs mean nothing."""
-
 _DEEPEST = 24
 
 
@@ -51,6 +49,7 @@ class JoinKind(Enum):
     BRANCH = "branch"
     LOOP = "loop"
     CALL = "call"
+    RETURN = "return"
     ITEM = "item"
 
 
@@ -147,7 +146,7 @@ class PathJoin:
             types = []
             for box in _options(value):
                 if isinstance(box, Box):
-                    is_named_twice = self._place is not JoinKind.CALL and side.is_shared(box)
+                    is_named_twice = self._sees_outside and side.is_shared(box)
                     if is_named_twice or box.type in types:
                         found.add(box.type)
                     types.append(box.type)
@@ -201,9 +200,14 @@ class PathJoin:
         if not stays:
             is_item = self._place is JoinKind.ITEM
             content = self.layout([(side[box], side) for box, side in samples], is_item)
-            is_frozen = is_item or any(box.is_frozen for box, _ in samples)
+            freezes = is_item or (
+                self._place is JoinKind.RETURN and any(side.is_shared(box) for box, side in samples)
+            )
+            is_frozen = (
+                freezes or self._place is JoinKind.CALL or any(x.is_frozen for x, _ in samples)
+            )
             sites = frozenset(site for box, _ in samples for site in box.sites)
-            return Copied(first.type, content, is_frozen, sites)
+            return Copied(first.type, content, is_frozen, freezes, sites)
         if self._before[first] is Sentinel.ABSENT:
             if self._place is not JoinKind.BRANCH:
                 raise Aliased(

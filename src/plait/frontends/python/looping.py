@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import partial, reduce
 
 from plait.errors import CompileError
+from plait.frontends.python import copies
 from plait.frontends.python.abstract_types import PathState
 from plait.frontends.python.block_arguments import BlockArguments, LoopArguments, Parts, Visibility
 from plait.frontends.python.branching import (
@@ -35,7 +36,16 @@ from plait.frontends.python.joins import (
     kind_of,
     restore,
 )
-from plait.frontends.python.objects import Sentinel, TaggedUnion, flag, is_array, is_number, type_of
+from plait.frontends.python.objects import (
+    INNERMOST,
+    Sentinel,
+    TaggedUnion,
+    flag,
+    is_array,
+    is_number,
+    require_changeable,
+    type_of,
+)
 from plait.frontends.traced.trace import Slot, Trace, Unreachable
 from plait.frontends.traced.values import Abstract, Dynamic, Scalar
 from plait.ir.assumptions import Undecidable
@@ -49,9 +59,6 @@ from plait.ops.effects import Draw
 from plait.ops.sources import SizeValues
 from plait.records import dataclass
 from plait.runtime.plan import FailureKind
-
-INNERMOST = "innermost"
-"""In the memo of a loop's regions, the `Loop`."""
 
 FEW = 8
 MAX_UNROLLED = 64
@@ -152,8 +159,10 @@ class _Rolling:
         trace, layouts = self._trace, self._layouts()
         initial, carriage = self._start(layouts)
         for _ in range(_MAX_ATTEMPTS):
+            forget = copies.checkpoint(trace)
             last = self._attempt(layouts, carriage)
             if last is None or (self._may_peel and self._gains_by_peeling(last)):
+                forget()
                 return False
             try:
                 wider = self._layouts()
@@ -162,6 +171,7 @@ class _Rolling:
                     return False
                 raise
             if wider != layouts:
+                forget()
                 initial, carriage = self._start(layouts := wider)
                 continue
             final = self._admit(last, layouts, carriage)
@@ -180,8 +190,10 @@ class _Rolling:
         carriage = LoopArguments(self._trace)
         initial = flattened(layouts, self._before)
         carriage.admit(initial, Visibility(Region()))
+        forget = copies.checkpoint(self._trace)
         for earlier in self._attempts:
             self._admit(earlier, layouts, carriage)
+        forget()
         return initial, carriage
 
     def _admit(
@@ -226,6 +238,9 @@ class _Rolling:
             if go is False or go is Sentinel.ABSENT or goes_on(trace, status) is False:
                 return None
             side = PathState(trace, trace.state)
+            for slot in layouts:  # the next iteration changes what this one has frozen
+                if self._before[slot] is not Sentinel.ABSENT:
+                    require_changeable(slot)
             notes = bool(dispatches), not trace.settings.isdisjoint(touched)
             self._attempts.append(
                 _Attempt(region, [*parameters, token], varying, go, side, trace.token, *notes)

@@ -28,6 +28,12 @@ from plait.ops.composites.tracer import Tracer
 from plait.records import dataclass
 
 PYTHON_NUMBERS = (bool, int, float, complex)
+COPY = "copy"
+INNERMOST = "innermost"
+"""In the memo of a loop's regions, the `Loop`."""
+IN_FUNCTION = "in function"
+"""In the memo of a function's regions, where the symbols of the inputs mean nothing, its
+`FunctionInstance`."""
 
 
 class Sentinel(Enum):
@@ -43,16 +49,19 @@ class Sentinel(Enum):
 class Box(Slot):
     """A mutable object: a list, a dict, an instance or a closure's cell. The state has its content.
 
-    A box is frozen once a copy of it is in a list of run-time length, or if it is such a copy.
+    A box is frozen once a copy of it is in a list of run-time length, or has outlived a call of a
+    function of the module, or if it is such a copy.
     """
 
-    __slots__ = ("given", "is_frozen", "is_rewritten", "sites", "type")
+    __slots__ = ("given", "holder", "is_frozen", "is_rewritten", "scope", "sites", "type")
 
     def __init__(self, type: type, name: str = "", given: Guarded | None = None) -> None:
         super().__init__(name)
         self.type, self.given, self.is_frozen = type, given, False
         self.is_rewritten = False  # whether anything but appending may have changed it
         self.sites: frozenset[Hashable] = frozenset()  # where it may have been made
+        self.scope: object = None  # the loop or the function whose body made it
+        self.holder: object = None  # where a copy of it went, or `COPY` if it is one
 
 
 class HashDict:
@@ -203,8 +212,14 @@ class Generating:
         self.feed(consumer, iterable)
 
 
+def scope_of(trace: Trace) -> object:
+    """Differs inside and outside of each thing that runs many times."""
+    return trace.region.memo.get(INNERMOST) or trace.region.memo.get(IN_FUNCTION)
+
+
 def new_box(trace: Trace, type: type, content: Abstract) -> Box:
     trace.store(box := Box(type), content)
+    box.scope = scope_of(trace)
     return box
 
 
@@ -212,14 +227,19 @@ def new_list(trace: Trace, items: Sequence[Abstract]) -> Box:
     return new_box(trace, list, Items(None, tuple(items)))
 
 
-def write(trace: Trace, slot: Slot, content: Abstract, appends: bool = False) -> None:
+def require_changeable(slot: Slot) -> None:
     if isinstance(slot, Box) and slot.is_frozen:
         what = "closure's variable" if slot.type is CellType else type_of(slot).__name__
         raise NeedsGeneralForm(
-            f"this changes a {what} that is held by a list whose length is known "
-            "only as the program runs. Keep the numbers in an array, or replace the whole item.",
+            f"this changes a {what} that is held by a list whose length is known only as the "
+            "program runs, or by a recursion. Keep the numbers in an array, or replace the whole "
+            "item.",
             slot.sites if slot.type is list else frozenset(),
         )
+
+
+def write(trace: Trace, slot: Slot, content: Abstract, appends: bool = False) -> None:
+    require_changeable(slot)
     if isinstance(slot, Box) and not appends:
         slot.is_rewritten = True
     if slot in trace.initial:

@@ -19,6 +19,8 @@ from plait.frontends.python.bridge import entries, imported, through
 from plait.frontends.python.context import Context
 from plait.frontends.python.libraries import is_library
 from plait.frontends.python.objects import (
+    COPY,
+    IN_FUNCTION,
     Box,
     DictView,
     Fields,
@@ -210,7 +212,8 @@ def is_same(context: Context, a: Abstract, b: Abstract) -> Truth:
         are_alike = isinstance(a, Row) and isinstance(b, Row) and a.head is b.head
         return are_alike and arithmetic.compare(context.trace, operator.eq, a.items[0], b.items[0])
     if isinstance(a, Box) and isinstance(b, Box) and not (a.given and b.given):
-        if a.is_frozen and b.is_frozen:
+        is_parameter = IN_FUNCTION in context.trace.region.memo and COPY in (a.holder, b.holder)
+        if is_parameter or (a.is_frozen and b.is_frozen):
             message = f"cannot tell whether these are one {type_name(a)}. Compare values."
             raise NeedsGeneralForm(message, a.sites | b.sites if a.type is list else frozenset())
         return False

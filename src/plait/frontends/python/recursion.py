@@ -5,21 +5,28 @@ the state that it changes. At first a recursive call is taken never to return. T
 traced again, with what the other paths gave, until nothing widens.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from plait.errors import CompileError
-from plait.frontends.python.abstract_types import PathState
+from plait.frontends.python.abstract_types import AbstractType, Composed, Copied, PathState, Union
 from plait.frontends.python.block_arguments import BlockArguments, Parts, Visibility
 from plait.frontends.python.branching import attempt
+from plait.frontends.python.columns import Listed
 from plait.frontends.python.joins import (
-    IN_FUNCTION,
     JoinKind,
     PathJoin,
     StateLayout,
     flattened,
     restore,
 )
-from plait.frontends.python.objects import Box, Sentinel
+from plait.frontends.python.objects import (
+    IN_FUNCTION,
+    Box,
+    Sentinel,
+    TaggedUnion,
+    require_changeable,
+    taken_apart,
+)
 from plait.frontends.traced.trace import Slot, Trace, Unreachable
 from plait.frontends.traced.values import Abstract
 from plait.ir.compound import TOKEN, FunctionType
@@ -45,8 +52,8 @@ class _Point:
 class _Edge:
     """The way in, or the way out."""
 
-    def __init__(self, trace: Trace, before: PathState) -> None:
-        self._trace, self._before = trace, before
+    def __init__(self, trace: Trace, before: PathState, place: JoinKind) -> None:
+        self._trace, self._before, self._place = trace, before, place
         self.slots: dict[Slot, None] = {}
         self.varying: list[Slot] = []  # whose numbers are passed even if they are constants
         self.points: list[_Point] = []
@@ -86,7 +93,7 @@ class _Edge:
         return fits
 
     def _layouts(self, sides: Sequence[PathState]) -> StateLayout:
-        meeting = PathJoin(self._trace, JoinKind.CALL, self._before.state)
+        meeting = PathJoin(self._trace, self._place, self._before.state)
         return meeting.state(sides, self.slots, self.varying)
 
     def terms(self) -> list[Tracer]:
@@ -115,7 +122,8 @@ class FunctionInstance:
         graphs[self._name] = Graph((), (), ())
         self._inputs, self._result = Slot(), Slot()
         self._before = PathState(trace, dict(trace.state))
-        self._entry, self._exit = _Edge(trace, self._before), _Edge(trace, self._before)
+        self._entry = _Edge(trace, self._before, JoinKind.CALL)
+        self._exit = _Edge(trace, self._before, JoinKind.RETURN)
         self._entry.slots[self._inputs] = self._exit.slots[self._result] = None
         self._entry.varying = [self._inputs] if is_general else []
         self._callee = Callee(self._name, FunctionType((), ()))
@@ -173,12 +181,23 @@ class FunctionInstance:
         trace = self._trace
         trace.touched |= self._entry.slots
         terms = self._entry.terms()
+        self._freeze_originals()
         del trace.state[self._inputs]
         *outputs, trace.token = trace.control(Call(self._callee), *terms, trace.token)
         if not self._exit.points:
             raise Unreachable
         restore(trace, self._exit.layouts, self._exit.carriage.parts(outputs))
         return trace.state.pop(self._result)
+
+    def _freeze_originals(self) -> None:
+        """Of the boxes that the function gets copies of, those that it may keep or also change."""
+        side = PathState(self._trace, self._trace.state)
+        kept = {x.type for x in _copies(self._exit.layouts.values()) if x.is_frozen}
+        for slot, layout in self._entry.layouts.items():
+            for box in _originals(side, layout, side[slot]):
+                box.is_frozen |= box.type in kept or box in self._exit.slots
+        for slot in self._exit.slots:
+            require_changeable(slot)
 
     def _attempt(self) -> bool:
         """Traces the body. Returns whether all that it assumed has held."""
@@ -189,7 +208,7 @@ class FunctionInstance:
         self._callee = Callee(self._name, signature)
         trace.state, trace.token, trace.touched = dict(self._before.state), parameters[-1], {}
         trace.origin = self._origin
-        with trace.inside(region := Region(memo={IN_FUNCTION: True})):
+        with trace.inside(region := Region(memo={IN_FUNCTION: self})):
             restore(trace, entry.layouts, entry.carriage.parts(parameters[:-1]))
             inputs, start = trace.state.pop(self._inputs), PathState(trace, dict(trace.state))
             try:
@@ -230,3 +249,28 @@ class FunctionInstance:
         exit.slots |= dict.fromkeys(slot for slot in used if end[slot] is not start[slot])
         exit.add_point()
         return exit.widen()
+
+
+def _copies(layouts: Iterable[AbstractType]) -> Iterator[Copied]:
+    for layout in layouts:
+        match layout:
+            case Copied(content=inner):
+                yield from (layout, *_copies([inner]))
+            case Listed(item=inner):
+                yield from _copies([inner])
+            case Composed(items=parts) | Union(options=parts):
+                yield from _copies(parts)
+
+
+def _originals(side: PathState, layout: AbstractType, value: Abstract) -> Iterator[Box]:
+    """The boxes in a value that its layout copies. Those in a `Listed` are frozen already."""
+    match layout:
+        case Copied(content=inner) if isinstance(value, Box):
+            yield from (value, *_originals(side, inner, side[value]))
+        case Composed(items=parts) if pieces := taken_apart(value):
+            for part, piece in zip(parts, pieces[1], strict=True):
+                yield from _originals(side, part, piece)
+        case Union(kinds, options):
+            for x in value.options if isinstance(value, TaggedUnion) else (value,):
+                if (kind := layout.kind_of(x)) in kinds:
+                    yield from _originals(side, options[kinds.index(kind)], x)

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,7 @@ from plait.frontends.python.abstract_types import ConstantType as SameLayout
 from plait.frontends.python.block_arguments import PYTHON_INT, Path
 from plait.frontends.python.columns import Listed, StructOfArrays
 from plait.frontends.python.context import Context
+from plait.frontends.python.copies import Returned
 from plait.frontends.python.objects import (
     COLLECTIONS,
     Box,
@@ -70,6 +72,7 @@ class Returner:
         self.outputs: dict[Value, int] = {}
         self.copies_items = False  # whether a list comes back with copies of mutable items
         self._boxes: dict[Box, Result | None] = {}
+        self._returned = Returned(context.trace, context.captures.homes)
 
     def changes(self) -> list[Result]:
         """Those to objects that outlive the call."""
@@ -169,7 +172,8 @@ class Returner:
                 return BuiltContainer(partial(_as_dict, keys), tuple(map(self.result, items)))
             case StructOfArrays():
                 length = self.result(value.length)
-                return Built(_taken, (length, self._column(value, value.layout.item, ())))
+                own = replace(value)  # a list and its copy have one content, but are two sources
+                return Built(_taken, (length, self._column(own, value.layout.item, ())))
             case Range(items=items):
                 return self._built(range, *items)
             case slice():
@@ -187,6 +191,7 @@ class Returner:
     def _box(self, box: Box) -> Result:
         if box not in self._boxes:
             self._boxes[box] = None
+            self._returned.add_box(box)
             held = self._trace.load(box)
             content = self._collection(box.type, held) if is_collection(box) else self.result(held)
             is_builtin = box.type in (list, dict, *COLLECTIONS)
@@ -218,7 +223,9 @@ class Returner:
 
     def _column(self, items: StructOfArrays, layout: AbstractType, path: Path) -> Result:
         """One piece of every item, as something to iterate over."""
-        self.copies_items |= isinstance(layout, Copied)
+        if isinstance(layout, Copied):
+            self.copies_items = True
+            self._returned.add_items(items, layout.type, layout.sites)
         match layout:
             case SameLayout(value=value):
                 return self._built(itertools.repeat, value)

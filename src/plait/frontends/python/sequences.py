@@ -10,8 +10,9 @@ from plait.frontends.python.arithmetic import as_size, compare, require
 from plait.frontends.python.branching import branch
 from plait.frontends.python.columns import StructOfArrays
 from plait.frontends.python.joins import as_columns
-from plait.frontends.python.looping import FEW, INNERMOST, Loop, NeedsCounter
+from plait.frontends.python.looping import FEW, Loop, NeedsCounter
 from plait.frontends.python.objects import (
+    INNERMOST,
     Box,
     Items,
     Range,
