@@ -69,6 +69,7 @@ PARTS = {
     "pytorch.training": pytorch.training,
     "startup.cold": startup.cold,
     "startup.warm": startup.warm,
+    "startup.first_calls": startup.first_calls,
     "startup.growth": startup.growth,
     "startup.tuning": startup.tuning,
 }
@@ -104,7 +105,7 @@ def _conditions(part: str) -> str:
     described = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
     cpu = described.strip("\t :") or platform.machine()
     packages = {system.value: str(system) for system in System}
-    if part == "programs":
+    if part in ("programs", "startup.first_calls"):
         packages = {each.package: each.package for each in Compiler}
     elif part == "eager" or part.startswith("overlap"):
         packages = {"plait": "Plait", "numpy": "NumPy"}

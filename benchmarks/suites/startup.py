@@ -5,14 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 
 from benchmarks import graphs
 from benchmarks.bench import THREADS, Bench
 from benchmarks.process import Process, Workload
+from benchmarks.programs.compilers import Compiler
+from benchmarks.suites.programs import ProgramWorkload, program_workload
 from benchmarks.systems import PEERS, System
 from benchmarks.tables import Table, figure, milliseconds, ratio
 from benchmarks.timing import Timing, alternate
 from benchmarks.worker import Startup
+
+_MEAN = "Geometric mean"
 
 
 @dataclass(frozen=True)
@@ -28,12 +33,12 @@ def _start_peer(system: System, workload: Workload) -> _Start:
         return _Start(process.startup)
 
 
-def _start_plait(workload: Workload, cache: Path, workers: int = THREADS) -> _Start:
+def _start_plait(workload: Workload, cache: Path, workers: int | None = None) -> _Start:
     with Process(System.PLAIT, workload, THREADS, cache=cache, build_workers=workers) as process:
         return _Start(process.startup, process.counter("kernels_built"))
 
 
-def _start_cold(bench: Bench, workload: Workload, workers: int = THREADS) -> _Start:
+def _start_cold(bench: Bench, workload: Workload, workers: int | None = None) -> _Start:
     cache = bench.new_folder()
     start = _start_plait(workload, cache, workers)
     shutil.rmtree(cache)  # it holds a copy of the weights
@@ -52,23 +57,20 @@ def cold(bench: Bench) -> Iterator[Table]:
     rows = []
     for workload in bench.workloads():
         turns = {
-            **{
-                workers: partial(_start_cold, bench, workload, workers)
-                for workers in (0, 1, THREADS)
-            },
+            "alone": partial(_start_cold, bench, workload, 0),
+            "default": partial(_start_cold, bench, workload),
             System.OPENVINO: partial(_start_peer, System.OPENVINO, workload),
         }
         starts = alternate(turns, bench.effort(rounds=3))
-        alone, together = _from_load(starts[1]), _from_load(starts[THREADS])
+        alone, together = _from_load(starts["alone"]), _from_load(starts["default"])
         peer = Timing([start.times.loading for start in starts[System.OPENVINO]])
         rows.append(
             {
                 "Model": workload.title,
-                "Kernels built": _kernels_built(starts[THREADS]),
-                "No worker, ms": milliseconds(_from_load(starts[0])),
-                "1 worker, ms": milliseconds(alone),
-                f"{THREADS} workers, ms": milliseconds(together),
-                "Gain over 1": ratio(alone, together),
+                "Kernels built": _kernels_built(starts["default"]),
+                "No worker, ms": milliseconds(alone),
+                "Default, ms": milliseconds(together),
+                "Gain over no worker": ratio(alone, together),
                 "OpenVINO compile, ms": milliseconds(peer),
                 "Time over OpenVINO": ratio(together, peer),
             }
@@ -101,6 +103,29 @@ def warm(bench: Bench) -> Iterator[Table]:
             }
         )
     yield Table("warm", rows)
+
+
+def first_calls(bench: Bench) -> Iterator[Table]:
+    rows, ratios = [], []
+    for name in filter(Compiler.JAX.can_run, bench.programs):
+        workload, cache = program_workload(name), bench.new_folder()
+        cold = _first_call(Compiler.PLAIT, workload, cache)
+        cached = _first_call(Compiler.PLAIT, workload, cache)
+        peer = _first_call(Compiler.JAX, workload, cache)
+        ratios.append((cold / peer, cached / peer))
+        seconds = {"Cold, s": figure(cold), "Cached, s": figure(cached), "JAX, s": figure(peer)}
+        rows.append({"Program": workload.title, **seconds, **_over_jax(*ratios[-1])})
+    means = _over_jax(*map(geometric_mean, zip(*ratios, strict=True)))
+    yield Table("first-calls", [*rows, {**dict.fromkeys(rows[0], ""), "Program": _MEAN, **means}])
+
+
+def _first_call(compiler: Compiler, workload: ProgramWorkload, cache: Path) -> float:
+    with Process(compiler, workload, THREADS, cache=cache) as process:
+        return process.startup.from_load
+
+
+def _over_jax(cold: float, cached: float) -> dict[str, str]:
+    return {"Cold over JAX": f"{cold:.2f}", "Cached over JAX": f"{cached:.2f}"}
 
 
 def growth(bench: Bench) -> Iterator[Table]:
