@@ -25,13 +25,14 @@ from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.assembling import Pad
 from plait.ops.composites.broadcasting import broadcast_shapes
-from plait.ops.composites.reductions import reduce
-from plait.ops.composites.tracer import where
+from plait.ops.composites.reductions import reduce, scan
+from plait.ops.composites.tracer import Tracer, where
 from plait.ops.updates import DynamicSlice
 
 _Compute: TypeAlias = Callable[..., list[Matrix]]
 
 _MAX_BLOCK = 64
+_MAX_CONDITION = 1e4
 _NUDGE = 1e-13  # what makes a singular matrix regular, as a share of its largest element
 _NEGLIGIBLE = 1e-10  # a singular value that is mere rounding, as a share of the largest
 
@@ -156,20 +157,58 @@ def _inv(compute: _Compute, a: Matrix) -> Linearised:
 
 
 def _det(compute: _Compute, a: Matrix) -> Linearised:
-    """The adjugate of a singular matrix is that of one which is next to it."""
-    (y,) = compute(a)
-    largest = reduce(ew.MAXIMUM, apply(a.tensor.trace, np.absolute, a.tensor).real, _last_two(a))
-    is_regular = y.tensor.astype(bool).real.reshape(largest.shape)
-    nudge = where(is_regular, 0, where(largest > 0, largest, 1) * _NUDGE)
-    near = a + a.identity * Matrix(TracedTensor(nudge))
-    adjugate = inverse(near) * Matrix(
-        _quietly("det", [near], (_wide(a), ()))[0].tensor.reshape(largest.shape)
-    )
+    (y,), trace = compute(a), a.tensor.trace
+    if not trace.open_gradients:
+        adjugate = _adjugate(a, y)
+    else:  # the slope of an inverse times a determinant is lost to rounding near a singular matrix
+        with without_rules(trace):
+            is_regular = _largest(a) * _largest(inverse(a)) < _MAX_CONDITION
+        regular = a.only(is_regular) + a.identity.only(~is_regular)
+        distinct = a.identity * Matrix(TracedTensor(trace.iota(a.shape[-1]) + 1))
+        singular = a.only(~is_regular) + distinct.only(is_regular)
+        by_svd = Matrix(with_rule(_adjugate_by_svd, singular.tensor)[0])
+        adjugate = (inverse(regular) * _determinant(regular)).only(is_regular)
+        adjugate += by_svd.only(~is_regular)
     return Linearised([y], lambda da: [(adjugate.T * da).sum(-2, -1)])
 
 
-def _last_two(a: Matrix) -> tuple[int, ...]:
-    return a.tensor.real.axes((-2, -1))
+def _largest(a: Matrix) -> Tracer:
+    sizes = apply(a.tensor.trace, np.absolute, a.tensor).real
+    return reduce(ew.MAXIMUM, sizes, sizes.axes((-2, -1)))
+
+
+def _determinant(a: Matrix) -> Matrix:
+    """With two axes of length 1."""
+    return Matrix(_quietly("det", [a], (_wide(a), ()))[0].tensor.reshape((*a.shape[:-2], 1, 1)))
+
+
+def _adjugate(a: Matrix, determinant: Matrix) -> Matrix:
+    """That of a singular matrix is that of one which is next to it."""
+    largest = _largest(a)
+    is_regular = determinant.tensor.astype(bool).real.reshape(largest.shape)
+    nudge = where(is_regular, 0, where(largest > 0, largest, 1) * _NUDGE)
+    near = a + a.identity * Matrix(TracedTensor(nudge))
+    return inverse(near) * _determinant(near)
+
+
+def _adjugate_by_svd(a: Matrix) -> Linearised:
+    """That of a diagonal matrix, and its slopes, are products that divide by nothing."""
+    u, s, vh = _decomposition(a)
+    phase = _determinant(u) * _determinant(vh)
+    rest = ((s.row + a.identity.zeros).off_diagonal + a.identity).tensor.real
+    before, after = (
+        scan(ew.MULTIPLY, rest, rest.rank - 1, exclusive=True, reverse=r) for r in (False, True)
+    )
+    products = Matrix(TracedTensor(before * after))  # at [i, j], of all but values i and j
+    pairs = products.off_diagonal
+
+    def forward(da: Matrix) -> list[Matrix]:
+        e = u.H @ da @ vh.H
+        return [
+            phase * (vh.H @ (a.identity * (pairs * e.diagonal.sum(-2)).sum(-1) - pairs * e) @ u.H)
+        ]
+
+    return Linearised([phase * (vh.H @ products.diagonal @ u.H)], forward)
 
 
 def _slogdet(compute: _Compute, a: Matrix) -> Linearised:
