@@ -122,6 +122,25 @@ def test_degenerate_matrices_have_the_derivatives_that_exist():
     assert_close(interpreted(slopes, np.array([[1.0, 2], [2, 4]]), one), expected)
 
 
+def test_second_derivatives_hold_at_singular_points():
+    def by_cofactors(a):
+        return np.sum(a[:, 0] * np.cross(a[:, 1], a[:, 2]))
+
+    def curvatures(a, x):
+        found = (plait.hessian(f)(a) for f in (lambda a: np.linalg.det(a).sum(), by_cofactors))
+        return *found, plait.vmap(plait.grad(plait.grad(np.sinc)))(x)
+
+    matrices = [
+        np.arange(1.0, 10).reshape(3, 3) / 10,
+        np.diag([1.0, 1], 1),
+        np.eye(3),
+        0 * np.eye(3),
+    ]
+    found, expected, of_sinc = interpreted(curvatures, np.stack(matrices), np.array([0, 1e-9, 1]))
+    assert_close(found, expected, 1e-12)
+    assert_close(of_sinc, [-(np.pi**2) / 3, -(np.pi**2) / 3, 2], 1e-12)
+
+
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])
 def test_a_sparse_product_has_both_derivatives(kind):
     dense = np.where(X[:12] > 0, X[:12], 0).reshape(3, 4)

@@ -159,8 +159,21 @@ def angle(trace: Trace, z: Abstract, deg: bool = False) -> TracedTensor:
 @family("sinc")
 def sinc(trace: Trace, x: Abstract) -> TracedTensor:
     y = apply(trace, np.multiply, tensor(trace, x), math.pi)
+    if trace.open_gradients:
+        return _smooth_sinc(trace, y)
     y = tensors.where(y.astype(bool).real, y, tensor(trace, np.finfo(y.dtype).eps, y.dtype))
     return apply(trace, np.divide, apply(trace, np.sin, y), y)
+
+
+def _smooth_sinc(trace: Trace, y: TracedTensor) -> TracedTensor:
+    """`sin(y) / y`, by its series near 0, where the quotient's derivatives are lost to rounding."""
+    is_small, series = apply(trace, np.absolute, y).real < 0.5, tensor(trace, 1, y.dtype)
+    small, large = tensors.where(is_small, y, series), tensors.where(is_small, series, y)
+    for n in range(16, 0, -2):
+        term = apply(trace, np.multiply, apply(trace, np.square, small), series)
+        series = apply(trace, np.subtract, 1, apply(trace, np.divide, term, n * (n + 1)))
+    quotient = apply(trace, np.divide, apply(trace, np.sin, large), large)
+    return tensors.where(is_small, series, quotient)
 
 
 @family("nan_to_num")
