@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -161,6 +162,35 @@ def test_the_earliest_trip_fails_and_no_later_one_has_written(uses_vectors):
         assert on_threads(jitted, lambda: make((0, 77, 6), (0, 2900, 6))) == ("KeyError", "77")
         assert on_threads(jitted, lambda: make((1, 1500, 9999), (0, 1501, 6)))[0] == "IndexError"
         assert on_threads(jitted, lambda: make((0, 2999, -1)))[0] == "ValueError"
+
+
+def test_a_loop_that_fails_keeps_what_another_thread_writes_to_other_rows():
+    def fill(x, out, low, high):
+        for i in range(low, high):
+            for j in range(out.shape[1]):
+                total = 0.0
+                for k in range(4000):
+                    total += math.sin(x[i] + k)
+                out[i, j] += 1 + 0 * total * math.sqrt(x[i])
+
+    def count():
+        while not is_done.is_set():
+            out[[0, -1]] += 1
+            rounds.append(None)
+
+    jitted, x, out = plait.jit(fill), np.ones(300), np.zeros((300, 3))
+    for low in (1, 2):
+        jitted(x, out.copy(), low, low + 20)
+    x[200], rounds, is_done = -1, [], threading.Event()
+    (thread := threading.Thread(target=count)).start()
+    try:
+        with pytest.raises(ValueError, match=r"math domain error|nonnegative"):
+            jitted(x, out, 1, 299)
+    finally:
+        is_done.set()
+        thread.join()
+    assert (out[[0, -1]] == len(rounds)).all()
+    assert (out[1:200] == 1).all() and not out[200:-1].any()
 
 
 def halvings(x):

@@ -21,7 +21,9 @@ from plait.kernels.regions.histograms import Histogram
 from plait.kernels.regions.reducing import Scalars, combined, merged, neutral
 from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.values import Held, Small, Stored, typed
+from plait.transforms.loops.accesses import contents_of
 from plait.transforms.loops.costs import TICKS_PER_CYCLE
+from plait.transforms.loops.dependence import Footprint
 from plait.transforms.loops.reductions import CarriedRole
 from plait.transforms.loops.schedule import Sharing
 from plait.transforms.loops.scheduling import SHARED_CYCLES
@@ -180,9 +182,26 @@ class _Sharer:
         return b.apply(Code.MINIMUM, b.apply(Code.MAXIMUM, number, 1), _LARGE)
 
     def _extents(self, trips: Trips) -> list[Operand]:
-        saved = () if self._sharing.cannot_fail is True else self._sharing.saved
+        saved = self._sharing.saved
         count = self._builder.select(trips.holds(self._sharing.cannot_fail), 0, len(saved))
-        return [count, *(part for position in saved for part in trips.extent(position))]
+        return [count, *(part for each in saved for part in self._written(trips, *each))]
+
+    def _written(
+        self, trips: Trips, position: int, footprint: Footprint
+    ) -> tuple[Operand, Operand]:
+        """As little of a storage as will do, since another thread may be writing the rest."""
+        b, (data, size) = self._builder, trips.extent(position)
+        if footprint.condition is False:
+            return data, size
+        dtype = contents_of(trips.op.body.parameters[position]).dtype
+        sizes, is_known = Sizes(self._frame, dict(trips.symbols)), trips.holds(footprint.condition)
+        length = b.apply(Code.DIVIDE, size, dtype.bytes)
+        high = b.select(
+            is_known, b.apply(Code.MINIMUM, sizes.wrapped(footprint.high), length), length
+        )
+        low = b.select(is_known, b.apply(Code.MINIMUM, sizes.wrapped(footprint.low), high), 0)
+        first = b.offset(typed(self._frame, data, dtype), low)
+        return first, b.multiply(b.subtract(high, low), dtype.bytes)
 
     def _table(self, fields: Sequence[Operand]) -> Operand:
         """Not the frame's, which a launch may use meanwhile."""

@@ -206,12 +206,13 @@ class _Scheduler:
         read = {access.storage for access in accesses.all if not access.is_write}
         saved = [x for x in written if loop.is_restored and (not x.is_tensor or x in read)]
         cannot_fail = not saved or all_of(map(loop.dependences.never_fails, accesses.failures))
+        saved = [] if cannot_fail is True else saved
         loop.sharing = Sharing(
             cost.ticks,
             cost.is_open,
             cost.is_uneven,
             cannot_fail,
-            saved=tuple(map(loop.position, saved)),
+            saved=tuple((loop.position(x), loop.dependences.footprint(x)) for x in saved),
             histograms=tuple(map(loop.position, loop.histograms)),
             is_long=costs.typical_size(trips) >= _MANY_TRIPS
             and len(loop.body.nodes) <= _MANY_NODES,
@@ -247,6 +248,8 @@ class _Scheduler:
             sizes = [loop.counter.stop, 0 if pivot is None else pivot, *margins_in(loop.condition)]
             if loop.sharing:
                 sizes += (loop.sharing.ticks, *margins_in(loop.sharing.cannot_fail))
+                for _, (low, high, condition) in loop.sharing.saved:
+                    sizes += (low, high, *margins_in(condition))
             if loop.lanes:
                 sizes += margins_in(loop.lanes.condition)
                 symbols = loop.lanes.outer_symbols()
