@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from plait.ir.graph import Op, Value
-from plait.ir.sizes import Size, at_most, is_nonnegative
+from plait.ir.sizes import LARGEST, Size, at_most, bounds, is_nonnegative
 from plait.ir.types import Array, DType, TensorType
 from plait.ops.interpreter import apply, apply_with
 from plait.ops.size_arithmetic import evaluate_on_sizes
@@ -74,10 +74,18 @@ def fold(op: Op, inputs: Sequence[Value], type: TensorType) -> Array | None:
         if all(array.dtype != object for array in arrays):
             return apply_with(op, arrays, proofs.fix)
         if at_most(type.elements, MAX_SIZES) and type.dtype in (DType.INT64, DType.BOOL):
-            return evaluate_on_sizes(op, arrays, type.dtype, proofs)
+            result = evaluate_on_sizes(op, arrays, type.dtype, proofs)
+            return None if result is None or _may_wrap(result, arrays) else result
     except (IndexError, _Unknown):
         pass
     return None
+
+
+def _may_wrap(result: Array, inputs: Sequence[Array]) -> bool:
+    """Whether a new size may pass 64 bits. That would fail the call, where an int64 wraps."""
+    given = {x for array in inputs if array.dtype == object for x in array.ravel()}
+    ranges = (bounds(x) for x in result.ravel().tolist() if x not in given)
+    return any(low < -LARGEST - 1 or high > LARGEST for low, high in ranges)
 
 
 def _source(value: Value) -> Array | None:

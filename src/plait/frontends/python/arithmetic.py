@@ -85,16 +85,10 @@ def require_no_wrap(trace: Trace, op: Operator, may_wrap: Tracer, *operands: Abs
     trace.require(may_wrap | ~wraps, FailureKind.OVERFLOW, TOO_LARGE)
 
 
-def wrapping(op: Operator, a: Tracer, b: Tracer) -> Tracer:
-    """On unsigned ints, since the passes fold arithmetic on sizes, and a size never wraps."""
-    x, y = a.bitcast(DType.UINT64), b.bitcast(DType.UINT64)
-    return (elementwise(ew.XOR, x, y) if op is operator.xor else op(x, y)).bitcast(DType.INT64)
-
-
 def overflows(op: Operator, x: Tracer, y: Tracer) -> Tracer:
     """For a sum, a difference or a product."""
     if op is operator.sub:
-        return elementwise(ew.XOR, wrapping(op, x, y) < x, y > 0)
+        return elementwise(ew.XOR, x - y < x, y > 0)
     return elementwise(ew.MULTIPLY_OVERFLOWS if op is operator.mul else ew.ADD_OVERFLOWS, x, y)
 
 

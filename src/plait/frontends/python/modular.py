@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from plait.frontends.python import arithmetic, operators
-from plait.frontends.python.arithmetic import Operator, wrapping
+from plait.frontends.python.arithmetic import Operator
 from plait.frontends.python.branching import choose
 from plait.frontends.python.context import Context
 from plait.frontends.traced.faults import TOO_LARGE
@@ -129,7 +129,8 @@ def _wrapped(context: Context, x: Size | _Pending) -> tuple[Tracer, Tracer]:
     lost = [lost_a, lost_b]
     if x.op in _RING.values():
         lost.append(arithmetic.overflows(x.op, a, b))
-    return wrapping(x.op, a, b), reduce(operator.or_, lost)
+    term = elementwise(ew.XOR, a, b) if x.op is operator.xor else x.op(a, b)
+    return term, reduce(operator.or_, lost)
 
 
 def _remainder(context: Context, x: _Pending, modulus: Size) -> Abstract:
@@ -147,17 +148,16 @@ def _remainder(context: Context, x: _Pending, modulus: Size) -> Abstract:
         if y.op is operator.mul:
             high = times(times(a, elementwise(ew.SHIFT_RIGHT, b, 31)), trace.integer(2**31))
             a, b = high, times(a, b & b.like(2**31 - 1))
-        negative = b if y.op is operator.sub else wrapping(operator.sub, size, b)
-        return lifted(wrapping(operator.sub, a, negative))
+        negative = b if y.op is operator.sub else size - b
+        return lifted(a - negative)
 
     def times(a: Tracer, small: Tracer) -> Tracer:
         """Floats give the nearest quotient. What that leaves fits, though the products wrap."""
         x, y, z = (n.cast(DType.FLOAT64) for n in (a, small, size))
         quotient = (x * y / z + 0.5).cast(DType.INT64)
-        products = wrapping(operator.mul, a, small), wrapping(operator.mul, quotient, size)
-        return lifted(wrapping(operator.sub, *products))
+        return lifted(a * small - quotient * size)
 
     def lifted(rest: Tracer) -> Tracer:
-        return where(rest < 0, wrapping(operator.add, rest, size), rest)
+        return where(rest < 0, rest + size, rest)
 
     return arithmetic.binary(trace, operator.mod, trace.size(residue(x), 0), modulus)
