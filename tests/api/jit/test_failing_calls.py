@@ -179,3 +179,65 @@ def test_nothing_to_stack_keeps_the_changes_before_it():
         return np.stack([x * i for i in range(int(x[0]))])
 
     check_all(frames, [(np.full(2, n), []) for n in (0.0, 2.0)])
+
+
+def test_a_ragged_list_raises_numpys_error_and_keeps_the_changes():
+    def gather(x, sizes, log, how):
+        x[0, 0] += 1
+        blocks = [x[: sizes[i, 0], : sizes[i, 1]] * 2 for i in range(len(sizes))]
+        log.append(1)
+        if how == 0:
+            return np.stack(blocks).sum()
+        return np.concatenate(blocks, -1).sum() if how == 1 else np.array(blocks).sum()
+
+    shapes = [[2, 2], [2, 2], [2, 2]], [[2, 2], [2, 2], [2, 3]], [[2, 2], [1, 2], [2, 2]]
+    calls = [(np.ones((3, 3)), np.array(x), [], np.int64(n)) for x in shapes for n in range(3)]
+    check_all(gather, calls, strict=True)
+
+
+def chain_of(function, *args):
+    try:
+        return function(*args)
+    except Exception as raised:
+        error, chain = raised, []
+    while error:
+        chain.append((type(error), error.args, error.__suppress_context__))
+        error = error.__context__
+    return chain
+
+
+@pytest.mark.parametrize("has_effects", [False, True])
+def test_an_error_in_a_handler_has_the_handled_one_as_its_context(has_effects):
+    def give_up(n):
+        raise RuntimeError(f"gave up at {n}")
+
+    def recover(x, steps):
+        n, how = int(steps[0]), int(steps[1])
+        if has_effects:
+            x[0] += 1
+        try:
+            found = x[n] + 6 // n
+        except (IndexError, ZeroDivisionError):
+            if how == 0:
+                give_up(n)
+            if how == 1:
+                raise KeyError(n) from None
+            try:
+                found = x[how]
+            finally:
+                if how == 9:
+                    raise ValueError("far out")
+        return found + 1 // (how - 2)
+
+    jitted = plait.jit(recover, strict=True)
+    calls = [np.array([n, how]) for n in (0, 1, 7) for how in (0, 1, 2, 3, 8, 9)]
+
+    def compare():
+        for steps in calls:
+            assert chain_of(jitted, np.ones(4), steps) == chain_of(recover, np.ones(4), steps)
+
+    compare()
+    try:
+        raise OSError("the caller's")
+    except OSError:
+        compare()

@@ -199,7 +199,13 @@ class Jitted(Dispatch, Generic[_P, _R]):
             raise error
         if not variant.errors.wants_replay(error):
             _log.debug("%s raises at %s", self.__qualname__, error)
-            raise variant.errors.exception_for(error, variant.convention, args, kwargs)
+            exception = variant.errors.exception_for(error, variant.convention, args, kwargs)
+            context = exception.__context__
+            try:
+                raise exception
+            finally:  # within a handler of the caller's, `raise` has replaced it
+                exception.__context__ = context or exception.__context__
+                del exception
         if self._mirrors_among(args, kwargs):
             raise mirrors.ReplayNeeded from None
         return self._fallback.replay(error, args, kwargs)

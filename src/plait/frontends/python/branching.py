@@ -45,7 +45,7 @@ def attempt(trace: Trace, work: Arm) -> Abstract:
 
     Afterwards `Trace.thrown` may hold an error, and the result is `ABSENT` if it always does.
     """
-    own, operation = trace.own_region, trace.operation
+    own, operation, handled = trace.own_region, trace.operation, trace.handled
     regions, depth = trace.regions, len(trace.guards)
     trace.own_region = trace.region
     try:
@@ -53,7 +53,7 @@ def attempt(trace: Trace, work: Arm) -> Abstract:
         while len(trace.guards) > depth:
             result = trace.guards.pop()(result)
     finally:
-        trace.own_region, trace.operation = own, operation
+        trace.own_region, trace.operation, trace.handled = own, operation, handled
         trace.reopen(regions)
         del trace.guards[depth:]
     if result is _RAISES:

@@ -25,9 +25,10 @@ from plait.frontends.python.abstract_types import (
 from plait.frontends.python.block_arguments import PYTHON_INT, BlockArguments, Parts, Path, under
 from plait.frontends.python.objects import Items, is_number, new_box
 from plait.frontends.python.prelude import containers
+from plait.frontends.traced.faults import Cause, Fault
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, DynamicList, python_type
-from plait.ir.compound import Type
+from plait.ir.compound import ANY, ListType, Type
 from plait.ir.sizes import Size, maximum
 from plait.ir.types import TensorType
 from plait.ops.composites.branches import branch
@@ -201,6 +202,7 @@ class StructOfArrays(DynamicList):
             if not trace.assumptions.is_known(self.count - 1):
                 message = f"need at least one array to {'stack' if stacks else 'concatenate'}"
                 trace.require(trace.integer(self.count) > 0, FailureKind.VALUE, message)
+            self._require_alike(None if stacks else axis)
             return layout.merge.joined(list(map(self.filled, self.columns)), axis, stacks)
         if isinstance(layout, NumberType) or (isinstance(layout, Union) and layout.blend):
             type = layout.type if isinstance(layout, NumberType) else layout.blend
@@ -210,8 +212,28 @@ class StructOfArrays(DynamicList):
             if imaginary:
                 real = concatenate([x.reshape([self.count, 1]) for x in (real, *imaginary)], 1)
             return dialect.from_tensor(trace, real, np.dtype(type))
-        arrays = trace.load(trace.call(containers.arrays, [new_box(trace, list, self)]))
-        return arrays.as_array(axis, stacks)
+        return trace.load(self._passed_to(containers.arrays)).as_array(axis, stacks)
+
+    def _require_alike(self, free: int | None) -> None:
+        """Checks the arrays' shapes, but for one axis, if the join's own failure would not do."""
+        trace, column = self.trace, next(iter(self.columns.values())).value.any_type
+        if not (trace.unwinder and isinstance(column, ListType)):
+            return
+        rank, shape = self.item.ndim, cast(TensorType, column.item).shape
+        others = (n for n in range(rank) if free not in (n, n - rank))
+        axes = tuple(n for n in others if shape[n] == ANY)
+        fault = Fault(FailureKind.VALUE, "the arrays differ in shape", cause=Cause.VALUES)
+        if axes and trace.unwinder.diverts(fault):
+            misfits = self._passed_to(containers.count_misfits, axes)
+            trace.fail_unless(trace.integer(misfits).equals(0), fault)
+
+    def _passed_to(self, function: Abstract, *args: Abstract) -> Abstract:
+        """Calls a function of the prelude, as a part of the operation that is under way."""
+        trace = self.trace
+        origin, operation = trace.origin, trace.operation
+        result = trace.call(function, [new_box(trace, list, self), *args])
+        trace.origin, trace.operation = origin, operation
+        return result
 
     def _row(self, item: Abstract) -> dict[Path, Tracer]:
         return self.layout.row(PathState(self.trace, self.trace.state), item, self)

@@ -23,10 +23,11 @@ Keywords: TypeAlias = Mapping[str, Abstract]
 
 @dataclass
 class ContainerForms:
-    """What earlier passes have found that the program's containers need. See `making.py`."""
+    """What earlier passes have found that the program's containers and handlers need. See `making.py`."""
 
     general: set[Hashable] = field(default_factory=set)  # the sites of tables and of rows
     removes: bool = False  # whether any table loses a key
+    chaining: set[Hashable] = field(default_factory=set)  # handlers that must know their error
 
 
 @dataclass(eq=False)
@@ -39,7 +40,6 @@ class Context:
     lines: dict[Origin, str] = field(default_factory=dict)  # the source at each origin
     site: ast.Call | None = None  # the latest call to be made
     is_in_program: bool = False  # whether the statement under way is the user's, not the prelude's
-    chained_raise: Origin | None = None  # a `raise ... from`, which needs a replay
     pools: dict[Hashable, Box] = field(default_factory=dict)  # by their sites
     reorders_sets: bool = False  # whether CPython's order of a set may differ from that of `add`
     returns_sets: bool = False

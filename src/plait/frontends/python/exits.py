@@ -12,14 +12,16 @@ That arm never comes back, so the loops around it are as fast as with a plain ch
 """
 
 import copy
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
+from plait.frontends.calls.guards import Restart
 from plait.frontends.calls.results import Built, FixedObject, Output, PassedObject, Result
 from plait.frontends.python.branching import guard
 from plait.frontends.python.context import Context
@@ -27,7 +29,7 @@ from plait.frontends.python.messages import from_words
 from plait.frontends.python.objects import Raised
 from plait.frontends.python.returning import Returner
 from plait.frontends.python.stand_ins import NoStandIn, StandIns, done_again, is_told_by_values
-from plait.frontends.traced.faults import Cause, Fault
+from plait.frontends.traced.faults import Cause, Fault, Handled
 from plait.frontends.traced.trace import Trace, Unreachable
 from plait.ir.compound import ANY, FLAG
 from plait.ir.graph import Value
@@ -67,7 +69,7 @@ class Exits:
         self._context, self._trace, self._spills = context, context.trace, spills
 
     def diverts(self, fault: Fault) -> bool:
-        if not self._context.captures.has_changes():
+        if not (self._context.captures.has_changes() or self._is_chained(fault)):
             if _is_worded(self._trace, fault):
                 return False
             try:
@@ -79,7 +81,7 @@ class Exits:
         return self._spills
 
     def noted(self, fault: Fault) -> str:
-        if _is_worded(self._trace, fault):
+        if _is_worded(self._trace, fault) or self._is_chained(fault):
             return fault.template
         try:
             result = self._exception(fault, None)
@@ -96,10 +98,11 @@ class Exits:
         guard(self._trace, holds, partial(self.divert, fault))
 
     def call_host(self, op: HostCall, inputs: Sequence[Tracer]) -> list[Tracer]:
-        """A call that follows a change gives a flag in place of raising."""
-        trace, has_changes = self._trace, self._context.captures.has_changes()
-        self.needs_spills |= has_changes
-        if not (has_changes and self._spills):
+        """A call that follows a change, or is in a handler, gives a flag in place of raising."""
+        trace = self._trace
+        needs_spills = self._context.captures.has_changes() or bool(trace.handled)
+        self.needs_spills |= needs_spills
+        if not (needs_spills and self._spills):
             return trace.in_order(op, *inputs)
         lengths = [0 if size == ANY else size for type in op.results for size in type.shape]
         function = partial(_catching, op.function, op.results)
@@ -111,10 +114,32 @@ class Exits:
         return outputs
 
     def _raise(self, fault: Fault, returner: Returner, exception: Result) -> NoReturn:
-        trace, result = self._trace, returner.with_changes(exception)
+        trace, result = self._trace, returner.with_changes(self._chain(fault, returner, exception))
         template = self._add(fault, Exit(result, values := list(returner.outputs)))
         trace.in_order(RaiseWith(fault.kind, template), *(Tracer(trace, x) for x in values))
         raise Unreachable
+
+    def _is_chained(self, fault: Fault) -> bool:
+        return bool(self._trace.handled or fault.hides_context) and not fault.is_limit
+
+    def _chain(self, fault: Fault, returner: Returner, exception: Result) -> Result:
+        """The exception, with the one that is being handled as its context."""
+        if not self._is_chained(fault):
+            return exception
+        trace, context = self._trace, cast(Result, FixedObject(None))
+        if isinstance(handled := trace.handled, Handled):
+            here = trace.origin, trace.operation, trace.handled
+            earlier, trace.origin, trace.operation, trace.handled = handled
+            is_same = isinstance(fault.exception, Raised) and fault.exception is earlier.exception
+            if is_same:
+                exception = self._chain(earlier, returner, exception)
+            else:
+                context = self._chain(earlier, returner, self._exception(earlier, returner))
+            trace.origin, trace.operation, trace.handled = here
+        elif handled:
+            self._context.forms.chaining.add(handled)
+            raise Restart
+        return Built(partial(_chained, fault.hides_context), (exception, context))
 
     def _add(self, fault: Fault, exit: Exit) -> str:
         template = fault.template
@@ -141,7 +166,7 @@ class Exits:
             words = tuple(returner.output(x, int) for x in terms) if returner else _WORDS
             make = error or partial(described if fault.is_limit else unlocated, failure)
             result = Built(make, words)
-        if trace.operation and is_told_by_values(trace.operation) and not fault.is_limit:
+        if trace.operation and _needs_operands(trace, fault) and not fault.is_limit:
             if returner is None:
                 raise _NeedsValues
             return done_again(trace.operation, returner.result, result)
@@ -173,8 +198,13 @@ class Exits:
 
 def _is_worded(trace: Trace, fault: Fault) -> bool:
     """Whether the failure's own message is all of the exception."""
+    is_plain = fault.cause is Cause.WORDED and fault.exception is None
+    return is_plain and not _needs_operands(trace, fault)
+
+
+def _needs_operands(trace: Trace, fault: Fault) -> bool:
     is_told = trace.operation is not None and is_told_by_values(trace.operation)
-    return fault.cause is Cause.WORDED and fault.exception is None and not is_told
+    return is_told or fault.cause is Cause.VALUES
 
 
 def _any_size(size: Size) -> Result:
@@ -198,6 +228,17 @@ def _catching(
 
 def _caught() -> object:
     return vars(_of_hosts).pop("error")
+
+
+def _chained(hides: bool, error: BaseException, context: BaseException | None) -> BaseException:
+    """The context goes after any that the error has, and before the one that the caller handles."""
+    error.__suppress_context__ |= hides
+    if context is not None:
+        last, outer = error, sys.exc_info()[1]
+        while last.__context__ not in (None, outer):
+            last = cast(BaseException, last.__context__)
+        last.__context__, context.__context__ = context, context.__context__ or outer
+    return error
 
 
 def _made(make: Callable[..., BaseException], *args: object) -> BaseException:

@@ -145,14 +145,18 @@ class Functions:
         activation.instance = FunctionInstance(
             trace, code.definition.name, self.graphs, run, is_general
         )
-        return activation.instance.call(inputs)
+        handled, trace.handled = trace.handled, None  # its body cannot see the handler's values
+        try:
+            return activation.instance.call(inputs)
+        finally:
+            trace.handled = handled
+            trace.chained_raise = trace.origin if handled else trace.chained_raise
 
     def _is_plain(self) -> bool:
         """Whether a call here is as it would be anywhere: no handler or gradient awaits it."""
         trace = self._context.trace
-        return not (
-            trace.is_catching or trace.open_gradients or self._context.captures.has_changes()
-        )
+        is_awaited = trace.is_catching or trace.handled or trace.open_gradients
+        return not (is_awaited or self._context.captures.has_changes())
 
     def _generate(
         self, code: FunctionCode, consumer: Consumer, inputs: tuple[Fields, Fields]

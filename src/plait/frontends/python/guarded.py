@@ -72,11 +72,14 @@ class Guarded:
         live = self._definition.live_after_clauses[node]
         classes = self._classes(handler.type)
         raises_again = (isinstance(x, ast.Raise) and not x.exc for x in in_scope(handler.body))
-        if not (handler.name or any(raises_again)):
+        place = self._definition.name, handler.lineno, handler.col_offset
+        if not (handler.name or any(raises_again) or place in scope.context.forms.chaining):
 
             def land() -> None:
                 trace.store(status, Sentinel.NEXT)
+                outer, trace.handled = trace.handled, place
                 scope.block(handler.body, live)
+                trace.handled = outer  # after an error, `attempt` does this
 
             return Clause(classes, _only_noted, land)
 

@@ -19,7 +19,7 @@ from plait.errors import CompileError
 from plait.frontends.python.branching import Thrown, attempt, branch, guard
 from plait.frontends.python.context import Frame
 from plait.frontends.python.objects import Caught, TaggedUnion
-from plait.frontends.traced.faults import Fault
+from plait.frontends.traced.faults import Fault, Handled
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
 from plait.ops.composites.tracer import Tracer
@@ -81,13 +81,14 @@ class Catcher:
         if (number := self._clause(fault)) is None:
             assert self._outer
             self._outer.divert(fault)
-        origin, operation = trace.origin, trace.operation
+        handled = Handled(fault, trace.origin, trace.operation, trace.handled)
 
         def raise_again() -> NoReturn:
-            trace.origin, trace.operation = origin, operation
+            _, trace.origin, trace.operation, trace.handled = handled
             trace.fail(fault)
 
         def handle() -> NoReturn:
+            trace.handled = handled
             items = self._clauses[number].at_fault(fault, raise_again)
             trace.store(trace.thrown, Caught((self, number), items))
             raise Thrown

@@ -68,7 +68,7 @@ class _Hole:
         return format(self)
 
 
-def raise_error(trace: Trace, error: Abstract) -> NoReturn:
+def raise_error(trace: Trace, error: Abstract, hides_context: bool = False) -> NoReturn:
     if isinstance(error, type) and issubclass(error, BaseException):
         error = Raised(error, ())
     if not isinstance(error, Raised):
@@ -98,7 +98,8 @@ def raise_error(trace: Trace, error: Abstract) -> NoReturn:
         else piece.replace("{", "{{").replace("}", "}}")
         for n, piece in enumerate(pieces)
     )
-    trace.fail(Fault(*raising(error.head, template), tuple(numbers), exception=error))
+    kind, template = raising(error.head, template)
+    trace.fail(Fault(kind, template, tuple(numbers), Cause.WORDED, error, hides_context))
 
 
 def exception_of(trace: Trace | None, fault: Fault) -> Raised:

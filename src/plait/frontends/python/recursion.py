@@ -174,6 +174,8 @@ class FunctionInstance:
 
     def _require_no_handler(self) -> None:
         """An error could not find its way to one from the function of the module."""
+        if self._trace.handled:
+            self._trace.chained_raise = self._trace.origin
         if self._trace.is_catching:
             raise CompileError(f"cannot compile the recursion of `{self._label}` within a `try`")
 

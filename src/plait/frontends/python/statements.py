@@ -156,7 +156,7 @@ class Statements(Expressions):
             case ast.Raise(error, cause) if error:
                 exception = self.evaluate(error)
                 if cause and self.evaluate(cause) is not None:
-                    self.context.chained_raise = self.trace.origin
+                    self.trace.chained_raise = self.trace.origin
                 self._raise(exception, is_whole=not cause)
             case ast.Assert(test, message) if __debug__:
                 choose(self.trace, self.test(test), lambda: None, partial(self._fail, message))
@@ -208,9 +208,9 @@ class Statements(Expressions):
     def _raise(self, exception: Abstract, is_whole: bool = True) -> NoReturn:
         if is_whole and self._handling and exception is self._handling[0]:
             self._handling[1]()
-        # Only a replay gives an exception its cause, or the one before it as its context.
-        self.context.is_in_program = bool(self.frame.code.owner) and is_whole and not self._handling
-        raise_error(self.trace, exception)
+        # Only a replay gives an exception its cause.
+        self.context.is_in_program = bool(self.frame.code.owner) and is_whole
+        raise_error(self.trace, exception, hides_context=not is_whole)
 
     def _delete(self, target: ast.expr) -> None:
         match target:

@@ -24,7 +24,7 @@ from plait.ir.graph import IllTyped, Module, Origin
 from plait.ops.effects import Raise
 from plait.ops.sizing import RequireSize
 
-_CHAINED = "cannot compile `raise ... from` in a function that has effects"
+_CHAINED = "with effects, neither `raise ... from` nor recursion in a handler can be compiled"
 
 
 class Translator:
@@ -101,8 +101,8 @@ class Translator:
             raise CompileError("the caller could tell that a set is not in CPython's order")
         dialect.guard_memory(trace, boundary, self._keeps_orders)
         self.may_lose_aliases, self.has_effects = returner.copies_items, dialect.has_effects(trace)
-        if context.chained_raise:
-            trace.origin = context.chained_raise
+        if trace.chained_raise:
+            trace.origin = trace.chained_raise
             self.needs_replay = _located(context, _CHAINED)
         self.gathers = alias_info(trace).gather_templates
         trace.region.nodes[:0] = captures.prologue.nodes
@@ -114,7 +114,7 @@ class Translator:
             node.op.template for node in module.walk() if isinstance(node.op, Raise | RequireSize)
         }
         self.exits = {template: x for template, x in exits.by_template.items() if template in used}
-        self.needs_spills = exits.needs_spills
+        self.needs_spills = exits.needs_spills or bool(trace.chained_raise)
         self.checks_late = dialect.checks_late(trace)
         return module, result
 

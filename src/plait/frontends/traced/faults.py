@@ -1,10 +1,11 @@
 """The ways in which a traced program can raise."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
 from plait.frontends.traced.values import Abstract
+from plait.ir.graph import Origin
 from plait.ir.sizes import Size
 from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import HostCall
@@ -25,6 +26,7 @@ LIMITS = (TOO_LARGE, NOT_REAL, *NEED_REPLAY)
 class Cause(Enum):
     WORDED = auto()  # the message is the one that Python gives
     SIZES = auto()  # the operation under way would raise for any operands of these types and sizes
+    VALUES = auto()  # its message tells of more than those, so it needs the very operands
 
 
 class PendingOperation(NamedTuple):
@@ -45,6 +47,7 @@ class Fault:
     cause: Cause = Cause.WORDED
     exception: Abstract = None
     """Where it is more than a message: the exception, or what makes it of the numbers."""
+    hides_context: bool = False  # as `raise ... from` does
 
     @staticmethod
     def of(error: Exception, cause: Cause = Cause.WORDED) -> "Fault":
@@ -70,6 +73,19 @@ class Fault:
     @property
     def type(self) -> type[BaseException]:
         return plain_parts(self.kind, self.template)[0]
+
+
+class Handled(NamedTuple):
+    """An error that a handler is at work on. It is the `__context__` of any that arises there."""
+
+    fault: Fault
+    origin: Origin
+    operation: PendingOperation | None
+    outer: "Handling"
+
+
+Handling: TypeAlias = Handled | Hashable
+"""None outside of handlers. One that serves many checks at once gives its place in the source."""
 
 
 class Unwinder(Protocol):

@@ -6,11 +6,18 @@ from dataclasses import replace
 from typing import Any, NoReturn, cast
 
 from plait.errors import CompileError
-from plait.frontends.traced.faults import TOO_LARGE, Cause, Fault, PendingOperation, Unwinder
+from plait.frontends.traced.faults import (
+    TOO_LARGE,
+    Cause,
+    Fault,
+    Handling,
+    PendingOperation,
+    Unwinder,
+)
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Assumptions
 from plait.ir.compound import TOKEN, fresh_symbol
-from plait.ir.graph import Control, Graph, Node, Value
+from plait.ir.graph import Control, Graph, Node, Origin, Value
 from plait.ir.nesting import Region
 from plait.ir.sizes import LARGEST, Bound, Expr, Size, of_atom
 from plait.ir.types import DType
@@ -71,6 +78,8 @@ class Trace(TracingBuilder):
         self.budget = budget  # there is one only if Python can stand in for compiled code
         self.unwinder: Unwinder | None = None
         self.operation: PendingOperation | None = None  # the innermost one that is under way
+        self.handled: Handling = None
+        self.chained_raise: Origin | None = None  # where only a replay can chain exceptions
         self.own_region = self.region  # the innermost that the interpreter opened, not a composite
         self.after_effects: Collection[str] = ()  # origins from which no call can be replayed
         self.thrown = Slot()  # None, or the error that is on its way to a handler

@@ -144,6 +144,15 @@ def arrays(items: Any) -> Any:
     return [np.array(item) for item in items]
 
 
+def count_misfits(items: Any, axes: Any) -> Any:
+    """How often an array differs from the first in its size along one of these axes."""
+    first, count = items[0].shape, 0
+    for item in items:
+        for axis in axes:
+            count += item.shape[axis] != first[axis]
+    return count
+
+
 # Dicts
 
 
