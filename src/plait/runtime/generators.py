@@ -84,6 +84,7 @@ class _Lease(bytearray):
     def __init__(self, generators: Sequence[Any]) -> None:
         self._held: list[Any] = []
         self._spares: dict[random.Random, _Spare] = {}
+        self._lent_spares: dict[random.Random, float | None] = {}
         self._outer, _thread.lease = _thread.lease, weakref.ref(self)
         # Sources point into these, and `set_bit_generator` could free one while Python runs.
         self._owners = owners = [_owner_of_state(x) for x in generators]
@@ -101,13 +102,15 @@ class _Lease(bytearray):
             lock.acquire()
             self._held.append(lock)
         for generator, spare in self._spares.items():
-            value = generator.gauss_next  # type: ignore[attr-defined]
+            value = self._lent_spares[generator] = generator.gauss_next  # type: ignore[attr-defined]
             spare.is_held, spare.value = value is not None, value or 0.0
 
     def release(self) -> None:
-        if len(self._held) == len(self._locks):
+        if len(self._held) == len(self._locks) and len(self._lent_spares) == len(self._spares):
             for generator, spare in self._spares.items():
-                generator.gauss_next = spare.value if spare.is_held else None  # type: ignore[attr-defined]
+                names, value = vars(generator), spare.value if spare.is_held else None
+                if names["gauss_next"] is self._lent_spares[generator]:  # or a thread has set it
+                    names["gauss_next"] = value
         while self._held:
             self._held.pop().release()
 

@@ -9,6 +9,7 @@ import pytest
 
 import plait
 from plait.frontends.numpy.routines.distributions import METHODS
+from plait.runtime.generators import lend
 from support.jitting import assert_alike, check
 from support.numpy_cases import load
 
@@ -280,6 +281,16 @@ def test_threads_that_share_generators_lose_and_repeat_no_draw():
         thread.join()
     for seed, rng in enumerate(rngs):
         assert rng.random() == np.random.default_rng(seed).random(120_001)[-1]
+
+
+def test_the_end_of_a_call_keeps_what_python_did_to_the_spare_normal_number():
+    ours, theirs = random.Random(0), random.Random(0)
+    for change in [random.Random.gauss] * 3 + [lambda rng, *_: rng.seed(1)]:
+        table = lend(ours)
+        change(ours, 0, 1)  # as another thread may
+        del table
+        change(theirs, 0, 1)
+        assert ours.getstate() == theirs.getstate()
 
 
 def test_a_gradient_passes_through_a_shift_and_a_scale():
