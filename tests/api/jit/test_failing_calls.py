@@ -176,9 +176,10 @@ def test_nothing_to_stack_keeps_the_changes_before_it():
     def frames(x, log):
         x[1] = 1
         log.append(1)
-        return np.stack([x * i for i in range(int(x[0]))])
+        return join([x * i for i in range(int(x[0]))])
 
-    check_all(frames, [(np.full(2, n), []) for n in (0.0, 2.0)])
+    for join in (np.stack, np.vstack):  # noqa: B007
+        check_all(frames, [(np.full(2, n), []) for n in (0.0, 2.0)])
 
 
 def test_a_ragged_list_raises_numpys_error_and_keeps_the_changes():

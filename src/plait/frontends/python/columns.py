@@ -200,7 +200,8 @@ class StructOfArrays(DynamicList):
             if trace.is_catching:  # the join fails by itself, and not by a check
                 raise CompileError("cannot compile joining a list of arrays within a `try`")
             if not trace.assumptions.is_known(self.count - 1):
-                message = f"need at least one array to {'stack' if stacks else 'concatenate'}"
+                is_stack = trace.operation and trace.operation.function is np.stack
+                message = f"need at least one array to {'stack' if is_stack else 'concatenate'}"
                 trace.require(trace.integer(self.count) > 0, FailureKind.VALUE, message)
             self._require_alike(None if stacks else axis)
             return layout.merge.joined(list(map(self.filled, self.columns)), axis, stacks)

@@ -23,7 +23,7 @@ Keywords: TypeAlias = Mapping[str, Abstract]
 
 @dataclass
 class ContainerForms:
-    """What earlier passes have found that the program's containers and handlers need. See `making.py`."""
+    """What earlier passes have found that containers and handlers need. See `making.py`."""
 
     general: set[Hashable] = field(default_factory=set)  # the sites of tables and of rows
     removes: bool = False  # whether any table loses a key

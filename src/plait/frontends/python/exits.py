@@ -235,8 +235,8 @@ def _chained(hides: bool, error: BaseException, context: BaseException | None) -
     error.__suppress_context__ |= hides
     if context is not None:
         last, outer = error, sys.exc_info()[1]
-        while last.__context__ not in (None, outer):
-            last = cast(BaseException, last.__context__)
+        while last.__context__ is not None and last.__context__ is not outer:
+            last = last.__context__
         last.__context__, context.__context__ = context, context.__context__ or outer
     return error
 
