@@ -108,8 +108,9 @@ def padding_every_axis(rank):
     return make_model(nodes, {"x": ("float32", [None] * rank)}, ["y"], {"pads": [1] * 2 * rank})
 
 
-def squaring(_, a, b):
-    return [node("Mul", f"{a} {a}", b)]
+def squaring(n, a, b):
+    """The last link makes a shape of it. As mere data it would wrap around."""
+    return [node("Mul", f"{a} {a}", b) if n < 59 else node("ConstantOfShape", a, b)]
 
 
 def doubling_the_formula(_, a, b):

@@ -189,10 +189,12 @@ def test_a_ragged_list_raises_numpys_error_and_keeps_the_changes():
         log.append(1)
         if how == 0:
             return np.stack(blocks).sum()
+        if how == 3:
+            return np.array([[0.5 * j for j in range(n)] for n in sizes[:, 1]]).sum()
         return np.concatenate(blocks, -1).sum() if how == 1 else np.array(blocks).sum()
 
     shapes = [[2, 2], [2, 2], [2, 2]], [[2, 2], [2, 2], [2, 3]], [[2, 2], [1, 2], [2, 2]]
-    calls = [(np.ones((3, 3)), np.array(x), [], np.int64(n)) for x in shapes for n in range(3)]
+    calls = [(np.ones((3, 3)), np.array(x), [], np.int64(n)) for x in shapes for n in range(4)]
     check_all(gather, calls, strict=True)
 
 

@@ -23,7 +23,7 @@ from plait.frontends.python.abstract_types import (
     Union,
 )
 from plait.frontends.python.block_arguments import PYTHON_INT, BlockArguments, Parts, Path, under
-from plait.frontends.python.objects import Items, is_number, new_box
+from plait.frontends.python.objects import Box, Items, is_number, new_box
 from plait.frontends.python.prelude import containers
 from plait.frontends.traced.faults import Cause, Fault
 from plait.frontends.traced.trace import Trace
@@ -213,7 +213,16 @@ class StructOfArrays(DynamicList):
             if imaginary:
                 real = concatenate([x.reshape([self.count, 1]) for x in (real, *imaginary)], 1)
             return dialect.from_tensor(trace, real, np.dtype(type))
-        return trace.load(self._passed_to(containers.arrays)).as_array(axis, stacks)
+        arrays, operation = self._passed_to(containers.arrays), trace.operation
+        if operation:  # a failure hands Python these, since nested lists would need a pool
+            args = [arrays if self._is_content_of(x) else x for x in operation.args]
+            trace.operation = operation._replace(args=args)
+        result = trace.load(arrays).as_array(axis, stacks)
+        trace.operation = operation
+        return result
+
+    def _is_content_of(self, value: Abstract) -> bool:
+        return isinstance(value, Box) and self.trace.state.get(value) is self
 
     def _require_alike(self, free: int | None) -> None:
         """Checks the arrays' shapes, but for one axis, if the join's own failure would not do."""
