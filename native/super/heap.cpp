@@ -75,6 +75,8 @@ Block Heap::take(Object* object) noexcept {
 }
 
 Object* Heap::adopt(Block& block) {
+  // It will be shelved in its turn, so a loop that only adopts would fill the shelf without end.
+  if (Object*& first = shelf(block.bytes())) strip(std::exchange(first, first->next));
   Object* object = new_header();
   const auto bytes = static_cast<int64_t>(block.bytes());
   *object = {.count = 1, .data = block.data(), .bytes = bytes, .block = std::move(block)};

@@ -65,7 +65,10 @@ def test_a_stencil_is_told_truly(control, tmp_path):
     assert [line.split()[0] for line in stencil["lines"]] == ["sums", "u[1:-1,"]
     assert stencil["time"]["bytes"] == 3 * 8 * (200**2 + 198**2)
     ((way, update, reason),) = stencil["neighbours"]
-    assert (way, data["units"][update]["title"]) == ("to", "Update") and "first be read" in reason
+    assert (way, data["units"][update]["title"]) == (
+        "to",
+        "DynamicUpdateSlice",
+    ) and "first be read" in reason
     assert data["memory"]["peak"] == [[number, "float64[198, 198]", 8 * 198**2, False]]
     boxes, units = data["graph"]["boxes"], data["units"]
     (end,) = (n for n, box in enumerate(boxes) if box["title"] == "next trip")

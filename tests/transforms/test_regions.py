@@ -92,7 +92,7 @@ def test_a_loop_carries_only_what_changes_and_is_needed():
 
     op = only_loop(optimised(build(function)))
     assert op.carried == 3  # with the counter
-    assert names(op.body.nodes).isdisjoint({"exp", "abs", "Update"})
+    assert names(op.body.nodes).isdisjoint({"exp", "abs", "DynamicUpdateSlice"})
 
 
 def test_invariant_work_leaves_nested_loops():

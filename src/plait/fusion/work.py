@@ -63,7 +63,7 @@ def _without_padding(value: Value) -> Shape:
     """Its shape, in which no window is longer than the data that was padded for it."""
     source = value.node
     for _ in range(_MAX_OPS_IN_A_WINDOW):
-        if source and isinstance(source.op, Elementwise):
+        if source and source.inputs and isinstance(source.op, Elementwise):
             source = source.inputs[0].node
     if not (source and isinstance(window := source.op, Window)):
         return value.shape

@@ -123,8 +123,10 @@ def test_slicing_a_table_bounds_the_size():
 def test_a_deep_stack_of_windows_takes_two_passes_and_keeps_shapes_plain(monkeypatch):
     nodes = [node("Conv", f"x{n or ''} w", f"x{n + 1}") for n in range(30)]
     model = model_of([*nodes, node("Relu", "x30", "y")], {"w": floats(1, 1, 3)}, x=[1, 1, "n"])
-    passes, composer = [], translate_module.Composer
-    monkeypatch.setattr(translate_module, "Composer", lambda a: passes.append(a) or composer(a))
+    passes, composer = [], translate_module.TracingBuilder
+    monkeypatch.setattr(
+        translate_module, "TracingBuilder", lambda a: passes.append(a) or composer(a)
+    )
     graph = module_of(model).main
     assert len(passes) == 2
     assert graph.results[0].shape[2] == graph.parameters[0].shape[2] - 60

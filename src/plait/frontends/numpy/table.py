@@ -18,7 +18,7 @@ from plait.frontends.numpy.conversion import abstract, is_static, tensor
 from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract
+from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.assumptions import Undecidable
 from plait.records import dataclass
 
@@ -57,7 +57,9 @@ class NumpyFunction:
         try:
             result = abstract(self.translate(trace, *args, **kwargs))
         except Undecidable as error:
-            if self.name not in ROUTINES or trace.strict:
+            given = (*args, *kwargs.values())
+            has_flag = any(isinstance(x, Scalar) and x.type is bool for x in given)
+            if self.name not in ROUTINES or trace.strict or has_flag:  # which can be specialised on
                 raise
             raise Untranslated(str(error)) from None  # Python takes any argument at run time
         return result if out is None else written(out, tensor(trace, result))

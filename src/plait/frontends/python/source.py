@@ -39,7 +39,7 @@ def _find(function: FunctionType) -> Definition:
             texts.append(lines)
             if node := _matching(code, "".join(lines)):
                 return Definition(node, code.co_filename, lines)
-    if not texts:
+    if not texts or code.co_filename == "<string>":
         raise CompileError(
             f"the source of `{name}` cannot be found, since it comes from {code.co_filename}. "
             "Define it in a file or in a notebook."

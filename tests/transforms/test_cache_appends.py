@@ -52,8 +52,8 @@ CASES = {
 )
 def test_the_cache_is_written_in_place(control, room, monkeypatch):
     proto, random, calls = decoder(room), np.random.default_rng(0), []
-    splice_into = grow.splice_into
-    monkeypatch.setattr(grow, "splice_into", lambda *x: calls.append(x) or splice_into(*x))
+    append_into = grow.append_into
+    monkeypatch.setattr(grow, "append_into", lambda *x: calls.append(x) or append_into(*x))
     jitted, model = plait.jit(decode, control=control, cache=False), plait.load(proto)
 
     def reference(**inputs):
