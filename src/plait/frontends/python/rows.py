@@ -119,7 +119,12 @@ def set_length(trace: Trace, row: Row, length: Tracer) -> None:
 
 
 def _number(trace: Trace, numbers: Items | StructOfArrays, row: Row) -> Tracer:
-    return cast(Tracer, cast(StructOfArrays, numbers).get(trace.integer(row.items[0])).term)
+    if not isinstance(numbers, StructOfArrays):  # a function that has not yet been passed the pool
+        raise CompileError(
+            "a recursive function changes a list that differs between its calls. "
+            "Pass the same one to all of them, or use an array."
+        )
+    return cast(Tracer, numbers.get(trace.integer(row.items[0])).term)
 
 
 def _with(
