@@ -223,6 +223,11 @@ class _Emitter(Emitter):
             name = _masked_intrinsic(code if address.type.lanes > 1 else Code.LOAD, zeros, address)
             mask = self._mask(masks, type.lanes)
             value = self.out.call(name, zeros.type, address, uniform(I32, align), mask, zeros)
+            if self._host.has_avx512 and code is Code.LOAD and type.element in ("float", "double"):
+                # LLVM 22 folds a masked load into a multiply-add with the same mask, and may then
+                # take it out again as a whole load, which can run off the end of a page.
+                fence = f"llvm.arithmetic.fence.{value.type.mangled}"
+                value = self.out.call(fence, value.type, value)
             value = value if value.type == type else self.out.extract(value, 0)
         return self.out.compare("icmp ne", value, 0) if result.dtype is DType.BOOL else value
 
