@@ -6,6 +6,8 @@ from plait.runtime import _core
 
 
 class Counters(NamedTuple):
+    """Process-wide counts of the runtime's work, and its memory use."""
+
     kernel_launches: int
     actor_messages: int
     host_calls: int

@@ -1,7 +1,7 @@
-"""How the native core matches a call to a variant of a jitted function, as plain data.
+"""The calling convention of a jitted function's variant, as data that the native core reads.
 
-Probes find objects and test them. Feeds turn some of those objects into the plan's inputs. Pieces
-put the result together. Each of the three may refer to earlier ones by position.
+Guards find objects and test them. Input bindings turn some of those objects into the plan's inputs.
+Output specs build the result. Each refers to guards or earlier specs by position.
 """
 
 from collections.abc import Callable
@@ -24,7 +24,10 @@ class Step(IntEnum):
 
 
 class Test(IntEnum):
-    """From `TYPE` on, the object's type must be exactly the guard's `kind`."""
+    """What a guard checks.
+
+    From `TYPE` on, the object's type must be exactly the guard's `kind`.
+    """
 
     ABSENT = 0
     SAME = 1  # it is `expected`
@@ -39,6 +42,8 @@ class Test(IntEnum):
 
 
 class Guard(NamedTuple):
+    """One check of a call: finds an object by a `step` from guard `parent`'s, and tests it."""
+
     parent: int  # 0 for the steps that need none
     step: Step
     key: Any
@@ -48,7 +53,7 @@ class Guard(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """Whether the objects of two guards must be one, or must not."""
+    """An identity guard: the objects of two guards must be the same object, or must not."""
 
     first: int
     second: int
@@ -56,7 +61,10 @@ class Pair(NamedTuple):
 
 
 class Role(IntEnum):
-    """A complex number or array reaches the plan as a real one, with a last axis of 2."""
+    """How an input is passed to the plan.
+
+    A complex number or array reaches the plan as a real one, with a last axis of 2.
+    """
 
     NUMBER = 0  # a Python or NumPy scalar
     SIZE = 1  # an int that is not negative, as the last length of an empty array bool[0, n]
@@ -66,7 +74,7 @@ class Role(IntEnum):
 
 
 class InputBinding(NamedTuple):
-    """One input, which is the object of the one guard.
+    """Binds an input of the plan to the object of its single guard.
 
     Or `arrange(*objects)` gives a tuple of inputs, or None to refuse the call. The first has the
     role, and the others are read.
@@ -83,6 +91,8 @@ class InputBinding(NamedTuple):
 
 
 class OutputSource(IntEnum):
+    """Where an `OutputSpec` gets its object."""
+
     OUTPUT = 0  # the plan's output number `value`
     SCALAR = 1  # that output, which has rank 0, as a NumPy scalar
     NUMBER = 2  # or as a Python number
@@ -93,17 +103,20 @@ class OutputSource(IntEnum):
 
 
 class OutputSpec(NamedTuple):
+    """One node of the result's pytree. `parts` are the positions of earlier specs."""
+
     source: OutputSource
     value: Any = None
     parts: tuple[int, ...] = ()
 
 
 class Convention(NamedTuple):
-    """The last piece is the result.
+    """A variant's guards, input bindings (`feeds`) and output specs (`pieces`).
 
-    Unless it `needs_elements`, the pieces only take views of arrays, and put them into tuples,
-    lists and dicts that are results or arguments. So the arrays may stay on a device. Otherwise an
-    entry refuses mirrors.
+    The last spec is the result. Unless `needs_elements` is set, the specs only take views of
+    arrays, and put them into tuples, lists and dicts that are results or arguments. So the arrays
+    may stay on a device. Otherwise an entry refuses mirrors, the arrays that stand for device
+    memory.
     """
 
     positional: int

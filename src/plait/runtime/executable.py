@@ -1,4 +1,4 @@
-"""A plan joined to its loaded code."""
+"""The executable: a plan bound to its loaded code."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -65,6 +65,6 @@ class Executable:
         return _core.Entry(convention, self._native)
 
     def time_launches(self, inputs: Sequence[Any]) -> list[float]:
-        """Only for a plan with no control flow."""
+        """Runs the plan and times each launch. Only for a plan with no control flow."""
         assert isinstance(self._native, _core.Segment)
         return self._native.time_launches(inputs)

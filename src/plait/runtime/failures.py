@@ -1,4 +1,4 @@
-"""The error for each way in which the native core fails."""
+"""Turns the native core's failure records into Python exceptions."""
 
 import io
 import math
@@ -107,6 +107,7 @@ def _raised_again(type: type[BaseException], *args: object) -> errors.RunError:
 
 
 def described(failure: Failure, first: int = 0, second: int = 0) -> errors.RunError:
+    """The `RunError` for a failure and its two numbers, with the origin in its message."""
     type, template = _parts(failure.kind, failure.template)
     error = type.__new__(type)
     error.args = (f"{failure.origin}: {template.format(_Word(first), _Word(second))}",)
@@ -158,7 +159,7 @@ def carried_by(error: BaseException, types: Sequence[Carried]) -> Sequence[Any]:
 
 
 def _unspilled(stream: io.BytesIO, types: Sequence[Carried]) -> list[Any]:
-    """`kernels/regions/spilling.py` describes the bytes."""
+    """Decodes the values that a super-kernel spilled. See `kernels/regions/spilling.py`."""
 
     def content(type: Carried, header: bytes) -> Any:
         shape = np.frombuffer(header, np.int64).tolist()
@@ -186,7 +187,10 @@ def is_from_the_program(error: BaseException) -> bool:
 
 
 def error_for(kind: int, site: Site, status: int, first: float, second: int) -> errors.RunError:
-    """An origin is the user's text, so it is never part of a format."""
+    """The exception for a failure that the native core reports.
+
+    An origin is the user's text, so it is never part of a format string.
+    """
     if kind == 0 and 0 < status <= len(failures := _failures_of(site)):
         return described(failures[status - 1], int(first), second)
     error, template = _MESSAGES[kind]

@@ -24,6 +24,8 @@ Slot: TypeAlias = int
 
 @dataclass(frozen=True)
 class TensorForm:
+    """The dtype and the shape that a tensor must have."""
+
     dtype: str
     shape: tuple[Formula | None, ...] | None  # None is any length, or any rank
 
@@ -78,7 +80,7 @@ class DeviceSegmentActor(SegmentActor):
 
 @dataclass(frozen=True)
 class CopyActor(_Actor):
-    """Sends its inputs on, once their elements are on one side. It moves those that are not."""
+    """Makes its inputs resident on the device or on the host, copying those that are not."""
 
     to_device: bool
     writes: (
@@ -96,6 +98,8 @@ class _ForeignActor(_Actor):
 
 
 class PartKind(IntEnum):
+    """The construct that a `Part` of a super-kernel stands for."""
+
     LOOP = 0
     FUNCTION = 1
     LAUNCH = 2
@@ -103,7 +107,7 @@ class PartKind(IntEnum):
 
 @dataclass(frozen=True)
 class Part:
-    """A piece of a super-kernel that has a time of its own in a profile.
+    """A loop, a function or a launch within a super-kernel, which a profile times separately.
 
     Parts are numbered from 1, and 0 is the super-kernel itself. Its code passes the number of the
     part that it is in whenever it polls or launches.
@@ -165,6 +169,8 @@ class SwitchActor(_Actor):
 
 
 class Gathering(IntEnum):
+    """What a `GatherActor` does once it has bound its arguments."""
+
     PARTIAL = 0  # the output is a partial that holds the arguments so far
     CALL = 1  # they go to the function's entrance; its results are the outputs
     TAIL_CALL = 2  # and they are this function's too, so its frame closes first
@@ -180,7 +186,10 @@ class GatherActor(_Actor):
 
 
 class Operation(IntEnum):
-    """Positions and lengths are int64 scalars, and a negative position counts from the end."""
+    """What a `ValueActor` does.
+
+    Positions and lengths are int64 scalars, and a negative position counts from the end.
+    """
 
     TUPLE = 0  # items... -> tuple
     LIST = 1  # items... -> list
@@ -222,7 +231,7 @@ FlowActor: TypeAlias = (
 
 
 class Fetch(NamedTuple):
-    """A slot that is always full: with a weight, or with a function as a partial that is empty."""
+    """A constant slot, which holds a weight, or a function as a partial with no arguments."""
 
     slot: Slot
     position: int
@@ -230,10 +239,11 @@ class Fetch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """Actors are in topological order, from the entrance to the exit or a tail call.
+    """A function of a `FlowPlan`: a dataflow graph of actors over a frame of slots.
 
-    The first also starts each actor that has no other sender, and the last also waits for each that
-    has no other receiver. So all that a call does is over when it returns.
+    Actors are in topological order, from the entrance to the exit or a tail call. The first also
+    starts each actor that has no other sender, and the last also waits for each that has no other
+    receiver. So all that a call does is over when it returns.
     """
 
     name: str
@@ -247,7 +257,10 @@ class Function:
 
 @dataclass(frozen=True, eq=False)
 class FlowPlan:
-    """It accepts a call when each input has its form and no guard is negative."""
+    """A compiled program with control flow.
+
+    It accepts a call when each input has its form and no guard is negative.
+    """
 
     sizes: tuple[SizeStep, ...]
     guards: tuple[Formula, ...]

@@ -58,14 +58,14 @@ def can_lend(generator: object) -> bool:
 
 
 def lend(*generators: Any) -> tuple[np.ndarray[Any, Any]] | None:
-    """The table, as a feed arranges it. To drop it gives the generators back."""
+    """The `arrange` of the table's input binding. Dropping the table returns the generators."""
     if not all(map(can_lend, generators)):
         return None
     return (np.frombuffer(_Lease(generators), np.uint8),)
 
 
 def returning_generators(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A host function during which the generators are Python's again, so that it may draw too."""
+    """Wraps a host function so that it can draw too: the lease is released while it runs."""
 
     def call(*args: Any) -> Any:
         if (lease := _thread.lease()) is None:
@@ -81,6 +81,8 @@ def returning_generators(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Lease(bytearray):
+    """The table's bytes, which hold the generators' locks until they are freed."""
+
     def __init__(self, generators: Sequence[Any]) -> None:
         self._held: list[Any] = []
         self._spares: dict[random.Random, _Spare] = {}

@@ -1,4 +1,4 @@
-"""The runtime's memory, as Python sees it."""
+"""The Python interface to the runtime's allocators."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ def aligned_empty(shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def new_accelerator(driver: _core.Driver) -> _core.Accelerator:
-    """It lasts as long as the process."""
+    """An accelerator for `driver`, which lives as long as the process."""
     _accelerators.append(accelerator := _core.Accelerator(driver))
     return accelerator
 

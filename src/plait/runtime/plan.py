@@ -22,6 +22,8 @@ ALIGNMENT = 64
 
 
 class SizeCode(IntEnum):
+    """The opcode of a `SizeStep`."""
+
     CONSTANT = 0  # the number `a`
     INPUT = 1  # the length of axis `b` of input `a`
     # These combine the results of the earlier steps `a` and `b`. Overflow fails the call.
@@ -35,6 +37,8 @@ class SizeCode(IntEnum):
 
 
 class SizeStep(NamedTuple):
+    """One instruction of the straight-line program that computes a call's sizes."""
+
     code: SizeCode
     a: int
     b: int = 0
@@ -52,6 +56,8 @@ class Home(IntEnum):
 
 @dataclass(frozen=True)
 class Buffer:
+    """The memory of one tensor. `home` says what `index` refers to."""
+
     home: Home
     index: int
     bytes: Formula
@@ -67,6 +73,8 @@ class Port:
 
 
 class FailureKind(IntEnum):
+    """The class of exception that a failure raises."""
+
     INDEX = 0
     VALUE = 1
     OVERFLOW = 2
@@ -89,7 +97,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Check:
-    """What the compiler could not prove: the call fails if `size` is negative."""
+    """A run-time check that the compiler could not prove: the call fails if `size` is negative."""
 
     size: Formula
     failure: Failure
@@ -104,7 +112,7 @@ class Copy(NamedTuple):
 
 
 class Work(NamedTuple):
-    """What a launch gets done, for profiles. `fusion/work.py` says how it is counted."""
+    """A launch's FLOPs and memory traffic, for profiles. `fusion/work.py` counts them."""
 
     flops: Formula
     bytes: Formula
@@ -177,10 +185,11 @@ class ControlArrow(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SegmentPlan:
-    """Actors are in topological order: the data source is first and the output actor last.
+    """A segment: a dataflow graph of actors with no control flow, and its memory plan.
 
-    Every actor is reachable from the data source and reaches the output actor. An actor runs when a
-    message has come along each arrow into it.
+    Actors are in topological order: the data source is first and the output actor last. Every actor
+    is reachable from the data source and reaches the output actor. An actor runs when a message has
+    come along each arrow into it.
 
     It accepts a call when each input has its port's dtype and shape and no guard is negative.
     """

@@ -1,4 +1,4 @@
-"""What the runtime records of calls while a profile is open. Times are in nanoseconds."""
+"""The profiler's raw records of calls. Times are in nanoseconds."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from plait.runtime.flow import AnyPlan
 
 
 class Total(NamedTuple):
+    """The sums over all runs of one site."""
+
     runs: int = 0  # not counted for a loop or a function within a super-kernel
     time: int = 0
     thread_time: int = 0  # each launch's time, by the threads that it was divided between
@@ -17,7 +19,7 @@ class Total(NamedTuple):
 
 
 class TimeSlice(NamedTuple):
-    """A stretch of one thread's time, at a launch, a super-kernel, a host actor or a whole call."""
+    """An interval that a thread spent in a launch, a super-kernel, a host actor or a whole call."""
 
     site: int
     is_help: bool  # a share of a launch that another thread made
@@ -29,7 +31,7 @@ class TimeSlice(NamedTuple):
 
 @dataclass(frozen=True)
 class PlanRecord:
-    """The calls of one plan.
+    """The profile of one plan's calls.
 
     Its sites are the plan itself, and then its launches, checks and actors. The parts of a
     super-kernel follow its actor.

@@ -1,1 +1,1 @@
-"""The edge between a Python call and a module: what goes in, what is guarded, what comes out."""
+"""The calling convention of a jitted function: its guards, input bindings and output specs."""

@@ -1,4 +1,7 @@
-"""Turns what a boundary has noted, and a result, into the tables that the native core reads."""
+"""Builds a variant's `Convention`, the tables that the native core reads for each call.
+
+Guards and input bindings come from the `GuardBuilder`, and output specs from the `Result`.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -53,6 +56,7 @@ _LONGEST_RECORD = 8
 
 
 def roles_of(boundary: GuardBuilder, main: Graph, result: Result) -> dict[SourcePath, Role]:
+    """How each input is passed to the plan, in the order of main's parameters."""
     views = (part.base for part in walk(result) if isinstance(part, OutputView))
     viewed = {base.ref for base in views if isinstance(base, GuardedArray)}
     roles = {}
@@ -72,7 +76,10 @@ def roles_of(boundary: GuardBuilder, main: Graph, result: Result) -> dict[Source
 def find_spans(
     boundary: GuardBuilder, roles: dict[SourcePath, Role], intent: SpecialisationState
 ) -> bool:
-    """Note the arrays that cannot be passed as if they stood alone. Returns whether any is new."""
+    """Records the arrays that must be passed as spans. Returns whether any is new.
+
+    Those overlap in a group with a written array, or are strided and written or viewed.
+    """
     known = len(intent.groups)
     places = [place for place in boundary.given if isinstance(boundary.objects[place], np.ndarray)]
     arrays = {place: boundary.objects[place] for place in places}
@@ -145,7 +152,7 @@ def convention_of(
 def pieces_of(
     boundary: GuardBuilder, intent: SpecialisationState, outputs: Sequence[Value], result: Result
 ) -> tuple[OutputSpec, ...]:
-    """For a result that is made of other values than the plan's outputs."""
+    """Output specs for a result that is built from `outputs` instead of the plan's outputs."""
     pieces = _Pieces(boundary, intent, Graph((), (), tuple(outputs)))
     pieces.add(result)
     return tuple(pieces.all)
@@ -157,7 +164,7 @@ def convention_of_refusal(boundary: GuardBuilder) -> Convention:
     They may be loose, since Python serves any call.
     """
     guards: list[Guard] = []
-    positions: dict[int, int] = {}  # from the boundary's to the new ones
+    positions: dict[int, int] = {}  # from each guard's old position to its new one
     closed: set[SourcePath] = set()  # those whose parts are not looked at
     for place, guard in boundary.guards.items():
         value = boundary.objects[place]
@@ -196,7 +203,7 @@ def _is_read_only(array: Array) -> bool:
 
 
 def _needs_elements(result: Result, boundary: GuardBuilder) -> bool:
-    """Whether it may read an array, or put one where the caller of an entry would not find it."""
+    """Whether building it may read an array, or store one outside the arguments' containers."""
     match result:
         case WriteBack(parts=(PassedObject(given), _)):
             place: SourcePath | None = given.place
@@ -215,6 +222,8 @@ def _names(places: Sequence[SourcePath]) -> str:
 
 
 class _Pieces:
+    """Flattens a `Result` into output specs, each after the specs of its parts."""
+
     def __init__(self, boundary: GuardBuilder, intent: SpecialisationState, main: Graph) -> None:
         self.all: list[OutputSpec] = []
         self._boundary, self._intent, self._main = boundary, intent, main
@@ -226,7 +235,7 @@ class _Pieces:
         return self._positions[result]
 
     def give_tensors(self, hands_out: bool) -> None:
-        """A call that reads a tensor gives tensors for its arrays."""
+        """Wraps the result's arrays as eager tensors, for a call that reads an eager tensor."""
         boundary, result = self._boundary, len(self.all) - 1
         arrays = (at for at, x in boundary.objects.items() if isinstance(x, np.ndarray))
         places = [*boundary.tensors, *(at for at in arrays if at.parent not in boundary.tensors)]

@@ -1,4 +1,4 @@
-"""How a derivative or a `vmap` is asked for. The interpreter recognises these functions."""
+"""The entry points of `grad`, `vmap` and the like, which the abstract interpreter recognises."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
@@ -23,7 +23,7 @@ def transformed(
     *args: object,
     **kwargs: object,
 ) -> NoReturn:
-    """What `grad`, `vmap` and the like give is a `functools.partial` of this one.
+    """The stub of which `grad`, `vmap` and the like return a `functools.partial`.
 
     With no `function`, it stands for a call of `name` itself, such as `jvp`.
     """

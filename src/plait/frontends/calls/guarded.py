@@ -1,4 +1,4 @@
-"""What a translator sees of the objects that a call brings or that a function captures."""
+"""Guarded values: what a front end sees of a call's arguments and a function's captures."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from plait.runtime.calls import Step
 
 @dataclass(frozen=True)
 class SourcePath:
-    """Where each call finds an object. Places that are equal are the same in every variant."""
+    """The access path to an object, such as `args[0].weights`.
+
+    Equal paths lead to the same object in every variant.
+    """
 
     parent: SourcePath | None
     step: Step
@@ -28,7 +31,7 @@ class SourcePath:
 
 @dataclass(frozen=True, eq=False)
 class Fixed:
-    """Every call has this value. For an int, it may be a `Size`."""
+    """A value that is the same in every call, or an int that is a symbolic `Size`."""
 
     value: Any
     place: SourcePath
@@ -45,7 +48,7 @@ class GuardedNumber:
 
 @dataclass(frozen=True, eq=False)
 class GuardedArray:
-    """A complex array's ref is real, with a last axis of 2.
+    """An array input, passed as a ref. A complex array's ref is real, with a last axis of 2.
 
     With no `strides`, the ref has just this array's elements, with its axes in `order`. Otherwise
     the array is a window of a flat ref, which the arrays that overlap it share. The offset and the
@@ -86,9 +89,9 @@ class NumberList:
 
 @dataclass(frozen=True, eq=False)
 class GuardedInstance:
-    """Any other object. Calls agree in its type, and for a function in its code and globals.
+    """Any other object, guarded by its type, and a function also by its code and globals.
 
-    `value` is only this call's. What depends on more of it must go through the boundary.
+    `value` is only this call's. To depend on more of it, go through the `GuardBuilder`.
     """
 
     value: Any

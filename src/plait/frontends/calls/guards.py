@@ -1,7 +1,7 @@
-"""Shows a translator the objects of one call, and notes all that it learns of them as guards.
+"""The guard builder: shows a front end a call's objects, and records what it reveals as guards.
 
-A variant serves just the calls that its guards accept, so a translator that looks at objects only
-through the boundary cannot be misled by a later call.
+A variant serves only the calls that its guards accept. So a front end that sees objects only
+through the `GuardBuilder` cannot be misled by a later call.
 """
 
 import enum
@@ -61,12 +61,12 @@ _ERRSTATE = importlib.import_module("numpy._core.umath")._extobj_contextvar
 
 
 class Restart(Exception):
-    """The translator has learnt something that makes its pass so far worthless."""
+    """Abandons a trace, because the front end has learnt something that invalidates it."""
 
 
 @dataclass
 class SpecialisationState:
-    """What all passes over one call share."""
+    """What to specialise on and what to keep symbolic, shared by all traces of one call."""
 
     history: History
     fixed: frozenset[SourcePath] = frozenset()  # the numbers to specialise on
@@ -79,7 +79,10 @@ class SpecialisationState:
 
 
 class GuardBuilder:
-    """One pass. Its parameters are made at the root of `composer`, in the order of `fed`."""
+    """Records the guards and the inputs of one trace.
+
+    It adds main's parameters at the root of `composer`, in the order of `fed`.
+    """
 
     def __init__(
         self,
@@ -96,17 +99,17 @@ class GuardBuilder:
         self.pairs: dict[Pair, None] = {}
         self.positions: dict[SourcePath, int] = {}
         self.objects: dict[SourcePath, Any] = {}
-        self.fed: dict[SourcePath, int] = {}  # to the position of its first parameter
+        self.fed: dict[SourcePath, int] = {}  # each input's first parameter, by position
         self.given: dict[SourcePath, Guarded | None] = {}
         self.lent: list[SourcePath] = []  # the random generators that the plan draws from
-        self.tensors: list[SourcePath] = []  # each is given as its contents
+        self.tensors: list[SourcePath] = []  # eager tensors, each seen as its array
         self._intent = intent
         self._parameters = 0
         self._captured: set[SourcePath] = set()
         self._windows: dict[SourcePath, tuple[Tracer, tuple[Size, ...]]] = {}
 
     def holder(self, value: object, name: str) -> Guarded:
-        """An object that the variant itself keeps."""
+        """Guards an object that the variant itself keeps, as the root of a path."""
         place = SourcePath(None, Step.HOLDER, id(value), name)
         self._captured.add(place)
         return self._present(place, value, value)
@@ -125,7 +128,7 @@ class GuardBuilder:
             raise CompileError("`np.errstate` or `np.seterr` asks to handle floating-point errors")
 
     def require(self, condition: Callable[[], bool], problem: str) -> None:
-        """For a setting of a library, which each call asks for."""
+        """Guards a library's setting: each call evaluates `condition`. Refuses if it is false."""
         self._add(place := SourcePath(None, Step.HOLDER, condition, problem), condition, condition)
         holds = condition()
         self._test(place, Test.PREDICATE, lambda ask: ask() is holds)
@@ -150,7 +153,7 @@ class GuardBuilder:
         return self._look(place, name, getattr(owner, name, _ABSENT))
 
     def converted(self, given: Guarded, convert: Callable[[Any], Any]) -> Guarded | None:
-        """What a function with no effects makes of the object, anew in each call."""
+        """Guards `convert(object)`, which each call evaluates. `convert` must have no effects."""
         place = self._child(given.place, Step.CONVERSION, convert, given.place.name)
         if place in self.given:
             return self.given[place]
@@ -176,7 +179,7 @@ class GuardBuilder:
         return self.own(given, name) is not None
 
     def variable(self, function: Guarded, name: str) -> Guarded | None:
-        """What a name that is not local to the function means in it."""
+        """Looks up a name in the function's closure, or else its globals and then its builtins."""
         value = self.objects[function.place]
         if name not in value.__code__.co_freevars:
             found = self._entry(value.__globals__, name, name)
@@ -190,7 +193,7 @@ class GuardBuilder:
         return self._look(place, number, content)
 
     def fix(self, given: Guarded) -> Any:
-        """The object itself. The variant then serves only calls that have the same."""
+        """Specialises on an object and returns it. The variant serves only calls with the same."""
         value = self.objects[given.place]
         match given:
             case GuardedNumber() | Fixed(value=int() | Expr()) if _number_dtype(value) is not None:
@@ -215,7 +218,7 @@ class GuardBuilder:
         return is_same
 
     def source_of(self, symbol: str) -> tuple[Guarded, Callable[[Any], int]] | None:
-        """The object that tells a symbol of the inputs, and how to read it from that."""
+        """The input that a size symbol comes from, and a function that reads the size from it."""
         for subject, size in self._intent.sizes.items():
             place, what, *axis = cast(tuple[Any, ...], subject)
             if (given := self.given.get(place)) and [x.name for x in symbols_of(size)] == [symbol]:
@@ -323,7 +326,7 @@ class GuardBuilder:
         return Fixed(value, place)
 
     def _limit_forms(self, place: SourcePath, form: Hashable, what: str) -> None:
-        """For what would compile anew in each of its forms."""
+        """Refuses an object that has taken too many forms, each of which needs a new variant."""
         if self._is_exact and self._intent.history.count((place, "forms"), form) > _MAX_FORMS:
             raise CompileError(f"`{place.name}` is {what}.")
 

@@ -1,14 +1,14 @@
-"""What the earlier calls of a function were like, which decides how general the next variant is."""
+"""The values seen in a function's earlier calls, which decide how general its next variant is."""
 
 from collections.abc import Hashable
 from typing import Any
 
 
 class History:
-    """Compiling specialises on a value until a later call is seen to have another."""
+    """The specialisation policy: a value is a constant until a later call has another."""
 
     fixable_kinds = "biu"
-    """Of the numbers that are specialised on if nothing else compiles."""
+    """The dtype kinds of the numbers that are specialised on if nothing else compiles."""
 
     def __init__(self) -> None:
         self._first: dict[Hashable, object] = {}
@@ -28,7 +28,7 @@ class History:
 
 
 class AnyLengths(History):
-    """For eager ops, which are compiled once for all sizes."""
+    """The policy of eager ops, which are compiled once for all sizes: everything varies."""
 
     fixable_kinds = "biuf"  # as the `ord` of a norm must be
 

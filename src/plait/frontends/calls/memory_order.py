@@ -33,12 +33,15 @@ def common_order(operands: Sequence[Weights], ndim: int) -> Order:
 
 
 def inverse(order: Order) -> Order:
-    """The place of each axis."""
+    """The inverse permutation: each axis's position in `order`."""
     return tuple(map(order.index, range(len(order))))
 
 
 def weights_of(array: Array) -> Weights:
-    """Whole numbers. An axis of length 1 gets one that keeps the array in C or Fortran order."""
+    """An array's weights, as whole numbers.
+
+    An axis of length 1 gets one that keeps the array in C or Fortran order.
+    """
     if array.flags.c_contiguous:
         return tuple(range(array.ndim, 0, -1))
     if array.flags.f_contiguous:

@@ -1,4 +1,4 @@
-"""How a function's result is put together from the outputs of its module."""
+"""The `Result` tree, which says how to build a function's return value from main's outputs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class PassedObject:
-    """The very object that the call brought."""
+    """An argument or a captured object, returned as it is."""
 
     given: Guarded
 
@@ -40,7 +40,7 @@ class FixedObject:
 
 @dataclass(frozen=True, eq=False)
 class OutputView:
-    """A window of an output, or of the ref of a given array, in elements of that array's dtype."""
+    """A strided view of an output or of an input array's ref, in elements of that array's dtype."""
 
     base: Output | GuardedArray
     offset: int | Output
@@ -64,19 +64,19 @@ class Built:
 
 
 class BuiltContainer(Built):
-    """It is a tuple, a list or a dict of its parts."""
+    """A tuple, a list or a dict of its parts."""
 
 
 class Selected(Built):
-    """It is one of its parts, or a view of one."""
+    """One of its parts, or a view of one."""
 
 
 class WriteBack(Built):
-    """It applies its second part, a change, to its first, an object of the caller's."""
+    """A deferred mutation: applies its second part, a change, to its first, a caller's object."""
 
 
 class Changing(Built):
-    """Its parts also store values in objects of the caller's."""
+    """A result whose parts also write back to the caller's objects."""
 
 
 Result: TypeAlias = Output | PassedObject | FixedObject | OutputView | Packed | Built

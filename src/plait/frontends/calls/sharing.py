@@ -1,4 +1,4 @@
-"""After a call, makes its results views of one memory wherever the program says that they are.
+"""Restores aliasing after a call: results that share a storage become views of one buffer.
 
 A result comes as its elements and its location: the number of a storage, an offset and strides.
 The number -1 stands for the first of the arguments' storages, and 0 for one that nothing shares.
@@ -29,7 +29,9 @@ class _Member(NamedTuple):
 
 
 def shared(arguments: dict[int, tuple[Array, Array]], *results: Any) -> list[list[Array]]:
-    """Each result is a list of arrays, or a tuple of one, and then the parts of their locations.
+    """Returns the arrays of each result, with those that alias rebuilt as views.
+
+    Each result is a list of arrays, or a tuple of one, and then the parts of their locations.
 
     `arguments` has, by number, an argument and the flat memory that its storage is. It lacks those
     that a result can be only as a whole, which the result knows by itself.

@@ -1,4 +1,4 @@
-"""A copy of what a function has read from outside, which tells later whether that has changed."""
+"""Snapshots of the objects that a function has read, to detect later that one has changed."""
 
 from collections.abc import Iterator, Mapping
 from types import FunctionType
@@ -16,7 +16,7 @@ _ABSENT = object()
 
 @dataclass(frozen=True, eq=False)
 class Reads:
-    """The guards of a call whose first argument is a function, without those of the others."""
+    """A function's read set: the guards of a call that takes it first, less other arguments'."""
 
     guards: Mapping[SourcePath, Guard]
 
@@ -38,6 +38,8 @@ class Reads:
 
 
 class Snapshot:
+    """A copy of a read set's contents at one moment."""
+
     def __init__(self, reads: Reads, function: object) -> None:
         self._reads, self._function = reads, function
         self._contents = list(reads.contents(function))

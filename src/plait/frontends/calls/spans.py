@@ -1,8 +1,8 @@
-"""Arrays that are written or viewed where they lie, whatever their strides and overlaps.
+"""Spans: how strided or overlapping arrays are passed, to be written or viewed in place.
 
-The plan gets the stretch of memory that covers them all, as one flat array. It learns each array's
-shape, offset and strides as the lengths of the axes of an empty array, its ruler. So they are sizes
-like any other: specialised on at first, and symbolic once they have changed.
+The plan gets the span of memory that covers them all, as one flat array. Each length, stride and
+offset is passed as the length of an empty array bool[0, n], a ruler. So they are sizes like any
+other: specialised on at first, and symbolic once they have changed.
 """
 
 from collections.abc import Hashable, Sequence
@@ -18,7 +18,7 @@ from plait.ir.types import Array, Shape
 
 
 class Axis(NamedTuple):
-    """What decides whether reshaping gives a view. All calls of a variant agree in it."""
+    """An axis's stride pattern, which decides whether a reshape is a view. It is guarded."""
 
     is_single: bool  # its length is 1
     sign: int  # of its stride
@@ -27,7 +27,7 @@ class Axis(NamedTuple):
 
 
 def overlapping(arrays: Sequence[Array]) -> list[list[int]]:
-    """The positions of the arrays, in the least groups whose stretches of memory are apart."""
+    """Groups the arrays' positions, as finely as leaves the groups' byte ranges disjoint."""
     groups = [[n] for n, array in enumerate(arrays) if not array.size]
     extents = sorted((*byte_bounds(array), n) for n, array in enumerate(arrays) if array.size)
     end = 0
@@ -63,7 +63,7 @@ def traits(array: Array) -> Hashable:
 
 
 def window(axes: Sequence[Axis], measured: Sequence[Size]) -> tuple[Shape, Size, Shape]:
-    """The shape, the offset and the strides, in terms that show all that the pattern says."""
+    """The shape, the offset and the strides, as sizes that express all that the pattern says."""
     shape = tuple(1 if axis.is_single else measured[n] for n, axis in enumerate(axes))
 
     def step(n: int) -> Size:
@@ -75,7 +75,7 @@ def window(axes: Sequence[Axis], measured: Sequence[Size]) -> tuple[Shape, Size,
 
 
 def flat(*arrays: Array) -> Array:
-    """The stretch of memory that covers arrays that overlap."""
+    """The span that covers overlapping arrays, as one flat array."""
     lows, highs = zip(*map(byte_bounds, arrays), strict=True)
     anchor = max(arrays, key=lambda array: array.flags.writeable)
     start = as_strided(anchor, (2,), (min(lows) - anchor.ctypes.data,))[1:]

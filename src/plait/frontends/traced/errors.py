@@ -23,7 +23,7 @@ _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
 def evaluated(function: Callable[..., _R], /, *args: Any, **kwargs: Any) -> _R:
-    """Makes a call that the plain program makes too, with values that are known."""
+    """Evaluates one of the program's calls on constants. An error is then the program's own."""
     try:
         return function(*args, **kwargs)
     except BUILT_IN as error:

@@ -1,4 +1,4 @@
-"""The ways in which a traced program can raise."""
+"""Faults: the exceptions that a traced program may raise at run time."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
@@ -24,13 +24,15 @@ LIMITS = (TOO_LARGE, NOT_REAL, *NEED_REPLAY)
 
 
 class Cause(Enum):
+    """What it takes to reproduce Python's own message for a fault."""
+
     WORDED = auto()  # the message is the one that Python gives
     SIZES = auto()  # the operation under way would raise for any operands of these types and sizes
     VALUES = auto()  # its message tells of more than those, so it needs the very operands
 
 
 class PendingOperation(NamedTuple):
-    """What the plain program is calling. An operator is a function of `operator`."""
+    """The call that is being traced. An operator is a function of the module `operator`."""
 
     function: Abstract
     args: Sequence[Abstract]
@@ -39,7 +41,7 @@ class PendingOperation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fault:
-    """`template` is formatted with at most two integers."""
+    """An exception to raise at run time. `template` is formatted with at most two integers."""
 
     kind: FailureKind
     template: str
@@ -59,7 +61,7 @@ class Fault:
 
     @staticmethod
     def like(function: Callable[..., Any], *samples: object) -> "Fault":
-        """What a call raises in this version of Python."""
+        """The fault that `function(*samples)` raises in this version of Python."""
         try:
             function(*samples)
         except Exception as error:
@@ -76,7 +78,7 @@ class Fault:
 
 
 class Handled(NamedTuple):
-    """An error that a handler is at work on. It is the `__context__` of any that arises there."""
+    """The exception that a handler is handling: the `__context__` of any that is raised there."""
 
     fault: Fault
     origin: Origin
@@ -89,7 +91,7 @@ Handling: TypeAlias = Handled | Hashable
 
 
 class Unwinder(Protocol):
-    """Decides where a path goes that raises. The interpreter provides it."""
+    """Routes a path that raises to its handler, or out of the call. The interpreter provides it."""
 
     catches: bool
 
@@ -97,7 +99,7 @@ class Unwinder(Protocol):
         """Whether raising it here takes more than to fail the call with two numbers."""
 
     def noted(self, fault: Fault) -> str:
-        """The template for a fault that it does not divert."""
+        """The message template for a fault that is not diverted."""
 
     def divert(self, fault: Fault) -> NoReturn: ...
 

@@ -1,4 +1,4 @@
-"""The program that is being traced, and the state of the path that the tracing follows."""
+"""The trace: the graph under construction, and the abstract state of the current path."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ MAX_STATEMENTS = 8_000
 
 
 class Budget:
-    """Counts the statements that all passes over one call trace."""
+    """A limit on the statements that all traces of one call may interpret."""
 
     def __init__(self) -> None:
         self.spent = 0
@@ -52,7 +52,7 @@ class Budget:
 
 
 class Slot:
-    """A place in the state. Where paths meet, so do the values that they left in it."""
+    """A mutable location in the abstract state, such as a variable. A join merges its values."""
 
     __slots__ = ("name",)
 
@@ -65,6 +65,8 @@ class Unreachable(Exception):
 
 
 class Trace(TracingBuilder):
+    """A tracing builder with an abstract state, an effect token and run-time checks."""
+
     call: Callable[[Abstract, Sequence[Abstract]], Abstract]
     """Calls a function of the user's. The interpreter provides it."""
     assume_not_negative: Callable[[Tracer], bool]
@@ -128,7 +130,7 @@ class Trace(TracingBuilder):
         return self.in_order(op, *inputs)
 
     def in_order(self, op: Control, *inputs: Tracer) -> list[Tracer]:
-        """As `effect`, for the unwinder's own use."""
+        """As `effect`, but bypasses the unwinder, which itself uses this."""
         self.token, *outputs = self.control(op, self.token, *inputs)
         return outputs
 
@@ -149,7 +151,10 @@ class Trace(TracingBuilder):
         raise Unreachable
 
     def fail_unless(self, holds: Tracer, fault: Fault) -> bool:
-        """Returns whether that took a plain check, which is then the node of `token`."""
+        """Raises at run time unless `holds`. Returns whether it emitted a plain check.
+
+        That check is then the node of `token`.
+        """
         if (known := constant_of(holds.value)) is not None and known:
             return False
         if (key := ("required", holds.value)) in self.region.memo:
@@ -177,7 +182,7 @@ class Trace(TracingBuilder):
             super().check(size, template, numbers)
 
     def fail_if_negative(self, margin: Size, fault: Fault) -> None:
-        """The fault has two sizes as its numbers."""
+        """Raises at run time if `margin` is negative. The fault's numbers must be two sizes."""
         is_diverted = self._diverted(lambda: self.sizes([margin], ()) >= 0, fault)
         template = fault.template if is_diverted else self._template(fault)
         # Passes rely on this op, so it stays even where it can no longer fail.

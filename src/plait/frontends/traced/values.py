@@ -1,4 +1,4 @@
-"""The values of a program that is being traced.
+"""Abstract values: what stands for each Python value during tracing.
 
 What is known at compile time is the plain Python object. A Python int that is known only at run
 time is an `Expr`, so that it can be a length or an index as it is. Anything else is a `Dynamic`.
@@ -30,12 +30,12 @@ class Dynamic(ABC):
     @property
     @abstractmethod
     def form(self) -> Hashable:
-        """Where paths meet, values of one form can become one value."""
+        """The static part of the value. A join can merge values of one form into one value."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scalar(Dynamic):
-    """A Python bool, float or complex, or a NumPy scalar. Its terms have rank 0."""
+    """A Python bool, float or complex, or a NumPy scalar. Its tracers have rank 0."""
 
     type: type
     term: Tracer
@@ -67,7 +67,7 @@ class DynamicList(ABC):
     @property
     @abstractmethod
     def item(self) -> Abstract:
-        """A sample. It has the type of every item, and none of their values."""
+        """A sample item, which has the type of every item and none of their values."""
 
     @abstractmethod
     def as_array(self, axis: int, stacks: bool) -> Abstract:

@@ -29,9 +29,10 @@ _NOTHING, _LEAVING = 0, -1
 
 
 class Channel:
-    """Whoever waits runs the rounds. While nobody does, a thread of its own runs them.
+    """A rank's queue of pending collectives, carried out in rounds.
 
-    A caller that is cancelled leaves its round to that thread, so the ranks stay in step.
+    A caller that waits runs the rounds, and otherwise a background thread does. A caller that is
+    cancelled leaves its round to that thread, so the ranks stay in step.
     """
 
     def __init__(self, communicator: Any) -> None:
@@ -103,7 +104,7 @@ class Channel:
             self._waiting.popleft()
 
     def _agree(self, offered: list[Exchange]) -> Transfer[int]:
-        """To offer nothing is to leave."""
+        """How many exchanges all ranks have ready. An empty offer says that this rank leaves."""
         own = np.full(_MAX_PER_ROUND, _NOTHING, np.int64)
         own[: max(len(offered), 1)] = [_signature(each) for each in offered] or _LEAVING
         rows = yield from gathered(self._communicator, own)

@@ -1,4 +1,4 @@
-"""What one collective does, however its data travels."""
+"""The semantics of each collective, independent of how its data travels."""
 
 from enum import IntEnum
 from functools import reduce
@@ -57,7 +57,7 @@ class Exchange:
         return f"{call} of {self.data.dtype}{list(self.data.shape)}"
 
     def combined(self, parts: Array) -> Array:
-        """A new array, from one that has a row for each rank. Rows are combined in their order."""
+        """The result, as a new array, from `parts` with a row for each rank, in rank order."""
         if self.kind is CollectiveKind.GATHER:
             return np.array(parts)
         if self.kind is CollectiveKind.BROADCAST:

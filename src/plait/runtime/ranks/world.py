@@ -32,6 +32,8 @@ _joining = threading.Lock()
 
 @dataclass(frozen=True)
 class World:
+    """This process's rank in its MPI job. A process that runs alone has no channel."""
+
     rank: int = 0
     size: int = 1
     channel: Channel | None = None
@@ -52,7 +54,7 @@ class World:
 
 
 def world() -> World:
-    """The first call joins the job, if a launcher started this process."""
+    """This process's `World`. The first call joins the job, if a launcher started the process."""
     with _joining:
         return _join()
 
