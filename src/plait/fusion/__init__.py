@@ -1,1 +1,1 @@
-"""Fusion by areas: which ops share a kernel."""
+"""Operator fusion: groups ops into areas, each of which becomes one kernel."""

@@ -1,4 +1,4 @@
-"""The graph of areas while they merge.
+"""The mutable graph of areas that fusion works on. An area is a group of ops for one kernel.
 
 Reshapes, broadcasts and virtual ops cost nothing to repeat, so they belong to every area that reads
 through them. Each other node starts as an area of its own. It stays a member of exactly one, unless
@@ -31,12 +31,16 @@ _NEAREST_SIBLINGS = 3
 
 
 class Relation(IntEnum):
+    """How an edge between two areas reads its source."""
+
     INJECTIVE = 0  # each element of the source is read at most once
     BROADCAST = 1
 
 
 @dataclass(eq=False)
 class Area:
+    """A group of ops that will become one kernel. Its pattern is that of its hardest op to fuse."""
+
     members: list[Node]
     pattern: Pattern
     dominant: Node
@@ -60,6 +64,8 @@ def is_weight(value: Value) -> bool:
 
 
 class AreaGraph:
+    """The DAG of areas, kept in topological order, with the operations that merge them."""
+
     def __init__(self, graph: Graph) -> None:
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._parameters = set(graph.parameters)
@@ -87,7 +93,7 @@ class AreaGraph:
         self._absorb(producer, consumer)
 
     def merge_into_update(self) -> None:
-        """An update is one kernel with the work that partitioning has put beside it."""
+        """Merges each in-place update with the producers that partitioning put in its graph."""
         for update in [
             area for area in self.areas if isinstance(area.dominant.op, DynamicUpdateSlice)
         ]:
@@ -103,7 +109,7 @@ class AreaGraph:
         last.stages, last.pattern = stages, Pattern.OPAQUE
 
     def merge_siblings(self, earlier: Area, later: Area, side_by_side: bool) -> None:
-        """Join areas of which neither needs the other: in one loop, or else only in one launch."""
+        """Horizontal fusion of independent areas: one loop, or one launch if `side_by_side`."""
         if earlier in later.inputs:
             raise Unfusable("one needs the other")
         _require_room(earlier, later)
@@ -226,7 +232,7 @@ class AreaGraph:
         return not (value in self._parameters or value.node in self._area_of or is_weight(value))
 
     def _reads_directly(self, consumer: Area, producer: Area) -> bool:
-        """Whether only reshapes lie between them, so that there is nothing to survey."""
+        """Whether only reshapes lie between them, so that the merge needs no legality check."""
         return consumer.inputs[producer] is Relation.INJECTIVE and (
             len(self._outputs(producer.members)) == 1
         )
@@ -260,7 +266,7 @@ def _require_room(a: Area, b: Area) -> None:
 
 
 def _are_knit(a: Area, b: Area) -> bool:
-    """Whether they are parts of one formula, so that several values would pass through memory."""
+    """Whether both are elementwise, and the later reads several values of the earlier."""
     if max(a.pattern, b.pattern) > Pattern.BROADCAST:
         return False
     first, second = sorted((a, b), key=lambda area: area.order)

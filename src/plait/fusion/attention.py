@@ -1,7 +1,7 @@
-"""Judges whether three areas are attention: a product, work along its rows, and a product.
+"""Legality of attention fusion: a matmul, work along its rows, and a second matmul.
 
-Nothing here knows about softmax or masks. Each row of the first product must lead to the same row
-of the second one's first input, and to nothing else.
+Nothing here knows about softmax or masks. Each row of the first matmul must lead to the same row of
+the second one's left operand, and to nothing else.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from plait.ops.views import Unpack, View
 
 
 def survey_attention(stages: Sequence[FusedArea]) -> None:
+    """Raises `Unfusable` unless the three areas can run together, a block of rows at a time."""
     first, middle, last = stages
     if any(node.op.can_fail for stage in stages for node in stage.nodes):
         raise Unfusable("attention checks no indices")

@@ -1,4 +1,4 @@
-"""Lets kernels write the parts of a concatenation straight into it, so that it runs nothing.
+"""Concat elision: producers write their parts straight into the result, so nothing is copied.
 
     a = conv(x); b = conv(a); y = concat(a, b)    `a` and `b` lie in the memory of `y`
 
@@ -54,7 +54,7 @@ class _Joiner:
                 self._readers[value].append(area)
 
     def dissolve(self, area: FusedArea) -> list[FusedArea]:
-        """The kernels that are left of a concatenation."""
+        """Elides a concatenation if that pays. Returns the areas that must still run for it."""
         (joined,) = area.outputs
         if self._lies_in_another(area):
             return []
@@ -84,7 +84,7 @@ class _Joiner:
         return list(copies)
 
     def _lies_in_another(self, area: FusedArea) -> bool:
-        """Takes `concat(a, b)` from where its parts are already, as in `concat(a, b, c)`."""
+        """Makes `concat(a, b)` a view, if its parts already lie so within `concat(a, b, c)`."""
         (joined,) = area.outputs
         first = self.placements.get(next(_parts(area, Placement.of(joined)))[0])
         if first is None or not self._may_move(joined, first, area):
@@ -109,7 +109,7 @@ class _Joiner:
 
 
 def _parts(area: FusedArea, placement: Placement) -> Iterator[tuple[Value, Placement]]:
-    """In order, with the parts of any concatenation that the area has absorbed."""
+    """Each part and its placement, in order, with absorbed concatenations flattened."""
     pending = [(area.outputs[0], placement)]
     while pending:
         value, place = pending.pop()
@@ -153,7 +153,7 @@ def _follows_strides(area: FusedArea, value: Value, is_dense: bool) -> bool:
 
 
 def _copy(area: FusedArea, part: Value) -> FusedArea:
-    """It also does whatever work on the part the concatenation had absorbed."""
+    """An area that copies one part, and does any work on it that the concatenation absorbed."""
     whole = Slice((0,) * part.rank, part.shape, (1,) * part.rank)
     last = Node(whole, (part,), part.type, area.dominant.origin)
     nodes = (*live_nodes(area.nodes, [part]), last)

@@ -1,4 +1,7 @@
-"""Merges areas as an ordered list of patterns proposes."""
+"""The fusion driver: applies a device's fuse patterns in order, and records each refusal.
+
+t = x * x; s = sum(t); y = x / s    becomes    one area, with input x and output y
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -10,7 +13,10 @@ from plait.ir.graph import Graph
 
 
 class FusePattern(ABC):
-    """Proposes merges that pay. The engine refuses those that would be wrong or wasteful."""
+    """A rule that proposes profitable merges of areas.
+
+    The engine refuses those that would be wrong or wasteful.
+    """
 
     @abstractmethod
     def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:
@@ -20,7 +26,7 @@ class FusePattern(ABC):
         areas.merge(producer, consumer)
 
     def place(self, graph: FusedGraph) -> FusedGraph:
-        """May let values share buffers, once all areas are final and if a plan will house them."""
+        """Lets values share buffers. It runs once all areas are final, and only for a plan."""
         return graph
 
 

@@ -1,4 +1,4 @@
-"""What fusion produces."""
+"""The result of fusion: an immutable graph of areas."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import field, replace
@@ -12,13 +12,15 @@ from plait.records import dataclass
 
 
 class Mode(Enum):
+    """Whether an area has one computing op or several."""
+
     BASIC = "basic"  # one computing op, with the views that it reads through
     COMPOSITE = "composite"
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a value lies in the memory of a larger one, in elements."""
+    """A value's offset and strides within the buffer of a larger one, in elements."""
 
     whole: Value
     start: Size
@@ -26,7 +28,7 @@ class Placement:
 
     @staticmethod
     def of(value: Value) -> "Placement":
-        """In its own memory."""
+        """The placement of a C-contiguous value in a buffer of its own."""
         strides = tuple(product(value.shape[axis + 1 :]) for axis in range(value.rank))
         return Placement(value, 0, strides)
 
@@ -35,7 +37,7 @@ class Placement:
         return recombine(self.start + total(steps))
 
     def run(self, shape: Shape) -> Size:
-        """How many elements of a value of this shape follow each other in memory."""
+        """The length of the innermost contiguous run of a value of this shape."""
         length: Size = 1
         for size, stride in zip(shape[::-1], self.strides[::-1], strict=True):
             if size != 1 and stride != length:
@@ -46,7 +48,7 @@ class Placement:
 
 @dataclass(frozen=True, eq=False)
 class FusedArea:
-    """The nodes of one kernel, in order.
+    """A finished area: the nodes of one kernel, in topological order.
 
     An input is a parameter, an output of another area, or a weight: a value made by a `Constant`.
     For an input or an output in `placements`, the kernel gets the buffer of the whole.
@@ -81,7 +83,7 @@ class FusedArea:
 
 
 def own_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
-    """Without constants and broadcasts, which are shared, so that their origins mislead."""
+    """The nodes apart from constants and broadcasts, which are shared, so their origins mislead."""
     for node in nodes:
         source: Node | None = node
         while source and source.op.pattern is Pattern.RESHAPE:
@@ -102,9 +104,10 @@ class Refusal:
 
 @dataclass(frozen=True, eq=False)
 class FusedGraph:
-    """Areas are in an order that defines each value before its uses.
+    """A graph after fusion, with its areas in topological order.
 
-    No area makes a value in `joins`: it is complete once those that it maps to are.
+    `joins` maps each elided concatenation to its parts. No area makes it: it is complete once its
+    parts are.
     """
 
     parameters: tuple[Value, ...]

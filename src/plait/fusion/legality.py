@@ -1,4 +1,4 @@
-"""Judges whether nodes make a good kernel together: one that computes nothing twice."""
+"""Fusion legality: whether nodes can share a kernel that computes nothing twice."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ _MANY_CHANNELS = 8
 
 
 def survey(nodes: Sequence[Node], outputs: Sequence[Value]) -> dict[Value, set[Index]]:
-    """The indices at which each value is read. `nodes` are in order. Raises `Unfusable`."""
+    """Checks that `nodes`, in topological order, can share a kernel, or raises `Unfusable`.
+
+    Returns the indices at which each value is read.
+    """
     space = Space(nodes, outputs)
     if space.contraction:
         _check_contraction(space, space.contraction, nodes, outputs)

@@ -37,7 +37,7 @@ def _suits_all_users(source: Area) -> bool:
 
 
 class Depth(FusePattern):
-    """Join one-to-one links of elementwise ops: `exp(x * 2)`."""
+    """Fuse one-to-one links of elementwise ops: `exp(x * 2)`."""
 
     def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:
         if area.pattern <= Pattern.BROADCAST and len(area.inputs) == 1:
@@ -45,7 +45,7 @@ class Depth(FusePattern):
 
 
 class Width(FusePattern):
-    """Join many-to-one links of elementwise ops: `exp(x) * tanh(y)`."""
+    """Fuse many-to-one links of elementwise ops: `exp(x) * tanh(y)`."""
 
     def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:
         if area.pattern <= Pattern.BROADCAST:
@@ -55,9 +55,9 @@ class Width(FusePattern):
 class Reindex(FusePattern):
     """Fold a reindexing into its consumer's loads, or its producer's stores.
 
-    A slice or a pad is only arithmetic on an index, so it joins even a consumer that reads each
-    element many times, such as a pooling window. Unless `masks_lanes`, padding along the last axis
-    is stored instead: on a CPU, a mask for each tap costs more than that copy.
+    A slice or a pad is only arithmetic on an index, so it fuses even into a consumer that reads
+    each element many times, such as a pooling window. Unless `masks_lanes`, padding along the last
+    axis is stored instead: on a CPU, a mask for each tap costs more than that copy.
     """
 
     def __init__(self, masks_lanes: bool = True) -> None:
@@ -130,7 +130,7 @@ class Recompute(FusePattern):
 
 
 class Stitch(FusePattern):
-    """Join a reduction with what follows it in the same rows.
+    """Fuse a reduction with what follows it in the same rows.
 
     Any spelling of softmax or of a norm becomes one kernel, which finishes a row while it is in
     the cache.
@@ -173,7 +173,7 @@ class Epilogue(FusePattern):
 
 
 class Attention(FusePattern):
-    """Join a product, the work along its rows and the next product: no score matrix is stored."""
+    """Fuse a matmul, the work along its rows and the next matmul, to store no score matrix."""
 
     def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:
         if area.pattern is Pattern.CONTRACTION:
@@ -190,7 +190,7 @@ class Attention(FusePattern):
 
 
 class JoinInPlace(FusePattern):
-    """Let kernels write the parts of a concatenation into it. It merges nothing."""
+    """Concat elision: producers write their parts into the result. It merges no areas."""
 
     def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:
         return iter(())
@@ -200,10 +200,10 @@ class JoinInPlace(FusePattern):
 
 
 class Horizontal(FusePattern):
-    """Join siblings that read one input.
+    """Fuse siblings that read one input.
 
-    `min(x)` and `max(x)` become one loop, which reads `x` once. The products that make Q, K and V
-    keep their own loops, and become one launch, so threads meet once and not three times.
+    `min(x)` and `max(x)` become one loop, which reads `x` once. The matmuls that make Q, K and V
+    keep their own loops but share a launch, so threads synchronise once and not three times.
     """
 
     def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:

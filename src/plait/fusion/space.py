@@ -40,7 +40,7 @@ def reshaped(index: Index, shape: Shape, target: Shape) -> Index:
 
 
 class Space:
-    """Axes of length 1 have no symbol."""
+    """The iteration space of an area: an index symbol for each axis longer than 1."""
 
     def __init__(self, nodes: Sequence[Node], outputs: Sequence[Value]) -> None:
         self.rows: list[Symbol] = []
@@ -91,7 +91,7 @@ class Space:
         return self._contracted
 
     def position(self, node: Node, index: Index) -> Symbol:
-        """Stands for the index that a gather reads from its second input."""
+        """The symbol that stands for the index that a gather reads from its second input."""
         assert isinstance(node.op, Gather | GatherElements)
         fresh = new_index(f"position{len(self._positions)}", node.inputs[0].shape[node.op.axis])
         return self._positions.setdefault((node, index), fresh)

@@ -1,4 +1,4 @@
-"""The work that an area stands for, whatever its schedule: profiles divide it by the time taken."""
+"""Counts an area's FLOPs and bytes, whatever its schedule. Profiles divide them by the time."""
 
 from collections import Counter
 from typing import NamedTuple, cast

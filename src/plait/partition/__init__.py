@@ -1,1 +1,1 @@
-"""Cuts a fused graph into the straight-line segments that are scheduled as one."""
+"""Partitioning: cuts a program at its control flow and between devices, into segments and steps."""

@@ -1,4 +1,4 @@
-"""The cost rule: which branches, loops and calls run better as native code than on actors.
+"""The cost model that decides which branches, loops and calls become super-kernels.
 
 A step costs an actor about as much as a few hundred arithmetic instructions, and native code next
 to nothing. But native code runs its steps one after another. So a node stays with the actors if
@@ -22,11 +22,15 @@ from plait.transforms.work import COARSE_CYCLES, Estimator
 
 
 def steers(node: Node) -> bool:
+    """Whether the node is control flow: a branch, a loop, a call or a spawn."""
     return isinstance(node.op, If | While | Call | Apply | Spawn)
 
 
 def worth_spawning(module: Module, options: Options, lengths: Mapping[str, int]) -> IsTask:
-    """What `transforms/siblings.py` spawns goes to the actors, and so do all its callers."""
+    """The predicate for nodes that are worth spawning as parallel tasks.
+
+    What `transforms/siblings.py` spawns goes to the actors, and so do all its callers.
+    """
     if options.control == "actors":
         return steers
     estimator = Estimator(module, lengths)
@@ -34,6 +38,8 @@ def worth_spawning(module: Module, options: Options, lengths: Mapping[str, int])
 
 
 class CostRule(Estimator):
+    """Says which nodes may go into a super-kernel, and which gain from it."""
+
     def __init__(self, module: Module, is_forced: bool, lengths: Mapping[str, int]) -> None:
         """`lengths` has typical values of some symbols. If `is_forced`, costs do not count."""
         super().__init__(module, lengths)
@@ -92,6 +98,6 @@ class CostRule(Estimator):
 
 
 def _sharing(node: Node) -> Sharing | None:
-    """Of a loop whose trips keep all threads busy in a super-kernel."""
+    """How a parallel loop's trips are shared among threads, or None for any other node."""
     op = node.op
     return op.schedule.sharing if isinstance(op, ScheduledFor) and op.schedule else None

@@ -1,4 +1,6 @@
-"""Gathers the tensor ops of a program with control flow into `Compute` nodes.
+"""Outlining: gathers the tensor ops of a program with control flow into `Compute` nodes.
+
+    a = x * 2; b = exp(a); f(b)    becomes    b = Compute[exp(x * 2)](x); f(b)
 
 Work is put off until a control op needs it, so that as much as possible fuses, and a call waits for
 nothing that it does not read. Afterwards every node is a control op or a constant.
@@ -36,7 +38,7 @@ def is_straight(module: Module) -> bool:
 
 
 def outline(module: Module, fuses: bool = True) -> Module:
-    """Unless it `fuses`, an update has nothing beside it."""
+    """Outlines every graph. If `fuses`, an in-place update may compute its own right-hand side."""
     has_updates = any(isinstance(node.op, Overwrite) for node in module.walk())
     separate = separate_parameters(module) if fuses else None
 
@@ -97,7 +99,7 @@ def _is_step(node: Node) -> bool:
 
 
 def _may_write(node: Node) -> bool:
-    """The node's regions have been outlined already."""
+    """Whether the node may write to a ref. Its regions must be outlined already."""
     nodes = (node, *(inner for region in node.op.regions for inner in region.walk()))
     return any(
         isinstance(x.op, Write | ScatterInto | Call | Apply | StatefulCall | SerialExternCall)
@@ -107,7 +109,7 @@ def _may_write(node: Node) -> bool:
 
 
 def is_shared(node: Node) -> bool:
-    """Such a node costs nothing, and is repeated in each body that reads through it."""
+    """Whether the node is free, and so is repeated in each body that reads through it."""
     return node.op.pattern.is_free
 
 
@@ -156,7 +158,7 @@ class _Outliner:
         return self._builder.finish(self._after_readers(results))
 
     def _leave_refs(self, step: Node, inputs: Sequence[Value]) -> None:
-        """Does the work that reads refs, and copies the contents that later nodes need."""
+        """Before a write: emits the pending reads of refs, and copies contents still needed."""
         reading = set(self._loads)
         for node in self._waiting:
             if not reading.isdisjoint(map(_source, node.inputs)):
@@ -228,7 +230,7 @@ class _Outliner:
         self._stored.update(zip(node.outputs, outputs, strict=True))
 
     def _patch(self, step: Node, op: DynamicUpdateSlice | Write) -> Patch | None:
-        """What the step can compute as it writes, if that is safe and worthwhile."""
+        """The producers to fuse into an update, if that is safe and worthwhile."""
         target, value, offset = step.inputs[-3:]
         separate = self._separate
         if separate is None or at_most(value.type.elements, _SLIGHT) or value in self._stored:

@@ -1,4 +1,6 @@
-"""Cuts the work of an outlined module between an accelerator and the host.
+"""Device placement: divides the work of an outlined module between an accelerator and the host.
+
+    Compute[exp(gamma(x))]    becomes    t = gamma(x) on the host; exp(t) on the accelerator
 
 The host gets what the accelerator has no kernel for. It also keeps the arithmetic on numbers that
 never were on the accelerator, such as a loop's counter, so that no predicate of those is read back.
@@ -22,7 +24,7 @@ _GIVE_HOST_VALUES = (containers.ListLength, containers.IsPresent, effects.HostCa
 
 
 def place(module: Module, refused: Container[Node]) -> Module:
-    """Afterwards each `Compute` runs wholly on one side, which its `is_offloaded` tells."""
+    """Splits each `Compute` so that it runs wholly on one side, and sets its `is_offloaded`."""
     there = _values_on_device(module, refused)
 
     def is_offloaded(node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""Turns an outlined module into closed functions of steps.
+"""Closure conversion: turns an outlined module into closed functions of steps.
 
 A branch is a switch between functions, and a call. A loop is a function that ends in one:
 
@@ -49,7 +49,7 @@ _OPERATIONS: dict[type[Op], Operation] = {
 
 
 def to_program(module: Module, segments: Mapping[Compute, Segment]) -> steps.StepProgram:
-    """It has only the functions that main reaches."""
+    """Converts the functions that main reaches, and drops the rest."""
     functions: dict[str, steps.StepFunction] = {}
     for name, graph in module.reachable().functions.items():
         writer = _Writer(name, graph, (), segments, functions)
@@ -93,7 +93,7 @@ class _Writer:
         return steps.StepFunction(self._parameters, tuple(self._steps), tuple(results), is_nested)
 
     def _measure(self, values: Sequence[Value]) -> None:
-        """Measuring a tensor at once keeps it alive no longer than it would be."""
+        """Reads the sizes that regions capture at once, so that no tensor stays alive for that."""
         for value in values:
             for axis, size in enumerate(carried_shape(value.any_type)):
                 symbol = as_atom(size)

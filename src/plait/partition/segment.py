@@ -1,4 +1,4 @@
-"""Straight-line segments, in which an area that only reshapes is an alias and runs nothing."""
+"""Segments: fused graphs ready to schedule. An area that only reshapes becomes an alias."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import field
@@ -10,7 +10,7 @@ from plait.records import dataclass
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Each area is one launch. They are in an order that defines each value before its uses."""
+    """A straight line of launches, one for each area, in topological order."""
 
     parameters: tuple[Value, ...]
     areas: tuple[FusedArea, ...]
@@ -19,7 +19,7 @@ class Segment:
     joins: Mapping[Value, tuple[Value, ...]] = field(default_factory=dict)  # as in `FusedGraph`
 
     def storage(self, value: Value) -> Value:
-        """The parameter, weight, join or output of an area whose memory holds `value`."""
+        """The parameter, weight, elided concat or area output whose memory holds `value`."""
         return self.aliases.get(value, value)
 
     def sources(self, value: Value) -> Iterator[Value]:

@@ -1,4 +1,4 @@
-"""A program cut at its control flow: closed functions, each a list of steps.
+"""The step IR: a program cut at its control flow into closed functions, each a list of steps.
 
 Steps are in an order that defines each value before its uses. A value made by a `Constant` needs no
 step. A token is a value like any other here, and orders the steps that make and use it.
@@ -24,9 +24,10 @@ Callee: TypeAlias = str | Value
 
 @dataclass(frozen=True, eq=False)
 class RunStep:
-    """The first arguments are the segment's parameters, and the first results are its results.
+    """Runs a segment.
 
-    The rest are tokens. `ops.compute.Compute` explains refs, and what it is to overwrite.
+    The first arguments are the segment's parameters, and the first results are its results. The
+    rest are tokens. `ops.compute.Compute` explains refs, and what it is to overwrite.
     """
 
     segment: Segment
@@ -48,12 +49,12 @@ class BindStep:
 
 @dataclass(frozen=True, eq=False)
 class SpawnStep(BindStep):
-    """The partial is complete, and an idle thread may call it ahead of its `AwaitStep`."""
+    """Binds all of a call's arguments. An idle thread may run it ahead of its `AwaitStep`."""
 
 
 @dataclass(frozen=True, eq=False)
 class SwitchStep:
-    """Picks by a scalar: an int64 index, or a bool, of which False is 0."""
+    """Selects a callee by a scalar: an int64 index, or a bool, of which False is 0."""
 
     selector: Value
     choices: tuple[Callee, ...]
@@ -63,7 +64,7 @@ class SwitchStep:
 
 @dataclass(frozen=True, eq=False)
 class CallStep:
-    """It is a tail call if it is the last step, and its results are the function's."""
+    """A call. It is a tail call if it is the last step, and its results are the function's."""
 
     callee: Callee
     arguments: tuple[Value, ...]
@@ -73,7 +74,7 @@ class CallStep:
 
 @dataclass(frozen=True, eq=False)
 class AwaitStep(CallStep):
-    """Its arguments are only tokens. It is never a tail call."""
+    """Waits for a spawned call. Its arguments are only tokens. It is never a tail call."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,8 @@ class ValueStep:
 
 @dataclass(frozen=True, eq=False)
 class HostCallStep:
+    """A call into Python."""
+
     name: str  # what the callable is bound to when the plan is loaded
     arguments: tuple[Value, ...]
     results: tuple[Value, ...]
@@ -97,12 +100,14 @@ class HostCallStep:
 
 @dataclass(frozen=True, eq=False)
 class CollectiveCall(HostCallStep):
+    """One half of a collective: its start, or if `waits`, the wait for its result."""
+
     waits: bool
 
 
 @dataclass(frozen=True, eq=False)
 class SuperKernelCall:
-    """A launch of the routine `name`, whose buffers are `arguments`."""
+    """A launch of the super-kernel `name`, whose buffers are `arguments`."""
 
     name: str
     arguments: tuple[Value, ...]
@@ -118,7 +123,10 @@ class SuperKernelCall:
 
 @dataclass(frozen=True, eq=False)
 class FailStep:
-    """The arguments are a token, and the numbers for the message. The results are never made."""
+    """Raises an error.
+
+    The arguments are a token, and the numbers for the message. The results are never made.
+    """
 
     failure: Failure
     arguments: tuple[Value, ...]
@@ -160,6 +168,8 @@ Step: TypeAlias = (
 
 @dataclass(frozen=True, eq=False)
 class StepFunction:
+    """A closed function: a list of steps that reads only its parameters and constants."""
+
     parameters: tuple[Value, ...]
     steps: tuple[Step, ...]
     results: tuple[Value, ...]
@@ -168,5 +178,7 @@ class StepFunction:
 
 @dataclass(frozen=True, eq=False)
 class StepProgram:
+    """The functions of a program, and the guards on its sizes."""
+
     functions: dict[str, StepFunction]  # "main" is the entry
     guards: tuple[Size, ...]

@@ -1,5 +1,7 @@
 """Cuts the regions that become super-kernels out of an outlined module.
 
+    while x > 1: x = x // 2    becomes    x = SuperKernel(x)
+
 A region is a run of neighbouring nodes: a branch, loop or call that the cost rule favours, with the
 slight work around it. Tensors and tokens may cross its edge, and refs may enter it. It grows until
 every list, function and other value that it touches lives wholly inside. If that cannot be, the
@@ -28,7 +30,7 @@ from plait.runtime.plan import Failure
 
 @dataclass(frozen=True)
 class NativeRegion:
-    """Tokens are the last of the graph's parameters, and of its results."""
+    """The subgraph of one super-kernel. Tokens come last among its parameters and results."""
 
     graph: Graph
     symbols: tuple[Symbol, ...]  # those that it needs of the function around it
@@ -140,7 +142,7 @@ class _Cutter:
         yield range(start, len(self._nodes))
 
     def _closed(self, span: range) -> range | None:
-        """The least span around `span` whose edge only such things cross as may."""
+        """The smallest span around `span` whose edges are crossed only by values that may."""
         while span.start >= 0 and span.stop <= len(self._nodes):
             if not all(self._is_allowed[n] for n in span):
                 break

@@ -1,4 +1,4 @@
-"""Chooses the work that an update does itself, so that its patch is never stored.
+"""Update fusion: an in-place update computes its own right-hand side, which is never stored.
 
     b[1:-1] = a[2:] - a[:-2]        y += 2 * x
 
@@ -25,7 +25,10 @@ _MAX_NODES = 150
 
 @dataclass(frozen=True)
 class Patch:
-    """The nodes are in order. `reads` has the indices at which they read each other value."""
+    """The right-hand side that an update computes as it writes.
+
+    The nodes are in order. `reads` has the indices at which they read each other value.
+    """
 
     nodes: Sequence[Node]
     reads: dict[Value, set[Index]]
@@ -44,7 +47,7 @@ class Patch:
 def find_patch(
     value: Value, latest_first: Iterable[Node], is_private: Callable[[Node, set[Node]], bool]
 ) -> Patch:
-    """Takes those nodes that compute each element once, and that only nodes it has taken need."""
+    """Collects the producers of `value` that compute each element once, and have no other user."""
     index = tuple(
         index_symbol(f"p{axis}", n) if n != 1 else 0 for axis, n in enumerate(value.shape)
     )
@@ -70,7 +73,7 @@ def find_patch(
 
 
 def separate_parameters(module: Module) -> set[Value]:
-    """Refs that are not the same storage as another of this set in their graph, or as a new one."""
+    """Alias analysis: ref parameters that alias no other such in their graph, and no new ref."""
     found = {value for value in module.main.parameters if isinstance(value.any_type, RefType)}
     pending: list[Graph] = list(module.functions.values())
     while pending:

@@ -1,4 +1,4 @@
-"""Keeps a program failing as it would in order, on one thread.
+"""Control dependences that keep exceptions in program order, as on one thread.
 
 Tokens order only the steps that take them. A check, a gather or a loop without one could otherwise
 fail, or never end, ahead of an earlier call that is about to fail. So such a step waits for the
@@ -13,7 +13,7 @@ from plait.scheduling.wiring import ActorDraft
 
 
 def needs_turns(program: steps.StepProgram) -> bool:
-    """Whether it spawns calls, or could read an item of a list ahead of its index's check."""
+    """Whether the program spawns calls, or could run a dynamic slice ahead of a check."""
     every = [step for function in program.functions.values() for step in function.steps]
     has_checks = any(type(step) in (steps.FailStep, steps.HostCallStep) for step in every)
     spawns = any(isinstance(step, steps.SpawnStep) for step in every)
@@ -32,6 +32,8 @@ def _has_windows(every: list[steps.Step]) -> bool:
 
 
 class ControlDependences:
+    """Adds those dependences to one function's actors, which it takes in program order."""
+
     def __init__(self, is_needed: bool) -> None:
         self._is_needed = is_needed
         self._last: list[ActorDraft] = []

@@ -1,5 +1,7 @@
 """Puts copy actors on the edges between the host and an accelerator.
 
+    host -> device    becomes    host -> copy -> device
+
 Where a value is can depend on the path that a run takes. So an actor gets a copy actor for each
 input that is not known to be on its side, and that one moves only what is not there already.
 """

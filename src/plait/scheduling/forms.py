@@ -11,7 +11,7 @@ from plait.scheduling.formulas import Formulas
 
 
 def form_of(type: Type, formulas: Formulas, known: Container[Symbol]) -> Form:
-    """A size is checked only if all its symbols are `known`."""
+    """The run-time form of `type`. A size is checked only if all its symbols are `known`."""
     match type:
         case TensorType(dtype, shape):
             sizes = (

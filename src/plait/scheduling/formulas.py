@@ -1,4 +1,4 @@
-"""Compiles symbolic sizes to the steps that the runtime evaluates. No step is made twice."""
+"""Compiles symbolic sizes to straight-line integer code for the runtime, with CSE."""
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
@@ -33,9 +33,10 @@ class _Bounded(NamedTuple):
 
 
 class Formulas:
-    """Each symbol is read from the first axis of `input_shapes` that is that symbol.
+    """The builder of one plan's size computations. A formula is the position of a step.
 
-    One that no axis has joins `passed`, and is read from an int64 scalar that follows those inputs.
+    Each symbol is read from the first axis of `input_shapes` that is that symbol. One that no axis
+    has is added to `passed`, and is read from an int64 scalar that follows those inputs.
     """
 
     def __init__(self, input_shapes: Sequence[Shape]) -> None:
@@ -55,7 +56,7 @@ class Formulas:
         return tuple(self._positions)
 
     def exact(self, size: Size) -> Formula:
-        """A call in which this overflows fails."""
+        """The formula for `size`. A call in which it overflows fails."""
         if size not in self._exact:
             terms = []
             for monomial, coefficient in terms_of(size) or [((), 0)]:
@@ -68,7 +69,7 @@ class Formulas:
         return self._exact[size]
 
     def estimate(self, size: Size) -> Formula:
-        """Never overflows. It is exact while every part of `size` is below 2**31."""
+        """A saturating formula, which is exact while every part of `size` is below 2**31."""
         return self._estimate(size).formula
 
     def largest(self, sizes: Iterable[Size]) -> Formula:

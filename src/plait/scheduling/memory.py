@@ -24,6 +24,8 @@ _SLOTS_TRIED = 16  # of the largest, and as many again of those that were freed 
 
 @dataclass(frozen=True, eq=False)
 class Lifetime:
+    """A temporary buffer's size, and the launches that write and read it."""
+
     bytes: Size
     writers: Sequence[int]  # ascending; several each write a part
     readers: Sequence[int]  # ascending
@@ -31,6 +33,8 @@ class Lifetime:
 
 @dataclass(frozen=True, eq=False)
 class _Tenant:
+    """A buffer that occupies a slot."""
+
     bytes: Size
     writers: Sequence[int]
     last_uses: Sequence[int]  # descending; every other use precedes one of these
@@ -98,7 +102,7 @@ class _Planner:
         return best
 
     def _freed_before(self, launch: int) -> Iterator[_Slot]:
-        """The slots whose tenants end at an ancestor of `launch`, from the latest back."""
+        """The slots whose buffers die at an ancestor of `launch`, from the latest back."""
         distances = self._order.ancestors[launch] & (self._freeing >> (len(self._order) - launch))
         while distances:
             nearest = distances & -distances

@@ -7,7 +7,10 @@ HORIZON = 4096
 
 
 class Reachability:
-    """What it says is ordered is ordered. It misses only paths that span more than `HORIZON`."""
+    """The transitive closure and transitive reduction of the launches' dependences.
+
+    It is conservative, and misses only paths that span more than `HORIZON`.
+    """
 
     def __init__(self, senders: Sequence[Iterable[int]]) -> None:
         self.ancestors: list[int] = []

@@ -51,7 +51,10 @@ class OverwriteTarget(Enum):
 def schedule(
     segment: Segment, kernels: Sequence[Kernel], objects: Sequence[bytes], guards: Iterable[Size]
 ) -> Plan:
-    """`kernels[i]` computes `segment.areas[i]`, and `objects` hold their code."""
+    """Plans a straight-line program. `kernels[i]` computes `segment.areas[i]`.
+
+    `objects` hold the kernels' code.
+    """
     tables = Tables(areas=segment.areas)
     formulas = Formulas([parameter.shape for parameter in segment.parameters])
     plan = plan_segment(segment, kernels, formulas, tables, formulas.guards(guards))
@@ -82,7 +85,7 @@ def plan_segment(
     guards: tuple[Formula, ...] = (),
     overwrite: OverwriteTarget = OverwriteTarget.NOTHING,
 ) -> SegmentPlan:
-    """Its inputs are the parameters, and then a number for each of `formulas.passed`."""
+    """Plans a segment, whose inputs are its parameters and then the `formulas.passed` numbers."""
     flow = _Flow(segment)
     order = Reachability([[n for n, _ in needs if n != _CALLER] for needs in flow.needs[:-1]])
     buffers, slots = _house(flow, order, formulas, tables)
@@ -175,7 +178,7 @@ def _launches_of(uses: Sequence[Sequence[int]]) -> defaultdict[int, list[int]]:
 def _house(
     flow: _Flow, order: Reachability, formulas: Formulas, tables: Tables
 ) -> tuple[list[Buffer], list[list[Size]]]:
-    """Give each buffer a home. Also returns the sizes that each slot must hold."""
+    """Assigns each buffer its memory. Also returns the sizes that each slot must hold."""
     homes = dict.fromkeys(flow.results, (Home.OWNED, 0))
     homes |= {buffer: (Home.INPUT, i) for i, buffer in enumerate(flow.parameters)}
     homes |= {buffer: (Home.WEIGHT, tables.weight(op)) for op, buffer in flow.weights.items()}

@@ -10,6 +10,8 @@ from plait.scheduling.weights import as_weights
 
 
 class Tables:
+    """A plan's tables of areas, functions, segments, kernels, host callables and weights."""
+
     def __init__(self, functions: Iterable[str] = (), areas: Iterable[FusedArea] = ()) -> None:
         self.areas = {area: position for position, area in enumerate(areas)}
         self.functions = {name: position for position, name in enumerate(functions)}

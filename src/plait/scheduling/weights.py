@@ -10,7 +10,7 @@ from plait.runtime.plan import ALIGNMENT
 
 
 def as_weights(arrays: Sequence[Array]) -> tuple[Array, ...]:
-    """C-ordered and aligned. Those that must be copied share one block, which gets huge pages."""
+    """Makes arrays C-ordered and aligned. The copies share one block, which gets huge pages."""
     offsets, end = {}, 0
     for position, array in enumerate(arrays):
         if not (array.flags.c_contiguous and array.dtype.isnative) or array.ctypes.data % ALIGNMENT:

@@ -33,6 +33,8 @@ def without_tokens(values: Iterable[Value]) -> list[Value]:
 
 
 class Wiring:
+    """The builder of one function of a flow plan."""
+
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._slots: dict[Value | Constant | str, Slot] = {}
@@ -59,7 +61,7 @@ class Wiring:
         return tuple(self._slot(v) for v in values if isinstance(v, str) or v.any_type != TOKEN)
 
     def number(self, symbol: Symbol) -> Slot:
-        """A tensor is measured as soon as it is made, so that this keeps it alive no longer."""
+        """The slot with a symbol's value. It is read from a new tensor, to keep none alive."""
         if symbol not in self.numbers:
             maker, tensor, axis = self.axes[symbol]
             self.numbers[symbol] = slot = self.new_slot()
@@ -84,7 +86,7 @@ class Wiring:
         return place
 
     def function(self, name: str, is_nested: bool) -> Function:
-        """An actor that overwrites a value waits for its earlier readers, and so needs no copy."""
+        """Finishes it. An overwriting actor waits for earlier readers, so it needs no copy."""
         places = [each for place in self._places for each in (place, *place.followers)]
         positions = {place: position for position, place in enumerate(places)}
         readers: defaultdict[Slot, list[ActorDraft]] = defaultdict(list)
