@@ -1,9 +1,9 @@
-"""Where paths meet, finds one form for the values that they bring.
+"""Abstract types: the one representation of the values that different paths bring to a join.
 
-A layout takes any of those values to parts, and parts back to a value. Layouts are equal if they
-have the same form, which is how a loop knows that its types are stable.
+An abstract type flattens any of those values to parts, which are tracers and sizes, and builds a
+value from parts again. A loop has reached its fixed point once its abstract types stay equal.
 
-    0 and x[i]       one of an int that is 0 and a float64, with their blend
+    0 and x[i]       a tagged union of the int 0 and a float64, with both promoted (the blend)
     [] and [x[i]]    a list of run-time length, kept as a column for each part of its items
 """
 
@@ -36,13 +36,13 @@ from plait.records import dataclass
 
 
 class PathState:
-    """The state at the end of one of the paths that meet."""
+    """The abstract state at the end of one of the paths into a join."""
 
     def __init__(
         self, trace: Trace, state: Mapping[Slot, Abstract], is_outer: bool = False
     ) -> None:
         self.trace, self.state = trace, state
-        self.is_outer = is_outer  # whether all of its values can be named where the paths meet
+        self.is_outer = is_outer  # whether all of its values are in scope at the join
 
     def __getitem__(self, slot: Slot) -> Abstract:
         if slot in self.state:
@@ -57,7 +57,7 @@ class PathState:
         return self._references[box] > 0
 
     def boxes_in(self, value: Abstract) -> list[Box]:
-        """At any depth, each as often as it is held."""
+        """The boxes in a value, at any depth, each as often as it is held."""
         found: list[Box] = []
         pending, seen = [value], set()
         while pending:
@@ -82,6 +82,8 @@ class PathState:
 
 
 class AbstractType(ABC):
+    """The static structure of a value at a join. Variables call one a `layout`."""
+
     @abstractmethod
     def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
         """Adds the parts of a value. That may emit nodes."""
@@ -92,6 +94,8 @@ class AbstractType(ABC):
 
 @dataclass(frozen=True)
 class ConstantType(AbstractType):
+    """The same value on every path. It has no parts."""
+
     identity: Hashable
     value: Abstract = field(compare=False)
 
@@ -104,6 +108,8 @@ class ConstantType(AbstractType):
 
 @dataclass(frozen=True)
 class NumberType(AbstractType):
+    """A Python or NumPy scalar of one type."""
+
     type: type
 
     def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
@@ -118,6 +124,8 @@ class NumberType(AbstractType):
 
 @dataclass(frozen=True)
 class Arrayed(AbstractType):
+    """An array of one form."""
+
     form: Hashable
     merge: Any = field(compare=False)  # NumPy's front end knows what an array's parts are
 
@@ -133,6 +141,8 @@ class Arrayed(AbstractType):
 
 @dataclass(frozen=True)
 class Composed(AbstractType):
+    """An immutable aggregate, such as a tuple, with an abstract type for each item."""
+
     key: Any
     items: tuple[AbstractType, ...]
 
@@ -149,9 +159,10 @@ class Composed(AbstractType):
 
 @dataclass(frozen=True)
 class Copied(AbstractType):
-    """Different boxes, whose content moves into a new one.
+    """A mutable object that differs between paths, so its content is copied into a new box.
 
-    That is frozen if they can still be reached. If it `freezes` them too, neither side can change.
+    The copy is frozen if the originals can still be reached. If this `freezes` them too, neither
+    side can change.
     """
 
     type: type
@@ -173,7 +184,7 @@ class Copied(AbstractType):
 
 @dataclass(frozen=True)
 class Union(AbstractType):
-    """`kinds` has what `kind_of` gives for the values of each option."""
+    """The type of a `TaggedUnion`. `kinds` has the `kind_of` of each option's values."""
 
     kinds: tuple[Hashable, ...]
     options: tuple[AbstractType, ...]
@@ -217,7 +228,7 @@ class Union(AbstractType):
 
 
 def _chosen(value: Abstract, terms: list[Tracer]) -> Tracer:
-    """The term at the position of the option that an `TaggedUnion` holds."""
+    """Selects the tracer at the position of a `TaggedUnion`'s active option."""
     if len(terms) == 2:
         return where(value.tag, terms[1], terms[0])
     result = terms[0]

@@ -86,7 +86,7 @@ def require_no_wrap(trace: Trace, op: Operator, may_wrap: Tracer, *operands: Abs
 
 
 def overflows(op: Operator, x: Tracer, y: Tracer) -> Tracer:
-    """For a sum, a difference or a product."""
+    """Whether an int64 sum, difference or product overflows."""
     if op is operator.sub:
         return elementwise(ew.XOR, x - y < x, y > 0)
     return elementwise(ew.MULTIPLY_OVERFLOWS if op is operator.mul else ew.ADD_OVERFLOWS, x, y)
@@ -306,7 +306,7 @@ def _float_operation(trace: Trace, op: Operator, a: Abstract, b: Abstract) -> Ab
 
 
 def _may_round(a: Abstract, b: Abstract) -> bool:
-    """Whether to make floats of two ints may change their quotient."""
+    """Whether converting two ints to floats may change their quotient."""
     if not (python_type(a) is python_type(b) is int) or (
         isinstance(b, int) and abs(b).bit_count() == 1
     ):

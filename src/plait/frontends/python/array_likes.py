@@ -106,7 +106,7 @@ def _name_of(kind: type) -> str:
 
 
 def _elements(value: Any) -> Any:
-    """Each call asks for them. None leaves the call to Python, and its error with it."""
+    """The conversion that a guard runs in each call. None leaves the call to Python."""
     if _name_of(type(value)) == "Series" and not isinstance(value.dtype, np.dtype):
         return None
     try:

@@ -1,4 +1,4 @@
-"""Attributes, methods, and instances of the user's classes."""
+"""Attribute access, method binding and instantiation, for builtins and the user's classes."""
 
 import dataclasses
 import inspect
@@ -230,7 +230,7 @@ def instantiate(context: Context, kind: Any, args: Arguments, kwargs: Keywords) 
 
 
 def _new_dataclass(context: Context, kind: Any, args: Arguments, kwargs: Keywords) -> Box:
-    """Its `__init__` has no source."""
+    """Models a dataclass's generated `__init__`, which has no source."""
     given = evaluated(inspect.signature(kind).bind, *args, **kwargs).arguments
     fields = {}
     for field in dataclasses.fields(kind):

@@ -1,6 +1,7 @@
-"""Passes the parts of values into and out of regions and functions.
+"""Block arguments: the IR values that carry Python's state into and out of regions and functions.
 
-A part that is the same on all paths stays outside. The others become terms of one type.
+Values are first flattened to parts (`abstract_types.py`). A part that is the same on all paths
+needs no argument. Each other part gets one, whose type covers every path.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -30,7 +31,7 @@ PYTHON_INT = "int"
 
 
 class Visibility:
-    """Says what cannot be named outside a region. Without one, that is all but constants."""
+    """Tells which parts are local to a region. With no region, all but constant ints are."""
 
     def __init__(self, region: Region | None = None, parameters: Sequence[Tracer] = ()) -> None:
         self._region, self._parameters = region, parameters
@@ -74,9 +75,9 @@ _Spec: TypeAlias = _Kept | _Sized | Type
 
 
 class BlockArguments:
-    """How each part is passed. It widens as it is shown the parts of more paths.
+    """The signature of a join: how each part is passed. It widens as it admits more paths.
 
-    If it `repeats`, values that it gives will come back, so it widens far enough to be stable.
+    If it `repeats`, as in a loop or a recursion, it widens far enough to reach a fixed point.
     """
 
     def __init__(self, trace: Trace, repeats: bool, keeps: bool = True) -> None:
@@ -84,7 +85,7 @@ class BlockArguments:
         self._specs: dict[Path, _Spec] = {}
 
     def admit(self, parts: Parts, scope: Visibility) -> bool:
-        """Returns whether it had to widen."""
+        """Widens to cover one path's parts. Returns whether anything changed."""
         before = dict(self._specs)
         for path, part in parts.items():
             spec = self._specs.get(path)
@@ -105,7 +106,7 @@ class BlockArguments:
 
     @property
     def types(self) -> dict[Path, Type]:
-        """Those of the parts that are passed. A size that differs between paths is `ANY`."""
+        """The types of the parts that are passed. A size that differs between paths is `ANY`."""
         return {
             path: INTEGER if isinstance(spec, _Sized) else spec
             for path, spec in self._specs.items()
@@ -125,7 +126,7 @@ class BlockArguments:
         return [Tracer(self._trace, Value(type)) for type in types], tuple(symbols)
 
     def terms(self, parts: Parts) -> list[Tracer]:
-        """What a path passes."""
+        """The arguments that a path passes, with a dummy for each part that it lacks."""
         terms = []
         for path, type in self.types.items():
             part, spec = parts.get(path), self._specs[path]
@@ -137,7 +138,7 @@ class BlockArguments:
         return terms
 
     def parts(self, terms: Iterable[Tracer]) -> Parts:
-        """The inverse of `terms`, on the other side."""
+        """The inverse of `terms`, on the receiving side."""
         trace, remaining = self._trace, iter(terms)
         parts: Parts = {}
         for path, spec in self._specs.items():
@@ -151,7 +152,7 @@ class BlockArguments:
         return parts
 
     def conformed(self, parts: Parts) -> Parts:
-        """Tensors get the very sizes that are passed, where they are known to be equal."""
+        """Reshapes tensors to the signature's sizes, where those are provably equal to theirs."""
         are_equal = self._trace.assumptions.are_equal
 
         def conform(part: Part, like: _Spec | None) -> Part:
@@ -193,7 +194,10 @@ class BlockArguments:
 
 
 class LoopArguments(BlockArguments):
-    """Lengths that change in step share a symbol, so the body knows that they are equal."""
+    """The loop-carried signature.
+
+    Lengths that change in step share a symbol, so the body knows that they are equal.
+    """
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace, repeats=True)

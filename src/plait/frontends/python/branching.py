@@ -1,4 +1,7 @@
-"""Follows each arm of a branch that only the running program decides, and joins their states."""
+"""Run-time branches: traces each arm, joins their states, and emits an `If`.
+
+A branch with scalar results and only a few cheap ops is if-converted to selects.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -37,11 +40,11 @@ _RAISES = object()
 
 
 class Thrown(Unreachable):
-    """The path skips to a handler. Its state is still wanted."""
+    """Ends a path that skips to a handler. Unlike a path that fails, its state is joined."""
 
 
 def attempt(trace: Trace, work: Arm) -> Abstract:
-    """Does the work of a region. An error of the program's is compiled in.
+    """Traces `work` as the body of a region, and compiles in any error that the program raises.
 
     Afterwards `Trace.thrown` may hold an error, and the result is `ABSENT` if it always does.
     """
@@ -113,7 +116,7 @@ def guard(trace: Trace, holds: Tracer, fail: Callable[[], NoReturn]) -> None:
 
 
 def resume(trace: Trace) -> None:
-    """After paths have met, leaves out those on which an error is on its way."""
+    """After a join, continues on only the paths that have no exception in flight."""
     if (thrown := trace.state.get(trace.thrown)) is None:
         return
     if not isinstance(thrown, TaggedUnion) or None not in thrown.options:
@@ -128,6 +131,7 @@ def resume(trace: Trace) -> None:
 
 
 def choose(trace: Trace, truth: Truth, then: Arm, otherwise: Arm) -> Abstract:
+    """A two-way branch, folded if the condition is known."""
     if isinstance(truth, Tracer) and (known := constant_of(truth.value)) is not None:
         truth = bool(known)
     if isinstance(truth, bool):
@@ -136,13 +140,13 @@ def choose(trace: Trace, truth: Truth, then: Arm, otherwise: Arm) -> Abstract:
 
 
 def dispatch(trace: Trace, either: TaggedUnion, work: Callable[[Abstract], Abstract]) -> Abstract:
-    """Does the work for whichever option it holds."""
+    """Branches on a union's tag, and traces `work` for each option."""
     cast(list[TaggedUnion], trace.region.memo.get(DISPATCHES, [])).append(either)
     return branch(trace, either.tag, [partial(work, option) for option in either.options])
 
 
 def narrowed(trace: Trace, value: Abstract, change: Callable[[Abstract], Abstract]) -> Abstract:
-    """Changes markers into other markers. `ABSENT` says that the value cannot be that one."""
+    """Maps a sentinel, or each in a union. An option that maps to `ABSENT` is ruled out."""
     if not isinstance(value, TaggedUnion):
         return change(value)
     changed = list(map(change, value.options))
@@ -167,7 +171,7 @@ def goes_on(trace: Trace, status: Slot) -> Truth:
 
 
 def proceed(trace: Trace, status: Slot, work: Arm, otherwise: Arm = lambda: None) -> Abstract:
-    """Does the work unless a jump is under way."""
+    """Traces `work` where no jump is under way, and `otherwise` where one is."""
     value = trace.load(status)
 
     def going() -> Abstract:
@@ -187,6 +191,8 @@ def without(marker: Sentinel) -> Callable[[Abstract], Abstract]:
 
 @dataclass
 class _Way:
+    """One traced arm of a branch."""
+
     region: Region
     token: Tracer
     side: PathState | None  # None if it raises
@@ -197,7 +203,7 @@ class _Way:
 
 
 class _Partial(Visibility):
-    """For a part that other ways make up. A length that only this way has checked stays in it."""
+    """Visibility for a part that other arms lack: a length that only this one checked is `ANY`."""
 
     def __init__(self, trace: Trace, scope: Visibility) -> None:
         super().__init__()
@@ -212,7 +218,7 @@ class _Partial(Visibility):
 
 
 def branch(trace: Trace, selector: Tracer, arms: Sequence[Arm]) -> Abstract:
-    """The value that the chosen arm gives. An index is known to be in range."""
+    """Traces all arms, and returns the join of their values. `selector` must be in range."""
     before, token, origin, result = trace.state, trace.token, trace.origin, Slot()
     ways = []
     for arm in arms:
@@ -265,7 +271,7 @@ def _join(
 def _results(
     trace: Trace, ways: Sequence[_Way], layouts: StateLayout, carriage: BlockArguments
 ) -> list[list[Value]]:
-    """What each way hands on to where they meet."""
+    """The values that each arm passes to the join."""
     given: list[Parts] = [{} for _ in ways]
     for way, parts in zip(ways, given, strict=True):
         if way.side:
@@ -311,7 +317,7 @@ def _emit(
 
 
 def _speculate(trace: Trace, nodes: Sequence[Node], is_untaken: Tracer) -> None:
-    """Does an arm's work whether it is taken or not. Only its checks ask."""
+    """Emits an arm's nodes unconditionally. Its checks are predicated on its being taken."""
     origin = trace.origin
     for node in nodes:
         if node in trace.requirements:
@@ -323,7 +329,7 @@ def _speculate(trace: Trace, nodes: Sequence[Node], is_untaken: Tracer) -> None:
 
 
 def _is_slight(node: Node) -> bool:
-    """Whether it costs less to do it on both paths than to branch, and is as safe."""
+    """Whether a node is cheap and safe enough to speculate."""
     match node.op:
         case SizeValues(values=(size,)):
             return all(abs(end) <= LARGEST for end in bounds(size))

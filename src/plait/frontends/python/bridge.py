@@ -1,4 +1,4 @@
-"""Hands values to NumPy's front end, which knows only plain containers, and takes its results."""
+"""Converts values to and from NumPy's front end, which knows only plain containers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -55,7 +55,7 @@ def through(
     *values: Abstract,
     chosen: Mapping[TaggedUnion, Abstract] | None = None,
 ) -> Abstract:
-    """Does the work on the plain forms of values, once for each type that they may have."""
+    """Calls `work` on the plain forms of values, once for each type that they may have."""
     chosen = chosen or {}
     try:
         plain = [_exported(context, value, chosen, False) for value in values]
@@ -70,6 +70,7 @@ def through(
 
 
 def imported(trace: Trace, value: Any) -> Abstract:
+    """A plain value as the interpreter's: lists and dicts become boxes."""
     if type(value) is list:
         return new_list(trace, [imported(trace, item) for item in value])
     if type(value) is dict:

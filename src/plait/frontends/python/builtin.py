@@ -61,7 +61,7 @@ _VIEWS = [KeysView, ValuesView, ItemsView]
 
 
 def _by_type(rule: Rule) -> Rule:
-    """The rule, for arguments that each have one type."""
+    """Lifts a rule over tagged unions, so that it sees one type for each argument."""
     return lambda context, *args: operators.for_each_type(context, partial(rule, context), *args)
 
 
@@ -174,7 +174,7 @@ def _is_computed(x: Abstract) -> bool:
 def _in_turns(
     context: Context, head: Abstract, first: Sequence[Abstract], given: Sequence[Abstract]
 ) -> Abstract:
-    """`zip` or `map`, whose sources are each asked for an item in turn until one has none."""
+    """`zip` or `map`, which interleave their sources until one is exhausted."""
     trace, given = context.trace, [_iterable(context, x) for x in given]
     if not any(map(_is_computed, given)) or (len(given) == 1 and not _is_generator(given[0])):
         return lazy(trace, head, *first, *given)

@@ -1,4 +1,4 @@
-"""Decides what a call is: a function to compile in, a builtin, a model, or a library's."""
+"""Call dispatch: tells functions to inline from builtins, models and library calls."""
 
 import enum
 import functools
@@ -50,6 +50,8 @@ _CACHED = type(functools.cache(len))
 
 
 class Caller:
+    """Traces a call of any abstract value."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self.functions = Functions(context)
@@ -89,7 +91,7 @@ class Caller:
         )
 
     def call_jitted(self, function: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
-        """Whoever gives `jit` a library's function wants its source compiled, if it has no rule."""
+        """Calls what `jit` wraps. Even a library's function is compiled, if it has no rule."""
         context = self._context
         if (
             isinstance(function, GuardedObject)

@@ -1,7 +1,7 @@
-"""The objects that a call brings, or that its functions capture, as abstract values.
+"""A call's arguments and its functions' captured variables, as abstract values.
 
-Each is read once, through the boundary, which guards it. What the program stores in one is written
-back after the call.
+Each is read once, through the `GuardBuilder`. What the program stores in one is written back after
+the call.
 """
 
 import math
@@ -51,18 +51,23 @@ _KEEP_SIGNS = (ew.ADD, ew.MULTIPLY, ew.DIVIDE, ew.POWER)
 
 @dataclass(frozen=True)
 class SlotOwner:
-    """Where a slot's value is kept between calls. `store(owner, change)` updates it there."""
+    """The Python object that holds a slot's value between calls.
+
+    `store(owner, change)` writes the value back.
+    """
 
     owner: Guarded
     store: Callable[[Any, Any], None]
-    address: Hashable  # equal for the homes that are one in this call
+    address: Hashable  # equal for slots that alias in this call
 
 
 class Captures:
+    """Turns guarded objects into abstract values and slots, each on first use."""
+
     def __init__(self, trace: Trace, boundary: GuardBuilder) -> None:
         self.boundary = boundary
         self.prologue = Region()
-        """The nodes that make sense of the parameters. They come first, whenever they are made."""
+        """The nodes that unpack the parameters. They come first, whenever they are made."""
         self.homes: dict[Slot, SlotOwner] = {}
         self._trace = trace
         self.values: dict[Hashable, Abstract] = {}
@@ -83,11 +88,11 @@ class Captures:
         return self.boundary.holder(value, getattr(value, "__name__", "a constant"))
 
     def object(self, given: Guarded) -> Any:
-        """This call's object. Only what the boundary has guarded may be learnt from it."""
+        """This call's object. Only what is guarded may be learnt from it."""
         return self.boundary.objects[given.place]
 
     def variable(self, function: Guarded, name: str) -> Slot:
-        """A global, or a variable of a function around one that was defined outside."""
+        """The slot of a global, or of a closure variable of a function from outside the trace."""
         plain: FunctionType = self.object(function)
         if name in plain.__code__.co_freevars:
             number = plain.__code__.co_freevars.index(name)
@@ -101,7 +106,7 @@ class Captures:
         return self._slot(key, name, home, lambda: self.boundary.variable(function, name))
 
     def attribute(self, owner: Guarded, name: str, is_own: bool = False) -> Slot:
-        """If it `is_own`, it is read from the instance's `__dict__`, and never from its class."""
+        """An attribute's slot. With `is_own`, it is read only from the instance's `__dict__`."""
         plain = self.object(owner)
         if isinstance(names := getattr(plain, "__dict__", None), dict) and "__spec__" in names:
             key: Hashable = (id(names), name)  # a module's attribute is a global
@@ -125,7 +130,7 @@ class Captures:
         return self._trace.load(self._originals[box])
 
     def assume_not_negative(self, term: Tracer) -> bool:
-        """Whether that follows from its formula, and the signs of the numbers in the call."""
+        """Tries to prove `term` not negative from its formula, guarding the inputs' signs."""
         numbers = (x for x in self.boundary.given.values() if isinstance(x, GuardedNumber))
         passed = {x.term.value: x for x in numbers if x.type is not complex}
         pending, seen, needed = [term.value], set(), []

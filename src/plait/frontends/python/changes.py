@@ -1,4 +1,4 @@
-"""Applies what a call did to a list or a dict of the caller's, after it has run.
+"""Write-back: applies a finished call's changes to the caller's lists and dicts.
 
 Only the difference between the content before and after is applied, so what another thread has
 changed meanwhile stays.

@@ -1,4 +1,4 @@
-"""The rules behind `prelude/collections.py`, and the calls that make its containers."""
+"""The intrinsics that `prelude/collections.py` calls, and the constructors of its containers."""
 
 import collections
 from collections.abc import Callable

@@ -1,7 +1,7 @@
-"""Lists whose length is known only at run time.
+"""Lists of run-time length, stored as a struct of arrays.
 
-Each part of the items is a column. Scalars lie in a vector with room to grow, so such a list is as
-fast as an array. Other parts are in a list of the IR.
+Each part of the items has a column. A column of scalars is a vector with spare capacity, so such a
+list is as fast as an array. Any other column is a list of the IR.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ _LENGTH = "length"
 
 @dataclass(frozen=True)
 class Listed(AbstractType):
-    """The layout of a list's content. `samples` are items that between them need `item`."""
+    """The abstract type of a list of run-time length. `item` is the join of the `samples`."""
 
     item: AbstractType
     samples: tuple[tuple[Abstract, PathState], ...] = field(compare=False)
@@ -90,7 +90,10 @@ class Listed(AbstractType):
 
 @dataclass(frozen=True, eq=False)
 class StructOfArrays(DynamicList):
-    """Positions are int64 scalars that have been checked. New items fit the layout."""
+    """The content of a list of run-time length: a column for each part of its items.
+
+    Positions are int64 scalars that have been bounds-checked. New items must fit `layout`.
+    """
 
     trace: Trace
     layout: Listed
@@ -144,7 +147,7 @@ class StructOfArrays(DynamicList):
         return replace(self, count=trace.size(end + 1, 1), columns=columns)
 
     def shortened(self) -> StructOfArrays:
-        """Without the last item, which it has."""
+        """The list without its last item. It must not be empty."""
         trace, last = self.trace, self.trace.integer(self.count) - 1
         columns = {
             key: x if x.value.is_tensor else trace.hold(ListErase(), x, last)
@@ -162,7 +165,7 @@ class StructOfArrays(DynamicList):
         return is_number(self.item) and np.dtype(python_type(self.item)) == np.float64
 
     def lengthened(self, count: Tracer) -> StructOfArrays:
-        """A flat list, with any items up to a length that is no less than its own."""
+        """A flat list, extended to `count` items. The new ones are arbitrary."""
         trace = self.trace
 
         def longer(column: Tracer) -> Tracer:
@@ -178,19 +181,19 @@ class StructOfArrays(DynamicList):
         return replace(self, count=trace.size(count, 0), columns=columns)
 
     def doubled(self) -> StructOfArrays:
-        """A flat list, twice over."""
+        """A flat list, concatenated with itself."""
         columns = {key: concatenate([self.filled(key)] * 2, 0) for key in self.columns}
         count = self.trace.size(self.trace.integer(self.count) * 2, 0)
         return replace(self, count=count, columns=columns)
 
     def repeated(self, times: Size) -> StructOfArrays:
-        """It has one item, which is made of scalars."""
+        """`list * times`, for a flat list of one item."""
         count = maximum(times, 0)
         columns = {key: x.reshape([1]).broadcast([count]) for key, x in self.columns.items()}
         return replace(self, count=count, columns=columns)
 
     def filled(self, key: Path) -> Tracer:
-        """A column without its room to grow."""
+        """A column without its spare capacity."""
         column = self.columns[key]
         return narrow(column, 0, 0, self.count) if column.value.is_tensor else column
 

@@ -1,4 +1,4 @@
-"""What all parts of the interpreter share in one pass, and the frame of a call."""
+"""The abstract interpreter's shared state for one trace, and its call frames."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ Keywords: TypeAlias = Mapping[str, Abstract]
 
 @dataclass
 class ContainerForms:
-    """What earlier passes have found that containers and handlers need. See `making.py`."""
+    """The representations that earlier traces found containers and handlers to need.
+
+    See `making.py`.
+    """
 
     general: set[Hashable] = field(default_factory=set)  # the sites of tables and of rows
     removes: bool = False  # whether any table loses a key
@@ -32,6 +35,8 @@ class ContainerForms:
 
 @dataclass(eq=False)
 class Context:
+    """The state that all rules of the interpreter share during one trace."""
+
     trace: Trace
     captures: Captures
     inlining: Inlining
@@ -51,7 +56,10 @@ class Context:
 
 @dataclass(frozen=True)
 class FunctionCode:
-    """A definition, and the function that has its globals. The prelude's need no guards."""
+    """A function's definition, and the guarded function that owns its globals.
+
+    The prelude's functions need no guards, so they have no owner.
+    """
 
     definition: Definition
     owner: Guarded | None
@@ -60,7 +68,10 @@ class FunctionCode:
 
 @dataclass(frozen=True)
 class Consumer:
-    """`status` says when to stop, and `assigned` are the variables that the body sets."""
+    """A loop body, as a callback to which an iterable pushes its items.
+
+    `status` says when to stop, and `assigned` are the variables that the body sets.
+    """
 
     body: Callable[[Abstract], None]
     status: Slot
@@ -70,6 +81,8 @@ class Consumer:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """One activation of a function: the slots of its variables, jump status and result."""
+
     code: FunctionCode
     scope: dict[str, Slot]
     status: Slot

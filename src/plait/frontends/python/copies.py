@@ -1,4 +1,4 @@
-"""Tells whether the caller could see that compiled code has copied a list, a dict or an object.
+"""Alias check: whether the caller could see that compiled code has copied a mutable object.
 
     [Point(v) for v in x if v > 0]      each copy is the only one, and stands for its original
     [origin for v in x if v > 0]        the caller must get one object many times
@@ -24,7 +24,10 @@ def _repeated(trace: Trace) -> set[type]:
 
 
 def note(side: PathState, item: Abstract, holder: object) -> None:
-    """An item is copied. Copies with equal holders are on different paths, or are one."""
+    """Records that an item is copied into `holder`.
+
+    Copies with equal holders are on different paths, or are the same copy.
+    """
     boxes, scope = side.boxes_in(item), scope_of(side.trace)
     for box in boxes:
         if box.holder not in (None, holder) or box.scope is not scope or boxes.count(box) > 1:
@@ -33,7 +36,7 @@ def note(side: PathState, item: Abstract, holder: object) -> None:
 
 
 def checkpoint(trace: Trace) -> Callable[[], None]:
-    """Gives what forgets the copies from now on, if they prove to be moves, or are never made."""
+    """Returns a function that forgets later copies, should they be moves or never be made."""
     before = set(_repeated(trace))
     return lambda: _repeated(trace).intersection_update(before)
 

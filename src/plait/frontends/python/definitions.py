@@ -1,4 +1,4 @@
-"""What the syntax of a function tells: its parameters, its variables, and where each is live."""
+"""Static analysis of a function's syntax tree: parameters, scopes and liveness."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _LAZY = ("enumerate", "filter", "iter", "map", "zip")
 
 
 class Definition:
+    """A function's syntax tree, with its variables and the live set after each statement."""
+
     def __init__(self, node: Function, path: str, lines: Sequence[str]) -> None:
         self.node, self.path, self.lines = node, path, lines
         self.name = node.name if isinstance(node, ast.FunctionDef) else "<lambda>"

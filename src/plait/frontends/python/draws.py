@@ -1,4 +1,4 @@
-"""Calls of the methods of random generators, and of what makes one.
+"""Random numbers: calls of generators' methods and constructors.
 
 The caller's generators are lent to the call (`runtime/generators.py`). One that the program makes
 is a tensor. A method or an argument that has no native form is left to a call in Python.

@@ -1,4 +1,4 @@
-"""Lets a call that fails leave what Python's would: its exception, and its changes to objects.
+"""Failure exits: a call that fails leaves the same exception and object state as in CPython.
 
 Changes are applied from the plan's outputs, and a plan that fails has none. Python replays a call
 with no effects. Any other is traced a second time if it must, and each check that follows a change
@@ -47,7 +47,7 @@ _of_hosts = threading.local()  # host calls run on the caller's thread
 
 @dataclass(frozen=True)
 class Exit:
-    """How Python ends a call that has failed at one place. `result` is the exception."""
+    """How to finish a call that has failed at one site. `result` builds the exception."""
 
     result: Result
     values: Sequence[Value] | None  # what a `RaiseWith` carries; otherwise there are two numbers
@@ -55,11 +55,15 @@ class Exit:
 
 
 class _NeedsValues(Exception):
-    """Two numbers and the arguments do not tell the exception."""
+    """The exception cannot be built from the arguments and the failure's two numbers."""
 
 
 class Exits:
-    """If it `spills`, failures carry what they need. If not, it finds out whether any would."""
+    """The outermost unwinder, for errors that no handler catches.
+
+    If it `spills`, failures carry the values that they need. If not, it only finds out whether any
+    would have to.
+    """
 
     catches = False
 

@@ -80,6 +80,8 @@ _STOPS = "cannot compile `next` with no default within a generator"
 
 
 class Expressions:
+    """The abstract interpreter of expressions, in one frame."""
+
     def __init__(self, context: Context, frame: Frame) -> None:
         self.context, self.trace, self.frame = context, context.trace, frame
 

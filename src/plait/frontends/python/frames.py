@@ -20,7 +20,7 @@ _PLAIN_METHODS = {
 
 
 def may_read_frames(function: FunctionType, definition: Definition) -> bool:
-    """It may, unless all that it calls is known."""
+    """Conservative: true unless every callee is known not to inspect its caller's frame."""
     calls = (node for node in ast.walk(definition.node) if isinstance(node, ast.Call))
     seen: set[object] = set()
     return any(_may_read(function, call.func, seen) for call in calls)

@@ -1,8 +1,8 @@
-"""Calls functions that are written in Python, by running their bodies in place.
+"""Calls of Python functions: inlined by default, and otherwise made functions of the module.
 
-A call that comes back to a function which is running makes that a function of the module, unless
-its arguments are a smaller structure than before: a tree of tuples is walked at compile time.
-So does a call of a callee that `Inlining` has found too large to copy again.
+A recursive call makes its callee a function of the module, unless its arguments are structurally
+smaller than before: a tree of tuples is walked at compile time. So does a call of a callee that
+`Inlining` has found too large to copy again.
 """
 
 from collections.abc import Callable
@@ -68,6 +68,8 @@ class _Activation:
 
 
 class Functions:
+    """The interpreter's call stack, and the graphs of the callees that are not inlined."""
+
     def __init__(self, context: Context) -> None:
         self.graphs: dict[str, Graph] = {}
         self._context = context
@@ -216,7 +218,7 @@ class Functions:
         return Fields.of(values)
 
     def _hollow(self, code: FunctionCode) -> Callable[..., None]:
-        """A function that does nothing, and refuses the same arguments in the same words."""
+        """An empty function that rejects the same arguments with the same `TypeError`."""
         assert code.owner
         definition, owner = code.definition, self._context.captures.object(code.owner)
         function: FunctionType = eval(f"lambda {str(definition.signature)[1:-1]}: None")
@@ -237,7 +239,7 @@ class Functions:
         return get_attribute(context, function, "__defaults__")[list(defaults).index(name)]
 
     def _structure(self, inputs: Abstract) -> tuple[int, ...]:
-        """A measure of the arguments that cannot fall for ever."""
+        """A well-founded measure of the arguments: inlining ends if it falls at every call."""
         state, count, depth = self._context.trace, 0, 0
         pending, seen = [inputs], set()
         while pending:

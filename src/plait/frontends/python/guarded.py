@@ -30,7 +30,7 @@ _TRACEBACK = Compound("a traceback", ())
 
 
 class Guarded:
-    """One such statement, in the frame of `scope`."""
+    """Traces one `try` or `with` statement, in the frame of `scope`."""
 
     def __init__(self, scope: Statements, node: ast.Try | ast.With) -> None:
         self._scope, self._node, self._trace = scope, node, scope.trace
@@ -132,7 +132,7 @@ class Guarded:
         self._catch([clause], body, partial(self._on_every_path, clean_up))
 
     def _on_every_path(self, work: Callable[[], Abstract]) -> None:
-        """Even while a jump is under way."""
+        """Traces `work` even on the paths where a jump is under way."""
         trace, status = self._trace, self._scope.frame.status
         earlier = trace.load(status)
         trace.store(status, Sentinel.NEXT)

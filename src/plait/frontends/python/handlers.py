@@ -1,4 +1,4 @@
-"""Sends an error to the `try` or the `with` around it.
+"""Exception handling: lowers an error within a `try` or a `with` to a branch.
 
 A check knows the class of its error, so the clause that takes it is chosen while tracing. The check
 becomes a branch: one arm sets `Trace.thrown`, and the other holds the rest of the block.
@@ -29,7 +29,10 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class Clause:
-    """`at_fault` runs where the error arises. It raises again, or gives the items of a `Caught`."""
+    """A handler for some exception classes.
+
+    `at_fault` is traced where the error arises. It raises again, or gives the items of a `Caught`.
+    """
 
     classes: tuple[type, ...]
     at_fault: Callable[[Fault, Callable[[], NoReturn]], tuple[Abstract, ...]]

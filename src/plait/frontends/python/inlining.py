@@ -16,7 +16,7 @@ MIN_SHARED_STATEMENTS = 16  # below which a call could cost more than the body
 
 
 class Inlining:
-    """Serves all passes over one call."""
+    """Counts each callee's inlined copies, and keeps the shared set across traces of one call."""
 
     def __init__(self) -> None:
         self.shared: set[Definition] = set()
@@ -38,7 +38,10 @@ class Inlining:
             raise Restart
 
     def inline_all(self) -> bool:
-        """For a refusal, since less is known inside a function. Returns whether that is new."""
+        """Stops sharing callees after a refusal, since less is known inside a function.
+
+        Returns whether any was shared.
+        """
         if not self.shared:
             return False
         self.shared, self._may_share = set(), False

@@ -1,4 +1,4 @@
-"""Runs a body for each item of an iterable, as a loop over a counter."""
+"""Lowers iteration over any iterable to a counted loop."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -83,7 +83,7 @@ def for_each(context: Context, iterable: Abstract, consumer: Consumer) -> None:
 
 
 def known_items(context: Context, iterable: Abstract) -> list[Abstract]:
-    """Raises `Undecidable` unless their number is known."""
+    """The items of an iterable. Raises `Undecidable` if their number depends on the data."""
     source = _source(context, iterable)
     if context.trace.assumptions.is_run_time(count := source.stop()):
         raise Undecidable(
@@ -233,6 +233,6 @@ class _Counting:
 
 
 def endless(trace: Trace) -> Slot:
-    """A status for a consumer that takes every item."""
+    """A jump status for a consumer that never stops early."""
     trace.store(status := Box(Sentinel), Sentinel.NEXT)
     return status

@@ -1,4 +1,7 @@
-"""Chooses the layouts of values, and of whole states, where paths meet."""
+"""Joins: chooses one abstract type for each value where paths of control flow merge.
+
+This is where SSA would place a phi. `block_arguments.py` then passes the values' parts.
+"""
 
 from __future__ import annotations
 
@@ -46,6 +49,8 @@ _DEEPEST = 24
 
 
 class JoinKind(Enum):
+    """Where values merge. `ITEM` merges the items of a list of run-time length."""
+
     BRANCH = "branch"
     LOOP = "loop"
     CALL = "call"
@@ -58,7 +63,7 @@ class Aliased(Undecidable):
 
 
 class PathJoin:
-    """`before` is the state from which the paths started."""
+    """Computes the abstract types at one join. `before` is the state where the paths forked."""
 
     def __init__(self, trace: Trace, place: JoinKind, before: Mapping[Slot, Abstract]) -> None:
         self._trace, self._place, self._before = trace, place, PathState(trace, before)
@@ -77,7 +82,7 @@ class PathJoin:
     def state(
         self, sides: Sequence[PathState], slots: Iterable[Slot], varying: Iterable[Slot] = ()
     ) -> StateLayout:
-        """The numbers in `varying` are not taken for constants, even if they are so far."""
+        """The type of each slot. Numbers in `varying` are not constants, even if so far equal."""
         layouts: StateLayout = {}
         varying = dict.fromkeys(varying)
         self._pending = [*varying, *slots]
@@ -88,6 +93,7 @@ class PathJoin:
         return layouts
 
     def layout(self, samples: Sequence[Sample], varies: bool = False) -> AbstractType:
+        """The abstract type that covers all the samples."""
         first, side = samples[0]
         is_proven = side.is_outer or len(samples) > 1
         if self._sees_outside and not varies and is_proven and all(x is first for x, _ in samples):
@@ -117,7 +123,7 @@ class PathJoin:
         return Union(tuple(groups), tuple(layouts), blend, kind)
 
     def listed(self, samples: Sequence[Sample]) -> Listed:
-        """For lists that must become one list of run-time length."""
+        """The type of one list of run-time length that covers all the sampled lists."""
         known = [content.layout for content, _ in samples if isinstance(content, StructOfArrays)]
         items = [sample for layout in known for sample in layout.samples]
         items += ((x, side) for c, side in samples if isinstance(c, Items) for x in c.items)
@@ -137,7 +143,7 @@ class PathJoin:
         return Listed(item, examples, carriage)
 
     def _unmovable(self, samples: Sequence[Sample]) -> set[type]:
-        """The types of the boxes that must stay themselves."""
+        """The types of the boxes that must keep their identity, and so cannot be copied."""
         if self._place is JoinKind.ITEM:
             return set()
         found: set[type] = set()
@@ -158,7 +164,7 @@ class PathJoin:
         return found
 
     def _unmovable_cells(self, options: Sequence[Sample]) -> dict[Hashable, list[str]]:
-        """For each kind of closure, the variables whose cells must stay themselves.
+        """For each kind of closure, the variables whose cells must keep their identity.
 
         Closures that differ in those are separate options, so that a call knows its cells.
         """
@@ -254,7 +260,7 @@ class _InputsOnly(Visibility):
 def as_columns(
     trace: Trace, content: Items | StructOfArrays, *newcomers: Abstract
 ) -> StructOfArrays:
-    """The content of a list, in a layout that would hold the newcomers too."""
+    """A list's content as a struct of arrays, whose item type also covers `newcomers`."""
     side = PathState(trace, dict(trace.state))
     samples = [(content, side), (Items(None, newcomers), side)]
     return PathJoin(trace, JoinKind.ITEM, {}).listed(samples).columns_of(side, content)
@@ -274,7 +280,7 @@ def restore(trace: Trace, layouts: StateLayout, parts: Parts) -> None:
 
 
 def kind_of(value: Abstract) -> Any:
-    """Values of one kind need no tag to tell them apart."""
+    """The key that groups values into a union's options. Those of one kind need no tag."""
     if isinstance(value, Items | StructOfArrays):
         return Items
     if isinstance(value, Box):

@@ -1,4 +1,4 @@
-"""Rolls a loop: traces its body until the state at its end fits the state at its start.
+"""Rolled loops: traces a loop's body until the abstract types of its state reach a fixed point.
 
     s = 0                       first attempt:   s is an int, and ends as a float64
     for x in a: s += x          second attempt:  s is one of the two, and ends as a float64
@@ -67,7 +67,7 @@ _MAX_ATTEMPTS = 10
 
 
 class NeedsCounter(Undecidable):
-    """The program would be better if these counters of short loops were known."""
+    """Asks for these short loops to be unrolled, so that their counters are constants."""
 
     def __init__(self, loops: Collection[object]) -> None:
         super().__init__("this needs to know the counter of a loop")
@@ -76,8 +76,10 @@ class NeedsCounter(Undecidable):
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """`step` makes an iteration unless a jump is under way. It says whether the loop's own
-    condition then holds."""
+    """A loop to trace.
+
+    `step` traces one iteration unless a jump is under way, and returns the loop's own condition.
+    """
 
     step: Callable[[], Truth]
     status: Slot
@@ -88,6 +90,7 @@ class Loop:
 
 
 def run_loop(trace: Trace, loop: Loop, go: Truth, peeled: int = 0) -> None:
+    """Rolls a loop whose condition on entry is `go`, peeling or unrolling it where needed."""
     if go is False or goes_on(trace, loop.status) is False:
         return
     if goes_on(trace, loop.status) is not True:
@@ -108,7 +111,7 @@ def run_loop(trace: Trace, loop: Loop, go: Truth, peeled: int = 0) -> None:
 
 @contextmanager
 def undone_on_error(trace: Trace, kind: type[Exception]) -> Iterator[None]:
-    """Forgets what was traced, so that the same code can be traced in another way."""
+    """Rolls the trace back on a `kind` of error, so the code can be traced in another way."""
     region, state, token = trace.region, dict(trace.state), trace.token
     regions, own, guards = trace.regions, trace.own_region, len(trace.guards)
     nodes, facts, memo = len(region.nodes), len(region.facts), dict(region.memo)
@@ -132,6 +135,8 @@ def _unroll(trace: Trace, loop: Loop, go: Truth) -> bool:
 
 @dataclass
 class _Attempt:
+    """One trace of a loop's body."""
+
     region: Region
     parameters: list[Tracer]
     varying: tuple[Symbol, ...]
@@ -148,6 +153,8 @@ class _Attempt:
 
 
 class _Rolling:
+    """The fixed-point iteration over one loop's body."""
+
     def __init__(self, trace: Trace, loop: Loop, go: Truth, may_peel: bool) -> None:
         self._trace, self._loop, self._go, self._may_peel = trace, loop, go, may_peel
         self._before = PathState(trace, dict(trace.state), is_outer=True)
@@ -199,7 +206,7 @@ class _Rolling:
     def _admit(
         self, attempt: _Attempt, layouts: StateLayout, carriage: BlockArguments
     ) -> Parts | None:
-        """The parts at the end of an attempt, unless the carriage had to widen for them."""
+        """The parts at the end of an attempt, or None if the block arguments had to widen."""
         with self._within(attempt.region, attempt.token, attempt.side):
             parts = carriage.conformed(flattened(layouts, attempt.side))
             attempt.token = self._trace.token
@@ -217,7 +224,7 @@ class _Rolling:
         trace.origin = self._origin
 
     def _attempt(self, layouts: StateLayout, carriage: BlockArguments) -> _Attempt | None:
-        """None if the body never comes round again."""
+        """Traces the body once. Returns None if it never reaches the back edge."""
         trace, status = self._trace, self._loop.status
         (parameters, varying), token = carriage.parameters(), Tracer(trace, Value(TOKEN))
         dispatches: list[TaggedUnion] = []

@@ -1,4 +1,4 @@
-"""Chooses the form of each list, dict and set that the program makes.
+"""Chooses the representation of each list, dict and set, by its allocation site.
 
 The plain forms come first: a dict with keys that are known, a list that holds copies of its items.
 If the program then does what those cannot, it is traced again, and the expressions that made them
@@ -35,7 +35,7 @@ def allow_removals(context: Context) -> None:
 
 
 def settled(context: Context, value: Abstract, site: Hashable) -> Abstract:
-    """The value of an expression of the user's. If it is a new list, that is the list's site."""
+    """Records the allocation site of a new list, and makes it a row if that site needs rows."""
     if not isinstance(value, Box) or value.type is not list:
         return value
     if value.sites or value.given or value.is_frozen:

@@ -1,4 +1,4 @@
-"""Strings that hold numbers of the running program: for `raise`, `assert` and `print`."""
+"""Formatted strings with run-time values, for `raise`, `assert` and `print`."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -137,7 +137,7 @@ def as_text(value: Abstract) -> Abstract:
 
 
 def from_words(error: Raised, count: int) -> Callable[..., BaseException] | None:
-    """What makes the exception, if the `count` numbers of its failure are all that it needs."""
+    """A constructor of the exception from its failure's `count` numbers, if those suffice."""
     holes = unknowns(error.items)
     types = [type_of(x) for x in holes if isinstance(x, Expr | Scalar)]
     is_whole = len(types) == len(holes) == count and all(np.dtype(x).kind in "bif" for x in types)
@@ -145,7 +145,7 @@ def from_words(error: Raised, count: int) -> Callable[..., BaseException] | None
 
 
 def _frozen(value: Abstract) -> Abstract:
-    """Without its terms, which would keep the whole trace alive."""
+    """The value without its tracers, which would keep the whole trace alive."""
     if is_static(value):
         return value
     if isinstance(value, Text):

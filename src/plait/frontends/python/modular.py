@@ -1,4 +1,4 @@
-"""Ints that pass 64 bits on the way to a remainder or a mask, as in `(a * x + c) % m`.
+"""Modular arithmetic whose intermediate ints exceed 64 bits, as in `(a * x + c) % m`.
 
 Sums and products of ints cannot fail in Python, so they are put off until it is known what becomes
 of them. A mask needs only their low bits, which wrap around. A remainder takes the plain way unless

@@ -37,6 +37,8 @@ IN_FUNCTION = "in function"
 
 
 class Sentinel(Enum):
+    """Markers for a slot with no value, and for a frame's jump status."""
+
     UNBOUND = auto()  # a variable that has no value yet
     ABSENT = auto()  # nothing on this path will read it
     # What a function does after a statement:
@@ -73,7 +75,7 @@ COLLECTIONS = (HashDict, defaultdict, Counter, set, deque)
 
 
 class NeedsGeneralForm(CompileError):
-    """The containers from these sites would do as tables, or as rows."""
+    """Asks to trace again, with the containers from these sites as hash tables or as rows."""
 
     def __init__(self, message: str, sites: frozenset[Hashable]) -> None:
         super().__init__(message)
@@ -81,12 +83,12 @@ class NeedsGeneralForm(CompileError):
 
 
 class VaryingKeys(NeedsGeneralForm, Undecidable):
-    """To unroll a loop may help too."""
+    """A dict's keys are not known at compile time. Unrolling a loop may also cure that."""
 
 
 @dataclass(frozen=True, eq=False)
 class GuardedObject:
-    """An object that the call brought or the function captured. It is read by the boundary."""
+    """An argument or a captured object, which is read only through the `GuardBuilder`."""
 
     given: Guarded
     type: type
@@ -94,7 +96,7 @@ class GuardedObject:
 
 @dataclass(frozen=True, eq=False)
 class TaggedUnion:
-    """One of several values of different types. The tag is a flag if there are two.
+    """One of several values of different types, chosen at run time. Two options have a bool tag.
 
     If all are numbers, `blend` is the chosen one in a type that NumPy would promote all to.
     """
@@ -141,19 +143,25 @@ class Fields(Compound):
 
 
 class Closure(Compound):
-    """The head is a `Code`. The items are `Fields` of its cells, and of its defaults."""
+    """A function made in the traced code.
+
+    The head is a `FunctionCode`. The items are `Fields` of its cells, and of its defaults.
+    """
 
 
 class Bound(Compound):
-    """A function, a tuple of its first arguments, and `Fields` of keywords."""
+    """A partial application: a function, a tuple of first arguments, and `Fields` of keywords."""
 
 
 class Range(Compound):
-    """The start, the stop and the step."""
+    """A `range`. The items are its start, stop and step."""
 
 
 class Lazy(Compound):
-    """An iterator. The head is what made it. The items: a box that says if it is spent; sources."""
+    """An iterator.
+
+    The head is what made it. The items are a box that says whether it is spent, and its sources.
+    """
 
 
 class Text(Compound):
@@ -194,7 +202,7 @@ class Raised(Compound):
 
 
 class Caught(Compound):
-    """An error on its way. The head is the catcher, and the clause that takes the items."""
+    """An exception in flight. The head is the catcher, and the clause that takes the items."""
 
 
 class Untold(Raised):
@@ -213,7 +221,7 @@ class Generating:
 
 
 def scope_of(trace: Trace) -> object:
-    """Differs inside and outside of each thing that runs many times."""
+    """The innermost loop or function of the module that is being traced, if any."""
     return trace.region.memo.get(INNERMOST) or trace.region.memo.get(IN_FUNCTION)
 
 
@@ -248,7 +256,7 @@ def write(trace: Trace, slot: Slot, content: Abstract, appends: bool = False) ->
 
 
 def type_of(value: Abstract) -> type:
-    """The type that a value has in plain Python. It is not an `TaggedUnion`."""
+    """The type that a value has in plain Python. It must not be a `TaggedUnion`."""
     match value:
         case Box() | GuardedObject():
             return dict if value.type is HashDict else value.type
@@ -332,7 +340,7 @@ def walk(value: Abstract) -> Iterator[Abstract]:
 
 
 def is_static(value: Abstract) -> bool:
-    """Whether it is the plain Python object."""
+    """Whether a value is wholly known at compile time, as the plain Python object."""
     unknown = Dynamic | Expr | Box | GuardedObject | TaggedUnion | Compound | DynamicList | Method
     return not any(isinstance(part, unknown) for part in walk(value))
 
@@ -351,4 +359,4 @@ def bound(function: Abstract, *args: Abstract) -> Bound:
 
 
 flag = partial(Scalar, bool)
-"""A Python bool from a rank-0 term."""
+"""A Python bool from a rank-0 tracer."""

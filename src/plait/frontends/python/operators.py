@@ -1,4 +1,4 @@
-"""Python's operators: finds what the types of the operands make of each."""
+"""Python's operators, dispatched on the types of their operands."""
 
 import dataclasses
 import operator
@@ -71,7 +71,7 @@ _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "
 
 
 def for_each_type(context: Context, work: Callable[..., Abstract], *values: Abstract) -> Abstract:
-    """Does the work with operands that each have one type."""
+    """Dispatches on each tagged union among the values, so `work` sees only plain types."""
     for either in values:
         if isinstance(either, TaggedUnion):
 
@@ -334,7 +334,7 @@ def _plain_index(context: Context, index: Abstract) -> Abstract:
 
 
 def _with_unions(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract:
-    """Asks for a number's type only where that changes the computation."""
+    """A binary operator on unions. It branches on a tag only if that changes the computation."""
     trace = context.trace
     are_ints = may_be_python_int(a) and may_be_python_int(b)
     are_alike = all(

@@ -1,4 +1,4 @@
-"""Rewrites a function that CPython will run, so that it offers its loops to the compiler.
+"""Loop outlining: rewrites a function that CPython will run, to offer its loops to the compiler.
 
     for i in range(n):              if (outcome := loop(locals())) is None:
         total += x[i]         =>        for i in range(n): total += x[i]
@@ -46,7 +46,7 @@ class Unbound(Enum):
 
 
 def outlined(function: Any, make_offer: MakeOffer) -> Any:
-    """A function that does the same. It is the function itself if that has no loop to offer."""
+    """An equivalent function that offers its loops, or `function` itself if it has none."""
     return _rewritten(function, make_offer, {})
 
 

@@ -1,4 +1,7 @@
-"""Conversions between the types of numbers."""
+"""Type promotion of scalars, and of unions of them.
+
+A union's **blend** is its active option, converted to the type that all its options promote to.
+"""
 
 import operator
 from collections.abc import Iterable
@@ -24,7 +27,7 @@ def promoted(types: Iterable[type]) -> type:
 
 
 def term_of(trace: Trace, number: Abstract, dtype: DType) -> Tracer:
-    """A number's real part."""
+    """A number's real part, as a tracer of `dtype`."""
     if isinstance(number, Scalar):
         return number.term.cast(dtype)
     if isinstance(number, Expr) or (type(number) is int and not dtype.is_float):
@@ -63,7 +66,7 @@ def may_be_python_int(value: Abstract) -> bool:
 
 
 def blends_with(either: TaggedUnion, other: type) -> bool:
-    """Whether every option would be converted just as the blend is, to meet a number of a type."""
+    """Whether every option would be converted just as the blend is, when combined with `other`."""
     if either.blend is None:
         return False
     target: np.dtype[Any] = np.dtype(promoted([either.blend.type, other]))

@@ -1,4 +1,4 @@
-"""Makes a function of the module out of one that calls itself, or that several calls share.
+"""Compiles a recursive or shared callee as a function of the module.
 
 Its parameters are its arguments and all the state that it touches. Its results are its value and
 the state that it changes. At first a recursive call is taken never to return. The body is then
@@ -42,7 +42,7 @@ _MAX_ATTEMPTS = 12
 
 @dataclass(eq=False)
 class _Point:
-    """A place at which values cross the edge of the function, so that nodes can be added there."""
+    """A call site or a return: the state there, and the region to which nodes can be added."""
 
     side: PathState
     region: Region
@@ -50,7 +50,7 @@ class _Point:
 
 
 class _Edge:
-    """The way in, or the way out."""
+    """One side of the function's signature: the join of its call sites, or of its returns."""
 
     def __init__(self, trace: Trace, before: PathState, place: JoinKind) -> None:
         self._trace, self._before, self._place = trace, before, place
@@ -107,7 +107,10 @@ class _Misfit(Exception):
 
 
 class FunctionInstance:
-    """A function of the module. If it `is_general`, no number that it is passed is a constant."""
+    """A callee, compiled as a function of the module for one signature.
+
+    If it `is_general`, no number that it is passed is a constant.
+    """
 
     def __init__(
         self,
@@ -173,7 +176,7 @@ class FunctionInstance:
         return self._emit_call()
 
     def _require_no_handler(self) -> None:
-        """An error could not find its way to one from the function of the module."""
+        """Refuses a call within a `try`: an error cannot unwind out of a module's function."""
         if self._trace.handled:
             self._trace.chained_raise = self._trace.origin
         if self._trace.is_catching:

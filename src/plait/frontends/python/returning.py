@@ -1,4 +1,4 @@
-"""Says how the outputs of the module make up a function's result, and what else a call changes."""
+"""Builds the `Result`: a return value and its write-backs, in terms of main's outputs."""
 
 import itertools
 from collections import Counter, defaultdict, deque
@@ -67,6 +67,8 @@ from plait.ops.composites.tracer import Tracer
 
 
 class Returner:
+    """Turns abstract values into `Result` trees, and collects the outputs that those read."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._trace = context, context.trace
         self.outputs: dict[Value, int] = {}
@@ -75,7 +77,7 @@ class Returner:
         self._returned = Returned(context.trace, context.captures.homes)
 
     def changes(self) -> list[Result]:
-        """Those to objects that outlive the call."""
+        """The write-backs to objects that outlive the call."""
         trace, homes = self._trace, self._context.captures.homes
         addresses = Counter(home.address for home in homes.values())
         changes: list[Result] = []
@@ -212,7 +214,7 @@ class Returner:
         return self._built(partial(_table, dict if kind is HashDict else kind), *parts)
 
     def _pool(self, box: Box) -> Result:
-        """It makes each of its rows once, when that is first wanted."""
+        """A pool's result, which builds each of its rows once, on first use."""
         if box not in self._boxes:
             self._boxes[box] = None
             pool = self._trace.load(box)
@@ -222,7 +224,7 @@ class Returner:
         return result
 
     def _column(self, items: StructOfArrays, layout: AbstractType, path: Path) -> Result:
-        """One piece of every item, as something to iterate over."""
+        """An iterable over the part at `path` of every item."""
         if isinstance(layout, Copied):
             self.copies_items = True
             self._returned.add_items(items, layout.type, layout.sites)

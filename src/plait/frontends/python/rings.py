@@ -15,6 +15,8 @@ from plait.ops.composites.tracer import Tracer
 
 
 class Ring(NamedTuple):
+    """The content of a deque: `size` items from `start` on, wrapping around in `buffer`."""
+
     buffer: Items | StructOfArrays  # its length is 0 or a power of 2
     start: Size
     size: Size
@@ -66,7 +68,7 @@ def push(trace: Trace, box: Box, item: Abstract, at_start: bool) -> None:
 
 
 def drop(trace: Trace, box: Box, at_start: bool) -> None:
-    """It is not empty."""
+    """Removes the first or the last item. The ring must not be empty."""
     ring: Ring = trace.load(box)
     start = trace.size(_place(trace, ring, 1), 0) if at_start else ring.start
     size, version = stepped(trace, ring.size, -1), stepped(trace, ring.version, 1)

@@ -1,6 +1,6 @@
-"""Lists that are changed while a list or a dict of run-time length holds them.
+"""Pooled lists, for lists that are mutated while a container of run-time length holds them.
 
-Such a holder keeps copies of its items, which is fast, but hides a change from an item's other
+Such a container keeps copies of its items, which is fast, but hides a change from an item's other
 names. So the lists that one expression makes can live in a **pool** instead. A `Row` is then a
 number, which any container can hold, and all its copies are the same list.
 
@@ -36,6 +36,8 @@ _LEAST_ROOM = 4
 
 
 class RowPool(NamedTuple):
+    """The storage of all rows from one allocation site. `rooms` are their capacities."""
+
     starts: Items | StructOfArrays  # for each row
     lengths: Items | StructOfArrays
     rooms: Items | StructOfArrays
@@ -53,7 +55,7 @@ class _Window(StructOfArrays):
 
 
 def new_pool(trace: Trace) -> Box:
-    """It is there from the start of the program, so every loop and function can carry it."""
+    """An empty pool. It is in the initial state, so every loop and function can carry it."""
     trace.initial[pool := Box(RowPool)] = RowPool(*[Items(None, ())] * 4)
     return pool
 

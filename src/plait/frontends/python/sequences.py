@@ -71,7 +71,7 @@ def count_of(trace: Trace, numbers: Range) -> Size:
 
 
 def range_item(trace: Trace, numbers: Range, position: Size) -> Size:
-    """The position is known to be in range."""
+    """An item of a range. The position must be in bounds."""
     start, stop, step = numbers.items
     size: Size = start + step * position
     if isinstance(position, int) or size == position:
@@ -87,7 +87,7 @@ def range_item(trace: Trace, numbers: Range, position: Size) -> Size:
 
 
 def checked(trace: Trace, index: Abstract, length: Size, message: str) -> Size:
-    """An index as a position, counted from the start."""
+    """Bounds-checks an index, and wraps a negative one around."""
     index = position = as_size(trace, index)
     is_negative = compare(trace, operator.lt, index, 0)
     if isinstance(is_negative, Tracer):
@@ -175,7 +175,7 @@ def push(trace: Trace, box: Box | Row, item: Abstract) -> None:
 
 
 def drop_last(trace: Trace, box: Box | Row) -> None:
-    """The list is known not to be empty."""
+    """Removes the last item. The list must not be empty."""
     content = content_of(trace, box)
     if isinstance(box, Row):
         rows.set_length(trace, box, trace.integer(length_of(trace, box)) - 1)
@@ -211,7 +211,7 @@ def unpacked(trace: Trace, sequence: Abstract, count: int) -> list[Abstract]:
 
 
 def require_count(trace: Trace, length: Size, count: int) -> None:
-    """For unpacking."""
+    """Raises Python's unpacking errors unless `length` is `count`."""
     few = f"not enough values to unpack (expected {count}, got {{}})"
     require(trace, compare(trace, operator.ge, length, count), FailureKind.VALUE, few, length)
     many = f"too many values to unpack (expected {count})"
@@ -230,7 +230,7 @@ def fixed_slice(trace: Trace, index: slice) -> slice:
 
 
 def fixed_key(trace: Trace, key: Abstract, sites: frozenset[Hashable] = frozenset()) -> Hashable:
-    """`sites` are those of the container that it is for."""
+    """A key as a compile-time constant. `sites` are the container's allocation sites."""
     if isinstance(key, Expr):
         _ask_for(trace, key)
         if not trace.assumptions.is_run_time(key):

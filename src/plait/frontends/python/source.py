@@ -27,7 +27,7 @@ def definition_of(function: FunctionType) -> Definition:
 
 
 def define(function: FunctionType, definition: Definition) -> None:
-    """For a function that Plait has made of a part of another, and that no file holds."""
+    """Registers the definition of an outlined function, which no file holds."""
     _definitions[function.__code__.co_filename, function.__code__] = definition
 
 
@@ -117,7 +117,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def _meaning(code: CodeType, skipped: set[int]) -> frozenset[Hashable]:
-    """What each instruction does, and where in the source. A module's imports do not change it."""
+    """A fingerprint of bytecode, by operation and source position. Imports do not change it."""
     found: set[Hashable] = {code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
     steps = [step for step in dis.get_instructions(code) if step.opname not in _UNTOLD]
     for step, following in zip(steps, [*steps[1:], steps[-1]], strict=True):

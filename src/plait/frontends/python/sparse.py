@@ -1,4 +1,4 @@
-"""The CSR and CSC matrices of `scipy.sparse` that a call brings: their products, and attributes."""
+"""Attributes and matmuls of the `scipy.sparse` CSR and CSC matrices that a call brings."""
 
 import operator
 import sys

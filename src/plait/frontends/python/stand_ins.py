@@ -44,7 +44,7 @@ _TOLD_BY_VALUES = (np.bincount, np.histogram, np.unravel_index)
 
 
 class NoStandIn(Exception):
-    """An operand has none, or the operation could have an effect on it."""
+    """An operand has no stand-in, or repeating the operation could have an effect on it."""
 
 
 def performs(
@@ -82,14 +82,14 @@ def is_told_by_values(operation: PendingOperation) -> bool:
 def done_again(
     operation: PendingOperation, operand: Callable[[Abstract], Result], otherwise: Result
 ) -> Result:
-    """What the operation raises. That is `otherwise`, unless it is an exception of that class."""
+    """The exception from repeating the operation, if of `otherwise`'s class, or else that one."""
     function, args, kwargs = operation
     parts = map(operand, (function, tuple(args), tuple(kwargs.values())))
     return Built(partial(_raised, tuple(kwargs)), (otherwise, *parts))
 
 
 class StandIns:
-    """`size` says where Python finds a size once the call has failed."""
+    """Builds operands' stand-ins. `size` says where Python finds a size after the failure."""
 
     def __init__(self, trace: Trace, size: Callable[[Size], Result], fault: Fault) -> None:
         self._trace, self._size = trace, size

@@ -1,4 +1,4 @@
-"""Runs the statements of a function.
+"""The abstract interpreter of statements.
 
 `break`, `continue` and `return` only set the frame's status, and later statements run where that is
 still `NEXT`. A variable leaves the state once it is dead, so that no join has to carry it.
@@ -46,6 +46,8 @@ _MAX_SHIFTED_STATEMENTS = 12
 
 
 class Statements(Expressions):
+    """Interprets the body of one function, in one frame."""
+
     def __init__(self, context: Context, frame: Frame) -> None:
         super().__init__(context, frame)
         self._definition = frame.code.definition
@@ -116,7 +118,7 @@ class Statements(Expressions):
         )
 
     def _learn(self, test: ast.expr, holds: bool) -> None:
-        """A variable that has been compared with None has one type less."""
+        """Narrows the type of a variable that `test` compares with None."""
         match test:
             case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
                 slot = self.frame.scope.get(name)

@@ -1,4 +1,4 @@
-"""Takes the items of an iterator one at a time: for `next`, and for iterators that take turns.
+"""External iteration, an item at a time: for `next`, and for iterators that are interleaved.
 
 A loop normally drives its iterator, which then keeps no state. One that is stepped keeps its
 position in its box. A generator function cannot be stepped, since its body is the loop.

@@ -50,6 +50,8 @@ _MIXED = "the keys of a compiled dict or set must be alike: ints, floats, or tup
 
 
 class Table(NamedTuple):
+    """An insertion-ordered hash table with open addressing."""
+
     slots: StructOfArrays
     words: Items | StructOfArrays  # for each entry, the form of its key and then the words
     keys: Items | StructOfArrays
@@ -71,7 +73,7 @@ def used(table: Table) -> Size:
 
 
 def item_of(trace: Trace, items: Items | StructOfArrays | None, position: Size) -> Abstract:
-    """The table has that entry."""
+    """The item of an entry, which must exist."""
     return cast(StructOfArrays, items).get(trace.integer(position))
 
 
@@ -87,7 +89,7 @@ def replace_value(trace: Trace, box: Box, position: Size, value: Abstract) -> No
 
 
 def insert(trace: Trace, box: Box, key: Abstract, value: Abstract) -> None:
-    """The table lacks the key."""
+    """Adds an entry. The key must be absent."""
     table: Table = trace.load(box)
     words, slot, _ = _probe(trace, table, key)
 
@@ -112,7 +114,7 @@ def insert(trace: Trace, box: Box, key: Abstract, value: Abstract) -> None:
 
 
 def remove(trace: Trace, box: Box, key: Abstract) -> None:
-    """The table has the key, and flags for its entries."""
+    """Leaves a tombstone. The key must be present, and the table must have `alive` flags."""
     table: Table = trace.load(box)
     _, slot, position = _probe(trace, table, key)
     table = table._replace(
@@ -125,7 +127,7 @@ def remove(trace: Trace, box: Box, key: Abstract) -> None:
 
 
 def stepped(trace: Trace, count: Size, step: int) -> Size:
-    """A count that is known not to overflow, nor to become negative."""
+    """`count + step`, which is known neither to overflow nor to be negative."""
     return trace.size(trace.integer(count) + step, 0) if isinstance(count, Expr) else count + step
 
 
@@ -212,7 +214,7 @@ def _free(trace: Trace, count: Size) -> StructOfArrays:
 
 
 def _rebuilt(trace: Trace, table: Table) -> Table:
-    """With no dead entry, and with three to six slots for each of the others."""
+    """Rehashes the table: no tombstone, and three to six slots for each entry."""
     table = _compacted(trace, table) if table.alive else table
     mask = maximum(trace.integer(table.size) * 3, _MIN_SLOTS - 1)
     for shift in (1, 2, 4, 8, 16, 32):

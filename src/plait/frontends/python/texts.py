@@ -1,4 +1,4 @@
-"""The texts in which a function's source may be found. `source.py` checks that one fits."""
+"""Candidate source texts of a function. `source.py` checks which one matches its bytecode."""
 
 import linecache
 import sys

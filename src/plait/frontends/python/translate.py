@@ -28,7 +28,7 @@ _CHAINED = "with effects, neither `raise ... from` nor recursion in a handler ca
 
 
 class Translator:
-    """Serves all passes over one call."""
+    """Drives the traces of one call, and keeps what each has learnt for the next."""
 
     def __init__(self, strict: bool, budget: Budget | None, keeps_orders: bool = False) -> None:
         self._strict, self._budget, self._hints = strict, budget, dialect.Hints()

@@ -1,4 +1,4 @@
-"""Notes what a stretch of tracing changes, of the arrays and objects that were there before it."""
+"""Detects the side effects of traced code on arrays and objects that existed before it."""
 
 from typing import Self
 
@@ -8,6 +8,8 @@ from plait.frontends.python.objects import Box, identity
 
 
 class Changes:
+    """A context manager that records which older storages and objects its block changes."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._ledger = context, alias_info(context.trace)
         self.storages: list[Storage] = []

@@ -32,13 +32,15 @@ from plait.records import dataclass
 
 
 class Invocation(NamedTuple):
+    """A call of the function that is being transformed."""
+
     function: Abstract
     args: Arguments
     kwargs: Keywords
 
 
 def position_of(trace: Trace, opened: Tracer) -> int:
-    """That of the marker which gave a term, in the region in which it is about to be closed."""
+    """The position in the current region of the opening marker that produced `opened`."""
     if opened.value.node not in trace.region.nodes:
         raise CompileError(
             "a compiled `try` or `with` cannot take an error from within a derivative or a `vmap`. "
@@ -49,7 +51,7 @@ def position_of(trace: Trace, opened: Tracer) -> int:
 
 @dataclass(frozen=True)
 class Watched:
-    """A call that has been traced after a `Watch`. It got copies of the watched arguments."""
+    """A call to differentiate, traced after a `Watch` marker on copies of the arguments."""
 
     context: Context
     arguments: Tree  # a tuple of those
@@ -88,12 +90,14 @@ class Watched:
         return Watched(context, arguments, terms, value, aux)
 
     def pull_back(self, results: Sequence[Tracer], cotangents: Sequence[Tracer]) -> list[Tracer]:
+        """Closes the marker with a VJP, and returns the arguments' cotangents."""
         trace = self.context.trace
         position_of(trace, self.terms[0])
         op = Gradient(len(results), is_nested=trace.open_gradients > 0)
         return trace.control(op, *results, *cotangents, *self.terms)
 
     def push_forward(self, results: Sequence[Tracer], tangents: Sequence[Tracer]) -> list[Tracer]:
+        """Closes the marker with a JVP, and returns the results' tangents."""
         trace = self.context.trace
         position_of(trace, self.terms[0])
         op = Tangent(len(results), is_nested=trace.open_gradients > 0)
@@ -113,7 +117,7 @@ def from_planes(leaves: Iterable[TreeLeaf], planes: Iterable[Tracer]) -> Iterato
 
 
 def positions(context: Context, argnums: Abstract, count: int) -> tuple[list[int], bool]:
-    """Those that `argnums` names, and whether it is a sequence."""
+    """The positions that `argnums` names, and whether it is a sequence."""
     given = items_of(context, argnums, "`argnums`")
     numbers = (argnums,) if given is None else given
     if any(type_of(n) is not int for n in numbers):

@@ -33,6 +33,8 @@ from plait.ops.views import Broadcast
 
 
 class JacobianMode(Enum):
+    """Forward mode, reverse mode, or whichever needs fewer tangents."""
+
     FORWARD = auto()
     REVERSE = auto()
     CHEAPER = auto()

@@ -1,4 +1,4 @@
-"""`vmap`: the function is traced once, for an item that stands for all."""
+"""`vmap`: traces the function once, on one item of the batch, between `Unstack` and `Stack`."""
 
 from collections.abc import Iterator
 

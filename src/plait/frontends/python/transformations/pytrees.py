@@ -1,4 +1,4 @@
-"""Takes pytrees apart: numbers and arrays in tuples, named tuples, lists, dicts and dataclasses."""
+"""Flattens pytrees: numbers and arrays in tuples, named tuples, lists, dicts and dataclasses."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class TreeLeaf:
+    """A number or an array in a pytree."""
+
     name: str  # as the user would write it
     type: type
     tensor: TracedTensor
@@ -54,7 +56,7 @@ class TreeLeaf:
 
 @dataclass(frozen=True)
 class Tree:
-    """A container, or None, or a leaf with the elements that it had when it was taken apart."""
+    """A pytree: a container, None, or a leaf with the elements that it had when flattened."""
 
     type: type
     children: dict[Any, Tree]
@@ -150,7 +152,7 @@ def settled(context: Context, value: Abstract) -> Abstract:
 
 
 def items_of(context: Context, value: Abstract, name: str) -> Sequence[Abstract] | None:
-    """Those of a tuple or a list."""
+    """The items of a tuple or a list, or None for anything else."""
     if not is_list(value):
         return value if isinstance(value, tuple) else None
     if not isinstance(content := context.trace.load(value), Items):

@@ -53,7 +53,7 @@ def vjp(context: Context, function: Abstract, primals: Abstract, has_aux: Abstra
         watched, results = _forward(context, function, primals, has_aux)
     contents = {storage: storage.load() for storage in changes.accessed}
     forward = _Forward(watched, results, context.trace.region, state, contents)
-    context.trace.region.memo[forward] = None  # known wherever its terms are in scope
+    context.trace.region.memo[forward] = None  # known wherever its tracers are in scope
     saved = (has_aux, *_copies(watched, results))
     backward = bound(transformed, "vjp_in_place", None, (), forward, function, saved)
     return (watched.value, backward, watched.aux)[: 2 + bool(has_aux)]
