@@ -1,1 +1,1 @@
-"""From fused areas to loop IR: index expressions, schedules and vector maths."""
+"""Code generation from fused areas to loop IR: lowering, schedules and vector maths."""

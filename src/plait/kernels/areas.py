@@ -1,4 +1,4 @@
-"""From an area to a kernel: lower it to a nest of terms, and write that under a schedule."""
+"""Compiles a fused area for a CPU: lowers it to a loop nest, and writes that under a schedule."""
 
 from collections.abc import Hashable, Sequence
 from typing import TypeAlias
@@ -47,10 +47,11 @@ from plait.kernels.writer import KernelWriter
 from plait.ops.winograd import WinogradConv, WinogradInput, WinogradOutput
 
 _Form: TypeAlias = MatmulForm | SlidingNest | Nest | Lowering | FusedArea | None
-"""What a schedule takes: those with several nests lower for themselves. No elements is None."""
+"""A schedule's input. One with several nests does its own lowering. An empty area has None."""
 
 
 def schedules(area: FusedArea, machine: Machine) -> Sequence[Hashable]:
+    """The candidate schedules for an area, the default first."""
     if isinstance(area.dominant.op, OPAQUE_OPS):
         return [None]
     return _schedules(_form(area.parts[0] if area.parts else area, machine), machine)

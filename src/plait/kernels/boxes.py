@@ -1,7 +1,7 @@
 """The kernel of non-maximum suppression. A task is one class of one image.
 
-Each candidate meets only the boxes that were kept, a vector of them at a time, until one suppresses
-it. So the work does not grow with the candidates that follow the last box that is kept.
+Each candidate is compared only with the boxes that were kept, a vector of them at a time, until one
+suppresses it. So the work does not grow with the candidates that follow the last box that is kept.
 """
 
 from collections.abc import Sequence

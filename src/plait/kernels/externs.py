@@ -1,4 +1,4 @@
-"""The kernel of an extern call: a loop over runs of rows, around the calls that the op spells."""
+"""The kernel of an extern call: a loop over batches of rows, which calls the op's C functions."""
 
 from typing import cast
 

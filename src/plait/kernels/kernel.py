@@ -1,4 +1,4 @@
-"""A lowered area."""
+"""A kernel: the loop IR of one area, with its launch parameters."""
 
 from plait.ir.sizes import Size
 from plait.kernels.loops.code import Routine

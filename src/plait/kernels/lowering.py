@@ -1,4 +1,4 @@
-"""Lowers the nodes of an area to terms, each as a function from an index to a value."""
+"""Lowers the nodes of an area to tensor expressions, each a function from an index to a value."""
 
 from collections.abc import Mapping, Sequence
 
@@ -29,6 +29,8 @@ from plait.ops.views import View
 
 
 class Lowering:
+    """The lowering of one area. It builds expressions on demand, once for each value and index."""
+
     def __init__(self, area: FusedArea, places: Mapping[Value, int] | None = None) -> None:
         """`places` numbers the buffers, where the area is only a stage of its kernel."""
         self.area = area
@@ -47,13 +49,14 @@ class Lowering:
         return Nest(tuple(self.space.rows), tuple(self.space.columns), tuple(writes))
 
     def leave_open(self, product: Value) -> IndexedExpr:
-        """A stand-in for a contraction's output, for a schedule that computes it by other means."""
+        """A placeholder for a contraction's output, which the schedule computes by itself."""
         hole = self._terms[product, self.space.indices[product]] = IndexedExpr(
             product.dtype, (), ()
         )
         return hole
 
     def term(self, value: Value, index: Index) -> IndexedExpr:
+        """The expression for `value[index]`."""
         if self.space.contraction:
             index = self.space.indices.get(value, index)
         if (value, index) not in self._terms:

@@ -6,6 +6,8 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class Machine:
+    """A target description: vector width, registers, caches and optional instructions."""
+
     vector_bytes: int
     vector_registers: int
     has_fma: bool  # without it, `Code.FMA` is a slow library call

@@ -1,4 +1,4 @@
-"""The ops that fuse with nothing, and what writes the kernel of each."""
+"""The table of opaque ops, which fuse with nothing, and the writer of each one's kernel."""
 
 from collections.abc import Callable
 from typing import Any

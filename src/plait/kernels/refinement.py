@@ -1,4 +1,6 @@
-"""Reshapes the loops of a nest so that offsets are linear and inner loops long.
+"""Loop splitting and coalescing, which make a nest's offsets linear and its inner loops long.
+
+    for i < 64: x[i // 32, i % 32]    becomes    for a < 2: for b < 32: x[a, b]
 
 A loop whose index is divided (`i // 32`, after a reshape) is split in two, and the division goes.
 Then neighbours that every access treats as one are merged.
@@ -61,7 +63,7 @@ def collapse(size: Size, symbols: Sequence[Symbol], offset: Size) -> Size:
 
 
 def joined(nest: Nest, outer: Symbol, inner: Symbol) -> Nest:
-    """With two loops as one, though offsets that do not treat them so then divide its index."""
+    """Coalesces two loops by force. An offset that is not linear in the new index divides it."""
     merged = new_index(outer.name + inner.name, extent(outer) * extent(inner))
     rows = tuple(merged if loop == inner else loop for loop in nest.rows if loop != outer)
     return nest.mapped(lambda x: collapse(x, (outer, inner), of_atom(merged)), rows, nest.columns)

@@ -1,7 +1,8 @@
-"""Evaluates terms into loop IR, at one place in a loop nest.
+"""Emits loop IR for tensor expressions, at one point of a loop nest.
 
-At most one index symbol runs along the lanes of vectors. A term that depends on it is a vector,
-and any other is a scalar. At least one lane is always active, so a scalar access needs no mask.
+At most one index symbol runs along the lanes of vectors. An expression that depends on it is a
+vector, and any other is a scalar. At least one lane is always active, so a scalar access needs no
+mask.
 """
 
 from __future__ import annotations
@@ -50,6 +51,8 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class Scope:
+    """An emission environment: index values, expressions emitted so far, and active lanes."""
+
     writer: KernelWriter
     registers: dict[Symbol, Operand] = field(default_factory=dict)  # for `vector`, its first lane
     values: dict[IndexedExpr, Operand] = field(default_factory=dict)
@@ -67,6 +70,7 @@ class Scope:
         return replace(self, registers=self.registers | dict(registers), values=dict(self.values))
 
     def along(self, symbol: Symbol, first: Operand, lanes: int, mask: Operand | None) -> Self:
+        """An inner scope in which `symbol` is vectorised, from `first`."""
         inner = self.at([(symbol, first)])
         return inner if lanes == 1 else replace(inner, vector=symbol, lanes=lanes, mask=mask)
 
@@ -81,7 +85,7 @@ class Scope:
     def sweep(
         self, symbol: Symbol, start: Operand, stop: Operand, lanes: int
     ) -> Iterator[tuple[Scope, Operand]]:
-        """Inside a loop of whole vectors, and then inside one of the elements that are left."""
+        """Opens a vector loop and then its scalar tail, and yields inside each."""
         b, length = self.builder, extent(symbol)
         if not (isinstance(length, int) and length < lanes):
             whole = b.add(start, b.apply(Code.AND, b.subtract(stop, start), -lanes))
@@ -92,13 +96,13 @@ class Scope:
             yield self.at([(symbol, first)]), first
 
     def hoist(self, roots: Iterable[IndexedExpr]) -> None:
-        """Evaluate what `roots` will need that no loop still to be opened changes."""
+        """LICM: emits now what `roots` need and no inner loop changes."""
         for term in walk(roots, lambda term: () if term in self.values else term.unconditional):
             if term.indices.issubset(self.registers) and not isinstance(term, WriteExpr):
                 self.value(term)
 
     def value(self, term: IndexedExpr) -> Operand:
-        """A reduction's value must have been put into `values`."""
+        """Emits an expression, once. A reduction's value must be in `values` already."""
         if term not in self.values:
             self.values[term] = self._evaluate(term)
         return self.values[term]

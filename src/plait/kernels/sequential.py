@@ -1,4 +1,4 @@
-"""Kernels in which an element depends on those before it. Only columns or parts are shared out."""
+"""Kernels for scans, scatters and histograms. Only their columns or parts run in parallel."""
 
 from plait.fusion.space import new_index
 from plait.ir.graph import Node
@@ -54,7 +54,7 @@ def write_scan(writer: KernelWriter, lowering: Lowering, node: Node, op: Scan) -
 
 
 def write_scatter(writer: KernelWriter, lowering: Lowering, node: Node, op: Scatter) -> Kernel:
-    """It writes only the patch. Every task checks every offset first."""
+    """Writes only the updated rows. Every task checks every offset first."""
     b, (x, patch, offsets) = writer.builder, node.inputs
     count, width = patch.shape
     row, column = new_index("row", count), new_index("column", width)

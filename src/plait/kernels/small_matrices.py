@@ -1,8 +1,8 @@
 """Factorises one small real matrix in registers, with every loop unrolled.
 
 Each routine stores its row of results, with a last element of 0, and gives whether the matrix was
-easy: finite, of moderate size, and far from singular. Any other goes to LAPACK afterwards, which
-so decides every error and every NaN.
+easy: finite, of moderate size, and far from singular. Any other goes to LAPACK afterwards, so
+LAPACK decides every error and every NaN.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,7 +1,7 @@
 """Kernels that sort and search. Neither has a branch that depends on a comparison.
 
 Sorting is a merge sort of vectors. A bitonic network sorts the lanes of each, and another merges
-two at a time. To find a few least elements, only those that beat the worst one kept so far are
+two at a time. For a top k, only those that beat the worst one kept so far are
 collected, and now and then sorted.
 """
 
@@ -88,7 +88,7 @@ def write_sort(writer: KernelWriter, lowering: Lowering, node: Node, op: Sort) -
 
 @dataclass(frozen=True)
 class _Heap:
-    """Items in scratch memory. Each pass of merging moves them from one half to the other."""
+    """The merge sort's double buffer, in scratch. Each pass moves items to the other half."""
 
     builder: RoutineBuilder
     loop: Callable[[Argument, Argument], AbstractContextManager[Register]]  # a vector at a time
@@ -182,7 +182,7 @@ def _ordered(b: RoutineBuilder, x: _Items, y: _Items) -> tuple[_Items, _Items]:
 
 
 def _exchanged(b: RoutineBuilder, items: _Items, bits: int) -> _Items:
-    """Puts each two lanes whose numbers differ in just `bits` in order."""
+    """Compare-and-swap of each two lanes whose numbers differ in just `bits`."""
     lanes = items[0].type.lanes
     lower = [lane for lane in range(lanes) if lane < lane ^ bits]
     if lanes * items[0].type.dtype.bytes > b.machine.vector_bytes:
@@ -203,7 +203,7 @@ def _register_order(b: RoutineBuilder, vector: Operand, lane: int) -> tuple[int,
 
 
 def _tidied(b: RoutineBuilder, items: _Items, size: int) -> _Items:
-    """Sorts each run of `size` lanes, which rises and then falls or the reverse."""
+    """A bitonic merge: sorts each run of `size` lanes, which must be bitonic."""
     for level in reversed(range(size.bit_length() - 1)):
         items = _exchanged(b, items, 1 << level)
     return items
@@ -216,7 +216,7 @@ def _halvings(b: RoutineBuilder, count: Operand) -> Operand:
 
 
 def write_search(writer: KernelWriter, lowering: Lowering, node: Node, op: SearchSorted) -> Kernel:
-    """Several searches go in step, so that their loads overlap."""
+    """Binary search. Several searches run in lockstep, so that their loads overlap."""
     b, (ordered, values) = writer.builder, node.inputs
     (length,), (count,) = ordered.shape, values.shape
     probe, which = new_index("probe", length), new_index("which", count)

@@ -1,7 +1,9 @@
-"""Terms: what one element of a tensor is, as a function of the indices of the loops around it.
+"""The tensor expression IR: each element as a function of the indices of the loops around it.
 
-Terms form a DAG, and are compared by identity. Views leave no term of their own: they are folded
-into the offsets of reads.
+    y = exp(x.T)    is    y[i * m + j] = exp(x[j * n + i])
+
+Expressions, or terms, form a DAG and are compared by identity. Views leave no expression of their
+own: they are folded into the offsets of reads.
 """
 
 from __future__ import annotations
@@ -20,6 +22,8 @@ from plait.records import dataclass
 
 @dataclass(eq=False)
 class IndexedExpr:
+    """A scalar expression over loop indices, which enter through its symbolic `sizes`."""
+
     dtype: DType
     operands: tuple[IndexedExpr, ...]
     sizes: tuple[Size, ...]
@@ -30,11 +34,12 @@ class IndexedExpr:
         self.indices = frozenset(own.union(*(x.indices for x in self.operands)) - self.binds())
 
     def binds(self) -> frozenset[Symbol]:
+        """The index symbols that it binds in its operands."""
         return frozenset()
 
     @property
     def unconditional(self) -> tuple[IndexedExpr, ...]:
-        """The operands that can be evaluated wherever the term itself can."""
+        """The operands that can be evaluated wherever the expression itself can."""
         return self.operands
 
 
@@ -45,12 +50,12 @@ class Literal(IndexedExpr):
 
 @dataclass(eq=False)
 class SizeValue(IndexedExpr):
-    """`sizes[0]`, as an int64."""
+    """The value of `sizes[0]`, as an int64."""
 
 
 @dataclass(eq=False)
 class ReadExpr(IndexedExpr):
-    """The element at offset `sizes[0]`."""
+    """A load from `buffer`, at offset `sizes[0]`."""
 
     buffer: int
 
@@ -71,19 +76,21 @@ class WriteExpr(IndexedExpr):
 
 @dataclass(eq=False)
 class Combination(IndexedExpr):
-    """The sum of the operands, each times its factor. It may use fused multiply-adds."""
+    """A linear combination of the operands. It may use fused multiply-adds."""
 
     factors: tuple[float, ...]
 
 
 @dataclass(eq=False)
 class ApplyExpr(IndexedExpr):
+    """An elementwise op, applied to the operands."""
+
     op: Op
 
 
 @dataclass(eq=False)
 class ChoiceExpr(IndexedExpr):
-    """`operands[0]` where no `sizes` are negative, else `operands[1]`. The other is not read."""
+    """A lazy select: `operands[0]` where no `sizes` are negative, and else `operands[1]`."""
 
     @property
     def unconditional(self) -> tuple[IndexedExpr, ...]:
@@ -92,14 +99,14 @@ class ChoiceExpr(IndexedExpr):
 
 @dataclass(eq=False)
 class Checked(IndexedExpr):
-    """`operands[0]` as an index into `sizes[0]` elements: counted from the start, or a failure."""
+    """A bounds check of index `operands[0]` against `sizes[0]`. It wraps a negative index."""
 
     origin: Origin
 
 
 @dataclass(eq=False)
 class Lookup(IndexedExpr):
-    """`operands[1]`, in which `position` stands for the value of `operands[0]`."""
+    """A gather's let binding: `operands[1]`, with `position` bound to `operands[0]`."""
 
     position: Symbol
 
@@ -113,7 +120,7 @@ class Lookup(IndexedExpr):
 
 @dataclass(eq=False)
 class ReduceExpr(IndexedExpr):
-    """Combines `operands[0]` over `columns`. With two operands, it sums their products."""
+    """A reduction of `operands[0]` over `columns`. With two operands, it is a dot product."""
 
     combiner: Elementwise
     columns: tuple[Symbol, ...]
@@ -128,7 +135,7 @@ class ReduceExpr(IndexedExpr):
 
 @dataclass(frozen=True)
 class Nest:
-    """Loops over `rows`, and within each row over `columns` for the terms that depend on them."""
+    """A loop nest: parallel loops over `rows`, and in each row, reduction loops over `columns`."""
 
     rows: tuple[Symbol, ...]
     columns: tuple[Symbol, ...]
@@ -145,7 +152,7 @@ class Nest:
         columns: tuple[Symbol, ...],
         given: Mapping[IndexedExpr, IndexedExpr] | None = None,
     ) -> Nest:
-        """The nest for other loops, with its sizes changed and the `given` terms replaced."""
+        """A copy with other loops, its sizes changed, and the expressions in `given` replaced."""
         new = dict(given or {})
         for term in self.terms:
             if term in new:
@@ -163,7 +170,7 @@ def walk(
     roots: Iterable[IndexedExpr],
     below: Callable[[IndexedExpr], Iterable[IndexedExpr]] = lambda term: term.operands,
 ) -> list[IndexedExpr]:
-    """The terms that `below` leads to from `roots`, each once, operands first."""
+    """A post-order walk from `roots` along `below`, which visits each expression once."""
     done: dict[IndexedExpr, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:

@@ -1,9 +1,9 @@
-"""The kernel that descends decision trees.
+"""The kernel that evaluates a forest of decision trees.
 
 A step has no branch, since none could be predicted. It is a chain of dependent loads, so the trees
-of a group take their steps together. A group stays in the cache while a block of rows meets it.
-Small trees are not descended where rows are many: their tests rule leaves out, a vector at a time.
-Both ways sum the votes in the same order.
+of a group take their steps together. A group stays in the cache while a block of rows passes
+through it. Small trees are not descended where rows are many: their tests rule leaves out, a vector
+at a time. Both ways sum the votes in the same order.
 """
 
 from collections.abc import Iterator, Sequence
@@ -140,6 +140,8 @@ class _Elimination(_TreeWriter):
 
 
 class _Descent(_TreeWriter):
+    """Walks each tree from its root, with several paths in lockstep."""
+
     def __init__(
         self, writer: KernelWriter, lowering: Lowering, node: Node, op: DescendTrees
     ) -> None:

@@ -1,4 +1,4 @@
-"""Kernels that address memory at an offset known only at run time, or by a running count.
+"""Kernels for dynamic slices, dynamic update slices, and the indices of a mask's true elements.
 
 Every task checks the whole window before it moves anything, so a failed update writes nothing.
 """
@@ -38,7 +38,7 @@ def window_nest(
 ) -> Nest | None:
     """Writes the check, and gives the map that is to follow it, if there is anything to move.
 
-    An `DynamicUpdateSlice` writes only its patch: the output must already hold the rest.
+    A `DynamicUpdateSlice` writes only its window: the output must already hold the rest.
     """
     place = lowering.places[node.output]
     x, *patch, offset = node.inputs
@@ -81,7 +81,7 @@ def check_window(
     length: Operand,
     fail: Callable[[Operand], None],
 ) -> None:
-    """`fail` gets a position that is outside. The offset counts too, since the sums may wrap."""
+    """Bounds-checks a window, and its offset, as sums may wrap. `fail` gets a bad position."""
     ends = [b.add(offset, below), b.add(offset, above), offset] if below != above else [offset]
     limit = b.convert(length, DType.UINT64)
     outside = [b.apply(Code.LESS_EQUAL, limit, b.convert(end, DType.UINT64)) for end in ends]
@@ -110,7 +110,7 @@ def _element(lowering: Lowering, x: Value, position: Size) -> IndexedExpr:
 def write_true_indices(
     writer: KernelWriter, lowering: Lowering, node: Node, op: TrueIndices
 ) -> Kernel:
-    """Stores every index, and moves on only after a true one: a mask is hard to predict."""
+    """Branch-free compaction: stores every index, but advances only after a true one."""
     (mask,), count, place = node.inputs, op.count, lowering.places[node.output]
     b, (length,) = writer.builder, mask.shape
     symbol, spare = new_index("w", length), writer.allocate(DType.INT64, 1)

@@ -1,4 +1,4 @@
-"""Lowers Winograd's transforms to terms over tiles and channels, with a whole tile in the body.
+"""Lowers Winograd's transforms to expressions over tiles and channels, with each tile unrolled.
 
 A transform is applied one axis at a time. Its points come in pairs of opposite sign, which share
 their even and their odd part.
@@ -28,7 +28,7 @@ Tile = dict[tuple[int, ...], IndexedExpr]
 
 @dataclass(frozen=True)
 class TileLoops:
-    """Over the batch, the tiles along each axis, and the channels."""
+    """The loops of a Winograd transform: the batch, the tiles along each axis, and channels."""
 
     symbols: tuple[Symbol, ...]
 
@@ -63,6 +63,7 @@ class TileLoops:
 
 
 def to_tiles(lowering: Lowering, node: Node, op: WinogradInput) -> Nest:
+    """The nest of the input transform."""
     loops, output = TileLoops.over(node.inputs[0].shape, op.counts), node.output
     writes = []
     for n, point in enumerate(input_points(lowering, node.inputs[0], op, loops)):
@@ -89,7 +90,7 @@ def _as_tile(tilings: Sequence[Tiling], points: Sequence[IndexedExpr]) -> Tile:
 
 
 def interpolated(tilings: Sequence[Tiling], points: Sequence[IndexedExpr]) -> Tile:
-    """A tile's outputs, in order."""
+    """The output transform: a tile's outputs, in order."""
     return dict(sorted(_separably(_as_tile(tilings, points), tilings, _interpolate).items()))
 
 
@@ -107,7 +108,7 @@ def witnesses(tilings: Sequence[Tiling], points: Sequence[IndexedExpr]) -> list[
 
 
 class TileEpilogue:
-    """The rest of the area, which is repeated for each output of a tile."""
+    """The ops fused after a Winograd convolution, which are repeated for each output of a tile."""
 
     def __init__(
         self, lowering: Lowering, output: Value, op: WinogradOutput, loops: TileLoops

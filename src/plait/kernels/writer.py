@@ -25,6 +25,8 @@ def may_be_long(cycles: Size) -> bool:
 
 
 class KernelWriter:
+    """The builder of one kernel, which schedules write into."""
+
     def __init__(self, area: FusedArea, machine: Machine) -> None:
         self.builder = builder = FlowBuilder(machine)
         values = (*area.inputs, *area.outputs)
@@ -37,13 +39,13 @@ class KernelWriter:
         self._failures: dict[Failure, int] = {}
 
     def size(self, size: Size) -> Operand:
-        """A size that no loop changes. The runtime computes it, so equal layers share code."""
+        """A loop-invariant size. A symbolic one is an argument, so equal layers share code."""
         if isinstance(size, int):
             return immediate(size, INDEX)
         return self._scalars.setdefault(size, self.builder.parameter(INDEX))
 
     def allocate(self, dtype: DType, count: Size) -> Operand:
-        """Memory of the running thread's own, with arbitrary contents."""
+        """Uninitialised scratch memory, private to the running thread."""
         start = self.builder.offset(self._scratch, self.size(self._scratch_bytes))
         self._scratch_bytes += ceil_divide(count * dtype.bytes, ALIGNMENT) * ALIGNMENT
         return self.builder.bitcast(start, Type(dtype, pointer=True))

@@ -1,4 +1,4 @@
-"""Which loop a GPU's neighbouring threads should step along, and how far each can reach at once."""
+"""Memory coalescing on a GPU: the loop that neighbouring threads step along, and vector widths."""
 
 from collections.abc import Sequence
 

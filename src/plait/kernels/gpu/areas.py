@@ -1,4 +1,4 @@
-"""From an area to a GPU's kernel, and the ops that have none."""
+"""Compiles a fused area for a GPU, and says which ops have no GPU kernel."""
 
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Node, Pattern

@@ -36,7 +36,9 @@ _UNROLLED_INSTRUCTIONS = 1500
 
 @dataclass(frozen=True)
 class RowLayout:
-    """A member's share of a row is a sequence of slots, each one vector.
+    """How a nest's rows are mapped to teams of threads.
+
+    A member's share of a row is a sequence of slots, each one vector.
 
     The first `kept` slots stay in registers from pass to pass. Each pass reads any others again,
     `unroll` at a time.
@@ -53,7 +55,7 @@ class RowLayout:
 
     @property
     def count(self) -> Size:
-        """Of the slots in a row."""
+        """The number of slots in a row."""
         return product(self.shape(self.columns))
 
     def shape(self, loops: Sequence[Symbol]) -> list[Size]:

@@ -1,4 +1,4 @@
-"""Evaluates terms in one thread of a GPU.
+"""Emits loop IR for tensor expressions, in one thread of a GPU.
 
 The lanes of a vector are neighbouring elements that one thread holds. The mask may be a scalar, and
 may have no lane active. A masked access is one predicated instruction, where a branch would make
@@ -24,6 +24,8 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class ThreadScope(Scope):
+    """A `Scope` that predicates its accesses, where a CPU would branch."""
+
     writer: GridWriter
 
     def masked(self, condition: Operand | None) -> ThreadScope:
@@ -102,7 +104,7 @@ def start_loads(points: Sequence[ThreadScope], roots: Sequence[IndexedExpr]) -> 
 def write_all(
     points: Sequence[ThreadScope], writes: Sequence[IndexedExpr], mask: Operand | None = None
 ) -> None:
-    """`mask` is only the stores'."""
+    """Emits all loads, then the arithmetic, then the stores. `mask` applies only to the stores."""
     start_loads(points, writes)
     for point in points:
         for write in writes:

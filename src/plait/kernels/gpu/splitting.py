@@ -1,4 +1,4 @@
-"""Takes a long reduction with few results in two steps, so that a GPU's blocks share the first.
+"""Splits a long reduction with few results in two, so that a GPU's blocks share the first step.
 
     sum(x[n])    becomes    sum(sum(pad(x)[ceil(n / 8192), 8192], axis=1))
 
@@ -66,7 +66,7 @@ def _split(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
 
 
 def _part_length(shape: list[Size], axes: list[int], axis: int) -> int | None:
-    """Of the parts to cut `axis` into, if that pays."""
+    """The length of the parts to cut `axis` into, or None if that does not pay."""
     results = product(length for n, length in enumerate(shape) if n not in axes)
     if not isinstance(results, int):
         return None

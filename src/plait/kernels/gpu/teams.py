@@ -22,12 +22,14 @@ from plait.records import dataclass
 
 
 def bits_for(count: int) -> int:
-    """Of the least power of two that is at least `count`."""
+    """The ceiling of log2(count), and 0 for a count of 0."""
     return max(count - 1, 0).bit_length()
 
 
 @dataclass(frozen=True)
 class Teams:
+    """The division of a block of `threads` into teams, whose width may be symbolic."""
+
     threads: int
     steps: tuple[Size, ...]  # each is 0 or 1, they never rise, and each 1 doubles a team
     skipped: int = 0  # the bits below the member's: none, or all of the team's
@@ -68,7 +70,7 @@ class Teams:
     ) -> list[tuple[Operand, Operand]]:
         """Shares out `slots` places to each member, from `start`, and says which are below `count`.
 
-        The members of a run take turns, and then the next run starts.
+        The members of a run get interleaved places, and then the next run starts.
         """
         b, first = writer.builder, self.member(writer)
         if self.run:
@@ -82,7 +84,7 @@ class Teams:
         ]
 
     def team(self, writer: GridWriter, task: Operand) -> Operand:
-        """Its number among those of all tasks."""
+        """The number of this thread's team, among those of all tasks."""
         b = writer.builder
         if self.skipped:
             return b.add(b.multiply(task, 1 << self.skipped), self._beside(writer))
@@ -90,7 +92,7 @@ class Teams:
         return b.apply(Code.SHIFT_RIGHT, number, writer.size(total(self.steps)))
 
     def combine(self, writer: GridWriter, combiner: Elementwise, part: Operand) -> Operand:
-        """Gives every member the same bits. All threads of the block must come here."""
+        """An all-reduce within each team, with equal bits. The whole block must reach it."""
         b = writer.builder
         part = self._within_warp(writer, combiner, part)
         least, most = bounds(self.width * (1 << self.skipped))

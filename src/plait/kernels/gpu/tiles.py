@@ -25,6 +25,8 @@ _SHORT = 7
 
 @dataclass(frozen=True)
 class TransposeTiling:
+    """The two loops of a tiled transpose, and the reads that go through shared memory."""
+
     written: Symbol
     read: Symbol
     reads: list[IndexedExpr]

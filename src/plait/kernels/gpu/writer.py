@@ -26,7 +26,7 @@ GPU = Machine(
 
 
 class GridWriter(KernelWriter):
-    """A task is the work of a block."""
+    """The builder of one GPU kernel. A task is the work of a thread block."""
 
     def __init__(self, area: FusedArea) -> None:
         super().__init__(area, GPU)
@@ -56,7 +56,7 @@ class GridWriter(KernelWriter):
         return b.bitcast(b.offset(self._shared, start), Type(dtype, pointer=True))
 
     def is_aligned(self, buffer: int) -> bool:
-        """A window moves the start of its buffer, to anywhere."""
+        """Whether the buffer is still aligned: a dynamic update slice moves its start."""
         return self.buffers[buffer] is self._pointers[buffer]
 
     def fail_out_of_range(

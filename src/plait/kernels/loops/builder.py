@@ -1,4 +1,4 @@
-"""Builds a routine of the loop IR.
+"""The loop IR's builder, which does CSE and LICM as it goes.
 
 A pure instruction is made once, and in the outermost loop that its operands allow, so callers need
 not think about sharing or hoisting. Nothing moves out of a branch. Where an operand is a Python
@@ -71,6 +71,8 @@ class _Scope:
 
 
 class RoutineBuilder:
+    """Builds one routine, with a method for each instruction."""
+
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self._scopes = [_Scope(0)]
@@ -119,7 +121,9 @@ class RoutineBuilder:
         return self.add(self.multiply(x, y), z)
 
     def dot(self, a: Operand, b: Operand, c: Operand, bits: int) -> Operand:
-        """Each int32 of `a` and `b` holds narrow integers. `Machine.dot_bytes` has their signs.
+        """`c` plus the dot products of the narrow integers packed in each int32 of `a` and `b`.
+
+        `Machine.dot_bytes` gives their signs.
 
         Each float32 holds two bfloat16, where the processor multiplies those.
         """
@@ -254,7 +258,7 @@ class RoutineBuilder:
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
-        """Directly follows a `when`."""
+        """The else branch of the `when` just before it."""
         branch = self._scopes[-1].statements.pop()
         assert isinstance(branch, IfStatement)
         self._scopes.append(_Scope(self.depth + 1))
@@ -272,9 +276,11 @@ class RoutineBuilder:
         self._place(Instruction(Code.FAIL, self.unify(first, second), detail=status))
 
     def spend(self, cycles: Argument) -> None:
+        """Counts `cycles` of work towards the next poll for cancellation."""
         self._place(Instruction(Code.SPEND, self.unify(cycles)))
 
     def give_back(self, results: Sequence[Operand]) -> None:
+        """Returns from the function."""
         self._place(Instruction(Code.RETURN, tuple(results)))
 
     # The threads of a GPU

@@ -1,4 +1,4 @@
-"""The data of the loop IR.
+"""The loop IR's types, instructions and statements.
 
 Operations are those of a machine. Operands have one type unless stated, and nothing is checked:
 what NumPy means by an op is spelled out above this level. A vector may have any number of lanes;
@@ -21,6 +21,8 @@ from plait.records import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Type:
+    """A scalar, vector or pointer type."""
+
     dtype: DType
     lanes: int = 1
     pointer: bool = False  # to elements of `dtype`; never a vector
@@ -35,7 +37,7 @@ TABLE_LANES = 32
 
 @dataclass(eq=False, slots=True)
 class Register:
-    """Assigned once. `depth` counts the blocks around its definition."""
+    """An SSA value. `depth` counts the blocks around its definition."""
 
     type: Type
     depth: int
@@ -60,6 +62,8 @@ Operand: TypeAlias = Register | Immediate
 
 
 class Code(Enum):
+    """The opcodes."""
+
     # Pure: these can be shared, moved and dropped.
     ADD = auto()  # integers wrap around
     SUBTRACT = auto()
@@ -113,7 +117,7 @@ class Code(Enum):
     SCATTER = auto()  # pointer, int64 offsets in elements, value[, mask]
     PREFETCH = auto()  # pointer, which may be invalid; detail: the cache level, 1 or 2
     RANDOMISE = auto()  # pointer to a uint64, which gets bits from the operating system
-    BARRIER = auto()  # all threads of a block meet here, and then see each other's stores
+    BARRIER = auto()  # all threads of a block wait here, and then see each other's stores
     CALL = auto()  # arguments; detail: the routine
     FAIL = auto()  # two int64 for the message; detail: the status that the kernel returns at once
     SPEND = auto()  # int64 cycles of work; after enough it polls, so returns if it is cancelled
@@ -156,7 +160,7 @@ class IfStatement:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Repeat:
-    """Runs its body over and over, until a `BREAK`."""
+    """An unbounded loop, which runs until a `BREAK`."""
 
     body: Block
 
@@ -181,7 +185,7 @@ Block: TypeAlias = tuple[Statement, ...]
 
 @dataclass(frozen=True, eq=False)
 class Subroutine:
-    """A part of a routine that it can invoke, also recursively. Every path ends in a `RETURN`."""
+    """A function local to a routine, which may be recursive. Every path ends in a `RETURN`."""
 
     parameters: tuple[Register, ...]
     results: tuple[Type, ...]
@@ -213,6 +217,7 @@ def polls(block: Block) -> bool:
 
 
 def never_ends(block: Block) -> bool:
+    """Whether the block never falls through."""
     return any(isinstance(s, Instruction) and s.code is Code.UNREACHABLE for s in block)
 
 
@@ -230,7 +235,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class GridEntry(Entry):
-    """An entry that each of the `threads` of each block of a GPU runs.
+    """A GPU kernel's entry, which each of the `threads` of each block runs.
 
     The first task is the block's number. After the scratch, which all blocks share, come the number
     of blocks, the thread's number, and a pointer to the block's `shared` bytes.
@@ -246,7 +251,7 @@ class GridEntry(Entry):
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """The unit of building. Its name ends in a hash of its content, so equal names share code."""
+    """The unit of compilation. Its name ends in a hash of its content, so equal ones share code."""
 
     name: str
     parameters: tuple[Register, ...]

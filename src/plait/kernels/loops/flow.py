@@ -1,4 +1,4 @@
-"""Builds routines that are composed of others: open loops, local memory, calls and inlining."""
+"""The loop IR's builder for general control flow: unbounded loops, locals, calls and inlining."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -84,7 +84,7 @@ class FlowBuilder(RoutineBuilder):
         self._scopes[-1].statements += block
 
     def again(self, instruction: Instruction, operands: Sequence[Operand]) -> Operand:
-        """A pure instruction, on other operands."""
+        """Repeats a pure instruction on other operands."""
         assert instruction.result
         detail = cast(int | str | tuple[int, ...] | None, instruction.detail)
         return self._pure(instruction.code, tuple(operands), instruction.result.type, detail)

@@ -1,4 +1,4 @@
-"""The circular functions and their inverses."""
+"""The trigonometric functions and their inverses."""
 
 import math
 from collections.abc import Callable

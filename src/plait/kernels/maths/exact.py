@@ -1,4 +1,4 @@
-"""Exact remainders, for a machine with no C library: by a float, and by a quarter turn.
+"""Exact `fmod` and trigonometric range reduction, for a machine with no C library.
 
 Both work on the integers that floats are made of, a lane at a time.
 """

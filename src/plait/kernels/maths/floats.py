@@ -21,7 +21,7 @@ LN2_PARTS = {
 
 
 class Wide(NamedTuple):
-    """The sum of two floats, which has about twice the precision of one."""
+    """A double-word number: the sum of two floats, with about twice the precision of one."""
 
     high: Vec
     low: Vec
@@ -32,7 +32,10 @@ def bits_of(value: float, dtype: DType) -> int:
 
 
 def exact_sum(larger: Vec, smaller: Vec) -> Wide:
-    """`larger` may also be 0, or any multiple of the last place of `smaller`."""
+    """Fast2Sum: the rounded sum and its error.
+
+    `larger` may also be 0, or any multiple of the last place of `smaller`.
+    """
     high = larger + smaller
     return Wide(high, (larger - high) + smaller)
 

@@ -1,7 +1,6 @@
-"""Operands with Python's operators, so that a formula reads as one.
+"""Operator overloading for loop IR operands, so that formulas read as maths.
 
-Each operator is one instruction of the loop IR. A Python number takes the type of the term beside
-it.
+Each operator is one instruction. A Python number takes the type of the `Vec` beside it.
 """
 
 from __future__ import annotations
@@ -24,6 +23,8 @@ def _operator(code: Code, reflected: bool = False) -> Callable[[Vec, TermLike], 
 
 @dataclass(frozen=True, eq=False)
 class Vec:
+    """A scalar or vector operand, with the builder that its operators emit into."""
+
     builder: RoutineBuilder
     operand: Operand
 
@@ -51,7 +52,7 @@ class Vec:
     __lt__, __gt__ = _operator(Code.LESS), _operator(Code.LESS, reflected=True)
     __le__, __ge__ = _operator(Code.LESS_EQUAL), _operator(Code.LESS_EQUAL, reflected=True)
     equals, differs = _operator(Code.EQUAL), _operator(Code.NOT_EQUAL)
-    # A NaN in the term passes through these two. One in the bound is ignored.
+    # A NaN in `self` passes through these two. One in the bound is ignored.
     at_most = _operator(Code.MINIMUM, reflected=True)
     at_least = _operator(Code.MAXIMUM, reflected=True)
 
@@ -86,7 +87,7 @@ class Vec:
         return total
 
     def select(self, a: TermLike, b: TermLike) -> Vec:
-        """`a` where this is true, and `b` elsewhere. One of them must be a term."""
+        """`a` where this is true, and `b` elsewhere. One of them must be a `Vec`."""
         return self._new(self.builder.select(self.operand, _argument(a), _argument(b)))
 
     def convert(self, dtype: DType) -> Vec:

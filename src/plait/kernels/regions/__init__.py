@@ -1,1 +1,1 @@
-"""Lowers a region, with its control flow, to one routine: a super-kernel."""
+"""Compiles a region, with its control flow, to one native routine: a super-kernel."""

@@ -1,4 +1,4 @@
-"""The integers and the memory of one group of trips that run in the lanes of vectors.
+"""Index arithmetic, loads and stores for one group of trips of a vectorised loop.
 
 An offset that is linear in the lane is worked out for lane 0 alone. One that wraps around or is
 clamped is taken not to be, if a scalar test of the outer lanes agrees, and else goes lane by lane.
@@ -27,6 +27,8 @@ _GENTLE_SLOPE = 2**20
 
 
 class Group:
+    """One vector iteration: a group of consecutive trips from `first`."""
+
     def __init__(self, trips: Trips, plan: LanePlan, first: Operand, repeated: Operand) -> None:
         """The first `repeated` lanes make trips that have been made before."""
         self.frame, self.builder = trips.frame, trips.frame.builder
@@ -54,7 +56,7 @@ class Group:
 
     @contextmanager
     def when_negative(self, margins: Sequence[Size], mask: Mask) -> Iterator[None]:
-        """What it holds runs if a margin is negative in a lane of the mask."""
+        """Opens a branch that is taken if a margin is negative in an active lane."""
         b, lines = self.builder, [self.plan.lines.line(margin) for margin in margins]
         plain = [x for line in lines if line for x in (line.size, *line.margins)]
         is_fine = self._is_fine_at_ends(plain) if all(lines) else None

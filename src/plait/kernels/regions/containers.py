@@ -62,7 +62,7 @@ def write_container(h: Ownership, node: Node) -> list[Held]:
 def checked_position(
     h: Ownership, node: Node, given: Operand, length: Operand, text: str, may_be_end: bool = False
 ) -> Operand:
-    """`given` counted from the start, or a failure."""
+    """Bounds-checks the index `given`, and wraps it if it is negative."""
     b = h.builder
     position = b.select(b.less(given, 0), b.add(given, length), given)
     unsigned = (b.convert(x, DType.UINT64) for x in (length, position))

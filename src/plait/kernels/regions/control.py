@@ -1,4 +1,4 @@
-"""Writes a graph of control ops: its branches, loops and calls become the machine's own."""
+"""Lowers a graph's branches, loops and calls to native control flow."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -59,7 +59,7 @@ def write_graph(
     arguments: Iterable[PassedValue],
     returns: Types | None = None,
 ) -> list[Held]:
-    """Gives the results, owned. With `returns`, it returns them from the function instead."""
+    """Emits a graph, and gives its results, owned. With `returns`, it returns them instead."""
     uses = [*(value for node in graph.nodes for value in node.inputs), *graph.results]
     h = Ownership(frame, symbols, depth, uses)
     h.define(graph.parameters, arguments)
@@ -237,7 +237,7 @@ def _trips(
     arguments: Sequence[Held],
     limit: tuple[int, Operand] | None = None,
 ) -> list[Held]:
-    """At least one. With a `limit`, they end when the counter at that position comes to it."""
+    """Emits a do-while loop. `limit` is the position of a counter, and the value that ends it."""
     b, initial = frame.builder, arguments[: op.carried]
     types = types_of(op.body.parameters[: op.carried])
     invariant = [PassedValue(held, False) for held in arguments[op.carried :]]

@@ -1,4 +1,4 @@
-"""Writes a counted loop whose trips may be independent, as its `Schedule` says.
+"""Emits a counted loop that may be vectorised, under a run-time test of independence.
 
     if the test of independence passes, and there are trips enough:
         groups of trips in vectors, until one gives up
@@ -35,7 +35,7 @@ PlainLoop: TypeAlias = Callable[
 
 @dataclass(frozen=True, eq=False)
 class Trips:
-    """A loop, and what it needs of the function in which its trips are written."""
+    """A scheduled loop, with what it needs from the function in which it is emitted."""
 
     frame: StackFrame
     node: Node
@@ -71,7 +71,7 @@ class Trips:
         return Sizes(self.frame, dict(self.symbols)).is_nonnegative(condition)
 
     def tested(self) -> "Trips":
-        """With the test of independence written."""
+        """Emits the run-time dependence and alias checks, and gives a copy with their result."""
         b, tests = self.frame.builder, [self.holds(self.schedule.independence)]
         for pair in self.schedule.may_overlap:
             (x, x_bytes), (y, y_bytes) = map(self.extent, pair)

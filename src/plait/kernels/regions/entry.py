@@ -1,4 +1,4 @@
-"""The routine of a super-kernel: it takes the buffers, runs the region and delivers the results."""
+"""A super-kernel's entry point: takes the buffers, runs the region and delivers the results."""
 
 from plait.ir.compound import TOKEN, carried_shape
 from plait.ir.graph import Graph
@@ -29,7 +29,7 @@ from plait.runtime.plan import Failure
 
 @dataclass(frozen=True)
 class RegionKernel:
-    """Its buffers are the region's parameters that are not tokens, and then the weights."""
+    """A lowered super-kernel. Its buffers are its non-token parameters, and then the weights."""
 
     routine: Routine
     weights: tuple[Constant, ...]

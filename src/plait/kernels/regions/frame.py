@@ -1,4 +1,4 @@
-"""One function of a super-kernel while it is written, and the runtime's services to it.
+"""The stack frame of a super-kernel's function, and its calls to the runtime's services.
 
 native/super/run.cpp is the other side. A service that fails does not return, and the runtime frees
 what was held, so nothing here tests a status or cleans up.
@@ -18,14 +18,14 @@ from plait.runtime.flow import Part, PartKind
 from plait.runtime.plan import ALIGNMENT, Failure, FailureKind
 
 OBJECT = Type(DType.INT64, pointer=True)
-"""Points to a counted piece of memory, or to any other row of 8-byte cells."""
+"""A pointer to a reference-counted object, or to any other array of 8-byte cells."""
 CELL_BYTES = 8
 
 _CYCLES_PER_CALL = 100
 
 
 class ServiceField(IntEnum):
-    """The fields of `Services`."""
+    """The fields of the native `Services` struct."""
 
     FUEL = 0
     STACK_LIMIT = auto()
@@ -53,7 +53,7 @@ class ServiceField(IntEnum):
 
 
 class Header(IntEnum):
-    """The fields of `Object`."""
+    """The fields of the native `Object` struct, which heads a reference-counted buffer."""
 
     COUNT = 0
     DATA = auto()
@@ -61,12 +61,14 @@ class Header(IntEnum):
 
 
 class StackFrame:
+    """The builder of one function of a super-kernel: its locals, reference counts and polls."""
+
     def __init__(self, unit: Unit) -> None:
         self.unit = unit
         self.builder = b = FlowBuilder(unit.machine)
         self.services = b.parameter(OBJECT)
         self.outsider = b.offset(self.services, ServiceField.OUTSIDER)
-        """The object of all memory that is not counted: arguments, weights and the stack."""
+        """The dummy owner of borrowed, uncounted memory: arguments, weights and the stack."""
         self.local_bytes = 0
         self.inlined_statements = 0
         self.may_unroll = False  # whether a callee that calls others may be written in place
@@ -94,6 +96,7 @@ class StackFrame:
 
     @contextmanager
     def seldom(self, is_seldom: bool) -> Iterator[None]:
+        """Marks the code written meanwhile as cold, so that its loops are not optimised."""
         outer, self.is_seldom = self.is_seldom, self.is_seldom or is_seldom
         yield
         self.is_seldom = outer
@@ -177,7 +180,7 @@ class StackFrame:
             self.serve(ServiceField.POLL, self.part)
 
     def watch_stack(self) -> None:
-        """Opens a function that may be part of a recursion."""
+        """The prologue of a function that may recurse: checks the stack's limit and the fuel."""
         b = self.builder
         pointer = b.bitcast(b.stack_pointer(), INDEX)
         is_low = b.less(pointer, self.read(self.services, ServiceField.STACK_LIMIT))

@@ -1,4 +1,4 @@
-"""Calls and function values within a super-kernel.
+"""The calling convention and closures of a super-kernel.
 
 A function takes the services, how many more calls may nest, and its arguments, which it owns. The
 code of a function value also takes the record of what has been bound. It is a stub, which unpacks
@@ -30,7 +30,7 @@ FunctionValue: TypeAlias = tuple[Small, Boxed]
 
 
 class CallTarget(NamedTuple):
-    """What is called: a function by its number, or some code with its record."""
+    """A callee: a function's number, or a closure's code and record."""
 
     code: int | Operand
     signature: FunctionType
@@ -75,7 +75,7 @@ def give_back(frame: StackFrame, results: Sequence[Held], types: Sequence[compou
 
 
 def partial_of(frame: StackFrame, target: CallTarget, arguments: Sequence[Held]) -> FunctionValue:
-    """Consumes the arguments, and the target's record."""
+    """Makes a closure. Consumes the arguments, and the target's record."""
     signature, count = cast(FunctionType, erased(target.signature)), len(arguments)
     types, values = list(signature.parameters[:count]), list(arguments)
     if not isinstance(target.code, int):

@@ -1,4 +1,4 @@
-"""The storages of a loop in vectors, with the cells and panels that stand in for their parts."""
+"""A vectorised loop's memory, with elements promoted to registers (cells) or packed (panels)."""
 
 from collections.abc import Callable
 
@@ -19,7 +19,7 @@ from plait.transforms.loops.lanes import Element, LanePlan
 
 
 class GroupMemory:
-    """`open` and `close` enclose each group of trips. `release` follows the last."""
+    """Loads and stores. `open` and `close` enclose each group; `release` follows the last."""
 
     def __init__(self, trips: Trips, plan: LanePlan, give_up: Callable[[], None]) -> None:
         self._frame = frame = trips.frame
@@ -103,7 +103,7 @@ class GroupMemory:
         return b.offset(self._panels[panel][1], b.multiply(row, self._group.lanes))
 
     def _load_early(self, cell: Element) -> Operand:
-        """Ahead of its place in the trip, and so of the checks of its indices."""
+        """A load hoisted above its bounds checks. It bails out if the offset is out of range."""
         length = contents_of(cell.storage).elements
         with self._group.when_negative([cell.offset, length - 1 - cell.offset], None):
             self._give_up()

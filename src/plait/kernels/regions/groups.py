@@ -1,4 +1,4 @@
-"""Writes the vector loop of an independent loop: each pass makes a group of trips, one in a lane.
+"""Emits the vector loop of an independent loop: each pass runs a group of trips, one in a lane.
 
 The last group is moved back so that it is full. Its lanes that repeat a trip store nothing. A group
 that gives up has changed nothing, and the loop then ends with `position` at its first trip.

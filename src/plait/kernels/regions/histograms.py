@@ -1,4 +1,4 @@
-"""Gives each block of a shared loop its own copy of an array that the loop only adds to.
+"""Privatises an array that a parallel loop only adds to: each block of trips gets its own copy.
 
 The first block has the array itself. The others start from zeros, and are added to it in order.
 """
@@ -18,6 +18,8 @@ _CYCLES_PER_ELEMENT = 8
 
 
 class Histogram:
+    """The private copies of one array."""
+
     def __init__(self, trips: Trips, position: int) -> None:
         self._frame, self._builder = trips.frame, trips.frame.builder
         b, dtype = self._builder, trips.op.body.parameters[position].dtype
@@ -27,7 +29,7 @@ class Histogram:
         self._stride = b.add(self._elements, 2 * ALIGNMENT)  # so that no two share a cache line
 
     def fewest_trips(self, count: Operand, ticks: Operand) -> Operand:
-        """Of a block, out of `count` that take `ticks` each."""
+        """The fewest trips for a block, out of `count` that take `ticks` each."""
         b, frame = self._builder, self._frame
         work = b.multiply(self._elements, _CYCLES_PER_ELEMENT * TICKS_PER_CYCLE)
         share = b.add(b.apply(Code.DIVIDE, count, _MAX_COPIES), 1)

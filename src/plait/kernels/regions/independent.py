@@ -1,4 +1,4 @@
-"""Enters and leaves a loop that has a `Schedule`. What it updates is pinned meanwhile."""
+"""The entry and exit of a parallel or vectorised loop. What it updates is pinned meanwhile."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -65,7 +65,7 @@ def _write_span(trips: Trips, start: Operand, stop: Operand, scalars: Scalars) -
 def _write_around(
     trips: Trips, pivot: Operand, start: Operand, stop: Operand, scalars: Scalars
 ) -> Scalars:
-    """The trips before the pivot, then that one, and then the rest."""
+    """Index-set splitting: the trips before the pivot, then that one, and then the rest."""
     b = trips.frame.builder
     position, variables = b.variable(start), {n: b.variable(x) for n, x in scalars.items()}
     with b.repeat():

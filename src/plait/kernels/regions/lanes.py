@@ -1,4 +1,4 @@
-"""Tensor ops that need no kernel: those on small tensors, and small windows of any tensor.
+"""Tensor ops that need no kernel: those on small tensors, and small dynamic slices and updates.
 
 So a scalar program becomes the instructions that a C compiler would start from.
 """

@@ -1,7 +1,7 @@
-"""Writes the body of a loop for a group of trips at once, each in a lane.
+"""SPMD vectorisation of a loop body: a group of trips runs in lockstep, one in each lane.
 
 A value is a list of operands, one for each of its few elements. An operand is a scalar if it is the
-same in all lanes. Where the lanes part, at a branch or an inner loop, a mask says which take part.
+same in all lanes. Where lanes diverge, at a branch or an inner loop, a mask says which are active.
 Code under a mask runs only if some lane does, unless it can do no harm.
 """
 
@@ -45,7 +45,7 @@ _SLIGHT_BRANCH = 12
 
 
 class Lockstep:
-    """It writes within a `Repeat`, which it leaves to give the group up."""
+    """The vectoriser. It writes inside a `Repeat`, which it breaks to bail out to scalar code."""
 
     def __init__(self, trips: Trips, plan: LanePlan) -> None:
         self._trips, self._plan, self._frame = trips, plan, trips.frame

@@ -1,8 +1,8 @@
-"""The values and sizes that are at hand within one graph, and who must release what.
+"""Static ownership within a super-kernel, which elides most reference counting.
 
 A value is owned, and then released after its last use, or borrowed from an enclosing graph that
-outlives this one. Its last use may take it over instead. So a loop neither counts what it only
-reads, nor what it carries from trip to trip.
+outlives this one. Its last use may take it over instead. So a loop changes no reference count for
+what it only reads, or carries from trip to trip.
 """
 
 from __future__ import annotations
@@ -21,11 +21,15 @@ from plait.kernels.regions.values import Held, Tensor, drop, lanes_of, share
 
 
 class PassedValue(NamedTuple):
+    """An argument, either moved to its receiver or borrowed."""
+
     value: Held
     is_owned: bool = True
 
 
 class Ownership:
+    """The environment of one graph: its values and sizes, their uses left, and which it owns."""
+
     def __init__(
         self,
         frame: StackFrame,
@@ -62,18 +66,19 @@ class Ownership:
         return lanes_of(self.frame, self._values[value], value.type)
 
     def hand_on(self, value: Value) -> PassedValue:
-        """Owned if this is the last use of a value that is owned here."""
+        """Moves the value if this is the last use of an owned one, and otherwise lends it."""
         is_last = value in self._owned and self._uses[value] == 1
         if is_last:
             self._owned.remove(value)
         return PassedValue(self._values[value], is_last)
 
     def take(self, value: Value) -> Held:
+        """An owned reference: moved at the last use, and otherwise retained."""
         held, is_owned = self.hand_on(value)
         return held if is_owned else share(self.frame, held)
 
     def take_all(self, values: Sequence[Value]) -> list[Held]:
-        """Ends the use of `values` too."""
+        """Takes each of `values`, and ends that use of it."""
         taken = [self.take(value) for value in values]
         self.end_use(values)
         return taken

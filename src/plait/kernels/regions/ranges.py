@@ -1,4 +1,4 @@
-"""Decides the checks of a loop for many trips at once, by interval arithmetic at run time.
+"""Bounds-check elimination for many trips of a loop at once, by run-time interval arithmetic.
 
 The bounds of each integer follow from those of the loop's counters. The code that computes them
 goes before the loop, with guards: if all of those hold, no bound has overflowed, and each condition
@@ -40,6 +40,8 @@ class _Range(NamedTuple):
 
 
 class Ranges:
+    """The range analysis of one loop body."""
+
     def __init__(self, builder: FlowBuilder, body: Block) -> None:
         self.guards: dict[Operand, None] = {}
         self.decided: dict[Operand, Operand] = {}

@@ -1,4 +1,4 @@
-"""Starts and merges the parts of a loop's reductions, which blocks or lanes compute apart."""
+"""Initialises and merges the partial reductions that a loop's blocks or lanes compute."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias, cast

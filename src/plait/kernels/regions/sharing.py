@@ -1,4 +1,4 @@
-"""Moves the trips of an independent loop into a task, which the runtime runs on blocks of them.
+"""Parallel loops: outlines a loop into a task, which the runtime runs on blocks of its trips.
 
 native/super/sharing.h is the other side. The task gets what it reads through a table, and counts no
 reference to it. Each block leaves its part of each reduction in a record, and those are merged in
@@ -53,7 +53,7 @@ def write_shared(trips: Trips, start: Operand, stop: Operand, scalars: Scalars) 
 
 
 class _Captures:
-    """The operands of one function that another reads, in cells."""
+    """A task's closure: the outer function's operands that it reads, in a table of cells."""
 
     def __init__(self, task: StackFrame, table: Operand) -> None:
         self._task, self._table = task, table
@@ -211,7 +211,7 @@ class _Sharer:
         return table
 
     def _task(self, outer: Trips, before: Scalars) -> tuple[Operand, Operand]:
-        """Its address, and its table."""
+        """Outlines the loop. Gives the task's address, and its table of captures."""
         frame = StackFrame(self._frame.unit)
         frame.part, frame.is_seldom, b = self._frame.part, self._frame.is_seldom, frame.builder
         table, begin, end, record = map(b.parameter, (OBJECT, INDEX, INDEX, OBJECT))

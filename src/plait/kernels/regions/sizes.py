@@ -36,23 +36,25 @@ _OVERFLOW_TESTS = {Code.ADD: Code.ADD_OVERFLOWS, Code.MULTIPLY: Code.MULTIPLY_OV
 
 
 class Sizes:
+    """Emits the arithmetic of symbolic sizes, given the operands of their symbols."""
+
     def __init__(self, frame: StackFrame, symbols: dict[Symbol, Operand]) -> None:
         self.frame = frame
         self.symbols = symbols
 
     def exact(self, size: Size) -> Operand:
-        """The call fails if it overflows."""
+        """Emits a size, with a check that fails the call if it overflows."""
         overflows: list[Operand] = []
         value = self._evaluate(size, overflows)
         self._refuse(overflows)
         return value
 
     def wrapped(self, size: Size) -> Operand:
-        """For an estimate, or a size that is known to fit."""
+        """Emits a size with no overflow check: an estimate, or one that is known to fit."""
         return self._evaluate(size, [])
 
     def is_nonnegative(self, size: Size) -> Operand:
-        """False too if it overflows."""
+        """Whether the size is at least 0, and does not overflow."""
         b, overflows = self.frame.builder, list[Operand]()
         is_negative = b.less(self._evaluate(size, overflows), 0)
         return b.negate(b.any_of([is_negative, *overflows]))

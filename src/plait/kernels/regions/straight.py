@@ -1,4 +1,4 @@
-"""Straight lines of tensor ops within a super-kernel.
+"""Lowers straight lines of tensor ops within a super-kernel.
 
 Each fused area is written directly, or its kernel is inlined, or the runtime launches it, as its
 size suggests. A temporary lies on the stack if it is small, and else comes from the run's heap.

@@ -1,4 +1,4 @@
-"""What the functions of one super-kernel share."""
+"""The compilation unit of a super-kernel."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ class Compilers(NamedTuple):
 
 @dataclass
 class Unit:
+    """The tables that a super-kernel's functions share, and the functions still to write."""
+
     machine: Machine
     graphs: Mapping[str, Graph]
     compilers: Compilers

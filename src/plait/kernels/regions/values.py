@@ -1,4 +1,4 @@
-"""How a super-kernel holds values, and how they cross a branch, a loop or a call as registers.
+"""The representation of values in a super-kernel, and their flattening to registers.
 
     small tensor        its elements, as the lanes of one register
     other tensor, ref   object, data, whether it is known to be the object's only holder, lengths
@@ -7,8 +7,8 @@
     optional            whether it is present, and the content or a blank
     tuple, token        the items
 
-The sizes inside a list, an optional or a function's type are only claims, so there every tensor
-with an axis is in memory, whatever its size.
+Values cross a branch, a loop or a call in that form. The sizes inside a list, an optional or a
+function's type are only claims, so there every tensor with an axis is in memory, whatever its size.
 """
 
 from __future__ import annotations
@@ -29,15 +29,19 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class Small:
+    """A small tensor, held in the lanes of one vector."""
+
     lanes: Operand
     shape: tuple[Operand, ...]
 
 
 @dataclass
 class Stored:
+    """A tensor or a ref in memory, with the reference-counted object that owns it."""
+
     object: Operand
     data: Operand
-    is_sole: Operand  # spares a loop of updates the look at the count; sharing clears it
+    is_sole: Operand  # known unique, so updates skip the count; sharing clears it
     shape: tuple[Operand, ...]
 
     def borrowed(self, outsider: Operand, data: Operand, shape: tuple[Operand, ...]) -> Stored:
@@ -55,6 +59,8 @@ class Pinned(Stored):
 
 @dataclass(frozen=True)
 class Boxed:
+    """A reference-counted heap object: a list, or a closure's record."""
+
     object: Operand
 
 
@@ -80,7 +86,7 @@ def erased(type: compound.Type) -> compound.Type:
 
 
 def share(frame: StackFrame, value: Held) -> Held:
-    """One more reference to a value."""
+    """Retains a value, and gives the new reference."""
     match value:
         case Pinned():
             return replace(value, is_sole=FALSE)
@@ -104,7 +110,7 @@ def drop(frame: StackFrame, value: Held) -> None:
 
 
 def fork(value: Held) -> Held:
-    """The same reference, for one of several branches to learn about on its own."""
+    """The same reference with its own `is_sole`, for one of several branches to update."""
     if isinstance(value, tuple):
         return tuple(map(fork, value))
     return replace(value)
@@ -164,7 +170,7 @@ def copy_of(frame: StackFrame, tensor: Stored, dtype: DType) -> Stored:
 
 
 def copy_on_write(frame: StackFrame, tensor: Stored, dtype: DType) -> Stored:
-    """Trades a reference for one to memory that may be written."""
+    """Consumes a reference, and gives one to unshared memory. It copies only if it must."""
     if known(tensor.is_sole):
         return tensor
     assert not isinstance(tensor, Pinned), "a loop still needs what it overwrites"

@@ -1,7 +1,7 @@
-"""Writes a loop around one trip, so that polling and checks stay off its hot path.
+"""Loop versioning and strip-mining, which keep bounds checks and polls off a loop's hot path.
 
-An innermost loop runs in stretches, and polls between them. If a counter ends it, a stretch is a
-counted loop that LLVM can vectorise, and exists twice:
+An innermost loop runs in chunks, or stretches, and polls between them. If a counter ends it, a
+stretch is a counted loop that LLVM can vectorise, and exists twice:
 
     repeat:
         count = the trips that are left, up to a limit
@@ -50,7 +50,7 @@ _MAX_CHECKED_TRIPS = 64
 
 @dataclass(frozen=True)
 class Trip:
-    """`body` reads `variables` as `before`, and sets them to `after`."""
+    """One iteration: `body` reads `variables` as `before`, and sets them to `after`."""
 
     body: Block
     variables: Sequence[Variable]
@@ -68,7 +68,7 @@ class Trip:
 
 
 class _Induction(NamedTuple):
-    """A variable to which each trip adds the same `step`."""
+    """An induction variable: each trip adds the same `step`."""
 
     variable: Variable
     before: Operand
@@ -85,7 +85,7 @@ class _Counter(NamedTuple):
 
 
 def write_loop(frame: StackFrame, trip: Trip) -> None:
-    """Makes at least one trip."""
+    """Emits a do-while loop around `trip`."""
     b = frame.builder
     if sum(isinstance(s, IfStatement) and never_ends(s.then) for s in trip.body) > _MAX_EXITS:
         trip = replace(trip, body=tuple(map(_without_exit, trip.body)))
@@ -123,6 +123,8 @@ def _is_innermost(block: Block) -> bool:
 
 
 class _Stretches:
+    """Writes the strip-mined, versioned form of an innermost loop."""
+
     def __init__(self, frame: StackFrame, trip: Trip) -> None:
         self.frame, self.builder, self.trip = frame, frame.builder, trip
         self.ranges = Ranges(frame.builder, trip.body)

@@ -1,12 +1,12 @@
-"""The schedule of attention: a product, work along its rows, and another product.
+"""The schedule of fused attention: a matmul, work along its rows, and a second matmul.
 
 A task takes a strip of rows through all three stages, so the scores stay in the cache and memory
 grows only linearly with the length. Whole rows are at hand, so the arithmetic is that of the
 separate kernels, to the bit. All three stages end at the last key that a mask lets some row of the
 strip see, unless the later ones could change a result.
 
-A decoder has few queries, and waits for its cache. So those read the keys and the values in place.
-A task is then all the heads that share them.
+Decoding has few queries, and is bound by reading the KV cache. So keys and values are then read in
+place, unpacked, and a task is all the heads that share them.
 """
 
 from collections.abc import Callable, Iterator
@@ -140,7 +140,7 @@ def write_attention(writer: KernelWriter, area: FusedArea, schedule: AttentionSc
 
 
 class _Stage:
-    """One of the two products. Its right operand is packed whole, once for all strips."""
+    """One of the two matmuls. Its right operand is packed whole, once for all strips."""
 
     def __init__(self, writer: KernelWriter, lowering: Lowering, strip: int) -> None:
         machine = writer.builder.machine

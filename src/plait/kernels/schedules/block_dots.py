@@ -1,4 +1,4 @@
-"""Products of bytes and int4 or int8 weights in blocks, on the processor's dot products.
+"""Microkernels for int8 activations and block-quantised int4 or int8 weights, on dot products.
 
 The integer sums of one block stay in registers. Then they are scaled, and added to the tile's float
 sums in the first-level cache. The weights are never stored in a wider form.
@@ -41,7 +41,7 @@ _UNROLLED_WORDS = 4
 
 
 class _Plane(NamedTuple):
-    """One pass over the words of a block: some bits of each byte meet some of the left words."""
+    """One pass over the words of a block: some bits of each byte, times some left words."""
 
     shift: int | None  # of the four bits that it takes, or None for all eight
     left: int = 0  # which of the left words that go with a word of codes
@@ -126,7 +126,7 @@ def _fixed_routine(machine: Machine, tile: Tile, op: QuantizedMatMul, rows: int)
 def write_to_bytes(
     writer: KernelWriter, lowering: Lowering, node: Node, op: QuantiseRows
 ) -> Kernel:
-    """A task is a block."""
+    """The kernel that quantises activations to int8. A task is a block."""
     b, (x, *given), lanes = writer.builder, node.inputs, SHORTEST_BLOCK
     position, tasks = new_index("position", x.type.elements), product(x.shape) // op.block
     element = lowering.term(x, unflatten(of_atom(position), x.shape))

@@ -32,6 +32,8 @@ _CACHED_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class ColumnSchedule:
+    """Strips of columns, each swept with the vectors of a row schedule."""
+
     vectors: RowSchedule
 
 

@@ -1,4 +1,4 @@
-"""Routines that turn narrow weights into float32: a slab at a time, or in a product's registers."""
+"""Routines that widen narrow weights to float32: a K block at a time, or in the microkernel."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -46,7 +46,7 @@ def _expansion_parameters(b: RoutineBuilder) -> list[Register]:
 
 @cache
 def widening_routine(machine: Machine, half: DType, width: int) -> Routine:
-    """`(source, steps, target)`: copies rows of a panel of halves."""
+    """`(source, steps, target)`: widens rows of a panel of 16-bit floats."""
     b, lanes = RoutineBuilder(machine), machine.lanes(DType.FLOAT32)
     source, steps, target = parameters = _expansion_parameters(b)
     halves = b.bitcast(source, Type(half, pointer=True))

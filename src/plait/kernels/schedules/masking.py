@@ -38,11 +38,13 @@ from plait.records import dataclass
 
 _LARGEST_OPERAND = 2.0**24
 _LARGEST_SCORE = 2.0**80
-"""No product of such operands exceeds it, and it vanishes beside the lowest float32."""
+"""No dot product of such operands exceeds it, and it vanishes beside the lowest float32."""
 
 
 @dataclass(frozen=True)
 class Mask:
+    """An attention mask, as the expressions that tell at run time which keys it hides."""
+
     scores: MatmulForm
     extremes: tuple[IndexedExpr, ...]  # what it makes of the least and of the largest score
     peak: ReduceExpr  # the softmax's largest score in a row

@@ -1,4 +1,4 @@
-"""The tiled schedule of matrix products and convolutions.
+"""The tiled schedule of matmul (GEMM) and convolution.
 
     for batch, block of rows, panel of columns:     # with the tiles of the block: the tasks
         for slab of the sum:                        # a slab of the panel stays in the cache
@@ -6,7 +6,8 @@
                 microkernel; after the last slab, the epilogue
 
 The sum runs over taps and depth. Depth is the part that is contiguous in the left operand: all of
-it for a matrix, the channels for a convolution. A `WeightFormat` says how the panels are stored.
+it for a matrix, the channels for a convolution. A `WeightFormat` says how the panels are stored. A
+slab is a K block (kc), and a block of rows is an M block (mc).
 """
 
 from collections.abc import Callable, Iterable
@@ -39,6 +40,8 @@ _ROWS_PER_FETCH = 4
 
 @dataclass(frozen=True)
 class ProductSchedule:
+    """A matmul's blocking: tiles in a row block (mc), and bytes of a panel in a K block (kc)."""
+
     block_tiles: int = 24
     slab_bytes: int = 160 << 10
     prefetch_epilogue: bool = True
@@ -69,6 +72,8 @@ def _even_part(total: Size, most: int, multiple: int = 1) -> int:
 
 
 class MatmulWriter:
+    """The matmul driver: the loops around the microkernel, with packing and the epilogue."""
+
     def __init__(self, writer: KernelWriter, p: MatmulForm, schedule: ProductSchedule) -> None:
         self.writer, self.builder, self.product, self.schedule = writer, writer.builder, p, schedule
         self.tile = tile = p.tile
@@ -194,7 +199,7 @@ class MatmulWriter:
                 b.spend(b.multiply(steps, step_cycles))
 
     def _ways(self) -> Iterable[bool]:
-        """Whether slabs are expanded."""
+        """Whether K blocks are expanded to float32. If the rows are unknown, both, in branches."""
         limit = self.product.format.direct_rows
         return [False] if limit is None else self.writer.exceeds(self.rows, limit)
 
@@ -231,6 +236,7 @@ class MatmulWriter:
     def _fill_table(
         self, scope: Scope, row: Operand, first_tap: Operand, taps: Operand, start: Operand
     ) -> None:
+        """Fills the indirection table with the address of each tap of each row of a tile."""
         b, p = self.builder, self.product
 
         def located(size: Size) -> Size:

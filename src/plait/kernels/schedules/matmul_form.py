@@ -1,4 +1,4 @@
-"""Recognises the contractions that the tiled schedule can run, and sorts their loops by role."""
+"""Recognises the contractions that the matmul schedule can run, and sorts their loops by role."""
 
 from plait.fusion.space import extent
 from plait.ir.sizes import Size, Symbol, of_atom
@@ -21,7 +21,7 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class MatmulForm:
-    """A nest seen as a batch of matrix products."""
+    """A nest seen as a batched matmul: M is `rows`, N is `width`, and K is `taps` by `depth`."""
 
     nest: Nest
     format: WeightFormat
@@ -78,7 +78,7 @@ def as_matmul(
         batch += others[-1:] if weight.op.groups > 1 else ()
     rows = tuple(loop for loop in others if loop not in batch)
     if packed is None and not rows:
-        return None  # packing would take longer than the one row's product
+        return None  # packing would take longer than the one row's matmul
 
     def is_contiguous(loops: tuple[Symbol, ...]) -> bool:
         is_tested = any(stride(margin, loop) != 0 for margin in inside for loop in loops)

@@ -1,10 +1,10 @@
-"""The inner loop of every matrix product and convolution: a tile of sums held in registers.
+"""The microkernel of every matmul and convolution: a tile of accumulators held in registers.
 
 A tile multiplies a few rows of the left operand by a panel of the right one, which is packed as
 `[taps, depth, width]`. The rows are found through a table of addresses, one for each tap and row,
-so a convolution needs no copy of its patches, and a padded pixel is the address of some zeros.
+so a convolution needs no im2col, and a padded pixel is the address of some zeros.
 Narrow operands go a word at a time: a step of depth is then as many as fill 32 bits.
-Panels of halves are widened as they are loaded.
+Panels of 16-bit floats are widened as they are loaded.
 Sizes are arguments, so all the layers of a model share these routines.
 """
 
@@ -36,6 +36,8 @@ _Sums: TypeAlias = dict[tuple[int, int], Variable]
 
 @dataclass(frozen=True)
 class Tile:
+    """The microkernel's register tile: `rows` (mr) by `vectors * lanes` columns (nr)."""
+
     dtype: DType
     rows: int
     vectors: int

@@ -1,4 +1,4 @@
-"""Copies a right operand into the panels that the microkernel reads, unless it is stored so."""
+"""Packs a matmul's right operand into the microkernel's panels, where it is not packed already."""
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial

@@ -39,10 +39,12 @@ _SUM_BLOCK = 128
 """How many numbers one lane adds up before the partial sum moves to a float64 total."""
 _MAX_UNROLLED = 160  # instructions
 _WORTH_STAGING = 6
-"""A term that costs more instructions than this is kept for later passes, not computed again."""
+"""An expression of more instructions than this is kept for later passes, and not recomputed."""
 
 
 class RowWriter:
+    """Writes a nest under a `RowSchedule`."""
+
     def __init__(
         self, writer: KernelWriter, nest: Nest, schedule: RowSchedule, may_stage: bool = True
     ) -> None:
@@ -247,7 +249,7 @@ class RowWriter:
     # Staging
 
     def _plan_stages(self) -> None:
-        """Choose the costly terms that one pass computes and a later one needs, such as `exp`."""
+        """Chooses the costly values, such as `exp`, to keep in scratch for a later pass."""
         computed_in: dict[IndexedExpr, IndexedExpr] = {}
 
         def inside(term: IndexedExpr) -> Sequence[IndexedExpr]:

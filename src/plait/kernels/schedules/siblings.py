@@ -1,4 +1,4 @@
-"""Independent kernels as one launch, whose tasks are theirs laid end to end.
+"""Runs independent kernels in one launch, by concatenating their ranges of tasks.
 
 Each stays a routine of its own, so equal ones still share their code.
 """

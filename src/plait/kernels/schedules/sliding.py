@@ -50,6 +50,8 @@ _TABLE_LANES = 4
 
 @dataclass(frozen=True)
 class SlidingSchedule:
+    """How many neighbouring output pixels are accumulated together."""
+
     pixels: int
 
 

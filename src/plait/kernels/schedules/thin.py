@@ -1,9 +1,9 @@
-"""Products of a few rows and a matrix that is read where it lies, as a decoder's cache is.
+"""GEMV-like matmuls: a few rows times an unpacked matrix, such as a KV cache.
 
-Packing the matrix would take longer than such a product. If its columns are contiguous, each is a
-dot product with the row, and a register of those is summed across lanes at once. Otherwise the row
-weighs the matrix's rows. Successive products that share their matrix, as the heads of grouped
-attention do, are done together, so that it is read once.
+Packing the matrix would take longer than the matmul. If its columns are contiguous, each is a dot
+product with the row, and a register of those is summed across lanes at once. Otherwise the result
+is a weighted sum of the matrix's rows. Successive matmuls that share their matrix, as the heads of
+grouped-query attention do, are done together, so that it is read once.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,7 +47,7 @@ def _sharing(p: MatmulForm) -> int:
 
 
 class ThinWriter:
-    """Uses the epilogue of the tiled form of the same product."""
+    """Writes a group of thin matmuls. It borrows the epilogue of their `MatmulWriter`."""
 
     def __init__(self, tiles: MatmulWriter, group: int) -> None:
         self._tiles, self._product, self._writer = tiles, tiles.product, tiles.writer
@@ -57,7 +57,7 @@ class ThinWriter:
         self._sums = tiles.writer.allocate(tile.dtype, group * tile.width)
 
     def multiply(self, scope_of: Callable[[Operand], Scope], row: Operand) -> None:
-        """One row of each product of a group. `scope_of` takes a product's number in the group."""
+        """One row of each matmul of a group. `scope_of` takes a matmul's number in it."""
         b, p, tile, size = (
             self._writer.builder,
             self._product,

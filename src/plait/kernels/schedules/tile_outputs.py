@@ -34,7 +34,7 @@ _MAX_CONTRAST = 16
 
 
 class TileOutputs:
-    """`points` are the tile's products, in terms of `loops`."""
+    """A tile's output transform and epilogue. `points` are its matmuls' results, over `loops`."""
 
     def __init__(
         self,
@@ -177,7 +177,7 @@ class _DirectTile:
 
 
 def write_from_tiles(writer: KernelWriter, lowering: Lowering) -> Kernel:
-    """The last of a layer's three kernels. A task is a tile."""
+    """The output transform, which is the last of a layer's three kernels. A task is a tile."""
     node = lowering.area.dominant
     op, (products, x, _) = cast(WinogradOutput, node.op), node.inputs
     loops, count = TileLoops.over(op.shape, op.counts), prod(t.points for t in op.tilings)

@@ -3,9 +3,9 @@
 | Format | Panels hold | Few rows | Many rows |
 |---|---|---|---|
 | `DensePanels` | The dtype of the sums, or narrow integers | The tile routine | The same |
-| `HalfPanels` | float16 or bfloat16 | Widened in registers | Widened by the slab |
-| `BlockPanels` | int8 or int4, for floats | Dequantised in registers | Dequantised by the slab |
-| `DotPanels` | int8 or int4, for bytes | Dot products | The same |
+| `HalfPanels` | float16 or bfloat16 | Widened in registers | Widened by K block |
+| `BlockPanels` | int8 or int4, for floats | Dequantised in registers | Dequantised by K block |
+| `DotPanels` | int8 or int4, for int8 | Dot products | The same |
 """
 
 from abc import ABC, abstractmethod
@@ -30,7 +30,10 @@ _HALF_DIRECT_TILES = 3
 
 @dataclass(frozen=True)
 class WeightFormat(ABC):
-    """A panel is a sequence of units, each of which serves a run of steps of the sum."""
+    """How a packed right operand is stored, and the routines that read it.
+
+    A panel is a sequence of units, each of which serves a run of steps of the sum.
+    """
 
     machine: Machine
     tile: Tile
@@ -46,7 +49,7 @@ class WeightFormat(ABC):
 
     @property
     def direct_rows(self) -> int | None:
-        """The most rows for `microkernel`, if there is a limit. With more, slabs are expanded."""
+        """The most rows for `microkernel`, if limited. With more, K blocks are expanded."""
         return None
 
     def slab_steps(self, slab_bytes: int) -> int:
@@ -57,12 +60,14 @@ class WeightFormat(ABC):
         """Reads panels as they are stored, and is called as a `tile_routine` is."""
 
     def expansion(self) -> Routine:
-        """`(source, steps, target)` writes a slab as dense float32."""
+        """`(source, steps, target)` writes a K block as dense float32."""
         raise AssertionError(f"{self} is never expanded")
 
 
 @dataclass(frozen=True)
 class DensePanels(WeightFormat):
+    """Panels that the microkernel multiplies as they are stored."""
+
     may_reorder: bool
 
     @property
@@ -75,7 +80,7 @@ class DensePanels(WeightFormat):
 
 @dataclass(frozen=True)
 class HalfPanels(WeightFormat):
-    """Gives the very bits that `DensePanels` gives for the same numbers."""
+    """Panels of 16-bit floats. Results equal those of `DensePanels`, to the bit."""
 
     dtype: DType
 
@@ -108,12 +113,14 @@ class _Quantised(WeightFormat):
 
 
 class BlockPanels(_Quantised):
+    """Block-quantised panels, dequantised for a float left operand."""
+
     @property
     def direct_rows(self) -> int:
         return DIRECT_ROWS
 
     def slab_steps(self, slab_bytes: int) -> int:
-        """Even a few rows expand their slabs, so those stay in the first-level cache."""
+        """Even a few rows expand their K blocks, so those stay in the first-level cache."""
         return super().slab_steps(self.machine.level1_bytes // 2)
 
     def microkernel(self) -> Routine:
@@ -124,6 +131,8 @@ class BlockPanels(_Quantised):
 
 
 class DotPanels(_Quantised):
+    """Block-quantised panels, for integer dot products with an int8 left operand."""
+
     def microkernel(self) -> Routine:
         return dot_routine(self.machine, self.tile, self.op)
 

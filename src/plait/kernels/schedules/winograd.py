@@ -1,6 +1,6 @@
-"""The schedule of Winograd's convolution where tiles are many and the weights fit in the cache.
+"""The schedule of Winograd convolution in one kernel, for many tiles and small weights.
 
-A task takes a strip of tiles through the input transform, the product at each point and the output
+A task takes a strip of tiles through the input transform, the matmul at each point and the output
 transform. So the transformed tensors, which are several times the image's size, never exist whole.
 """
 
@@ -38,6 +38,8 @@ STRIP_SCHEDULES = (StripSchedule(), StripSchedule(0.1), StripSchedule(0.6))
 
 
 class StripWriter:
+    """Writes a `WinogradConv`, a strip of tiles at a time."""
+
     def __init__(self, writer: KernelWriter, lowering: Lowering, schedule: StripSchedule) -> None:
         self.writer, self.builder = writer, writer.builder
         node, machine = lowering.area.dominant, writer.builder.machine
