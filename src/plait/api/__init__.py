@@ -1,1 +1,1 @@
-"""What users touch from Python: loading, calling and saving models."""
+"""The user-facing API: models, jitted functions, eager tensors and the PyTorch back end."""

@@ -51,6 +51,8 @@ _log = logging.getLogger("plait")
 
 @dataclass(frozen=True)
 class Archive:
+    """An opened .plait file: its source model, its settings, and any saved code."""
+
     source: Source
     request: Request
     code: Blob | None  # not yet checked against its digest

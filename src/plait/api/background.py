@@ -1,4 +1,4 @@
-"""Work on a thread of its own.
+"""Background tasks on daemon threads.
 
 The standard library's executor would keep the process from exiting until the work ends, and refuses
 work once the main thread has returned, when a server's other threads may have only begun.

@@ -1,4 +1,4 @@
-"""Bytes that a model may need again, kept out of memory.
+"""File-backed byte ranges: what a model may need again, kept out of memory.
 
 A large file is held open, so its content survives being renamed, replaced or deleted. Only a write
 in place can change it, and the digest shows that. Reads name their offset, so threads and forked
@@ -84,7 +84,7 @@ class Span:
         return replace(self, start=self.start + offset, size=min(size, self.size - offset))
 
     def read(self) -> bytes:
-        """Short if the file has shrunk."""
+        """The bytes, which are fewer than `size` if the file has shrunk."""
         return b"".join(self.chunks(1 << 30))  # Linux reads less than 2 GiB at a time
 
     def load(self) -> memoryview:

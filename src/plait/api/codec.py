@@ -1,4 +1,4 @@
-"""The stored form of a compiled model, in the disk cache and in .plait files.
+"""Serialises a compiled model, for the disk cache and for .plait files.
 
     8 bytes   the length of the header, little-endian
     header    JSON: a tuple is a list, and any other object is {"its type": [its fields]}

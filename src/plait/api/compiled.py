@@ -1,4 +1,4 @@
-"""What compiling a model gives, as plain data."""
+"""A compiled model as plain data: its signature and its variants."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,7 +15,7 @@ from plait.runtime.flow import AnyPlan
 
 
 class Pin(NamedTuple):
-    """The value of an input that decided a rank or an axis."""
+    """A value guard on an input whose contents decided a rank or an axis."""
 
     position: int
     shape: tuple[int, ...]
@@ -24,7 +24,7 @@ class Pin(NamedTuple):
 
 @dataclass(frozen=True)
 class Variant:
-    """Serves the calls that match its pins and that its plan accepts.
+    """One plan of a model. It serves the calls that match its pins and pass the plan's guards.
 
     `example` has the input shapes of the call that it was compiled for, if there was one.
     It is provisional if compiling it again might give faster code.
@@ -70,7 +70,7 @@ def aligned_copy(weight: NDArray[Any]) -> NDArray[Any]:
 
 
 def content_of(weight: NDArray[Any]) -> str:
-    """Equal for equal weights."""
+    """A key made of a weight's dtype, shape and hash."""
     digest = xxhash.xxh3_128_hexdigest(weight.reshape(-1).view(np.uint8).data)
     return f"{weight.dtype.name}{list(weight.shape)} {digest}"
 

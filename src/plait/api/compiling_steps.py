@@ -18,6 +18,8 @@ from plait.transforms.stores import grow_in_stores
 
 
 class StepCompiler:
+    """Compiles and caches the `Steps` for one choice of carried inputs."""
+
     def __init__(self, model: Dispatcher, carry: Mapping[int, int], last_row: int | None) -> None:
         self._model, self._carry, self._last_row = model, carry, last_row
         self._cache, options = StepCache(model, carry, last_row), model.request.options

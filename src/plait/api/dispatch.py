@@ -1,4 +1,4 @@
-"""The variants of one model, ready to run. A call that none accepts adds one."""
+"""Dispatch of a model's calls to its variants. A call that none accepts compiles another."""
 
 import itertools
 import logging
@@ -31,9 +31,10 @@ _log = logging.getLogger("plait")
 
 
 class Dispatcher:
-    """`runners` is replaced whole, so calls read it without a lock.
+    """A model's linked variants.
 
-    They try the oldest first, so a given call gets the same bits while its variant is kept.
+    `runners` is replaced whole, so calls read it without a lock. They try the oldest first, so a
+    given call gets the same bits while its variant is kept.
     """
 
     def __init__(self, source: Source, request: Request, compiled: Compiled) -> None:

@@ -1,4 +1,4 @@
-"""Compiles a loaded model into a jitted function that calls it."""
+"""Inlines a loaded model into the trace of a jitted function that calls it."""
 
 from collections.abc import Mapping
 from weakref import WeakKeyDictionary
@@ -16,7 +16,7 @@ from plait.frontends.torch.model import AtenModel
 from plait.ir.assumptions import Assumptions, ShapeError
 from plait.ops.composites.tracer import Tracer, TracingBuilder
 
-# The passes of one translation share their assumptions. So they parse a model once, all its calls
+# The traces of one translation share their assumptions. So they parse a model once, all its calls
 # share the weights, and those are freed afterwards.
 _parsed: WeakKeyDictionary[Assumptions, dict[Dispatcher, OnnxModel | AtenModel]] = (
     WeakKeyDictionary()

@@ -75,7 +75,7 @@ def generate(
 
 
 class Decoder:
-    """One sequence of a decoder whose inputs and outputs have the usual names."""
+    """The decoding state of one sequence, for a model with the usual input and output names."""
 
     def __init__(self, model: Model, expected_length: int = 0) -> None:
         outputs = [spec.name for spec in model.outputs]

@@ -1,4 +1,4 @@
-"""Receipts: the record, in this user's cache, of the .plait files that their Plait has written.
+"""Receipts: records in this user's cache of the .plait files they saved, whose code is trusted.
 
 Whoever forges a file can forge its checksums, but cannot write to the cache. A receipt is filed
 under the file's manifest, and holds the SHA-256 of its code. There is no secret that could leak.

@@ -18,6 +18,8 @@ _LARGEST_SIZE = 2**63 - 1
 
 @dataclass(frozen=True)
 class Request:
+    """The pinned sizes, chosen outputs and options that a program is compiled with."""
+
     dims: Mapping[str, int] = field(default_factory=dict)
     outputs: tuple[str, ...] | None = None
     options: Options = field(default_factory=Options)

@@ -15,7 +15,7 @@ _FIRST_CANDIDATES = 256
 
 @dataclass(frozen=True)
 class Sampler:
-    """The temperature applies first, then `top_k`, then `top_p`."""
+    """A sampling policy. The temperature applies first, then `top_k`, then `top_p`."""
 
     temperature: float
     top_k: int | None

@@ -16,7 +16,7 @@ _HUB_STORE_MARKER = ".huggingface-shared-blobs"
 
 @dataclass(frozen=True)
 class Source:
-    """`external` fills while the model is loaded, and is complete afterwards."""
+    """A model's bytes and its external files. `external` fills while the model is loaded."""
 
     model: Blob
     path: Path | None = None  # external files are looked for beside it

@@ -8,6 +8,8 @@ from plait.runtime import counters
 
 @dataclass(frozen=True)
 class Stats:
+    """The counters that `plait.stats` returns."""
+
     graphs_compiled: int
     kernels_built: int
     cache_hits: int

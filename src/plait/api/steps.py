@@ -38,6 +38,8 @@ class Steps:
 
 
 class StepCache:
+    """The disk cache's entry for one model's `Steps`."""
+
     def __init__(self, model: Dispatcher, carry: Mapping[int, int], last_row: int | None) -> None:
         self._model, self._details = model, json.dumps([list(carry.items()), last_row])
 

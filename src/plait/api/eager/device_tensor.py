@@ -17,7 +17,7 @@ _LEGACY_STREAM, _NO_STREAM = 1, -1  # in DLPack
 
 
 class DeviceTensor(Tensor):
-    """`_mirror` is a mirror, or a NumPy scalar, which stays on the host.
+    """A tensor in device memory. `_mirror` is its mirror, or a NumPy scalar on the host.
 
     The native dispatch of ops finds no data in one, and so leaves it to Python.
     """

@@ -1,6 +1,7 @@
-"""Arrays on an accelerator. Each is a view of a mirror: see `runtime.Accelerator`.
+"""Mirrors: NumPy arrays that serve as handles to device memory. See `runtime.Accelerator`.
 
-A mirror's own elements mean nothing, so none is ever given to NumPy to read, or to the user.
+An array on an accelerator is a view of a mirror. A mirror's own elements mean nothing, so none is
+ever given to NumPy to read, or to the user.
 """
 
 from collections.abc import Iterable, Iterator
@@ -65,7 +66,7 @@ def flattened(mirror: Array) -> tuple[Array, int, tuple[int, ...]]:
 
 
 class Copies:
-    """Copies on the host of the memory that some mirrors are views of. Views alias as theirs do."""
+    """Host copies of the memory behind some mirrors. Views of them alias as the mirrors do."""
 
     def __init__(self, device: Accelerator, mirrors: Iterable[Array]) -> None:
         self._device = device

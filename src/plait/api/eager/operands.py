@@ -1,4 +1,4 @@
-"""Takes tensors out of an op's arguments, and puts its results into tensors."""
+"""Unwraps the tensors among an eager op's arguments, and wraps its results as tensors."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ HOLD_NO_ARRAY = (type(None), int, float, complex, str, bytes, np.dtype, np.gener
 
 
 def leaves(value: object) -> Iterator[Any]:
-    """In order. A container is opened once, since it may hold itself."""
+    """A pytree's leaves, in order. A container is opened once, since it may hold itself."""
     pending, opened = [value], set()
     while pending:
         if not isinstance(value := pending.pop(), CONTAINERS):
@@ -34,7 +34,7 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def with_items(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A container in which nothing changes is kept."""
+    """Maps a container's items. Returns the same container if none changes."""
     old = value.values() if isinstance(value, dict) else value
     new = list(map(change, old))
     if all(map(operator.is_, old, new)):

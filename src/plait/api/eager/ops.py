@@ -1,4 +1,4 @@
-"""The eager form of each of NumPy's functions. One in the table is a jitted one-op program."""
+"""Eager ops: NumPy's functions on tensors. Each translated one is a jitted one-op program."""
 
 import operator
 import os
@@ -60,7 +60,7 @@ _PACKAGES = tuple(
 
 
 class NumpyOp(EagerOp):
-    """NumPy itself runs it, in silence, on the tensors' own memory."""
+    """An op that NumPy itself runs on the tensors' memory, with no warning, such as a view."""
 
     def __init__(self, function: Callable[..., Any], tensor: type[Eager]) -> None:
         self._function, self._tensor = function, tensor
@@ -82,6 +82,8 @@ class NumpyOp(EagerOp):
 
 
 class FallbackOp(NumpyOp):
+    """An op with no translation, which NumPy runs after a `FallbackWarning`."""
+
     def _issue(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> Any:
         message = f"`{self.__name__}` has no native translation, so NumPy runs it"
         warnings.warn(message, FallbackWarning, stacklevel=_issuer()[1])
@@ -92,7 +94,11 @@ class FallbackOp(NumpyOp):
 
 
 class CompiledOp(NumpyOp):
-    """With up to `reads` leading arguments as its only arrays, it just gives one new array."""
+    """An op that is a jitted function.
+
+    If its only arrays are among its first `reads` arguments, it just returns one new array, and so
+    may be queued.
+    """
 
     def __init__(
         self, function: Callable[..., Any], tensor: type[Eager], reads: int = 0, swaps: bool = False
@@ -123,6 +129,8 @@ class CompiledOp(NumpyOp):
 
 
 class OperatorOp(CompiledOp):
+    """A Python operator, which returns `NotImplemented` for an operand of an unknown type."""
+
     def _issue(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> Any:
         known = (Eager, np.ndarray, np.generic, int, float, complex, list, tuple, range)
         if not all(x is None or isinstance(x, known) for x in args):

@@ -1,4 +1,4 @@
-"""Gives one call arrays in place of an accelerator's tensors, and makes tensors of its results."""
+"""Marshals one call: device tensors in its arguments become arrays, and its results tensors."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -11,7 +11,10 @@ from plait.runtime import Eager
 
 
 class Passing:
-    """`see` gives the array for a tensor on an accelerator. `new` makes a tensor of a result."""
+    """The mapping between the caller's tensors and the callee's arrays, for one call.
+
+    `see` gives the array for a tensor on an accelerator. `new` makes a tensor of a result.
+    """
 
     def __init__(self, see: Callable[[Any], Any], new: Callable[[Any], Eager]) -> None:
         self._see, self._new = see, new

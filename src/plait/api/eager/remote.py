@@ -35,7 +35,7 @@ def _itself(value: Any) -> Any:
 
 
 class Remote:
-    """One accelerator. `holding` makes a tensor there of a mirror, or of a NumPy scalar."""
+    """The eager executor of one accelerator. `holding` wraps a mirror or a scalar as a tensor."""
 
     def __init__(self, backend: Backend, holding: Callable[[Any], Eager]) -> None:
         assert backend.accelerator is not None
@@ -46,7 +46,7 @@ class Remote:
         return Jitted(function, Request(options=Options(self.backend.name)), AnyLengths())
 
     def tensor(self, data: Any) -> Eager:
-        """Of a mirror itself, and otherwise of a copy."""
+        """A tensor of a mirror or a NumPy scalar as it is, or of an upload of any other array."""
         is_here = isinstance(data, np.generic) or self.device.holds(data)
         return self._holding(data if is_here else mirrors.uploaded(self.device, data))
 

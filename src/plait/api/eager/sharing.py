@@ -1,4 +1,4 @@
-"""Knows which memory the user can reach without a tensor, and so could change under a queued op."""
+"""Escape tracking: the memory that the user can reach directly, and change under a queued op."""
 
 from typing import Any
 from weakref import WeakValueDictionary

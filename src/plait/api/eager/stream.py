@@ -1,4 +1,4 @@
-"""Runs large ops in the order of their issue, on a thread of its own.
+"""The eager stream: runs large ops asynchronously, in the order of issue, on one thread.
 
 A queued op writes only to its own result. Whatever may write elsewhere calls `drain` first.
 """

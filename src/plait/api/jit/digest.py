@@ -1,4 +1,4 @@
-"""Names a module by its content.
+"""The content hash of a module, which keys the disk cache.
 
 Translation has by then taken in the code of every callee and every captured value that matters, so
 a cache that is keyed on this cannot be stale. Fresh symbols are numbered in order of appearance,

@@ -12,7 +12,7 @@ from plait.runtime.failures import Carried, carried_by, record_of, unlocated
 
 
 class Ending(NamedTuple):
-    """Pieces that apply a failed call's changes. The last one is its exception."""
+    """Output specs that apply a failed call's changes. The last one builds its exception."""
 
     pieces: Sequence[OutputSpec]
     carried: Sequence[Carried] | None  # their outputs; otherwise those are the failure's numbers
@@ -21,6 +21,8 @@ class Ending(NamedTuple):
 
 @dataclass(frozen=True)
 class Errors:
+    """A variant's failure policy: when to replay a call, and how else to build its exception."""
+
     can_replay: bool  # its plan changes nothing outside itself
     only_writes: bool  # or nothing but arrays
     must_replay: bool  # even for a `raise`: changes to objects, or an earlier error, may be missing
@@ -63,7 +65,7 @@ class Errors:
 def _assembled(
     pieces: Sequence[OutputSpec], outputs: Sequence[Any], found: Callable[[int], Any]
 ) -> Any:
-    """As the native core does for a call that returns. No change precedes a look-up."""
+    """Evaluates output specs as the native core does. All look-ups precede any change."""
     objects = {
         piece.value: found(piece.value) for piece in pieces if piece.source is OutputSource.PROBE
     }

@@ -30,7 +30,7 @@ class _Refusal(NamedTuple):
 
 
 class Fallback:
-    """The refusals of one function."""
+    """One function's cache of refusals, and the Python code that runs those calls."""
 
     def __init__(self, function: Callable[..., Any], name: str, request: Request) -> None:
         self.is_strict = request.options.strict
@@ -48,7 +48,10 @@ class Fallback:
         return self._stand_in() if self._has_given_up else None
 
     def refuse(self, error: PlaitError, attempt: "Attempt") -> Callable[..., Any]:
-        """Gives what runs the calls that are like the attempt's. If it never began, for all."""
+        """Caches a refusal, and returns what runs such calls in Python.
+
+        If the attempt recorded no guards, or the cache is full, nothing more is compiled.
+        """
         from plait.frontends.calls.convention import convention_of_refusal
 
         if self.is_strict:

@@ -1,4 +1,4 @@
-"""Tells whether a program's calls into Python cost more than compiling the rest of it saves.
+"""A cost model: whether a program's host calls cost more than compiling the rest of it saves.
 
 Times are rough, and in nanoseconds. The library's own time is the same either way, and is left out.
 """

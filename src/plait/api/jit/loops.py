@@ -40,7 +40,7 @@ def _decline(*args: object) -> None:
 
 
 class _Declining(Fallback):
-    """The function that holds the loop runs it, in place of a refusal or a replay."""
+    """An outlined loop's fallback: it declines, so the enclosing function runs the loop itself."""
 
     def __init__(self, name: str, request: Request) -> None:
         super().__init__(_decline, name, request)
@@ -55,7 +55,7 @@ class _Declining(Fallback):
 
 @dataclass(frozen=True)
 class _Failure:
-    """Of a loop. None of its changes to objects has been applied yet."""
+    """A failed run of a loop. None of its changes to objects has been applied yet."""
 
     finish: Callable[[], Any]
     can_replay: bool

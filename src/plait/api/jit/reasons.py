@@ -10,7 +10,7 @@ from plait.ir.sizes import Expr
 from plait.runtime.calls import Guard, Step, Test
 
 Summary: TypeAlias = Mapping[SourcePath, str]
-"""What a variant expects at each place."""
+"""What a variant expects at each source path."""
 
 _MAX_NAMED = 4
 

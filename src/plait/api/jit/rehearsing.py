@@ -1,4 +1,4 @@
-"""Finds the types of what a function's calls into Python return, by making them for real.
+"""Rehearsal: infers the result types of a function's host calls by making them for real.
 
 Tracing stops at a call whose type is not known. That much of the program is compiled and rehearsed
 on the call's own arguments (`frontends/numpy/host_runs.py`), and then it is traced again.
@@ -54,7 +54,7 @@ def traced_for_real(
 
 
 def _require_way_back(traced: Traced, is_exact: bool) -> None:
-    """At a result that it was not compiled for, a call starts again. No effect may have come."""
+    """Refuses a host call of unsure type after an effect: a surprise would restart the call."""
     has_collectives = _has_collectives(traced)
     for runner in traced.runners:
         runner.follows_effects |= has_collectives
@@ -113,7 +113,7 @@ def _rehearse(
 
 
 def on_copies(feed: InputBinding, stand_in: Callable[[Any], Any]) -> InputBinding:
-    """A feed that gives the plan copies of all that it could change."""
+    """An input binding that gives the plan copies of all that it could change."""
     if not (feed.arrange or feed.role is Role.WRITTEN):
         return feed
     return feed._replace(arrange=partial(_copied, feed, stand_in))

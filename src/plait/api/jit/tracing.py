@@ -1,4 +1,4 @@
-"""Translates a function for one call, in as many passes as it takes to settle what is assumed."""
+"""Traces a function for one call, repeatedly, until its assumptions reach a fixed point."""
 
 import contextlib
 import inspect
@@ -35,6 +35,8 @@ from plait.runtime.failures import SITE, Carried
 
 @dataclass(frozen=True)
 class Traced:
+    """A finished trace: the module, its calling convention, and what a variant needs besides."""
+
     module: Module
     convention: Convention
     boundary: GuardBuilder
@@ -54,7 +56,7 @@ class Attempt:
     is_outlined: bool = False
     """Whether it is a loop of a function that Python runs, which may see all that it leaves."""
     budget: Budget = field(default_factory=Budget)
-    boundary: GuardBuilder | None = None  # of the latest pass
+    boundary: GuardBuilder | None = None  # of the latest trace
     is_translated: bool = False
 
 
@@ -67,7 +69,10 @@ def trace(
     strict: bool,
     attempt: Attempt | None = None,
 ) -> Traced:
-    """An integer or a flag is specialised on only if the function cannot be compiled otherwise."""
+    """Translates one call.
+
+    An integer or a flag is specialised on only if the function cannot be compiled otherwise.
+    """
     settle = partial(_settle, function, args, kwargs, strict, attempt or Attempt())
     try:
         return settle(intent := SpecialisationState(history))
@@ -114,7 +119,7 @@ def _settle(
             assumptions.restart()
             continue
         except (IllTyped, CompileError):
-            # A pass that went on with stale sizes may fail where the next one does not.
+            # A trace that went on with stale sizes may fail where the next one does not.
             if assumptions.restart():
                 continue
             if translator.inlining.inline_all():

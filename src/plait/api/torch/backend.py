@@ -2,7 +2,7 @@
 
 Dynamo gives a graph, and AOTAutograd makes functional ATen graphs of it: one for inference, or one
 for each pass of training. It also replays writes to inputs. Each such graph is split into the
-segments that Plait compiles, at the first call, and the nodes that PyTorch runs.
+subgraphs that Plait compiles, at the first call, and the nodes that PyTorch runs.
 """
 
 import warnings

@@ -1,4 +1,4 @@
-"""Decides which parameters of a segment are compiled in as constants, and so are packed once.
+"""Weight freezing: which of a subgraph's parameters become constants, and so are packed once.
 
 A parameter that has changed is packed again. One that keeps changing, as between the steps of an
 optimiser, is passed with each call instead, until it has been at rest for long enough to pay for
@@ -26,13 +26,15 @@ _Key: TypeAlias = tuple[tuple[int, Stamp], ...]
 
 @dataclass(frozen=True)
 class Specialisation:
+    """One choice of frozen parameters: its variants, the inputs still passed, and its guard."""
+
     variants: Variants
     passed: Sequence[int]
     watch: MutationWatch
 
 
 class Freezer:
-    """`candidates` are the positions of the segment's parameters and buffers."""
+    """One subgraph's freezing policy. `candidates` are the positions of parameters and buffers."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A part of an FX graph that Plait runs."""
+"""The subgraphs of an FX graph that Plait compiles and runs."""
 
 import time
 import warnings
@@ -27,7 +27,7 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class ObservedRun:
-    """What it takes to compile and run a segment again, after its call has returned."""
+    """What it takes to compile and run a subgraph again, after its call has returned."""
 
     module: Module
     sizes: Mapping[str, int]
@@ -42,7 +42,7 @@ _observed: ContextVar["dict[CompiledSubgraph, ObservedRun] | None"] = ContextVar
 
 @contextmanager
 def observing() -> Iterator["dict[CompiledSubgraph, ObservedRun]"]:
-    """Collects the segments that this thread runs meanwhile."""
+    """Collects the subgraphs that this thread runs meanwhile."""
     token = _observed.set(runs := dict[CompiledSubgraph, ObservedRun]())
     try:
         yield runs
@@ -59,7 +59,10 @@ class RefusedNode(Exception):
 
 
 class CompiledSubgraph:
-    """`parameters` are the inputs that rarely change. Raises `RefusedNode`."""
+    """A subgraph that Plait runs, with PyTorch as its fallback.
+
+    `parameters` are the inputs that rarely change. The constructor may raise `RefusedNode`.
+    """
 
     def __init__(
         self,

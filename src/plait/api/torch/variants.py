@@ -1,4 +1,4 @@
-"""The compiled forms of one segment, for one choice of the inputs that are constants."""
+"""The variants of one subgraph, for one choice of frozen inputs."""
 
 import os
 import threading
@@ -38,7 +38,7 @@ class Translations:
 
 
 class Variants:
-    """`constants` are inputs by position. A call passes only the others."""
+    """A subgraph's executables. `constants` are its frozen inputs, which calls do not pass."""
 
     def __init__(
         self, source: Translations, request: Request, constants: Mapping[int, Array], is_kept: bool

@@ -28,7 +28,7 @@ _markings = 0  # so far. A mark that was cleared may have been set again for ano
 
 
 class Stamp(NamedTuple):
-    """Tensors that have equal stamps, shapes and strides have the same elements, in one place."""
+    """A tensor's address and hash. With equal shapes and strides, equal stamps mean equal data."""
 
     address: int
     digest: int

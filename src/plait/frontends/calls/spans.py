@@ -27,7 +27,7 @@ class Axis(NamedTuple):
 
 
 def overlapping(arrays: Sequence[Array]) -> list[list[int]]:
-    """Groups the arrays' positions, as finely as leaves the groups' byte ranges disjoint."""
+    """The arrays' positions, in the smallest groups whose byte ranges are disjoint."""
     groups = [[n] for n, array in enumerate(arrays) if not array.size]
     extents = sorted((*byte_bounds(array), n) for n, array in enumerate(arrays) if array.size)
     end = 0

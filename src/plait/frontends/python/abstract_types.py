@@ -82,7 +82,7 @@ class PathState:
 
 
 class AbstractType(ABC):
-    """The static structure of a value at a join. Variables call one a `layout`."""
+    """The static structure of a value at a join. The code also calls it a layout."""
 
     @abstractmethod
     def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:

@@ -268,7 +268,7 @@ def _copies(layouts: Iterable[AbstractType]) -> Iterator[Copied]:
 
 
 def _originals(side: PathState, layout: AbstractType, value: Abstract) -> Iterator[Box]:
-    """The boxes in a value that its layout copies. Those in a `Listed` are frozen already."""
+    """The boxes in a value that its type copies. Those in a `Listed` are frozen already."""
     match layout:
         case Copied(content=inner) if isinstance(value, Box):
             yield from (value, *_originals(side, inner, side[value]))
