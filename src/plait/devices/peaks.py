@@ -1,4 +1,4 @@
-"""The limits of a device, against which a profile holds each kernel."""
+"""A device's roofline, against which a profile compares each kernel."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class Limit(NamedTuple):
 
 @dataclass(frozen=True)
 class Peaks:
-    """What one thread can do in a second."""
+    """The peak FLOPs and bandwidths of one thread, per second."""
 
     flops: Mapping[int, float]  # by the bytes of an operand
     cache_bytes: int

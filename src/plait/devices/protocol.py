@@ -1,4 +1,4 @@
-"""What the compiler asks of a device."""
+"""The `Device` protocol: the interface between the compiler and a target."""
 
 from collections.abc import Hashable, Sequence
 from typing import Protocol
@@ -27,6 +27,8 @@ class Toolchain(Protocol):
 
 
 class Device(Protocol):
+    """A compilation target: its format passes, fuse patterns, lowering and code emission."""
+
     @property
     def toolchain(self) -> Toolchain: ...
 
@@ -59,7 +61,7 @@ class Device(Protocol):
         """The schedules worth timing, the default first. Each has a `repr` that names it."""
 
     def lower(self, area: FusedArea, schedule: Hashable | None = None) -> Kernel:
-        """Equal areas are lowered once, so the numbers in a weight must not matter."""
+        """Lowers an area. Equal areas share a kernel, so a weight's values must not matter."""
 
     def lower_region(self, region: NativeRegion, compilers: Compilers) -> RegionKernel:
         """One routine for a region and its control flow."""

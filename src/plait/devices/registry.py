@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Backend(Hashable, Protocol):
+    """The run-time side of a device: it loads plans, and makes the `Device` on demand."""
+
     name: str  # one spelling for each device
     dlpack_device: tuple[int, int]
     accelerator: Accelerator | None  # if it has memory of its own

@@ -1,4 +1,4 @@
-"""Keeps every stage of one build, in a new folder. No file is named by the user's text."""
+"""The debug folder, with a dump of every stage of one build. No file is named by user text."""
 
 import tempfile
 import time

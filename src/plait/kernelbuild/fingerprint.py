@@ -1,4 +1,4 @@
-"""Names this compiler, so that what another one built is never taken from a cache."""
+"""The compiler's fingerprint, which keeps caches from serving what another version built."""
 
 import os
 from functools import cache

@@ -20,7 +20,7 @@ _log = logging.getLogger("plait")
 
 
 class JobKind(Enum):
-    """Only the two that compile are worth sending to a worker."""
+    """The kinds of job. Only the two that compile are worth sending to a worker."""
 
     PREBUILD = "pre-build"  # lowers an area, which tells its routines and what each costs to build
     COMPILE_OP = "compile op"
@@ -57,7 +57,7 @@ class Job:
 
 
 class JobTable:
-    """`ledger[id]` is the job with that id. `watcher` is called after each change of state."""
+    """The jobs of one build, indexed by id. `watcher` is called after each change of state."""
 
     def __init__(self, watcher: Callable[["JobTable"], None]) -> None:
         self._watcher = watcher

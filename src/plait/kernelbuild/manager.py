@@ -36,13 +36,18 @@ class UnfusedWarning(RuntimeWarning):
 
 @dataclass(frozen=True)
 class BuiltSegment:
+    """A segment with its kernels and their object code."""
+
     segment: Segment  # with each area that failed to build replaced by its parts
     kernels: tuple[Kernel, ...]  # one for each area
     objects: tuple[bytes, ...]
 
 
 class BuildManager:
-    """A context manager. Leaving it cancels the open jobs and stops the workers."""
+    """Builds segments into kernels and objects, and splits a fused area that fails to build.
+
+    It is a context manager. Leaving it cancels the open jobs and stops the workers.
+    """
 
     def __init__(
         self,

@@ -29,7 +29,10 @@ _log = logging.getLogger("plait")
 
 @dataclass(eq=False)
 class Claim:
-    """Its owner makes the object. Others wait for `settled`, and ask again if there is none."""
+    """A future for one object.
+
+    Its owner makes the object. Others wait for `settled`, and ask again if there is none.
+    """
 
     owner: object
     code: bytes | None = None
@@ -37,6 +40,8 @@ class Claim:
 
 
 class ObjectCache:
+    """An in-memory LRU cache of objects, in which only one thread builds each."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._claims: OrderedDict[str, Claim] = OrderedDict()  # the most recently used last
@@ -76,7 +81,10 @@ os.register_at_fork(after_in_child=PROCESS_CACHE.forget_other_threads)
 
 
 class ObjectMaker:
-    """`request` routines as they become known, `finish`, and then ask for the results."""
+    """Compiles routines to objects, through the caches and the pool.
+
+    `request` routines as they become known, `finish`, and then ask for the results.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The pass manager: runs passes in order, and times, keeps and verifies what each one makes."""
+"""The pass manager: runs passes in order, and times, dumps and verifies each."""
 
 import logging
 import time
@@ -25,7 +25,7 @@ def run_passes(
     transcript: Transcript | None = None,
     debug: DebugFolder | None = None,
 ) -> Module:
-    """The input is a stage, and so is the output of each pass that changes something."""
+    """Runs `passes`. It dumps and verifies the input, and each output that has changed."""
 
     def inspect(name: str, stage: Module) -> None:
         if transcript:

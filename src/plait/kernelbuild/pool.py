@@ -1,7 +1,7 @@
 """Runs compile jobs, the costliest first, in this process and in workers, if they pay.
 
 LLVM has one lock for a process, so threads would not help. The pool has no thread either: its owner
-turns it between other work. Its workers live no longer than one build.
+polls it with `turn` between other work. Its workers live no longer than one build.
 """
 
 import heapq
@@ -33,6 +33,8 @@ _log = logging.getLogger("plait")
 
 @dataclass(frozen=True)
 class Policy:
+    """How many workers to start, and how long to wait for one."""
+
     most_workers: int
     seconds_per_worker: float = 0.2  # of work, to pay for the start of one; two at least must pay
     patience_seconds: float = 60.0  # of silence from a worker, besides 50 times its job's estimate
@@ -49,6 +51,8 @@ class Policy:
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """A compile job in the queue. The costliest sorts first."""
+
     job: Job
     source: str
     seconds: float  # an estimate
@@ -73,6 +77,8 @@ _licence = _Licence()
 
 
 class Pool:
+    """The queue of compile jobs, and the workers that run them. A dead worker's job is retried."""
+
     def __init__(self, toolchain: Toolchain, jobs: JobTable, policy: Policy) -> None:
         self._toolchain = toolchain
         self._jobs = jobs

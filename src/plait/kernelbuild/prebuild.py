@@ -23,6 +23,8 @@ class KernelRequest(NamedTuple):
 
 
 class KernelMaker:
+    """Lowers areas and requests their objects. Structurally equal areas share a kernel."""
+
     def __init__(self, device: Device, jobs: JobTable, objects: ObjectMaker) -> None:
         self._device = device
         self._jobs = jobs
@@ -30,7 +32,7 @@ class KernelMaker:
         self._lowered: dict[Hashable, Kernel | str] = {}
 
     def make(self, orders: Sequence[KernelRequest]) -> list[Kernel | str]:
-        """For each order, a kernel whose code has been built, or why there is none."""
+        """For each request, a kernel whose code has been built, or why there is none."""
         keys = [key_of(order) for order in orders]
         new = {k: order for k, order in zip(keys, orders, strict=True) if k not in self._lowered}
         jobs = [self._jobs.add(JobKind.PREBUILD, _subject(order)) for order in new.values()]
@@ -68,7 +70,7 @@ def _subject(order: KernelRequest) -> str:
 
 
 def structure_of(area: FusedArea) -> Hashable:
-    """Equal for areas that differ only in origins, and in the numbers of their weights.
+    """A structural key: equal for areas that differ only in origins and in weights' values.
 
     A constant among the nodes is compared as an op is: by its bits.
     """

@@ -69,7 +69,7 @@ class _File(NamedTuple):
 
 
 class Store:
-    """Holds about `limit` bytes at most, and drops the entries that were used longest ago."""
+    """An LRU cache on disk, of about `limit` bytes at most."""
 
     def __init__(self, folder: Path, limit: int = DEFAULT_CACHE_BYTES) -> None:
         self.folder = folder

@@ -21,7 +21,7 @@ from plait.partition.super_kernels import NativeRegion
 
 
 class SuperKernelMaker:
-    """`compile` each region, and `finish` once there is nothing else to do meanwhile."""
+    """Builds super-kernels: `compile` each region, and `finish` as late as possible."""
 
     def __init__(
         self, device: Device, jobs: JobTable, objects: ObjectMaker, transcript: Transcript

@@ -1,4 +1,4 @@
-"""What the compiler has done since the process started."""
+"""Counters of what the compiler has done since the process started."""
 
 from collections import Counter
 from enum import Enum, auto

@@ -1,4 +1,4 @@
-"""What one compilation decided, kept for whoever explains or checks it."""
+"""The record of one compilation's decisions, for reports and checks."""
 
 from collections.abc import Hashable
 from dataclasses import field

@@ -1,4 +1,4 @@
-"""Runs one kernel alone, on made-up inputs of given sizes."""
+"""The tuner's benchmark harness: runs one kernel alone, on made-up inputs of given sizes."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -38,7 +38,9 @@ _MAX_COPIED_BYTES = 64 << 20
 
 
 class Trial:
-    """In a model, a kernel finds its activations in the processor's cache and its weights evicted
+    """The inputs on which one area is timed, at one set of sizes.
+
+    In a model, a kernel finds its activations in the processor's cache and its weights evicted
     by all the others. So each run gets the next of enough copies to make up `all_weight_bytes`.
     """
 

@@ -1,8 +1,8 @@
-"""Chooses schedules by timing them. The default stays unless another is right and clearly faster.
+"""The autotuner: times schedules, and keeps the default unless one is right and clearly faster.
 
-Areas are taken from the costliest down until the time budget is spent. For each, the candidates
-race, and the fastest then meets the default in a duel with fresh timings, because the best of many
-noisy samples flatters itself.
+Areas are taken from the costliest down until the time budget is spent. For each, all candidates are
+timed (the race). The fastest is then timed afresh against the default (the duel), because the best
+of many noisy samples flatters itself.
 """
 
 import logging
@@ -101,6 +101,8 @@ class _Entrant:
 
 @dataclass(frozen=True)
 class Tuner:
+    """Tunes areas within a time budget, and keeps each winner in the disk cache."""
+
     manager: BuildManager
     load: Loader
     machine: str  # the processor and the threads that `load` gives a call
@@ -202,7 +204,7 @@ class Tuner:
 
 
 def _rounds(entrants: Sequence[_Entrant], fewest: int) -> dict[_Entrant, list[list[float]]]:
-    """Timings taken in turn, so that a drift in the machine's speed affects all alike."""
+    """Interleaved timings, so that a drift in the machine's speed affects all alike."""
     deadline = time.monotonic() + _STAGE_SECONDS
     timings: dict[_Entrant, list[list[float]]] = {entrant: [] for entrant in entrants}
     for number in range(_MAX_ROUNDS):

@@ -1,4 +1,4 @@
-"""The option `precision`: runs products with a weight on the dot products of bfloat16.
+"""Implements `precision="bfloat16"`: matmuls and convolutions with a weight use bfloat16 dots.
 
 matmul(x, w)    becomes    matmul(bfloat16(x), bfloat16(w)), summed in float32
 """

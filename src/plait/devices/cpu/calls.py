@@ -1,4 +1,4 @@
-"""Spells the functions within a routine, and calls of them.
+"""Emits LLVM IR for the subroutines of a routine, and for calls to them.
 
 They are private to their module, and use the convention that guarantees tail calls. Results come
 back as a structure, which LLVM keeps in registers as far as they go.

@@ -1,4 +1,7 @@
-"""Format selection for the CPU: channels-last convolutions, and weights packed into panels."""
+"""The CPU's format passes: NHWC convolutions, Winograd, and weights packed into panels.
+
+conv(x, w)    becomes    to_nchw(conv_nhwc(to_nhwc(x), unpack(panels of w)))
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -87,7 +90,7 @@ def _channels_last(b: Builder, op: Conv, x: Value, weight: Value) -> Value:
 def _pack_while_running(
     machine: Machine, b: Builder, node: Node, inputs: tuple[Value, ...]
 ) -> Value | None:
-    """A product packs its right operand again for each block of rows. With many, do it once."""
+    """Packs a large non-constant right operand once, and not again for each block of rows."""
     if node.op != MatMul() or isinstance(inputs[1].op, Constant | NarrowWeight | WinogradWeight):
         return None
     left, right = inputs

@@ -1,8 +1,9 @@
-"""Runs an int32 product with a weight on bytes or on int16, where its operands provably fit.
+"""Lowers an int32 matmul or convolution to int8 or int16, where its operands provably fit.
 
     matmul(int32(x) - zero, w)    becomes    matmul(x, int8(w)) - zero * sum(w)
 
-Quantised models are made of these. Sums are exact modulo 2**32 either way, so no result changes.
+Quantised models are made of these. The weight must be constant. Sums are exact modulo 2**32 either
+way, so no result changes.
 """
 
 from dataclasses import replace
@@ -80,7 +81,7 @@ def _with_room(
 
 
 def _on_bytes(b: Builder, op: MatMul | Conv, x: Value, weight: Array, dtype: DType) -> Value | None:
-    """`x` must be bytes, less one number for the whole tensor. Padding gets that number."""
+    """The int8 form, if `x` is 8-bit values less one zero point. Padding gets the zero point."""
     zero = b.emit(Constant(np.zeros((), np.int32)))
     if x.node and x.op == SUBTRACT:
         x, zero = x.node.inputs
@@ -135,7 +136,7 @@ def _is_unpadded(op: MatMul | Conv) -> bool:
 
 
 def _column_sums(op: MatMul | Conv, weight: Array, rank: int) -> Array:
-    """Of the output's rank."""
+    """The weight's sums along the depth, reshaped to the output's rank."""
     if isinstance(op, MatMul):
         sums = weight.sum(-2, np.int32, keepdims=True)
         return np.asarray(sums).reshape((1,) * (rank - weight.ndim) + sums.shape)

@@ -1,4 +1,4 @@
-"""Links a plan's objects into this process. A warm start imports this, so it stays light."""
+"""JIT-links a plan's objects into this process. A warm start imports this, so it stays light."""
 
 import functools
 import itertools

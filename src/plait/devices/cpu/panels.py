@@ -1,10 +1,10 @@
-"""Lays out each weight for the microkernels, in the narrowest format that loses nothing.
+"""Weight packing: lays out each weight for the microkernels, in the narrowest lossless format.
 
-    matmul(x, widen(w))         becomes    matmul(x, unpack(panels of halves))
+    matmul(x, widen(w))         becomes    matmul(x, unpack(16-bit panels))
     matmul(x, dequantise(...))  becomes    quantized_matmul(x, panels of blocks)
 
-A large float32 weight whose numbers all fit in a half, as those of most exported language models
-do, is stored as halves too. A table that is a weight's transpose is read from its panels.
+A large float32 weight whose numbers all fit in 16 bits, as those of most exported language models
+do, is stored that way too. An embedding table that is a weight's transpose is read from its panels.
 """
 
 from collections.abc import Callable
@@ -35,7 +35,7 @@ from plait.runtime.plan import ALIGNMENT
 from plait.transforms.constants import MAX_ELEMENTS, weight_of
 
 _SHORTEST_ROW = 16
-"""Of a table that is narrowed. No processor gathers single halves."""
+"""The shortest row of a table that is narrowed. No processor gathers single 16-bit floats."""
 
 
 def expand_weights(graph: Graph, machine: Machine) -> Graph:
@@ -56,7 +56,10 @@ def expand_weights(graph: Graph, machine: Machine) -> Graph:
 
 
 def _suits_tiles(machine: Machine, node: Node) -> bool:
-    """Only tiles read narrow panels, and they need their left operand's rows in memory."""
+    """Whether the microkernel, the only reader of narrow panels, can run this node.
+
+    It needs the rows of its left operand in memory.
+    """
     if not isinstance(node.op, MatMul):
         return False
     left, right = node.inputs
@@ -67,7 +70,7 @@ def _suits_tiles(machine: Machine, node: Node) -> bool:
 
 
 def narrow_tables(graph: Graph) -> Graph:
-    """Stores an embedding table as halves, if that loses nothing."""
+    """Stores an embedding table as 16-bit floats, if that loses nothing."""
     tables: dict[Value, Value | None] = {}
 
     def narrow(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
@@ -118,7 +121,7 @@ class _Packing:
 
 
 def pack_weights(graph: Graph, machine: Machine, exact: bool) -> Graph:
-    """All panels share one block, in the order of use: it gets huge pages, and reads run on."""
+    """Packs all weights into one block, in order of use, for huge pages and sequential reads."""
     half_for = cache(_half_for)
     packings = {node: found for node in graph.nodes if (found := _packing(node, machine, half_for))}
     places: dict[_Packing, slice] = {}

@@ -1,4 +1,4 @@
-"""Measures the most that one core can do, with two kernels that do nothing else."""
+"""Measures one core's peak FLOPs and bandwidth, with two microbenchmarks."""
 
 import ctypes
 import time

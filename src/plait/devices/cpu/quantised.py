@@ -1,6 +1,6 @@
-"""Chooses how each product with an int4 or int8 weight runs: on floats, or on bytes.
+"""Chooses whether a matmul with an int4 or int8 weight takes float or int8 activations.
 
-Bytes are for a left operand that the model has quantised already, or that it allows to be rounded.
+int8 is for a left operand that the model has quantised already, or that it allows to be rounded.
 """
 
 from dataclasses import replace
@@ -16,7 +16,7 @@ from plait.ops.weights import SHORTEST_BLOCK, Dequantise, Left, QuantiseRows, Qu
 
 
 class LeftOperands:
-    """Each left operand is turned into bytes once, however many weights it meets."""
+    """Quantises each left operand once, however many weights it is multiplied by."""
 
     def __init__(self, machine: Machine, exact: bool) -> None:
         self._takes_bytes = not exact and machine.dot_bytes is not None

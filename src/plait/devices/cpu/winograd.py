@@ -1,5 +1,7 @@
 """Chooses, layer by layer, between direct convolution and Winograd's.
 
+    conv(x, w)    becomes    output_transform(matmul(input_transform(x), transformed w))
+
 Larger tiles save more multiplications, but enlarge the weights and round more. A layer with few
 tiles cannot hide the time that its weights take to arrive from memory. One with many tiles and
 small weights runs a strip at a time, in one kernel. Any other is three, and reads its weights once.
@@ -72,7 +74,7 @@ def use_winograd(
 
 
 def _packed(machine: Machine, b: Builder, weight: Array) -> Value:
-    """For tiles that hold an outlier. It lies apart from the weights that every call reads."""
+    """The plain weight, for tiles with an outlier. It lies apart from those every call reads."""
     tile = choose_tile(machine, DType.FLOAT32, weight.shape[-1], widens=False)
     assert tile
     packing = Unpack(weight.shape, 1, tile.width)

@@ -1,1 +1,1 @@
-"""NVIDIA's GPUs."""
+"""The CUDA device: PTX through LLVM, and calls to cuBLAS and cuDNN."""

@@ -25,7 +25,7 @@ from plait.transforms.half_products import half_products
 
 
 class Siblings(patterns.Horizontal):
-    """Join maps and reductions that read one input. Products keep launches of their own."""
+    """Horizontal fusion of maps and reductions only. Contractions keep their own launches."""
 
     def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:
         if area.pattern <= Pattern.REDUCE:
@@ -60,7 +60,7 @@ class CudaDevice:
 
     def format_passes(self, exact: bool) -> Sequence[GraphPass]:
         return [
-            ("expand_weights", expand_weights),  # first, so that halves are folded again
+            ("expand_weights", expand_weights),  # first, so that 16-bit floats are folded again
             *([] if exact else [("half_products", half_products)]),
             *format_passes(self._target.arch, self._tf32, exact),
             ("split_long_reductions", split_long_reductions),

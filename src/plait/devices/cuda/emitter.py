@@ -1,4 +1,4 @@
-"""Translates a GPU's routine into the source of a kernel. It makes no decisions.
+"""Translates a GPU's routine into LLVM IR for NVPTX. It makes no decisions.
 
 A kernel's parameters are 8 bytes each: the buffers, the scalars, the number of tasks, the scratch,
 the error record and the launch's site. `native/accelerator/driver.h` has the record.
@@ -217,7 +217,7 @@ class _Emitter(Emitter):
             out.store(value, pointer, dtype.bytes * type.lanes)
 
     def _exchange(self, x: LlvmValue, dtype: DType, thread: LlvmValue) -> LlvmValue:
-        """The instruction moves 32 bits."""
+        """A warp shuffle. The instruction moves 32 bits, so a 64-bit value takes two."""
         out = self.out
         source = out.binary("and", out.cast("trunc", thread, "i32"), WARP - 1)
 

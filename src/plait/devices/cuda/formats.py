@@ -1,4 +1,4 @@
-"""Format selection for NVIDIA GPUs: products become calls of cuBLAS, and convolutions of cuDNN.
+"""Format selection for NVIDIA GPUs: matmuls become calls to cuBLAS, and convolutions to cuDNN.
 
 Integers stay as they are, and get generated kernels. So do convolutions over more than three axes.
 """
@@ -43,7 +43,7 @@ class _Libraries:
         return dtype.is_float and is_known and has_few_axes and not is_empty
 
     def want_channels_last(self, node: Node) -> bool:
-        """Tensor cores and generated kernels do. cuDNN's other kernels read them second."""
+        """Whether to use NHWC, as tensor cores and generated kernels do. The rest take NCHW."""
         dtype = node.output.dtype
         return dtype.is_half or (dtype is DType.FLOAT32 and self.tf32) or not self.take(node)
 
@@ -76,7 +76,10 @@ def _has_convolution(graph: Graph) -> bool:
 
 
 def _concatenate_in_groups(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    """Each part takes a few of a kernel's parameters. A group is too large to fuse with another."""
+    """Splits a concatenation of very many parts, since each takes a few kernel parameters.
+
+    A group is too large to fuse with another.
+    """
     if not isinstance(node.op, Concat) or len(inputs) <= 2 * MAX_NODES:
         return None
     parts = list(inputs)
@@ -87,7 +90,7 @@ def _concatenate_in_groups(b: Builder, node: Node, inputs: tuple[Value, ...]) ->
 
 
 def expand_weights(graph: Graph) -> Graph:
-    """The libraries take plain arrays."""
+    """Expands narrow weights to floats, since the libraries take plain arrays."""
     return rewrite(graph, _expand_weight)
 
 

@@ -16,7 +16,7 @@ _LOG_BYTES = 4096
 
 
 class Gpu:
-    """`arch` is the compute capability, such as 80 for 8.0."""
+    """An opened GPU. `arch` is the compute capability, such as 80 for 8.0."""
 
     def __init__(self, ordinal: int, name: str, arch: int, driver: CudaDriver) -> None:
         self.ordinal = ordinal

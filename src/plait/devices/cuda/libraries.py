@@ -29,11 +29,13 @@ _FLOPS_PER_CYCLE = 32
 
 @dataclass(frozen=True, eq=False)
 class LibraryCall(Routine):
+    """A routine that stands for a call to cuBLAS or cuDNN."""
+
     source: str = ""
 
 
 def lower_call(area: FusedArea, tf32: bool) -> Kernel | None:
-    """None unless the area is a call."""
+    """The kernel of an area that is a library call, and None for any other."""
     match op := area.dominant.op:
         case LibraryMatMul():
             return _product(area, op, tf32)

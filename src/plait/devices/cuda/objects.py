@@ -1,4 +1,4 @@
-"""The framing of this device's objects. A warm start imports this, so it stays light.
+"""The CUDA device's object format. A warm start imports this, so it stays light.
 
 An object is one line of JSON, a newline, and a payload. The line has the object's `kind`, the
 `name` of its routine, and whatever that kind needs. A generated kernel is

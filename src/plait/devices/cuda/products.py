@@ -1,4 +1,7 @@
-"""Rewrites products as cuBLAS takes them: operands read in place by strides, and a bias added."""
+"""Rewrites matmuls as cuBLAS calls, which read strided operands in place and add a bias.
+
+matmul(x, transpose(w)) + b    becomes    LibraryMatMul(x, w, b), with w marked transposed
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -71,7 +74,7 @@ def _add_biases(graph: Graph, exact: bool) -> Graph:
         return uses[value] == 1
 
     def add_bias(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-        # In one call, a sum of halves is rounded once rather than twice.
+        # In one call, a 16-bit float sum is rounded once rather than twice.
         if node.op != ADD or (exact and node.output.dtype.is_half):
             return None
         for old, value, addend in zip(node.inputs, inputs, reversed(inputs), strict=True):

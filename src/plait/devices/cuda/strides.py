@@ -1,6 +1,6 @@
-"""Finds out whether strides can say what a chain of views does, so that no copy is needed.
+"""Folds a chain of views into an offset and strides, where it can, so that no copy is needed.
 
-transpose(x[m, k])    is    x, with lines that are columns and k apart
+transpose(x[m, k])    is    x in column-major order, with a leading dimension of k
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ from plait.ops.views import Broadcast, Reshape, Slice, Transpose
 
 
 class Strided(NamedTuple):
-    """A value as elements of `source`. An axis of length 1 has the stride 0."""
+    """A value as a strided view of `source`. An axis of length 1 has the stride 0."""
 
     source: Value
     offset: Size

@@ -17,7 +17,7 @@ _PTX_ARCHS = (75, 80, 90)
 
 @dataclass(frozen=True)
 class Target:
-    """`arch` is the compute capability without its point: 80 for 8.0."""
+    """A PTX target. `arch` is the compute capability without its point: 80 for 8.0."""
 
     arch: int
 

@@ -48,7 +48,7 @@ def convert(
 
 
 def _narrow_to_odd(out: FunctionWriter, x: LlvmValue) -> LlvmValue:
-    """Of the two float32 around an inexact `x`, the odd one, which a second rounding forgives."""
+    """Rounds float64 to float32 by round-to-odd, which avoids a double-rounding error."""
     nearest = out.cast("fptrunc", x, "float")
     back = out.cast("fpext", nearest, "double")
     inexact = out.compare("fcmp one", back, x)

@@ -1,4 +1,4 @@
-"""Translates what every device spells alike in LLVM IR: control flow, variables and arithmetic.
+"""The device-independent part of LLVM IR emission: control flow, variables and arithmetic.
 
 No instruction carries a fast-math flag, so LLVM neither contracts nor reorders arithmetic.
 """
@@ -69,7 +69,7 @@ RARELY = '!prof !{!"branch_weights", i32 1, i32 2000}'
 
 
 class Emitter:
-    """A device adds memory, lanes and calls, by extending `compute` and `effect`."""
+    """The base emitter. A device adds memory, lanes and calls in `compute` and `effect`."""
 
     def __init__(self, converts_float16: bool) -> None:
         self.out = FunctionWriter()

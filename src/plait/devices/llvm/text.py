@@ -1,4 +1,4 @@
-"""Spells LLVM IR. Writing text directly is many times faster than building `llvmlite.ir` objects.
+"""Writes LLVM IR as text, which is many times faster than building `llvmlite.ir` objects.
 
 float16 is held as i16, so that moving it never needs arithmetic that a processor may lack.
 """
