@@ -1,16 +1,16 @@
-"""What a module assumes about the sizes of its inputs.
+"""Shape assumptions: facts about symbolic sizes that cannot be proved, and so become guards.
 
-A translator often needs a fact that it cannot prove: that two sizes are equal, or that a slice is
-within its table. It names the side that it would like. With an example call it gets the side that
-the example takes, so every assumption holds for the example; with none it gets its wish.
+A translator often needs such a fact: that two sizes are equal, or that a slice is in range. It
+states the outcome that it would prefer. With an example call it gets the outcome that the example
+has, so every assumption holds for the example. With none, it gets its preference.
 
-An assumption that merges two symbols, fixes one or narrows its bounds makes a better symbol. The
-sizes made before that are stale, and `current` rewrites them. A translator finishes its pass, which
-finds the other assumptions, and translates again until `restart` says that nothing changed. Every
-other assumption is a guard.
+An assumption that unifies two symbols, fixes one or narrows its bounds refines that symbol. Sizes
+that were made earlier are then stale, and `current` rewrites them. The translator finishes its
+pass, which finds the other assumptions, and translates again until `restart` says that nothing
+changed. Every other assumption is a guard.
 
-Nothing can be assumed of a size that arises as the program runs. What is required of one becomes a
-check in the program, and what is asked about one is `Undecidable`.
+Nothing can be assumed of a run-time size: one that depends on more than the inputs' shapes. A
+requirement on it becomes a check in the program, and a question about it raises `Undecidable`.
 """
 
 from bisect import bisect_left
@@ -46,7 +46,7 @@ _MAX_BOUNDS = 3
 
 
 class NeedsExample(Exception):
-    """The module cannot be made without a call: a rank, an axis or a shape depends on it."""
+    """Translation needs an example call, because a rank, an axis or a shape depends on it."""
 
 
 class ShapeError(IllTyped):
@@ -54,11 +54,11 @@ class ShapeError(IllTyped):
 
 
 class Undecidable(CompileError):
-    """Something that compiling must know depends on the data."""
+    """Something that must be known at compile time depends on the data."""
 
 
 class ProgramUnderConstruction(Protocol):
-    """The program that is being built."""
+    """The builder, as `Assumptions` sees it: where run-time checks and new symbols are emitted."""
 
     region: Region
 
@@ -70,6 +70,8 @@ class ProgramUnderConstruction(Protocol):
 
 
 class Assumptions:
+    """The shape environment of one translation: its symbols, their example values, its guards."""
+
     def __init__(self) -> None:
         self.program: ProgramUnderConstruction | None = None
         self._guards_refusals = False
@@ -96,12 +98,15 @@ class Assumptions:
 
     @property
     def may_be_at_fault(self) -> bool:
-        """Whether a misfit may be due to a wish, and not to the call or the program."""
+        """Whether a `ShapeError` may be due to an assumption, and not to the call or program."""
         return self.any_made and not self._example
 
     @contextmanager
     def guarding_refusals(self) -> Iterator[None]:
-        """Assume the opposite of what the example refutes, since a misfit here is not the end."""
+        """Where the example refutes an assumption, guard on its opposite.
+
+        This is for code that survives a `ShapeError`, such as a branch that may never be taken.
+        """
         outer, self._guards_refusals = self._guards_refusals, True
         try:
             yield
@@ -264,7 +269,10 @@ def distance(a: Size, b: Size) -> Size:
 
 
 def _follows(size: Size, facts: Sequence[Size], steps: int) -> bool:
-    """Replaces the youngest symbol by a fact's bound: `j < i` and `i < n` give `j < n`."""
+    """Proves `size >= 0` by transitivity: `j < i` and `i < n` give `j < n`.
+
+    Each step replaces the youngest symbol by the bound that one of `facts` gives it.
+    """
     if isinstance(size, int) or not steps:
         return is_nonnegative(size)
     youngest = _youngest(size)
@@ -283,7 +291,7 @@ def _follows(size: Size, facts: Sequence[Size], steps: int) -> bool:
 
 
 def _youngest(size: Size) -> Symbol:
-    """Those of the running program are numbered as they arise, and follow those of the inputs."""
+    """The symbol bound last. Run-time symbols are numbered in order, after those of the inputs."""
     return max(symbols_of(size), key=lambda symbol: (symbol.name.startswith("#"), symbol.name))
 
 

@@ -9,7 +9,7 @@ from plait.ir.sizes import Size
 
 
 class Builder:
-    """New nodes get the current `origin`."""
+    """Appends nodes to a new graph. Each gets the current `origin`."""
 
     def __init__(self, parameters: Sequence[Value] = ()) -> None:
         self.origin = Origin()

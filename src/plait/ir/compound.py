@@ -1,7 +1,7 @@
-"""The types of values that are not tensors, and the sizes that any type holds.
+"""Non-tensor types (tokens, refs, containers, functions), and helpers for the sizes in any type.
 
-A size travels with a tensor or a ref, as the length of one of its axes. Inside any other type
-it is only a claim: a size that is in scope, or `ANY`.
+A tensor or a ref carries its sizes at run time, as the lengths of its axes, so it can bind symbols.
+Inside any other type a size is only a claim, and binds nothing: it is in scope already, or `ANY`.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _fresh_numbers = itertools.count()
 
 @dataclass(frozen=True, slots=True)
 class TokenType:
-    """Holds nothing. Whatever takes a token runs after whatever gave it."""
+    """An effect token. It holds no data: a node that takes it runs after the one that gave it."""
 
     def __repr__(self) -> str:
         return "token"
@@ -50,7 +50,7 @@ class Unranked:
 
 @dataclass(frozen=True, slots=True)
 class RefType:
-    """A storage that is read and written in place, in the order that tokens give."""
+    """A mutable tensor. It is read and written in place, in the order that tokens give."""
 
     contents: TensorType
 
@@ -114,7 +114,10 @@ def fresh_size() -> Expr:
 
 
 def unknown(number: int) -> Expr:
-    """In the output of a type rule, a size that the node binds. Equal numbers are equal sizes."""
+    """A placeholder, in a type rule's result, for a size that the node binds.
+
+    Equal numbers stand for equal sizes.
+    """
     return symbol(f"?{number}", low=-1)
 
 
@@ -124,7 +127,7 @@ def is_unknown(size: Size) -> bool:
 
 
 def carried_shape(type: Type) -> Shape:
-    """The sizes that travel with a value of `type`."""
+    """The shape of a tensor or of a ref's contents. Any other type gives `()`."""
     if isinstance(type, RefType):
         return type.contents.shape
     return type.shape if isinstance(type, TensorType) else ()
@@ -161,7 +164,7 @@ def map_sizes(type: Type, change: Callable[[Size], Size]) -> Type:
 
 
 def as_claim(type: _T) -> _T:
-    """The type as it may stand inside another, where no size can be bound."""
+    """`type` with `ANY` for each `unknown`, for use inside a type that can bind no size."""
     return cast(_T, map_sizes(type, lambda size: ANY if is_unknown(size) else size))
 
 

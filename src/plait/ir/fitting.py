@@ -1,4 +1,4 @@
-"""Relates types where a value passes into or out of a region, a call or a container."""
+"""Subtyping and unification, for values that enter or leave a region, a call or a container."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -43,7 +43,7 @@ def all_fit(actual: Sequence[Type], declared: Sequence[Type]) -> bool:
 
 
 def common(a: Type, b: Type) -> Type | None:
-    """The narrowest type that both fit, if there is one."""
+    """The least common supertype, if there is one."""
     found: Type | None = None
     match a, b:
         case TensorType(), TensorType() if a.rank == b.rank:
@@ -66,7 +66,7 @@ def common(a: Type, b: Type) -> Type | None:
 def bind(
     declared: Sequence[Type], actual: Sequence[Type], own: Collection[Symbol]
 ) -> dict[Symbol, Size] | None:
-    """The values of the symbols `own` with which `actual` fits `declared`, if there are any."""
+    """Solves for the symbols `own`, so that `actual` fits `declared`. None if it cannot."""
     values: dict[Symbol, Size] = {}
     for formal, given in zip(declared, actual, strict=False):
         for size, value in zip(carried_shape(formal), carried_shape(given), strict=False):

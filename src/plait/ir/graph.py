@@ -18,7 +18,7 @@ Resolve: TypeAlias = Callable[[Size], int]
 
 
 class Pattern(IntEnum):
-    """How an op's output depends on its inputs, from the easiest to fuse to the hardest."""
+    """An op's class for fusion, in order from the easiest to fuse to the hardest."""
 
     VIRTUAL = 0
     RESHAPE = 1
@@ -46,7 +46,10 @@ def require(condition: bool, message: str) -> None:
 
 @dataclass(frozen=True)
 class Signature:
-    """Names a function of the module. Its type is in its own symbols, which its parameters bind."""
+    """A reference to a function of the module: its name and its type.
+
+    The type uses the function's own symbols, which its parameters bind.
+    """
 
     name: str
     signature: FunctionType = field(repr=False)
@@ -71,7 +74,7 @@ class Op:  # not an ABC, whose `isinstance` is slow; mypy still finds what a sub
 
     @abstractmethod
     def evaluate(self, inputs: Sequence[Array], resolve: Resolve) -> Array:
-        """The reference, in NumPy. The result may be a view of an input."""
+        """The reference implementation, in NumPy. The result may be a view of an input."""
 
     def repeats_input(self, place: int, inputs: Sequence[TensorType]) -> bool:
         """Whether an element of input number `place` may be read more than once."""
@@ -79,7 +82,7 @@ class Op:  # not an ABC, whose `isinstance` is slow; mypy still finds what a sub
 
     @property
     def regions(self) -> tuple[Graph, ...]:
-        """A region reads no value but its parameters. It does see the symbols around it."""
+        """The nested graphs. One captures no outer value, but does see the outer symbols."""
         return ()
 
     @property
@@ -116,7 +119,7 @@ class Control(Op):
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where in the user's program a node came from. The text is the user's: never trust it."""
+    """A node's source location. The text comes from the user's program: never trust it."""
 
     text: str = ""
 
@@ -125,7 +128,10 @@ class Origin:
 
 
 class Value:
-    """Every value has an `any_type`. Only a tensor has a `type`, which is the same."""
+    """An SSA value: a parameter, or an output of a node.
+
+    Every value has an `any_type`. Only a tensor has a `type`, which is the same.
+    """
 
     __slots__ = ("any_type", "name", "node", "type")
 
@@ -161,7 +167,7 @@ class Value:
 
 
 class Node:
-    """Every node has `outputs`. A node with just one also has it as `output`."""
+    """An op applied to input values. If it has just one of `outputs`, that is also `output`."""
 
     __slots__ = ("inputs", "op", "origin", "output", "outputs")
 
@@ -182,7 +188,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes are in an order that defines each value before its uses."""
+    """A function body or a region. Its nodes are in topological order."""
 
     parameters: tuple[Value, ...]
     nodes: tuple[Node, ...]
@@ -212,7 +218,7 @@ class Graph:
 
 @dataclass(frozen=True, eq=False)
 class Module:
-    """Named functions, of which "main" is the entry.
+    """A whole program: named functions, of which "main" is the entry, and guards on its sizes.
 
     A symbol is bound by the first parameter, or output of a `Control` node, that has it by itself
     as the length of an axis. Each function binds its own. The module is valid for the calls in
@@ -230,7 +236,7 @@ class Module:
         return (node for graph in self.functions.values() for node in graph.walk())
 
     def reachable(self) -> Module:
-        """Without the functions that main never comes to name."""
+        """The module without the functions that cannot be reached from main."""
         functions, pending = {}, ["main"]
         while pending:
             if (name := pending.pop()) not in functions:

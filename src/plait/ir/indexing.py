@@ -1,4 +1,4 @@
-"""Arithmetic between indices and C-order offsets."""
+"""Index arithmetic: converts between multi-dimensional indices and C-order offsets."""
 
 from collections.abc import Sequence
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""How large a program may be. Each limit is far above anything real, and docs/limits.md lists them.
+"""Limits on a program's size. Each is far above anything real, and docs/limits.md lists them.
 
 They make a quick refusal of what would otherwise exhaust memory, time or the stack, or overflow.
 """

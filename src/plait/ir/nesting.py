@@ -1,4 +1,4 @@
-"""Builds nested regions whose nodes read the values around them freely, as source code does."""
+"""Builds nested regions that use outer values freely. `close` makes those values parameters."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from plait.records import dataclass
 
 @dataclass(eq=False)
 class Region:
-    """A region that is being built, and what is known in it: at first, what its parent knows."""
+    """A region under construction, with what is known in it. It inherits its parent's facts."""
 
     nodes: list[Node] = field(default_factory=list)
     facts: list[Size] = field(default_factory=list)  # sizes that are not negative
@@ -25,6 +25,8 @@ class Region:
 
 
 class NestingBuilder(Builder):
+    """A builder whose insertion point can move into a nested `Region`."""
+
     def __init__(self) -> None:
         super().__init__()
         self.region = Region(self._nodes)
@@ -46,7 +48,7 @@ class NestingBuilder(Builder):
 def close(
     parameters: Sequence[Value], regions: Iterable[tuple[Region, Sequence[Value]]]
 ) -> tuple[list[Graph], list[Value]]:
-    """Graphs for regions with their results, and the outer values that any of them reads.
+    """Closure conversion: a graph for each region and its results, and the values they capture.
 
     Each graph takes `parameters`, and then all those values.
     """

@@ -1,4 +1,4 @@
-"""Prints graphs for people to read."""
+"""Prints the graph IR as text."""
 
 from collections.abc import Iterator, Sequence
 

@@ -13,7 +13,7 @@ ControlRule: TypeAlias = Callable[[Builder, Node, tuple[Value, ...]], Sequence[V
 """The same for a `Control` node, which may have any number of outputs."""
 
 GraphPass: TypeAlias = tuple[str, Callable[[Graph], Graph]]
-"""A pass over one straight line, after its name."""
+"""A name, and a pass over one straight-line graph."""
 
 
 def _decline(builder: Builder, node: Node, inputs: tuple[Value, ...]) -> None:
@@ -38,7 +38,7 @@ def replay(
     rule: Rule = _decline,
     control: ControlRule = _decline,
 ) -> list[Value]:
-    """Emit the nodes of `graph` with `arguments` for its parameters. Gives its results."""
+    """Inline `graph` into `builder`, with `arguments` for its parameters. Returns its results."""
     renamed = dict(zip(graph.parameters, arguments, strict=True))
     for node in graph.nodes:
         builder.origin = node.origin

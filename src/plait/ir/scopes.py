@@ -1,4 +1,4 @@
-"""Which symbols a node binds and which it needs, and so which nodes a graph needs."""
+"""Symbol scopes and liveness: what a node binds and uses, and which nodes are dead."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass

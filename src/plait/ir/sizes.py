@@ -259,7 +259,7 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
 
 
 def nominal(size: Size) -> int:
-    """A guess at `size` for cost models, in which every symbol is 64."""
+    """A guess at `size` for cost models, which takes every symbol to be 64."""
     return evaluate(size, {unknown.name: 64 for unknown in symbols_of(size)})
 
 

@@ -1,4 +1,4 @@
-"""The types of values."""
+"""Element types and tensor types. `compound.py` has the other types."""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -20,8 +20,10 @@ IN_REGISTERS = 16
 
 
 class DType(Enum):
-    """Those after float64 come from ml_dtypes. All but bfloat16 are narrow: an element takes a
-    byte, and can only be moved, selected and bit-cast. `composites.encodings` converts them.
+    """An element type. Those after float64 come from ml_dtypes.
+
+    All of those but bfloat16 are narrow: an element takes a byte, and can only be moved, selected
+    and bit-cast. `composites.encodings` converts them.
     """
 
     BOOL = "bool"
@@ -102,7 +104,7 @@ class TensorType:
 
 
 def describe_excess(shape: Sequence[object]) -> str | None:
-    """What is past a limit in a shape. As in NumPy, a size of 0 does not excuse the others."""
+    """Says which limit a shape exceeds, if any. As in NumPy, a size of 0 excuses no other size."""
     if len(shape) > MAX_AXES:
         return f"{len(shape)} axes, and the limit is {MAX_AXES}"
     elements = 1

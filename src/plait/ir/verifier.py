@@ -1,4 +1,4 @@
-"""Checks the invariants of a module. A failure is a fault of the compiler."""
+"""The IR verifier: checks SSA form, types and symbol scopes. A failure is a compiler bug."""
 
 from collections.abc import Set
 
