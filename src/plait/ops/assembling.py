@@ -1,4 +1,4 @@
-"""Primitives that choose each element from among several inputs, or by an index tensor."""
+"""Pad, concatenate and gather: primitives that pick each element by its position or by an index."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ OUT_OF_RANGE = "index {} is out of range for an axis of length {}"
 
 @dataclass(frozen=True)
 class Pad(Op):
-    """Surrounds the first input with the second, which has rank 0. No amount is negative."""
+    """Surrounds the first input with the second, which is a scalar. No amount is negative."""
 
     pattern = Pattern.REINDEX
     amounts: tuple[tuple[Size, Size], ...]  # before and after, for each axis

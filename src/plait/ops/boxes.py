@@ -12,10 +12,10 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class SuppressBoxes(Op):
-    """`(edges, order, is_candidate, threshold, most)` says which of the candidates are kept.
+    """Greedy NMS. `(edges, order, is_candidate, threshold, most)` gives a mask of the boxes kept.
 
     `edges` is `[image, box, 4]`, with the two low edges first. `order` is `[image, class, rank]`,
-    and whoever emits it makes sure that it numbers boxes. In that order, a candidate is kept unless
+    and whoever emits it makes sure that it indexes boxes. In that order, a candidate is kept unless
     its intersection over union with one that was kept is above `threshold`, or `most` were kept.
     """
 

@@ -1,4 +1,4 @@
-"""Ops in which every rank of a job takes part. Their tokens give all ranks the same order."""
+"""Collective ops, such as all-reduce. Their tokens give all ranks of a job the same order."""
 
 from collections.abc import Sequence
 
@@ -31,6 +31,6 @@ class Collective(Effect):
 
 @dataclass(frozen=True, eq=False)
 class HalfCollective(HostCall):
-    """The half that begins a collective, or the one that `waits` for its result."""
+    """One half of an asynchronous collective: its start or, if it `waits`, its completion."""
 
     waits: bool

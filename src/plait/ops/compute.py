@@ -1,4 +1,4 @@
-"""The op that partitioning makes: work for kernels, as one node among the control nodes."""
+"""`Compute`: the op that outlining wraps around each straight line of tensor ops."""
 
 from __future__ import annotations
 

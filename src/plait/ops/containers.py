@@ -83,7 +83,7 @@ class ListLength(Control):
 
 @dataclass(frozen=True)
 class ListJoin(Control):
-    """Joins a list of tensors along `axis`, which is a new one if it `stacks`.
+    """Concatenates a list of tensors along `axis`, or `stacks` them along a new one.
 
     Items that do not fit together raise ValueError. So does an empty list, unless there is a second
     input, which is then the result.
@@ -123,7 +123,7 @@ class IsPresent(Control):
 
 @dataclass(frozen=True)
 class Content(Control):
-    """What an optional holds. One that holds nothing raises ValueError."""
+    """Unwraps an optional. An empty one raises ValueError."""
 
     def infer_all(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         return (_optional(inputs).content,)

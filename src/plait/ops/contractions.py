@@ -1,9 +1,10 @@
-"""Sums of products. These may use fused multiply-adds, and float16 accumulates in float32.
+"""Contractions: matmul and convolution. They may use FMA, and float16 accumulates in float32.
 
-One that `widens` takes integers of 8 or 16 bits, which may differ in sign, and gives int32. Or it
-takes bfloat16, and gives float32.
-One that has a `half` is in float32, but comes from a model in that dtype, in which a device may
-therefore run it.
+If the op `widens`, it takes integers of 8 or 16 bits, which may differ in sign, and gives int32. Or
+it takes bfloat16, and gives float32.
+
+If it has a `half`, it is in float32 but comes from a model in that 16-bit dtype, so a device may
+run it in that dtype.
 """
 
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class MatMul(Op):
-    """`[..., m, k]` by `[..., k, n]`. The second input has the first's leading axes, or none."""
+    """Batched matmul, `[..., m, k]` by `[..., k, n]`. The second has the same batch, or none."""
 
     pattern = Pattern.CONTRACTION
     widens: bool = False

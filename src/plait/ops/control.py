@@ -1,4 +1,4 @@
-"""Branches, loops, calls and function values.
+"""Structured control flow: branches, loops, calls and function values.
 
 A selector is a rank-0 tensor: a bool, where False picks choice 0, or an int64 index, which counts
 from the end if it is negative and raises IndexError if it is out of range.
@@ -33,7 +33,7 @@ from plait.records import dataclass
 
 @dataclass(frozen=True, eq=False)
 class If(Control):
-    """`(selector, *arguments)` gives the results of the branch that the selector picks.
+    """A conditional. `(selector, *arguments)` gives the results of the branch that is picked.
 
     Every branch takes all the arguments. A size on which the branches differ is fresh.
     """
@@ -60,7 +60,7 @@ class If(Control):
 
 @dataclass(frozen=True, eq=False)
 class While(Control):
-    """`(go, *carried, *invariant)` gives the carried values, once `go` is False.
+    """A while loop. `(go, *carried, *invariant)` gives the carried values, once `go` is False.
 
     The body maps `(*carried, *invariant)` to the next `(go, *carried)`. Its carried parameters
     bind the symbols in `varying` anew in each iteration; after the loop those sizes are fresh.
@@ -91,7 +91,7 @@ class While(Control):
 
 @dataclass(frozen=True, eq=False)
 class For(While):
-    """A loop over a counter: one carried int64, which each trip raises by 1.
+    """A counted loop. Its induction variable is one carried int64, which each trip raises by 1.
 
     The first `go` says whether the counter starts below its stop. Unless a trip can break out, each
     later one says the same. Only `transforms/loops/` treats it as more than a `While`.
@@ -102,6 +102,8 @@ class For(While):
 
 @dataclass(frozen=True)
 class Callee(Signature):
+    """The target of a `Call` or a `Partial`."""
+
     def after(self, arguments: Sequence[Type]) -> FunctionType:
         """The type of the function once it has its first arguments."""
         parameters, count = self.signature.parameters, len(arguments)
@@ -147,7 +149,7 @@ class Call(_Named):
 
 @dataclass(frozen=True)
 class Partial(_Named):
-    """A function as a value, with the inputs as its first arguments."""
+    """Makes a closure: a function value, with the inputs as its first arguments."""
 
     def infer_all(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         return (as_claim(self.callee.after(inputs)),)
@@ -155,7 +157,7 @@ class Partial(_Named):
 
 @dataclass(frozen=True)
 class Bind(Control):
-    """`(function, *arguments)` gives the function with those as its next arguments."""
+    """Partial application. `(function, *arguments)` binds a function value's next arguments."""
 
     def infer_all(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         function, count = _function(inputs[0]), len(inputs) - 1
@@ -178,7 +180,7 @@ class Switch(Control):
 
 @dataclass(frozen=True)
 class Apply(Control):
-    """`(function, *arguments)` calls a function value. It counts toward `max_depth`."""
+    """An indirect call, `(function, *arguments)`. It counts toward `max_depth`."""
 
     def infer_all(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         function = _function(inputs[0])

@@ -1,4 +1,4 @@
-"""Ops that act on the world, in the order that their tokens give.
+"""Ops with side effects: host calls, errors, and the reads and writes of refs. Tokens order them.
 
 Each takes a token as its first input and gives one as its first output. A node that gives a token
 is never dropped, so a region or a function that has an effect must give a token too.
@@ -30,6 +30,8 @@ class NewToken(Control):
 
 
 class Effect(Control):
+    """An op with a side effect. Its first input and its first output are tokens."""
+
     def infer_all(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         require(bool(inputs) and inputs[0] == TOKEN, "its first input must be a token")
         return (TOKEN, *self.infer_rest(inputs[1:]))
@@ -89,7 +91,7 @@ class RaiseWith(Raise):
 
 @dataclass(frozen=True)
 class NewRef(Effect):
-    """A new storage that starts with the elements of a tensor."""
+    """Allocates a ref, and initialises it from a tensor."""
 
     def infer_rest(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         if len(inputs) != 1 or not isinstance(inputs[0], TensorType):
@@ -149,7 +151,7 @@ class ScatterInto(Effect):
 
 @dataclass(frozen=True)
 class Draw(Effect):
-    """Gives a uint64 that cannot be foreseen, and another each time."""
+    """Gives a fresh, unpredictable uint64 each time, as a random seed."""
 
     def infer_rest(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         return Entropy().infer_all(inputs)

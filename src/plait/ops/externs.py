@@ -1,7 +1,8 @@
-"""The op that calls native routines, which are bound by name when a plan is loaded.
+"""Extern calls: ops that call native routines, which are bound by name when a plan is loaded.
 
-It maps rows to rows. Its attributes spell out the C calls that it makes for each run of rows, so a
-new routine needs no new kernel. This is `scipy.special.j0`, through its ufunc's inner loop:
+An op maps rows to rows, a run of consecutive rows at a time. Its attributes spell out the C calls
+for each run, so a new routine needs no new kernel. This is `scipy.special.j0`, through its ufunc's
+inner loop:
 
     CCall("loop:scipy.special:j0:d->d", (
         CellTable((InputRows(0), OutputRows())), CellTable((RunLength(),)), CellTable((8, 8)), 0))
@@ -68,21 +69,21 @@ class RunLength:
 
 @dataclass(frozen=True)
 class BoundAddress:
-    """What a symbol of `runtime/externs.py` is bound to."""
+    """The address that `runtime/externs.py` binds to a symbol."""
 
     symbol: str
 
 
 @dataclass(frozen=True)
 class CellTable:
-    """A pointer to cells of 8 bytes. One with a single number passes that by reference."""
+    """A pointer to an array of 8-byte cells. With one cell, it passes a number by reference."""
 
     cells: tuple[CArgument, ...]
 
 
 @dataclass(frozen=True)
 class CCall:
-    """What it `returns`, if anything, is cast and stored in the row of the output at `column`.
+    """One call of a C function. Any result is cast, and stored at `column` of the output's row.
 
     As an argument of another call, it returns a pointer, and is made before the first row.
     """
@@ -102,9 +103,10 @@ CArgument: TypeAlias = (
 
 @dataclass(frozen=True)
 class ExternCall(Op):
-    """Gives `[rows, width]`. An input is `[rows, any]`, or else a vector that all rows share.
+    """Makes the C calls `steps` for each run of rows, and gives `[rows, width]`.
 
-    It is pure, and safe on any number of threads at once. Its own runs are shared among threads.
+    An input is `[rows, any]`, or else a vector that all rows share. The op is pure and thread-safe,
+    and its runs are shared among threads.
     """
 
     pattern = Pattern.OPAQUE
@@ -145,7 +147,7 @@ class ExternCall(Op):
 
 
 class SerialExternCall(ExternCall):
-    """It also changes its first input, and so takes its rows in order, on one thread.
+    """An extern call that also mutates its first input, so one thread takes the rows in order.
 
     Only the kernel of a `StatefulCall` has it.
     """

@@ -1,4 +1,4 @@
-"""The two ops that let a call start before its turn. `transforms/siblings.py` makes them."""
+"""Futures: spawn and await, which let a call start early. `transforms/siblings.py` emits them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ FUTURE = FunctionType((), ())
 
 @dataclass(frozen=True, eq=False)
 class Spawn(Control):
-    """Lets an idle thread run `body` on the inputs. It has no effect, but that it may fail."""
+    """Gives a future, and lets an idle thread run `body`. It has no effect, except to fail."""
 
     body: Graph = field(repr=False)
 

@@ -23,12 +23,15 @@ _T = TypeVar("_T")
 
 
 class Marker(Control):
-    pass
+    """An op that only brackets code for a transformation. None survives `differentiate`."""
 
 
 @dataclass(frozen=True)
 class Watch(Marker):
-    """Gives its inputs, as values that the closing marker can tell from every other use of them."""
+    """Opens a differentiated span. It is the identity, and gives the variables to differentiate by.
+
+    They are new values, so the closing marker can tell them from every other use of the inputs.
+    """
 
     def infer_all(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         return tuple(inputs)
@@ -36,7 +39,7 @@ class Watch(Marker):
 
 @dataclass(frozen=True)
 class Gradient(Marker):
-    """`(*results, *their cotangents, *watched)` gives the cotangents of the watched values."""
+    """Closes a VJP. `(*results, *their cotangents, *watched)` gives the cotangents of `watched`."""
 
     count: int  # of results
     is_nested: bool  # whether it will be differentiated again
@@ -53,7 +56,7 @@ class Gradient(Marker):
 
 @dataclass(frozen=True)
 class Tangent(Marker):
-    """`(*results, *tangents, *watched)` gives the tangents of the results.
+    """Closes a JVP. `(*results, *tangents, *watched)` gives the tangents of the results.
 
     The tangents are those of the watched values, and are defined before the `Watch`.
     """
@@ -74,7 +77,7 @@ class Tangent(Marker):
 
 @dataclass(frozen=True)
 class Unstack(Marker):
-    """Gives one item, which stands for all, of tensors whose first axes have one length."""
+    """Opens a `vmap`. Gives one representative item of tensors whose first axes have one length."""
 
     def infer_all(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         tensors = [type for type in inputs if isinstance(type, TensorType) and type.rank]
@@ -85,7 +88,7 @@ class Unstack(Marker):
 
 @dataclass(frozen=True)
 class Stack(Marker):
-    """`(token, *results, *items)` gives a token, and each result with a first axis of items."""
+    """Closes a `vmap`. `(token, *results, *items)` gives a token and the batched results."""
 
     types: tuple[TensorType, ...] = field(repr=False)  # with ANY where items may differ
     shares_effects: bool = False
@@ -105,10 +108,11 @@ class Placeholder(Marker):
 
 @dataclass(frozen=True)
 class RuleEnd(Marker):
-    """`(token, *watched, *results, *forward, *backward)` gives `(token, *results)`.
+    """Closes a function that has a custom JVP or VJP.
 
-    `forward` is placeholders for the tangents of the watched values, and then the tangents of the
-    results. `backward` is the same for cotangents, the other way round. One may be missing.
+    `(token, *watched, *results, *forward, *backward)` gives `(token, *results)`. `forward` is
+    placeholders for the tangents of the watched values, and then the tangents of the results.
+    `backward` is the same for cotangents, the other way round. One of the two may be missing.
     """
 
     arguments: int
@@ -122,7 +126,10 @@ class RuleEnd(Marker):
 
 @dataclass(frozen=True)
 class Checkpoint(Marker):
-    """The selector of an `If` with one branch, which a backward pass repeats and does not save."""
+    """Marks gradient checkpointing: the backward pass recomputes the code, and saves nothing in it.
+
+    It is the selector of an `If` whose only branch is that code.
+    """
 
     def infer_all(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         return (INTEGER,)

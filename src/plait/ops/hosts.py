@@ -1,4 +1,4 @@
-"""The Python functions that a module calls."""
+"""Collects the Python functions behind a module's host calls."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""Contractions in the forms that a vendor's library takes. Only a device's formats emit these.
+"""Matmul and convolution as cuBLAS and cuDNN take them. Only a device's format passes emit these.
 
 They fuse with nothing, and each input must lie in memory.
 """
@@ -16,7 +16,7 @@ from plait.records import dataclass
 
 
 class Matrices(NamedTuple):
-    """Where a batch of matrices lies among the elements of a tensor.
+    """The layout of a strided batch of matrices within a tensor, as BLAS describes one.
 
     A line is a row, or a column if `is_transposed`. Its elements are adjacent, and the lines of
     one matrix do not overlap.
@@ -24,7 +24,7 @@ class Matrices(NamedTuple):
 
     offset: Size
     stride: Size  # from one matrix to the next, which may be 0
-    line_stride: Size
+    line_stride: Size  # the leading dimension
     is_transposed: bool
 
     def read(self, tensor: Array, shape: Shape, resolve: Resolve) -> Array:
@@ -36,7 +36,7 @@ class Matrices(NamedTuple):
 
 @dataclass(frozen=True)
 class LibraryMatMul(Op):
-    """`(left, right)` gives `[batch, rows, columns]`. A third input is added to every row."""
+    """A batched GEMM. `(left, right)` gives `[batch, rows, columns]`. A third input is a bias."""
 
     pattern = Pattern.OPAQUE
     batch: Size
@@ -62,7 +62,7 @@ class LibraryMatMul(Op):
 
 @dataclass(frozen=True)
 class LibraryConv(Op):
-    """`conv`, padded alike on both sides of each axis.
+    """A library's convolution: `conv`, with symmetric padding.
 
     With channels last, the weight is `[out, *window, in / groups]`.
     """

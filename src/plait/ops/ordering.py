@@ -1,4 +1,4 @@
-"""Primitives that sort, that search what is sorted, and that count."""
+"""Sorting, binary search and histogram primitives."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class Sort(Op):
-    """The `count` least elements in each row of a matrix, in rising order.
+    """A sort or a top k: the `count` least elements in each row of a matrix, in rising order.
 
     A row has at least that many. They are int32, int64, or float64 with no NaN, whose two zeros may
     come in any order. With `positions`, it gives where int64 ones are, the earlier of two equal
@@ -53,7 +53,7 @@ class SearchSorted(Op):
 
 @dataclass(frozen=True)
 class BinCount(Op):
-    """How often each number below `bins` occurs in a vector of int32. Other numbers are ignored.
+    """A histogram of a vector of int32. Numbers outside `range(bins)` are ignored.
 
     The result has a row for each of `parts` runs of the vector, so that threads can share the work.
     """

@@ -1,4 +1,4 @@
-"""Primitives that combine the elements along an axis."""
+"""Reductions and scans."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """Combines along the sorted `axes`, in any order, and leaves them with length 1.
+    """Reduces along the sorted `axes`, in any order, and keeps them with length 1.
 
     The combiner is ADD, MULTIPLY, MAXIMUM or MINIMUM. float16 accumulates in float32.
     """
@@ -42,7 +42,7 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class Scan(Op):
-    """NumPy's `accumulate` along the middle one of three axes, so strictly in order."""
+    """An inclusive scan along the middle of three axes, in order, as NumPy's `accumulate`."""
 
     pattern = Pattern.OPAQUE
     combiner: Elementwise
@@ -62,7 +62,7 @@ class Scan(Op):
 
 
 def identity(combiner: Elementwise, dtype: DType) -> float:
-    """The result of combining nothing."""
+    """The identity element of a reduction."""
     if combiner in (ADD, MULTIPLY):
         return int(combiner == MULTIPLY)
     if dtype is DType.BOOL:

@@ -1,4 +1,4 @@
-"""Evaluates primitives on small tensors whose elements are sizes.
+"""Symbolic constant folding: evaluates primitives on small tensors whose elements are sizes.
 
 Such a tensor is a NumPy array of objects: sizes or, for a float dtype, `SizeFraction`s. This is how
 arithmetic on shapes folds away.

@@ -21,6 +21,8 @@ class Inexact(Exception):
 
 @dataclass(frozen=True)
 class SizeFraction:
+    """A float that is exactly a size divided by a power of two."""
+
     numerator: Size
     denominator: int = 1
 

@@ -11,7 +11,7 @@ from plait.runtime.plan import FailureKind
 
 @dataclass(frozen=True)
 class BindSize(Control):
-    """From here on, `symbol` is the value of a rank-0 int64 tensor. It has no output.
+    """Binds `symbol` to the value of a rank-0 int64 tensor, from here on. It has no output.
 
     Whoever emits it makes sure that the value is within the symbol's bounds.
     """
@@ -29,7 +29,7 @@ class BindSize(Control):
 
 @dataclass(frozen=True)
 class RequireSize(Control):
-    """Fails the call if `size` is negative. The later nodes of its graph may rely on that.
+    """A run-time assertion that `size >= 0`. The later nodes of its graph may rely on that.
 
     `template` is formatted with `numbers`. It may take a token, and then waits for it.
     """

@@ -78,7 +78,7 @@ class Iota(Op):
 
 @dataclass(frozen=True)
 class Entropy(Op):
-    """A uint64 that cannot be foreseen. Only the kernel of an `effects.Draw` has it."""
+    """A uint64 from the system's entropy. It appears only in the kernel of an `effects.Draw`."""
 
     pattern = Pattern.OPAQUE
     is_repeatable = False

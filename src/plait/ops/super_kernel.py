@@ -13,6 +13,8 @@ from plait.runtime.plan import Failure
 
 @dataclass(frozen=True, eq=False)
 class SuperKernel(Control):
+    """A call of a super-kernel. It replaces the region, whose code is built separately."""
+
     name: str
     scalars: tuple[Size, ...]
     failures: tuple[Failure, ...] = field(repr=False)

@@ -1,4 +1,4 @@
-"""The primitive that descends decision trees."""
+"""The primitive that evaluates an ensemble of decision trees."""
 
 from collections.abc import Sequence
 

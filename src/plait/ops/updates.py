@@ -1,4 +1,4 @@
-"""Tensor primitives that address memory by a run-time offset, or that depend on a running count.
+"""Dynamic slices and updates, scatter, KV-cache append, and the positions of a mask's Trues.
 
 A window of a tensor is the elements at `offset + sum(index * strides)` in its C order, where the
 offset is a rank-0 int64 input. A window that has elements outside the tensor raises IndexError,
@@ -22,7 +22,7 @@ OUTSIDE = "element {} is outside an array of {} elements"
 
 @dataclass(frozen=True)
 class DynamicSlice(Op):
-    """`(x, offset)` gives a window of `x`."""
+    """`(x, offset)` gives a strided window of `x`, at an offset that is known only at run time."""
 
     pattern = Pattern.OPAQUE
     can_fail = True
@@ -41,7 +41,10 @@ class DynamicSlice(Op):
 
 
 class Overwrite(Op):
-    """`(x, patch, where)` gives `x` with a part changed: in place, if nothing else needs `x`."""
+    """A functional update. `(x, patch, where)` gives `x` with a part changed.
+
+    It runs in place if nothing else needs `x`.
+    """
 
     pattern = Pattern.OPAQUE
     can_fail = True
@@ -104,11 +107,11 @@ class Scatter(Overwrite):
 
 @dataclass(frozen=True)
 class CacheAppend(Op):
-    """`(past, new, starts)` extends a cache of shape `[batch, head, token, feature]`.
+    """A KV-cache append. `(past, new, starts)` extends a `[batch, head, token, feature]` tensor.
 
     Each row of the batch gets its first `start` tokens of the past, then the new ones, then zeros.
     Whoever emits it makes sure that those and the whole past fit in `length`. No device sees it:
-    `transforms/cache_appends.py` spells it out.
+    `transforms/cache_appends.py` expands it into ordinary ops.
     """
 
     pattern = Pattern.OPAQUE

@@ -14,6 +14,8 @@ from plait.records import dataclass
 
 
 class View(Op):
+    """An op that only remaps indices, so that fusion can fold it into a load."""
+
     @abstractmethod
     def source_index(self, index: Index, source: Shape) -> Index:
         """Where, in an input of shape `source`, the output's element at `index` is."""
@@ -91,7 +93,10 @@ class Transpose(View):
 
 @dataclass(frozen=True)
 class Slice(View):
-    """Element `i` of an axis is the input's `start + i * step`, which must be in range."""
+    """A strided slice. Element `i` of an axis is the input's `start + i * step`.
+
+    That must be in range.
+    """
 
     pattern = Pattern.REINDEX
     starts: tuple[Size, ...]
@@ -161,13 +166,13 @@ def window_count(length: Size, size: Size, stride: int, dilation: int) -> Size:
 
 @dataclass(frozen=True)
 class Unpack(View):
-    """Reads an operand that is laid out, as by `pack`, for a contraction.
+    """A view of a packed operand of a matmul or convolution, in its original shape. See `pack`.
 
     The first `leading` axes of the weight, whose shape is `shape`, count matrices. A matrix's
     columns are the last axis, in `groups` equal parts. Each part is stored as panels of `width`
     columns, padded with zeros: `[matrices, groups, panels, rows, width]`. For a dot product of
-    narrow integers, each run of `interleave` rows is stored as one, a column at a time. Panels
-    of halves may stand for float32, if it `widens`.
+    narrow integers, each run of `interleave` rows is stored as one, a column at a time. If it
+    `widens`, the panels hold 16-bit floats and the view is float32.
     """
 
     pattern = Pattern.VIRTUAL

@@ -1,4 +1,4 @@
-"""Narrow weights: float32 tensors that are stored as halves, or as int8 or int4 codes in blocks."""
+"""Narrow weights: float32 tensors that are stored as 16-bit floats, or as int8 or int4 blocks."""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -12,7 +12,7 @@ from plait.ir.types import Array, DType, TensorType
 from plait.records import dataclass
 
 BYTES_HEADER = 3
-"""The words before the bytes in a block of `QuantiseRows`."""
+"""The int32 words of header in a block of `QuantiseRows`."""
 LEAST_PEAK = 2.0**-120
 """A block with no larger magnitude rounds to zeros, since the reciprocal of its step overflows."""
 SHORTEST_BLOCK = 16
@@ -23,7 +23,7 @@ _CHUNK = 1 << 18
 
 
 class Left(Enum):
-    """The left operand of a `QuantizedMatMul`."""
+    """The format of the left operand of a `QuantizedMatMul`."""
 
     FLOATS = "floats"
     BYTES = "bytes"  # from `QuantiseRows`, with zero points of 0
@@ -53,16 +53,14 @@ class Widen(NarrowWeight):
 
 @dataclass(frozen=True)
 class Dequantise(NarrowWeight):
-    """`(codes, zeros, scales)` gives the matrix `[k, n]` of `(code - zero) * scale`.
+    """Blockwise dequantisation. `(codes, zeros, scales)` gives `(code - zero) * scale`, `[k, n]`.
 
     The codes are unsigned, in uint8 `[n, k * bits / 8]`, and int4 has the low half of a byte first.
     The others are float32 `[n, k / block]`.
     """
 
     block: int
-    allows_bytes: bool = (
-        False  # a device may round what this is multiplied by, as `QuantiseRows` does
-    )
+    allows_bytes: bool = False  # a device may quantise the matmul's left operand to int8
     bits: int = 4
 
     def infer(self, inputs: Sequence[TensorType]) -> TensorType:
@@ -104,7 +102,7 @@ def _survives(array: Array, dtype: DType) -> bool:
 
 @dataclass(frozen=True)
 class QuantiseRows(Op):
-    """Lays out rows as blocks of int8, for a `QuantizedMatMul`.
+    """Dynamic int8 quantisation: lays out rows in blocks, as a `QuantizedMatMul`'s left operand.
 
     `(x)` rounds float32, in steps of 1/127 of each block's largest magnitude. `(x, zero, scale)`
     takes int8 that stand for `(x - zero) * scale`; the last two are int8 and float32 of rank 0.
@@ -145,7 +143,7 @@ class QuantiseRows(Op):
         return words.reshape(*outer, depth // self.block * self.words)
 
     def as_floats(self, words: Array) -> Array:
-        """What its output stands for."""
+        """Dequantises the op's output."""
         blocks = np.ascontiguousarray(words).reshape(-1, self.words)
         scale, zero = blocks.view(np.float32)[:, :1], blocks.view(np.int8)[:, 8:9]
         parts = blocks[:, BYTES_HEADER:].view(np.int8).reshape(-1, 8 // self.bits, 4)
@@ -156,11 +154,12 @@ class QuantiseRows(Op):
 
 @dataclass(frozen=True)
 class QuantizedMatMul(Op):
-    """`[..., k]` by a `Dequantise` that `pack` laid out as panels of `width` columns.
+    """A matmul of `[..., k]` by a `Dequantise`: int4 or int8 weights, laid out by `pack`.
 
-    The panels are uint32 `[panels, k / block, block_words]`. A block starts with a row of scales
-    and, unless one `zero` serves the whole weight, a row of zero points, both in the dtype
-    `header`. Rows of words follow, and each word holds successive codes of one column.
+    The panels have `width` columns, and are uint32 `[panels, k / block, block_words]`. A block
+    starts with a row of scales and, unless one `zero` serves the whole weight, a row of zero
+    points, both in the dtype `header`. Rows of words follow, and each word holds successive codes
+    of one column.
     """
 
     pattern = Pattern.CONTRACTION

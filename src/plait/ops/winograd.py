@@ -2,10 +2,10 @@
 
 Along each axis, a tile of `outputs` results of a `window`-tap filter takes `outputs + window - 1`
 products, not `outputs * window`: both operands are evaluated as polynomials at that many points,
-multiplied, and interpolated. Summed over channels, the products at one point are a matrix product:
+multiplied, and interpolated. Summed over channels, the products at one point are a matmul:
 
-    conv(x, w) == FromTiles(MatMul(ToTiles(x), TileWeight(w)), x, w)
-               == TiledConv(x, TileWeight(w), w)
+    conv(x, w) == WinogradOutput(MatMul(WinogradInput(x), WinogradWeight(w)), x, w)
+               == WinogradConv(x, WinogradWeight(w), w)
 
 `x` and `w` are also given as they are, since a tile that holds an outlier is convolved directly.
 """
@@ -31,7 +31,7 @@ Points whose magnitudes lie close around 1 round least.
 
 @dataclass(frozen=True)
 class Tiling:
-    """The algorithm along one axis. With a dilation, that many tiles interleave."""
+    """Winograd's F(outputs, window) along one axis. With a dilation, that many tiles interleave."""
 
     outputs: int
     window: int
@@ -92,7 +92,10 @@ def tile_counts(tilings: Sequence[Tiling], space: Shape) -> Shape:
 
 @dataclass(frozen=True)
 class WinogradWeight(Op):
-    """From `[*window, in, out]` to `[points, in, out]`. It is evaluated as the weight is packed."""
+    """The weight transform, from `[*window, in, out]` to `[points, in, out]`.
+
+    It is evaluated as the weight is packed.
+    """
 
     pattern = Pattern.OPAQUE
     tilings: tuple[Tiling, ...]
@@ -110,7 +113,7 @@ class WinogradWeight(Op):
 
 @dataclass(frozen=True)
 class WinogradInput(Op):
-    """From `[batch, *space, channels]` to `[points, batch * tiles, channels]`.
+    """The input transform, from `[batch, *space, channels]` to `[points, batch * tiles, channels]`.
 
     The tiles start `before` elements ahead of the input, and what lies outside it is 0.
     """
@@ -142,10 +145,10 @@ class WinogradInput(Op):
 
 @dataclass(frozen=True)
 class WinogradOutput(Op):
-    """`(products, x, w)` gives `conv(x, w)`, whose `shape` is `[batch, *space, channels]`.
+    """The output transform. `(products, x, w)` gives `conv(x, w)`.
 
-    The products are `[points, batch * tiles, channels]`. They only save work, so the reference
-    does without them.
+    `shape` is `[batch, *space, channels]`, and the products are `[points, batch * tiles,
+    channels]`. They only save work, so the reference does without them.
     """
 
     pattern = Pattern.CONTRACTION
@@ -173,7 +176,7 @@ class WinogradOutput(Op):
 
 @dataclass(frozen=True)
 class WinogradConv(Op):
-    """The three steps as one op, whose kernel takes a few tiles at a time through all of them."""
+    """Both transforms and the matmul as one op, whose kernel takes a few tiles at a time."""
 
     pattern = Pattern.CONTRACTION
     first: WinogradInput

@@ -1,1 +1,1 @@
-"""Operations written over the primitives, with broadcasting, a file for each family."""
+"""Composites: functions that emit primitives, with broadcasting. Each family has a file."""

@@ -1,4 +1,4 @@
-"""Branches, written as Python functions that emit their nodes."""
+"""Builds an `If` by tracing a Python function for each branch."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce

@@ -1,4 +1,4 @@
-"""The shape that several broadcast to, where sizes are symbols or are found as the program runs."""
+"""NumPy's broadcasting rule, for symbolic sizes and for sizes that are known only at run time."""
 
 from math import gcd
 from typing import cast
@@ -10,7 +10,7 @@ from plait.ir.types import Shape
 
 
 def broadcast_shapes(assumptions: Assumptions, *shapes: Shape) -> Shape:
-    """Sizes that meet are assumed equal if they can be. Failing that, one is assumed to be 1."""
+    """Paired sizes are assumed equal if they can be. Failing that, one is assumed to be 1."""
     result: list[Size] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):

@@ -1,4 +1,4 @@
-"""Terms that hold tensors: lists and optionals."""
+"""Composites for the containers of tensors: lists and optionals."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -34,7 +34,7 @@ def optional_if(type: Type, others: Sequence[Type]) -> Type:
 
 
 def coerce(x: Tracer, type: Type) -> Tracer:
-    """`x` in an optional, if `type` is one. A vacant term gets just that type."""
+    """`x` in an optional, if `type` is one. A vacant `x` gets just that type."""
     if isinstance(type, OptionalType) and not isinstance(x.type, OptionalType):
         content = coerce(x, type.content)
         return x.composer.hold(containers.MakeOptional(content.type), content)

@@ -15,7 +15,7 @@ NARROW_INTEGERS = (DType.INT2, DType.INT4, DType.UINT2, DType.UINT4)
 
 
 class Rounding(Enum):
-    """To a power of two: the share of its binade that is added to a number before it is cut."""
+    """How to round to a power of two: the share of a binade that is added before truncating."""
 
     DOWN = 0.0
     NEAREST = 0.5

@@ -31,6 +31,8 @@ _MAX_VOTES = 1 << 30  # in the table that has a row for each leaf
 
 
 class NodeTest(IntEnum):
+    """The comparison that a node makes between a feature and its threshold."""
+
     LESS_EQUAL = 0
     LESS = 1
     GREATER_EQUAL = 2
@@ -43,7 +45,7 @@ class NodeTest(IntEnum):
 
 @dataclass(frozen=True)
 class Forest:
-    """Arrays with an element for each node, and then for each vote, which a leaf casts."""
+    """A tree ensemble as a struct of arrays: first by node, then by vote, which a leaf casts."""
 
     roots: Array
     tests: Array  # of `NodeTest`

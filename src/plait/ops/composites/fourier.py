@@ -1,4 +1,4 @@
-"""The discrete Fourier transform, of a static length, as products with constant matrices.
+"""The discrete Fourier transform, of a static length, as matmuls with constant matrices.
 
 A signal has the shape `[rows, length, parts]`: one part if it is real, and else two. A long
 transform is split into short ones, by the four steps of Cooley and Tukey, or by Bluestein's

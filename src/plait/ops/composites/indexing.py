@@ -1,4 +1,4 @@
-"""Composites that pick elements by their positions. An index out of range raises IndexError."""
+"""Gathers, and other ways to select by position. An index out of range raises IndexError."""
 
 from plait.ir.assumptions import ShapeError
 from plait.ir.sizes import Size, product
@@ -29,7 +29,7 @@ def take_along(x: Tracer, indices: Tracer, axis: int) -> Tracer:
 
 
 def checked(indices: Tracer, size: Size) -> Tracer:
-    """Indices into an axis, counted from its start."""
+    """Bounds-checks `indices` against `size`, and wraps the negative ones."""
     return take(indices.composer.iota(size), indices, 0)
 
 

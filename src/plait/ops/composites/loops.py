@@ -1,7 +1,8 @@
-"""Loops, whose body is a Python function that emits its nodes.
+"""Builds a loop by tracing a Python function for its body.
 
-The body is called again, with wider types, until what it hands on fits what it was given. A size
-that changes from one iteration to the next becomes a symbol of the loop.
+The types of the loop-carried values are a fixed point: the body is traced again, with wider types,
+until its results fit its parameters. A size that changes between iterations becomes a symbol of the
+loop.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -24,7 +25,7 @@ from plait.records import dataclass
 
 
 class Iteration(NamedTuple):
-    """How many iterations have been done, as a scalar and as a size, and the carried values."""
+    """The body's arguments: the iteration's number, as a scalar and as a size, and the state."""
 
     counter: Tracer
     position: Size
@@ -32,6 +33,8 @@ class Iteration(NamedTuple):
 
 
 class LoopOutputs(NamedTuple):
+    """What the body returns for one iteration."""
+
     carried: Sequence[Tracer]
     collected: Sequence[Tracer] = ()  # each is stacked over all iterations
     go: Tracer | None = None  # whether to go on, if the count allows
@@ -73,7 +76,7 @@ class _State:
 
 
 class _Attempt:
-    """The body, built for carried values of certain types."""
+    """One trace of the body, for carried values of certain types."""
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ from plait.ops.views import Window
 
 
 class Standardised(NamedTuple):
-    """All are float32 where the input is float16."""
+    """`(x - mean) / deviation` and its statistics. All are float32 where the input is float16."""
 
     values: Tracer
     mean: Tracer

@@ -1,4 +1,4 @@
-"""Matrix products with broadcasting, and Einstein sums."""
+"""Matmul with broadcasting, and einsum."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -35,9 +35,10 @@ def matmul(a: Tracer, b: Tracer) -> Tracer:
 
 
 def einsum(operands: Sequence[tuple[Tracer, Labels]], output: Labels) -> Tracer:
-    """Each operand comes with a label for each axis.
+    """Einstein summation. Each operand comes with a label for each axis.
 
-    Each step multiplies the pair whose product is smallest, and the leftmost of equals.
+    The order is greedy: each step contracts the pair with the smallest result, the leftmost if
+    tied.
     """
     pending = [_take_diagonals(*operand) for operand in operands]
     lengths = {

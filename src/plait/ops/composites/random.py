@@ -1,4 +1,4 @@
-"""Random numbers, as a function of a key and of each element's position.
+"""Counter-based random numbers: a function of a key and of each element's position.
 
 The generator is SplitMix64, whose every output follows from a counter. So drawing is elementwise
 work that fuses, and the number of threads cannot change a result. A key is a uint64 scalar.

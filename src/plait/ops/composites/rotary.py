@@ -1,4 +1,4 @@
-"""Rotary position embeddings."""
+"""Rotary position embeddings (RoPE)."""
 
 from plait.ir.assumptions import ShapeError
 from plait.ops.composites.indexing import take

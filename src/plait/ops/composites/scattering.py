@@ -1,4 +1,4 @@
-"""Composites that write elements by their positions, in order: of two writes, the later stands.
+"""Scatters. They write in order, so of two writes to one element, the later wins.
 
 With a `combiner`, each update is combined with what is there. Indices are as in `indexing`.
 """

@@ -1,4 +1,4 @@
-"""Composites that rearrange, cut, join and pad."""
+"""Shape composites: reshape, slice, split, concatenate, tile and pad."""
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
@@ -24,7 +24,7 @@ _MAX_PARTS = 128  # of one Concat, whose kernel takes time superlinear in them t
 
 
 class Border(Enum):
-    """What lies outside a tensor, given `a b c`."""
+    """A padding mode. The comments show how each extends `a b c`."""
 
     EDGE = "edge"  # a a | a b c | c c
     REFLECT = "reflect"  # c b | a b c | b a

@@ -1,8 +1,8 @@
-"""The notation that composites are written in.
+"""Tracers: graph values with Python's operators, in which composites are written.
 
-A `Tracer` is a value together with the builder that it is in, so that `x * (1 - y)` emits nodes.
-Its operators broadcast as NumPy's do. They promote nothing: a Python number takes the dtype of the
-term beside it.
+A `Tracer` is a value together with its builder, so that `x * (1 - y)` emits nodes. Its operators
+broadcast as NumPy's do. They promote nothing: a Python number takes the dtype of the tracer beside
+it.
 """
 
 from __future__ import annotations
@@ -31,13 +31,13 @@ from plait.records import dataclass
 
 
 class TracingBuilder(NestingBuilder):
-    """A builder that may assume what it cannot prove about sizes."""
+    """The builder behind tracers. It may assume what it cannot prove about sizes."""
 
     def __init__(self, assumptions: Assumptions) -> None:
         super().__init__()
         self.assumptions = assumptions
-        self.open_gradients = 0  # those through which what is now emitted will be differentiated
-        self.open_rules = 0  # the user's derivative rules around it, each of which serves one
+        self.open_gradients = 0  # how many enclosing derivatives will differentiate new nodes
+        self.open_rules = 0  # enclosing custom derivative rules, each of which serves one of those
         self._halves: Halves | None = None
         assumptions.program = self
 
@@ -94,12 +94,14 @@ class TracingBuilder(NestingBuilder):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Tracer:
+    """A value of the graph under construction. Its operators emit nodes into `composer`."""
+
     composer: TracingBuilder
     value: Value
 
     @property
     def type(self) -> Type:
-        """All that follows is for tensors only."""
+        """Any value has a type. The members below are for tensors only."""
         return self.value.any_type
 
     @property
@@ -124,12 +126,12 @@ class Tracer:
         return f"{self.dtype}{self.assumptions.show(self.shape)}"
 
     def apply(self, op: Op, *others: Tracer) -> Tracer:
-        """Emit a primitive whose first input is this term."""
+        """Emit a primitive whose first input is this tracer."""
         inputs = (term.value for term in (self, *others))
         return Tracer(self.composer, self.composer.emit(op, *inputs))
 
     def like(self, operand: Operand) -> Tracer:
-        """A number or a size as a scalar of this dtype. A term stays as it is."""
+        """A number or a size as a scalar of this dtype. A tracer stays as it is."""
         if isinstance(operand, Tracer):
             return operand
         if isinstance(operand, Expr):
@@ -137,7 +139,7 @@ class Tracer:
         return self.composer.constant(operand, self.dtype)
 
     def axis(self, axis: int, added: int = 0) -> int:
-        """`axis` counted from the start, once the term has `added` more axes."""
+        """`axis` counted from the start, once the tensor has `added` more axes."""
         rank = self.rank + added
         if not -rank <= axis < rank:
             raise ShapeError(f"axis {axis} is out of range for {self}")
@@ -165,7 +167,7 @@ class Tracer:
         return self if shape == self.shape else self.apply(Reshape(shape))
 
     def conform(self, shape: Sequence[Size]) -> Tracer:
-        """Assume that the term has `shape`, and give it those very sizes."""
+        """Assume that the tensor has `shape`, and give it those very sizes."""
         equal = map(self.assumptions.assume_equal, self.shape, shape)
         if self.rank != len(shape) or not all(equal):
             raise ShapeError(f"{self} should have the shape {self.assumptions.show(shape)}")
@@ -176,7 +178,7 @@ class Tracer:
         return self if axes == tuple(range(self.rank)) else self.apply(Transpose(axes))
 
     def along(self, axis: int, rank: int) -> Tracer:
-        """This term's axes placed from `axis` on, among `rank` axes. The others have length 1."""
+        """This tensor's axes placed from `axis` on, among `rank` axes. The others have length 1."""
         return self.reshape((1,) * axis + self.shape + (1,) * (rank - axis - self.rank))
 
     def broadcast(self, shape: Sequence[Size]) -> Tracer:
@@ -279,13 +281,13 @@ Operand: TypeAlias = Tracer | float | Expr
 
 
 def elementwise(op: ew.Elementwise, *operands: Operand) -> Tracer:
-    """At least one operand is a term."""
+    """At least one operand is a tracer."""
     first, *rest = _broadcast_together(_as_terms(operands))
     return first.apply(op, *rest)
 
 
 def where(condition: Tracer, a: Operand, b: Operand) -> Tracer:
-    """At least one of `a` and `b` is a term."""
+    """At least one of `a` and `b` is a tracer."""
     condition, *choices = _broadcast_together([condition, *_as_terms([a, b])])
     return condition.apply(ew.Select(), *choices)
 
