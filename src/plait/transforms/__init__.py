@@ -1,1 +1,1 @@
-"""Device-independent passes from graph to graph, one a file."""
+"""Device-independent passes over the graph IR, and the analyses that they use."""

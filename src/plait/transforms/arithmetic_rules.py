@@ -1,4 +1,4 @@
-"""Rules for elementwise ops. Each keeps NaN, infinities, the sign of zero and wrap-around.
+"""Algebraic simplification. Each rule keeps NaN, infinities, the sign of zero and wrap-around.
 
 That rules out most of school algebra: `x * 0` is not 0 for NaN, nor is `x + 0` always `x`.
 """
@@ -41,7 +41,7 @@ _NEUTRAL: dict[Op, float] = {
 
 
 def expand_small_power(builder: Builder, op: Op, inputs: Sequence[Value]) -> Value | None:
-    """A square is exact, and a cube is within the error that `power` is allowed."""
+    """`x ** 2` and `x ** 3` become multiplies. The cube stays within `power`'s allowed error."""
     if op != ew.POWER or (exponent := uniform(inputs[1])) is None:
         return None
     x = inputs[0]
@@ -53,7 +53,7 @@ def expand_small_power(builder: Builder, op: Op, inputs: Sequence[Value]) -> Val
 
 
 def divide_by_power_of_two(builder: Builder, op: Op, inputs: Sequence[Value]) -> Value | None:
-    """Its reciprocal is exact, so multiplying gives the same bits, and sooner."""
+    """`x / 4` becomes `x * 0.25`. The reciprocal is exact, so the bits are the same."""
     if op != ew.DIVIDE or (divisor := uniform(inputs[1])) is None or divisor.dtype.kind != "f":
         return None
     x = inputs[0]

@@ -1,4 +1,10 @@
-"""The two ways to spell a `CacheAppend`: as a new tensor, and as a write into a store with room."""
+"""Lowers KV-cache appends (`CacheAppend`) to ordinary ops.
+
+    cache_append(past, new, starts)    becomes    where(token < starts, pad(past), gather(new))
+
+That builds a new tensor. `append_into` instead scatters into a store with spare room, for a cache
+that grows in place.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial

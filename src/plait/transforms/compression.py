@@ -1,9 +1,9 @@
-"""The option `weights`: rounds a program's large float weights to a narrower format.
+"""Weight compression, for the option `weights`: rounds large float weights to a narrower format.
 
     x @ w    becomes    x @ dequantise(codes, zeros, scales)
 
-It reaches the matrices of products and embedding tables, and with halves convolutions too. A weight
-stays as it is if it is quantised already, or holds a number that the format has no room for.
+It applies to matmul weights and embedding tables, and for a 16-bit format to convolutions too. A
+weight stays as it is if it is quantised already, or holds a number that the format cannot.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""The canonical form of constants, and the folding of ops whose inputs are all known.
+"""Constant folding, and the canonical form of constants.
 
 A tensor whose elements are all the same is `Broadcast(Reshape(Constant))` of a rank-0 constant,
 so that a kernel keeps it in a register. Any other known tensor is a `Constant`, or a `Broadcast`
@@ -36,13 +36,13 @@ def stored(value: Value) -> Array | None:
 
 
 def uniform(value: Value) -> Array | None:
-    """The one element that fills `value`, as an array of rank 0."""
+    """The element of a splat constant, as an array of rank 0. None for any other value."""
     array = stored(value)
     return array.reshape(()) if array is not None and array.size == 1 else None
 
 
 def weight_of(value: Value) -> Array:
-    """The elements of a constant, or of what a few ops make from constants. Nothing is kept."""
+    """Evaluates a constant, or a few ops on constants. The result is not cached."""
     assert value.node
     return apply(value.node.op, [weight_of(source) for source in value.node.inputs], {})
 

@@ -1,4 +1,7 @@
-"""Rules for control ops whose choice is known, and for values that are made and then taken apart.
+"""Folding rules for control ops and containers.
+
+    untuple(make_tuple(a, b))    becomes    a, b
+    apply(partial(f, a), b)      becomes    call(f, a, b)
 
 A rule gets an op whose inputs are already simplified. It gives the op's outputs, or declines.
 """
@@ -27,7 +30,7 @@ def chosen(selector: Value, count: int) -> int | None:
 
 
 def can_stand_for(node: Node, values: Sequence[Value]) -> bool:
-    """Only a tensor can be given the type of an output that knows less than it does."""
+    """Whether `values` can replace the node's outputs. Only tensors may differ in their types."""
     pairs = zip(types_of(node.outputs), types_of(values), strict=True)
     return all(old == new or isinstance(new, TensorType) for old, new in pairs)
 
@@ -83,7 +86,7 @@ def _known_outputs(builder: Builder, node: Node, inputs: Sequence[Value]) -> Seq
 def _direct(
     node: Node, inputs: Sequence[Value]
 ) -> tuple[control.Call | control.Partial, Sequence[Value]] | None:
-    """Calls a function value that is known, or binds more arguments to it, by its name."""
+    """Devirtualises an `Apply` or a `Bind` whose function is a known `Partial`."""
     source = inputs[0].node
     if not (source and isinstance(source.op, control.Partial)):
         return None

@@ -1,4 +1,4 @@
-"""Folds a scale and a shift for each channel into the convolution before them.
+"""Batch-norm folding: moves a per-channel scale and shift into the convolution before them.
 
     (conv(x, w) + b - mean) * scale + shift    becomes    conv(x, w * scale) + bias
 

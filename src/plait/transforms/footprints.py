@@ -1,6 +1,6 @@
-"""Finds the nodes of an outlined module that leave a trace other than their results or an error.
+"""Side-effect analysis: what each node of an outlined module does, besides returning or failing.
 
-A function that writes only to storage which it made itself leaves none.
+A function that writes only to refs which it allocated itself has no side effect.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,6 +16,8 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class Footprint:
+    """A summary of a node's side effects. It is false if there are none."""
+
     acts: bool = False  # on the world: by a host call, a collective or a random draw
     writes: frozenset[int] = frozenset()  # the positions of the inputs through which it may write
 
@@ -33,6 +35,8 @@ def holds_ref(type: Type) -> bool:
 
 
 class Footprints:
+    """The footprint of any node of a module, from a fixed point over the call graph."""
+
     def __init__(self, module: Module) -> None:
         self._values = {x.op.callee.name for x in module.walk() if isinstance(x.op, Partial)}
         self._functions = dict.fromkeys(module.functions, Footprint())

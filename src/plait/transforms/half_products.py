@@ -1,9 +1,9 @@
-"""Runs products and convolutions in half precision, where their model's dtype allows it.
+"""Runs matmuls and convolutions in half precision, where their model's dtype allows it.
 
     matmul(a, float32(w), half=float16)    becomes    float32(matmul(float16(a), w))
 
-It is for a device whose matrix units take halves. The work between products stays in float32, but
-their operands and results are rounded. The graph must be simplified.
+It is for a device whose matrix units take 16-bit floats. The work between matmuls stays in float32,
+but their operands and results are rounded. The graph must be simplified.
 """
 
 from dataclasses import replace
@@ -45,7 +45,7 @@ def half_products(graph: Graph) -> Graph:
 def _product_and_bias(
     products: dict[Value, Value], addends: tuple[Value, ...]
 ) -> tuple[Value, Value] | None:
-    """A constant that is added to a product stays in its dtype, so that one call can do both."""
+    """A constant that is added to a matmul takes its dtype, so that one call can do both."""
     for x, bias in (addends, addends[::-1]):
         if x in products and stored(bias) is not None and _fits(bias, products[x].dtype):
             return products[x], bias

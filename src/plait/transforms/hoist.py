@@ -1,4 +1,4 @@
-"""Moves the work that is the same in every iteration out of its loop.
+"""Loop-invariant code motion (LICM): moves work that no iteration changes out of its loop.
 
     while go: x = x + exp(a)    becomes    e = exp(a); while go: x = x + e
 

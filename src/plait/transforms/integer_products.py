@@ -1,9 +1,9 @@
-"""Moves the dequantisations of a statically quantised model past its products and its pools.
+"""Makes a QDQ model's matmuls, convolutions and max pools integer ops, by sinking dequantisation.
 
     dequantise(q, z, s) @ dequantise(w, t)    becomes    float32((int32(q) - z) @ w) * (s * t)
     max_pool(dequantise(q, z, s))             becomes    dequantise(max_pool(q), z, s)
 
-So tensors stay bytes between layers, and a device can sum on integers. The sums are exact, where
+So tensors stay in 8 bits between layers, and a device can sum integers. The sums are exact, where
 float32 would have rounded them. It must run before constants are folded.
 """
 
@@ -31,7 +31,7 @@ from plait.transforms.narrow_weights import as_affine, derived_weights, under_vi
 
 _BYTES = (DType.INT8, DType.UINT8)
 _LARGEST = 255
-"""Of a byte less its zero point."""
+"""The largest magnitude of an 8-bit code minus its zero point."""
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ def _known(scalar: Value | None, derived: set[Value]) -> np.float32:
 
 
 def _is_positive(scales: "Array | np.float32") -> bool:
-    """And normal. Any other scale would change a NaN or the sign of a zero as it moves."""
+    """Whether all are positive and normal. To move another scale would change a NaN or a zero."""
     return bool(((scales >= np.finfo(np.float32).tiny) & (scales < np.inf)).all())
 
 

@@ -12,7 +12,7 @@ from plait.ops.views import Reshape, Slice
 from plait.transforms.stores import is_known_at_entry
 
 _MAX_DEPTH = 8
-"""The product is looked for behind so many ops."""
+"""How many ops back from the result the matmul is looked for."""
 
 
 def keep_last_row(module: Module, result: int) -> Module:

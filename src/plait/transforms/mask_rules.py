@@ -1,4 +1,4 @@
-"""Rules that keep masked elements where they are, so that nothing is compacted and all fuses.
+"""Rewrites boolean-mask indexing as selects, so that nothing is compacted and everything fuses.
 
     x[mask] = f(y[mask])    becomes    x = where(mask, f(y), x)
     sum(f(y[mask]))         becomes    sum(where(mask, f(y), 0))

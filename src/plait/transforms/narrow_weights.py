@@ -1,4 +1,4 @@
-"""Keeps weights narrow that a program widens, before constant folding would make floats of them.
+"""Keeps 16-bit and quantised weights narrow, before constant folding would expand them to float32.
 
     x @ float32(w16)                    becomes    x @ widen(w16)
     x @ ((float32(q) - zero) * scale)   becomes    x @ dequantise(q, zero, scale)
@@ -110,14 +110,14 @@ def keep_weights_narrow(graph: Graph) -> Graph:
 
 
 def emit_matrix(b: Builder, columns: Array | QuantisedRows | None) -> Value | None:
-    """The right operand of a product, from its transpose as halves or as blocks."""
+    """The right operand of a matmul, from its transpose in 16-bit floats or quantised blocks."""
     if isinstance(columns, np.ndarray):
         return b.emit(Widen(), b.emit(Constant(columns.T)))
     return columns.transposed(b) if columns else None
 
 
 def emit_rows(b: Builder, table: Array | QuantisedRows | None, indices: Value) -> Value | None:
-    """Rows of a table of halves or of blocks, as float32."""
+    """An embedding lookup in a table of 16-bit floats or quantised blocks, as float32."""
     if isinstance(table, np.ndarray):
         return b.emit(ew.Cast(DType.FLOAT32), b.emit(Gather(0), b.emit(Constant(table)), indices))
     return table.gathered(b, indices) if table else None

@@ -1,4 +1,4 @@
-"""Splits each collective in two, and moves the half that waits to just before its result is used.
+"""Overlaps communication with compute: makes each collective asynchronous, and delays its wait.
 
     y = all_reduce(x); z = y + 1; w = f(v)  becomes  t = begin(x); w = f(v); y = wait(t); z = y + 1
 

@@ -1,6 +1,8 @@
-"""Drops the arguments, results and carried values of branches and loops that nothing needs.
+"""Dead code elimination for the arguments, results and carried values of branches and loops.
 
-A loop's scan output that nothing reads is then not collected, nor computed.
+    while go: x, unused = f(x), unused + x    becomes    while go: x = f(x)
+
+So a loop's scan output that nothing reads is neither collected nor computed.
 """
 
 from collections.abc import Collection, Sequence

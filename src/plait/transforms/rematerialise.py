@@ -1,4 +1,4 @@
-"""Gives each user its own copy of a value that costs more to store than to compute again.
+"""Rematerialisation: copies a value for each user, if it costs more to store than to recompute.
 
     mask = columns < rows; f(mask); g(mask)    becomes    f(columns < rows); g(columns < rows)
 

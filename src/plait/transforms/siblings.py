@@ -1,4 +1,4 @@
-"""Lets a call start beside earlier ones, if only its token makes it wait and none of them writes.
+"""Runs sibling calls in parallel, where only a token orders them and none has a side effect.
 
     t1, a = f(t0, left[i])              u = spawn { check(i); f(right[i]) }
     check(i)                 becomes    t1, a = f(t0, left[i])
@@ -7,7 +7,7 @@
 
 The call moves into a `Spawn`, with the work that gives its arguments. Its `Await` keeps its place
 in the order of effects, and the runtime holds back a failure until then. The checks that it relies
-on are copied, not moved, so they too fail in their turn. The module must be outlined.
+on are copied, not moved, so they too fail in program order. The module must be outlined.
 """
 
 from collections.abc import Callable, Sequence
@@ -123,7 +123,7 @@ class _Spawner:
             self._nodes[position] = draft(NewToken(), inputs, outputs, node.origin)
 
     def _movable(self, start: int, needed: set[int], end: int) -> set[int]:
-        """Those of `needed` that nothing else relies on before the call's turn."""
+        """Those of `needed` that nothing else relies on before the call's own position."""
         moved, read = set(), set[Value]()
         for position in reversed(range(start, end)):
             read.update(*(_data(spawn.inputs) for spawn in self._spawns.get(position + 1, ())))

@@ -1,4 +1,4 @@
-"""Folds constants, merges common subexpressions, drops dead code and applies the local rules.
+"""The simplifier: constant folding, CSE, dead code elimination and the local rewrite rules.
 
     x = reshape(reshape(p, [6]), [2, 3]) * (1 + 1)    becomes    x = p * broadcast(2)
 
@@ -58,6 +58,8 @@ def _simplify_region(region: Graph, arguments: Sequence[Value], start: int = 0) 
 
 
 class _Simplifier(Builder):
+    """A builder that simplifies each op as it is emitted, and reuses an equal earlier one (CSE)."""
+
     def __init__(self, parameters: Sequence[Value]) -> None:
         super().__init__(parameters)
         self._emitted: dict[tuple[Op, tuple[Value, ...]], Value] = {}

@@ -1,4 +1,4 @@
-"""Moves transposes toward the results, where they meet and cancel.
+"""Layout propagation: sinks transposes toward the results, so that pairs of them cancel.
 
     relu(transpose(x) + broadcast(bias))   becomes   transpose(relu(x + broadcast(bias')))
 

@@ -1,4 +1,4 @@
-"""Takes a long reduction with few results in two steps, so that threads can share the first.
+"""Splits a long reduction with few results into two stages, so that threads can share the first.
 
     sum(x[1048576])    becomes    sum(sum(x[64, 16384], axis=1))
 
@@ -31,7 +31,7 @@ def split_reductions(graph: Graph) -> Graph:
 
 
 def _split_product(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    """One row times a matrix that is no weight: a dot product, or a weighted sum of rows."""
+    """Split-K, for one row times a matrix that is no weight: a dot product, or a sum of rows."""
     if not isinstance(node.op, MatMul) or inputs[1].rank > 2:
         return None
     if isinstance(inputs[1].op, Constant | NarrowWeight):

@@ -1,4 +1,4 @@
-"""Makes the tensors that a program extends from call to call grow in place, in the caller's memory.
+"""Stateful KV caches: a tensor that each call extends grows in place, in the caller's memory.
 
     def main(past, x):                   def main(x, length, store):
         present = concat(past, f(x))         store[length : length + k] = f(x)
@@ -46,11 +46,12 @@ class StoreGroup:
 
 @dataclass(frozen=True)
 class InStores:
-    """Both modules take the parameters that do not grow, and then a length for each group.
+    """A module that has been rewritten to keep its growing tensors in stores, as two modules.
 
-    `measure` gives the next lengths. `step` also takes each group's stores, and accepts them only
-    if they are longer than that. It gives the results that do not grow, and then the next lengths.
-    A length is a bool tensor with an empty axis, and then the axes of what is in use.
+    Both take the parameters that do not grow, and then a length for each group. `measure` gives the
+    next lengths. `step` also takes each group's stores, and accepts them only if they are longer
+    than that. It gives the results that do not grow, and then the next lengths. A length is a bool
+    tensor with an empty axis, and then the axes of what is in use.
     """
 
     groups: tuple[StoreGroup, ...]
@@ -220,7 +221,7 @@ class _StepBuilder(Builder):
         return _Rows(rows, replay(composer.finish([offsets.value]), [], self)[0])
 
     def _spliced(self, node: Node, room: Shape, inputs: Sequence[Value]) -> _Rows:
-        """The new tokens, and as many zeros after them as the shortest row needs."""
+        """What a `CacheAppend` writes: new tokens, then the zeros that the shortest row needs."""
         new, starts = inputs
         key = starts, new.shape, node.output.shape, room
         if key not in self._windows:

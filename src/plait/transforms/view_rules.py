@@ -1,4 +1,4 @@
-"""Rules that drop and merge views, and that move broadcasts toward the users of a value.
+"""Simplification rules for views: drop or merge them, and sink broadcasts toward their users.
 
 A rule gets an op whose inputs are already simplified. It emits a replacement, or declines.
 """

@@ -1,4 +1,4 @@
-"""Estimates the work of a node, in cycles and in steps of the runtime."""
+"""A coarse cost model: estimates a node's work in cycles, and in steps of the runtime."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from math import prod
@@ -44,7 +44,7 @@ class CostEstimate:
 
 
 class Estimator:
-    """For a module that is outlined or not. Only in the former do steps mean anything."""
+    """Estimates the costs of a module's nodes. Steps are valid only once it is outlined."""
 
     def __init__(self, module: Module, lengths: Mapping[str, int], records: bool = False) -> None:
         """`lengths` has typical values of some symbols. `records`: a gradient is to be taken."""

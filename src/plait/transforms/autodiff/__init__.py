@@ -1,1 +1,5 @@
-"""Reverse-mode differentiation. `expand.py` is the pass, and `sweep.py` explains how rules work."""
+"""Automatic differentiation, in reverse and forward mode, and `vmap`.
+
+`expand.py` is the pass. `sweep.py` explains the VJP rules, `forward.py` the JVP rules, and
+`batching.py` the batching rules.
+"""

@@ -1,4 +1,4 @@
-"""The gradients of reading and writing refs, whose cotangents are in their shadows.
+"""VJP rules for the reads and writes of refs, whose cotangents are in their shadows.
 
 The backward pass orders its own effects by a token too. That is the cotangent of the forward pass's
 token, so it is threaded through branches, loops and calls like any other.
@@ -17,7 +17,7 @@ from plait.transforms.autodiff.sweep import Sweep, hand_token_back, pull_back
 
 
 class _Shadow:
-    """That of a ref, at one node of the backward pass."""
+    """A ref's shadow, as one node of the backward pass accesses it."""
 
     def __init__(self, sweep: Sweep, node: Node, ref: Value) -> None:
         self._sweep, self._token = sweep, node.outputs[0]

@@ -1,4 +1,4 @@
-"""Finds the active values: those on a path from a watched value to a result.
+"""Activity analysis: finds the values on a path from a watched value to a result.
 
 Nothing else gets a derivative, so a host call or an infinity off those paths does no harm. The
 analysis is one reachability problem over all regions and callees.
@@ -60,7 +60,7 @@ def within(nodes: Sequence[Node], functions: Mapping[str, Graph]) -> Iterator[No
 
 
 def handovers(node: Node, functions: Mapping[str, Graph]) -> Iterator[tuple[Value, Value]]:
-    """The pairs in which a branch, loop or call gives the first value the name of the second."""
+    """The (source, target) pairs by which values enter and leave a branch, a loop or a call."""
     match node.op:
         case If(branches):
             for branch in branches:
@@ -78,7 +78,7 @@ def handovers(node: Node, functions: Mapping[str, Graph]) -> Iterator[tuple[Valu
 
 
 def aliases_in(nodes: Iterable[Node], functions: Mapping[str, Graph]) -> _Edges:
-    """Joins the refs that may be one storage."""
+    """The may-alias graph: an edge joins two refs that may be one storage."""
     aliases: _Edges = defaultdict(list)
     for node in nodes:
         for a, b in handovers(node, functions):

@@ -1,4 +1,4 @@
-"""How each tensor op takes a batch. One that has no rule runs in a loop over the items.
+"""Batching rules for tensor ops, for `vmap`. An op with no rule runs in a loop over the items.
 
 A rule may give its result in any shape that has the right elements in C order.
 """
@@ -26,6 +26,8 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class Operands:
+    """The inputs of an op that is being batched, and the size of the batch."""
+
     size: Size
     terms: Sequence[Tracer]  # with the batch's axis where they are batched
     are_batched: Sequence[bool]
@@ -175,7 +177,7 @@ def _scatter(op: Scatter, operands: Operands) -> Tracer:
 
 @batch.register
 def _matmul(op: MatMul, operands: Operands) -> Tracer:
-    """A matrix that all items share meets them in one large product."""
+    """With a matrix that all items share, the batch is one large matmul."""
     (a, b), size = operands.terms, operands.size
     if b.rank - operands.are_batched[1] > 2:
         a, b = operands.stacked()

@@ -1,4 +1,4 @@
-"""Finds the values that differ between the items of a `vmap`, and the nodes where items diverge.
+"""Divergence analysis for `vmap`: which values differ between items, and where items diverge.
 
 The unit is a leaf: a tensor or a ref within a value. So a record may hold a batch of activations
 beside the one index that all items share. The items of a list are one leaf.

@@ -1,4 +1,4 @@
-"""Sends all the items of a `vmap` through nodes together. A batched tensor gains a first axis.
+"""Batches nodes for `vmap`, so that all items run together. A batched tensor gains a first axis.
 
     y[n] = matmul(w[n, k], x[k])    becomes    y[b, n] = matmul(x[b, k], transpose(w))
 
@@ -43,7 +43,7 @@ from plait.transforms.autodiff.rules import CustomRule
 
 @dataclass
 class Batcher:
-    """Emits nodes again. Values that are not batched stay the same objects, as drafts."""
+    """Re-emits nodes in batched form. Values that are not batched stay the same objects."""
 
     composer: TracingBuilder
     functions: dict[str, Graph]  # the module's, to which the derived ones are added

@@ -1,4 +1,4 @@
-"""The gradients of calls, and so of recursion.
+"""The VJP rule for calls, and so for recursion.
 
 The forward function gives one more result: its backward function, closed over its record. A record
 holds the closures of the calls that were made, so records nest as the calls did, and there is no
@@ -38,9 +38,10 @@ from plait.transforms.autodiff.sweep import GradientTask, Sweep, pull_back
 
 @dataclass(frozen=True)
 class Derived:
-    """The backward function takes cotangents of `results`, then of `threaded` parameters.
+    """The VJP of a function of the module.
 
-    It gives those of `parameters`. All three are positions.
+    The backward function takes cotangents of `results`, then of `threaded` parameters. It gives
+    those of `parameters`. All three are positions.
     """
 
     callee: Callee  # the forward function, or the backward one if that repeats the forward pass

@@ -1,4 +1,4 @@
-"""Rematerialisation: a backward pass repeats a checkpointed call, and saves only its arguments.
+"""Gradient checkpointing: the backward pass recomputes a marked call from its saved arguments.
 
 That alone would still save a state for each trip of a time loop. So the outermost loop that holds a
 checkpoint, or that a checkpoint holds, is cut into chunks, and each chunk is checkpointed too:

@@ -1,4 +1,4 @@
-"""The gradients of collectives.
+"""VJP rules for collectives.
 
 Each rank has a scalar of its own, and gets the derivative of their sum. So a result that all ranks
 share has the sum of their cotangents. The backward pass's token orders those sums.

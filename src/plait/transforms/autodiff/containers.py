@@ -1,4 +1,4 @@
-"""The gradients of lists, optionals and tuples: the user's, and an inner gradient's residuals."""
+"""VJP rules for lists, optionals and tuples: the user's, and an inner gradient's residuals."""
 
 from plait.ir.compound import ListType, TupleType
 from plait.ir.graph import Node

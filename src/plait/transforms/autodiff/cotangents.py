@@ -1,6 +1,6 @@
 """The types of cotangents, their zeros and their sums.
 
-| Of a | It is |
+| Primal | Cotangent |
 |---|---|
 | Tensor | A tensor of the same type |
 | List | A list of optionals. An item that is absent, or beyond its end, is zero |

@@ -1,4 +1,4 @@
-"""The derivatives of a function that has a rule of its own.
+"""Applies a user's `custom_jvp` or `custom_vjp` rule, in either mode.
 
 A rule serves the innermost derivative that needs it. Outer ones differentiate the rule's code.
 """

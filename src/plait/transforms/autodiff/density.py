@@ -1,4 +1,4 @@
-"""Finds the values of a loop of which every trip uses every element. They need no mask.
+"""Finds the values of a loop whose cotangents are dense in every trip, and so need no mask.
 
 The answer only saves work, or turns the 0 of an unused element into a NaN. It never hides one.
 """

@@ -1,4 +1,4 @@
-"""Replaces each pair of markers by the code that it asks for.
+"""The `differentiate` pass: expands the markers of `grad`, `jvp` and `vmap` into ordinary ops.
 
     w = watch(x); y = sin(w); g = gradient(y, 1, w)    becomes    y = sin(x); g = 1 * cos(x)
 

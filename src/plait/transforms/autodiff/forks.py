@@ -1,6 +1,6 @@
-"""Lets the backward passes of sibling calls run side by side.
+"""Gives large sibling calls private accumulators, so their backward passes run in parallel.
 
-Both add to the cotangents of the arrays that they share, in place, so the second waits for the
+Siblings add in place to the cotangents of the arrays that they share, so the second waits for the
 first. It need not, if it sums into zeros of its own, which are added afterwards. That costs a pass
 over those arrays, however little of them the call reads. So the forward pass counts its calls, and
 siblings fork only if each has many times that much work. The choice depends on the data alone, so
@@ -34,14 +34,14 @@ _CYCLES_PER_ELEMENT = 8
 
 @dataclass(frozen=True)
 class Counted:
-    """A function whose result at `position` is the number of calls that it took, with its own."""
+    """A function with an extra result, at `position`: the calls that it made, itself included."""
 
     position: int
     cycles: int  # of one such call
 
 
 def count_calls(module: Module, lengths: Mapping[str, int]) -> tuple[Module, dict[str, Counted]]:
-    """Makes the functions count that are coarse, and have siblings."""
+    """Adds a call count to the results of each coarse function that has siblings."""
     estimator, counted = Estimator(module, lengths, records=True), {}
     values = {node.op.callee.name for node in module.walk() if isinstance(node.op, Partial)}
     regions = (region for node in module.walk() for region in node.op.regions)
@@ -95,7 +95,7 @@ def _number(builder: Builder, number: int) -> Value:
 
 
 class SiblingCalls:
-    """The calls that one sweep has met so far."""
+    """The calls that one sweep has met so far. It emits the run-time choice of whether to fork."""
 
     def __init__(self) -> None:
         self._cycles: Tracer | None = None  # their forward work

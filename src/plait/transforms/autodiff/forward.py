@@ -1,4 +1,4 @@
-"""Forward mode: computes a tangent beside each active value of a span, and saves nothing.
+"""Forward mode (JVP): computes a tangent beside each active value of a span, and saves nothing.
 
     y = sin(x)    becomes    y = sin(x); dy = dx * cos(x)
 
@@ -74,7 +74,7 @@ def tangent_type(type: Type) -> Type:
 
 @dataclass
 class Pusher:
-    """Emits nodes again, with their tangents. They keep their values, as drafts."""
+    """The JVP transform: re-emits nodes with their tangents. Primal values keep their identity."""
 
     composer: TracingBuilder
     functions: dict[str, Graph]  # the module's, to which the derived ones are added
@@ -168,7 +168,7 @@ def _at(values: Sequence[Value], places: Sequence[int]) -> list[Value]:
 
 @singledispatch
 def push_forward(op: Op, pusher: Pusher, node: Node) -> None:
-    """Emits the node, and defines the tangents of its outputs. This is for an op with no rule."""
+    """The JVP rules. Each emits its node, and defines the outputs' tangents. The default raises."""
     raise no_rule(node)
 
 

@@ -1,4 +1,4 @@
-"""Turns the refs that nothing writes into tensors.
+"""Turns read-only refs into tensors, before differentiation.
 
 The front end passes arrays to recursive functions as refs. As tensors they are saved for the
 backward pass by a reference count, where the contents of a ref would have to be copied.

@@ -1,4 +1,4 @@
-"""The gradients of ops that move elements.
+"""VJP rules for ops that move elements: views, gathers, scatters and dynamic slices.
 
 Reading a part of a tensor adds to that part of its cotangent, in place. Writing a part takes it out
 of the cotangent. Neither needs the tensor itself, so a loop over elements stays linear.

@@ -5,7 +5,7 @@ loop takes the shortest run of nodes around such a place that only tensors enter
 
     logits = w @ x; loss = -logits[label]
 
-the product is one matmul for the whole batch, and only the indexing goes item by item.
+`w @ x` is one matmul for the whole batch, and only the indexing goes item by item.
 """
 
 from collections.abc import Collection, Iterator, Sequence

@@ -36,10 +36,10 @@ def is_used(stored: Tracer) -> Tracer:
 
 @dataclass(frozen=True)
 class Cotangent:
+    """A cotangent that knows which of its elements are used: by a mask, or in stored form."""
+
     term: Tracer
-    mask: Tracer | None = (
-        None  # the elements that are used, if not all, and if `term` does not tell
-    )
+    mask: Tracer | None = None  # the used elements, unless all are or `term` is in stored form
     is_stored: bool = False  # whether `term` is in stored form
     is_dense: bool = False  # for a stored one: whether all its elements are known to be used
     is_clean: bool = False  # for a masked one: whether `term` is zero outside the mask already

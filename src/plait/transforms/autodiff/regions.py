@@ -1,4 +1,4 @@
-"""The gradients of branches and loops.
+"""VJP rules for branches and loops.
 
 The backward pass of a branch is a branch, and that of a loop is a loop over a list of records. Both
 take the cotangents that their inputs already have, and add to them in place.

@@ -1,4 +1,4 @@
-"""Gets the values of a forward region to the backward one that reads them.
+"""Residuals: passes, saves or recomputes the forward values that a backward region reads.
 
 A parameter that is still at hand is passed again. A cheap value is recomputed, if all that it needs
 is there anyway. The rest, and the sizes that the region binds, travel in a record.
@@ -38,6 +38,8 @@ def erased(type: Type) -> Type:
 
 
 class Residuals:
+    """The residuals of one region, with code to save and restore them. False if it saves none."""
+
     def __init__(
         self,
         sweep: Sweep,

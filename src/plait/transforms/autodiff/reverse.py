@@ -1,4 +1,4 @@
-"""Reverse mode: adds the backward pass of a span.
+"""Reverse mode (VJP): adds the backward pass of a span.
 
 The span's nodes are the forward pass. They stay where they are, with their effects and their other
 results, and the backward pass follows them.
@@ -45,6 +45,8 @@ def expand_gradient(
 
 @dataclass
 class Reverser:
+    """The VJP transform: runs activity analysis, adds shadows, and then sweeps backward."""
+
     functions: dict[str, Graph]
     is_nested: bool
     origin: Origin

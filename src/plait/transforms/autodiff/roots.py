@@ -1,4 +1,4 @@
-"""Norms, whose square root has an infinite slope at 0 that the function as a whole has not."""
+"""Recognises norms, so that the infinite slope of `sqrt` at 0 does not spoil their derivatives."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from plait.transforms.constants import uniform
 
 
 def is_sum_of_squares(value: Value) -> bool:
-    """Or a mean of them. Its square root is a norm."""
+    """Whether it is a sum or a mean of squares, so that its square root is a norm."""
     pending, seen = [value], set()
     while pending:
         if (value := pending.pop()) in seen:

@@ -1,4 +1,4 @@
-"""The op of a function that has a derivative rule of its own, and the pass that makes it.
+"""`CustomRule`, the op for a `custom_jvp` or `custom_vjp` function, and the pass that makes it.
 
 The front end traces a rule in place, on placeholders. Whatever depends on those is the linear part
 of the rule, and moves into a region. The rest is ordinary forward code, whose values it reads.
@@ -34,6 +34,8 @@ _T = TypeVar("_T")
 
 
 class RuleInputs(NamedTuple, Generic[_T]):
+    """The inputs of a `CustomRule`, by role."""
+
     arguments: Sequence[_T]
     results: Sequence[_T]
     closed_over: Sequence[_T]  # what else the function reads, by which the rule has no derivative
@@ -42,7 +44,7 @@ class RuleInputs(NamedTuple, Generic[_T]):
 
 @dataclass(frozen=True, eq=False)
 class CustomRule(Marker):
-    """Gives the results among its inputs. Their derivatives are what its regions say.
+    """An identity on a function's results, whose regions define their derivatives.
 
     `forward` maps the tangents of the arguments to those of the results, and `backward` maps
     cotangents the other way. Each also takes the residuals. One that is missing is the transpose

@@ -1,4 +1,4 @@
-"""Gives each active ref a shadow: a storage of zeros, in which its cotangent will be summed.
+"""Shadow memory: gives each active ref a second ref of zeros, which accumulates its cotangent.
 
 A shadow is made with its ref and goes wherever that goes. So two shadows are one storage just when
 their refs are, even if only the running program can tell. It travels flat, in an optional, and so
@@ -30,7 +30,7 @@ def _flat(ref: Value) -> RefType:
 
 
 class Shadower:
-    """What it rewrites keeps its values, so that all that is known of them still holds."""
+    """Threads shadows through the forward pass. It keeps each `Value`, so analyses stay valid."""
 
     def __init__(
         self, composer: TracingBuilder, functions: dict[str, Graph], refs: Collection[Value]

@@ -16,7 +16,10 @@ from plait.transforms.control_rules import stand_for
 
 @dataclass(frozen=True)
 class MarkedSpan:
-    """The last input of the closing marker is an output of the opening one."""
+    """The nodes between a pair of markers: the function to differentiate or batch.
+
+    The last input of the closing marker is an output of the opening one.
+    """
 
     graph: Graph
     closing: Node

@@ -1,4 +1,4 @@
-"""The gradients of reductions, scans and products."""
+"""VJP rules for reductions, scans, matmuls and convolutions."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,7 @@ def extremes(x: Tracer, y: Tracer, axes: Sequence[int]) -> tuple[Tracer, Tracer]
 
 
 def products_of_others(x: Tracer, axes: Sequence[int]) -> Tracer:
-    """It divides by nothing, so it holds where an element is zero."""
+    """For each element, the product of the others. It never divides, so zeros are safe."""
     kept = [axis for axis in range(x.rank) if axis not in axes]
     moved = x.apply(order := Transpose((*kept, *axes)))
     rows = moved.reshape((product(moved.shape[: len(kept)]), product(moved.shape[len(kept) :])))

@@ -1,4 +1,4 @@
-"""The backward sweep over one graph, and the table of the rules that it applies.
+"""The backward sweep over one graph, and `pull_back`, the table of VJP rules that it applies.
 
 A rule takes the cotangents of a node's outputs, and adds to those of its inputs. What it emits
 reads the forward graph's values freely: `residuals.py` afterwards sees to it that they are there. A
@@ -46,6 +46,8 @@ class GradientTask:
 
 
 class Sweep:
+    """Visits a graph's nodes in reverse, and accumulates a cotangent for each active value."""
+
     def __init__(
         self, task: GradientTask, nodes: Sequence[Node], stable: Collection[Value] | None
     ) -> None:
@@ -153,7 +155,7 @@ def hand_token_back(sweep: Sweep, node: Node) -> None:
 
 @singledispatch
 def pull_back(op: Op, sweep: Sweep, node: Node) -> None:
-    """For an op that has no rule."""
+    """The VJP rules, by the op's class. The default raises if a cotangent reaches the node."""
     if sweep.has_data_for(node):
         raise no_rule(node)
     hand_token_back(sweep, node)

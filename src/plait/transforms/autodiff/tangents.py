@@ -1,4 +1,4 @@
-"""The forward-mode rules of tensor ops. Most are linear, and so are their own derivatives."""
+"""JVP rules for tensor ops. Most ops are linear, and so are their own derivatives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

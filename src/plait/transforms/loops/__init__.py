@@ -1,1 +1,1 @@
-"""Finds the counted loops whose trips are independent, and plans their threads and vectors."""
+"""Automatic parallelisation and vectorisation of counted loops. `scheduling.py` is the pass."""

@@ -1,4 +1,4 @@
-"""Lists what the body of a loop reads and writes, and where it may fail.
+"""Memory access analysis: lists what the body of a loop reads and writes, and where it may fail.
 
 A storage is a tensor or a ref that comes from outside the loop. A tensor that the loop carries
 counts only if each trip updates it in place: no version of it may be read after the next is made.
@@ -54,6 +54,8 @@ class AccessSite(NamedTuple):
 
 
 class MemoryAccess(NamedTuple):
+    """One read or write of a storage, with the offsets of its elements as a polynomial."""
+
     storage: Value
     place: AccessSite
     is_write: bool
@@ -84,7 +86,10 @@ def contents_of(storage: Value) -> TensorType:
 
 
 class Accesses:
-    """Raises `Obstacle` if the loop has an effect that cannot be followed."""
+    """The memory accesses of one loop's body, and the nodes in it that may fail.
+
+    Raises `Obstacle` if the loop has an effect that cannot be analysed.
+    """
 
     def __init__(self, forms: Forms, loop: Node, functions: Mapping[str, Graph]) -> None:
         op = loop.op

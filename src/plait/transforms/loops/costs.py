@@ -1,4 +1,4 @@
-"""Estimates the time of a loop's trips, in ticks of a sixteenth of a cycle.
+"""The cost model for loops: estimates the time of a trip, in ticks of a sixteenth of a cycle.
 
 An estimate is a sum of products of trip counts and lengths, so that a running program can work it
 out for its own sizes. What data decides counts as a few, and makes the estimate open.
@@ -32,6 +32,8 @@ _USUAL_LENGTH = 64
 
 
 class Cost(NamedTuple):
+    """A symbolic time. It `is_open` if data decides part of it, and `is_uneven` if trips differ."""
+
     terms: Mapping[tuple[Size, ...], float]  # from factors to ticks
     is_open: bool = False
     is_uneven: bool = False
@@ -61,6 +63,8 @@ def summed(costs: Iterable[Cost]) -> Cost:
 
 
 class Costs:
+    """Estimates the costs of one function's loops."""
+
     def __init__(self, forms: Forms, lengths: Mapping[str, int]) -> None:
         """`lengths` has typical values of some symbols."""
         self._forms, self._lengths = forms, lengths

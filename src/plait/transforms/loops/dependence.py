@@ -1,4 +1,4 @@
-"""Tests whether two trips of a loop can touch one element, of which one writes it.
+"""Dependence analysis: tests whether one trip of a loop can write an element that another uses.
 
 Trip i and a later trip i + d each get their own copy of the inner variables. The loop is
 independent if, for each pair of accesses and in both orders, the offsets differ.
@@ -61,6 +61,8 @@ class Footprint(NamedTuple):
 
 
 class Dependences:
+    """The dependence tests for one loop. Each gives a `Condition`, perhaps for run time."""
+
     def __init__(self, forms: Forms, loop: Node, accesses: Accesses) -> None:
         self._forms, self._loop, self._accesses = forms, loop, accesses
         self._counter = forms.counters[loop]
@@ -69,7 +71,7 @@ class Dependences:
         """A trip that must come after all earlier ones, and before all later ones."""
 
     def independence(self, storage: Value) -> Condition:
-        """What must hold for no trips to meet in a storage. Raises `Obstacle` if it hardly can."""
+        """The condition for a storage to carry no dependence. Raises `Obstacle` if unlikely."""
         assert isinstance(self._loop.op, For)
         distinct = {_key(x): x for x in self._accesses.all if x.storage is storage}.values()
         pairs = [
@@ -96,7 +98,7 @@ class Dependences:
         return all_of(conditions)
 
     def footprint(self, storage: Value) -> Footprint:
-        """It is found where each trip writes a row of its own."""
+        """The range that the loop writes, if each trip writes a row of its own."""
         index, _, start, stop, _ = self._counter
         own = (x for x in self._accesses.all if x.storage is storage and x.is_write)
         writes = list({_key(x): x for x in own}.values())

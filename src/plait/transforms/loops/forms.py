@@ -1,4 +1,4 @@
-"""Writes the integers of a function as polynomials, and finds the bounds of its counted loops.
+"""Induction variable analysis: writes a function's integers as polynomials, and finds loop bounds.
 
     for i in range(n):                  i is a counter, in [0, n)
         for j in range(i + 1, n, 2):    j is i + 1 + 2*k, where k is a counter
@@ -38,6 +38,8 @@ _MAX_DEGREE = 4
 
 
 class Counter(NamedTuple):
+    """The induction variable of a counted loop, which runs over `range(start, stop)`."""
+
     symbol: Symbol
     position: int  # among the carried values
     start: Size
@@ -50,14 +52,14 @@ class Counter(NamedTuple):
 
 
 class Wrap(NamedTuple):
-    """An index that is `plain`, unless that is negative."""
+    """An index with Python's wrap-around: `plain`, or `wrapped` if that is negative."""
 
     plain: Size
     wrapped: Size
 
 
 class Join(NamedTuple):
-    """A value that is one of several. Those with equal keys choose alike."""
+    """A phi or a select: a value that is one of `choices`. Those with equal keys choose alike."""
 
     key: Hashable
     selector: Value | None  # a loop has none
@@ -65,6 +67,8 @@ class Join(NamedTuple):
 
 
 class Forms:
+    """Scalar evolution for one function. The form of an integer is its polynomial."""
+
     def __init__(self, graph: Graph) -> None:
         self.counters: dict[Node, Counter] = {}
         self.joins: dict[Value, Join] = {}

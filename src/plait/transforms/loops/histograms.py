@@ -1,4 +1,4 @@
-"""Recognises the arrays that a loop only adds to, so that each block of trips can have its own.
+"""Recognises array reductions, which a loop only adds to. Each block of trips gets a private copy.
 
     for x in values: counts[int(x * 10)] += 1
 

@@ -1,4 +1,4 @@
-"""Reduces a claim about all trips of a nest to a condition on what no trip changes.
+"""The range test: reduces an inequality over all trips of a nest to a loop-invariant condition.
 
 It eliminates a variable at a time, the innermost first, by putting in the bound that is worst for
 the claim. That is Blume and Eigenmann's range test, and it needs no linearity in the sizes.
@@ -31,6 +31,8 @@ _MAX_STEPS = 400
 
 
 class Junction(NamedTuple):
+    """The conjunction of `parts` if it `needs_all`, and otherwise their disjunction."""
+
     needs_all: bool
     parts: tuple["Condition", ...]
 
@@ -40,7 +42,10 @@ Condition: TypeAlias = bool | Expr | Junction
 
 
 class VariableRange(NamedTuple):
-    """The bounds are inclusive, and mention only variables of lower rank. None is no bound."""
+    """The range of a loop variable. Bounds are inclusive, and None is no bound.
+
+    They mention only variables of lower rank.
+    """
 
     rank: float
     low: Size | None
@@ -108,7 +113,7 @@ def value_of(size: Size, values: Mapping[Symbol, int]) -> int:
 
 
 class Prover:
-    """Its conditions are sufficient. It gives False if it has run out of steps."""
+    """Finds sufficient conditions for claims over `ranges`. Out of steps, it gives False."""
 
     def __init__(self, ranges: Ranges) -> None:
         self._ranges, self._steps = ranges, _MAX_STEPS

@@ -1,4 +1,4 @@
-"""Finds the values and symbols of a loop's body that depend on some of its parameters."""
+"""Forward slicing: finds what in a loop's body depends on some of its parameters."""
 
 from collections.abc import Iterable, Set
 
@@ -11,7 +11,7 @@ from plait.ops.sizing import BindSize
 
 
 class Influence:
-    """It spreads through data, and from a condition to the results of its branch or loop.
+    """The values and symbols that depend on `seeds`, by data or by control dependence.
 
     It passes neither through tokens nor through the tensors that are `ignored`.
     """

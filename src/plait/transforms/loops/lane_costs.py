@@ -1,4 +1,4 @@
-"""Chooses how many trips of a loop run at once in vectors, and estimates what a trip then costs."""
+"""The vectoriser's cost model: chooses the vectorisation factor, and prices a vectorised trip."""
 
 from typing import cast
 
@@ -28,6 +28,8 @@ _ONE_LANE_AT_A_TIME = (
 
 
 class LaneCosts:
+    """The number of lanes for one `LanePlan`, and its costs with that many."""
+
     def __init__(self, plan: LanePlan, vector_bytes: int, most: int) -> None:
         """Several registers at a time hide latency, as far as there are registers to spare."""
         self._plan = plan

@@ -1,4 +1,4 @@
-"""Plans how neighbouring trips of an independent loop run side by side, in the lanes of vectors.
+"""The loop vectoriser's legality analysis and plan: neighbouring trips run in SIMD lanes.
 
 The loop may be an outer one. Each lane does the arithmetic of its own trip in the program's order,
 so the sums of an inner loop keep their bits. What does not depend on the counter stays scalar.
@@ -53,12 +53,14 @@ _WITHOUT_WORK = (BindSize, effects.NewToken, effects.Load, effects.FlatRef, Cons
 
 
 class Element(NamedTuple):
+    """One element of a storage, at a symbolic offset."""
+
     storage: Value
     offset: Size
 
 
 class LanePlan:
-    """Raises `Obstacle` if the loop cannot run in vectors."""
+    """How one loop is vectorised. Raises `Obstacle` if it cannot be."""
 
     def __init__(
         self,

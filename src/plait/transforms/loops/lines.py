@@ -1,4 +1,4 @@
-"""Finds how an integer changes from one lane to the next, where each lane makes a trip of a loop.
+"""Stride analysis for the vectoriser: how an integer changes from one lane, or trip, to the next.
 
 n*i + 2*j, in the lanes of j        has the slope 2
 min(j + 1, n - 1)                   has the slope 1, if n - j - 2 is not negative
@@ -42,6 +42,8 @@ class Line(NamedTuple):
 
 
 class Lines:
+    """Finds the `Line` of each integer in one loop that is affine in the lane."""
+
     def __init__(self, forms: Forms, loop: Node, varying: Influence, nodes: Sequence[Node]) -> None:
         """`nodes` are all those of the loop's body, in order."""
         self._forms, self._loop, self._varying = forms, loop, varying

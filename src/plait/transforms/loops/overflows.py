@@ -1,4 +1,4 @@
-"""Recognises the checks that a Python int still fits in 64 bits, and those that cannot fail.
+"""Overflow check elimination: finds the int64 checks on Python ints, and those that cannot fail.
 
 count = 0
 for ...: count += 1        it would take centuries to overflow

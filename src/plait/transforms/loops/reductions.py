@@ -1,4 +1,4 @@
-"""Recognises the scalars that a loop carries as reductions, which parts of it can compute apart.
+"""Reduction recognition: finds the loop-carried scalars that threads or lanes can compute in parts.
 
     count += 1                        a combination, by an associative op
     if d < best: best, at = d, i      an extreme, and a follower that is set along with it
@@ -33,6 +33,8 @@ _MAX_DEPTH = 200
 
 
 class CarriedRole(Enum):
+    """The kind of reduction that a carried scalar is. The module's docstring has examples."""
+
     COMBINED = auto()
     ORDERED = auto()  # a float sum or product that keeps its order, with a term at most in a trip
     EXTREME = auto()
@@ -42,6 +44,8 @@ class CarriedRole(Enum):
 
 
 class Reduction(NamedTuple):
+    """A loop-carried scalar that has been recognised as a reduction."""
+
     position: int  # among the carried values
     role: CarriedRole
     op: ops.Elementwise | None = None  # MINIMUM or MAXIMUM, for an extreme
@@ -80,7 +84,7 @@ def find_reductions(
 
 
 class _Web:
-    """How the next value of one carried scalar comes about."""
+    """The def-use web of one carried scalar: how its next value comes about."""
 
     def __init__(self, position: int) -> None:
         self.position = position

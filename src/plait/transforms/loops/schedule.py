@@ -1,4 +1,4 @@
-"""What has been decided for a counted loop. A super-kernel follows it; actors run a plain loop."""
+"""The schedule of a counted loop. A super-kernel follows it, and actors run the plain loop."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Sharing(NamedTuple):
+    """How threads share a loop: its cost, and what must be saved or privatised first."""
+
     ticks: Size  # of a trip
     is_open: bool
     is_uneven: bool
@@ -29,11 +31,11 @@ class Sharing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """For a loop whose trips may be independent. Storages are positions among its parameters."""
+    """The plan for a parallel or vectorised loop. Storages are positions among its parameters."""
 
     counter: Counter
     independence: Condition
-    pivot: Size | None  # a trip that runs alone, in its turn
+    pivot: Size | None  # a trip that runs alone, after all earlier ones and before later ones
     may_overlap: tuple[tuple[int, int], ...]
     reductions: tuple[Reduction, ...]
     sharing: Sharing | None
@@ -49,6 +51,8 @@ class Schedule:
 
 @dataclass(frozen=True, eq=False)
 class ScheduledFor(For):
+    """A `For` with what `schedule_loops` has decided about it."""
+
     schedule: Schedule | None = field(default=None, repr=False)
     symbols: tuple[Size, ...] = field(default=(), repr=False)  # all that the schedule needs
     unrolled: int = 0  # all its trips, if they are to be written one after the other

@@ -1,4 +1,4 @@
-"""Decides which counted loops threads share, and which run in the lanes of vectors.
+"""The loop scheduling pass: chooses the counted loops to parallelise, and those to vectorise.
 
     for i in range(n):              shared: the outermost loop whose trips are independent
         for j in range(m):          in vectors: of those, the one for which that costs least
