@@ -1,1 +1,1 @@
-"""NumPy inside a traced program. `dialect.py` is what the Python front end calls."""
+"""The NumPy front end: traces arrays to graph ops. The Python front end calls `dialect.py`."""

@@ -1,4 +1,4 @@
-"""Arrays: views of storages, which alias as NumPy's do."""
+"""Traced arrays: mutable views of storages, which alias as NumPy's do."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from plait.records import dataclass
 
 @dataclass(frozen=True)
 class Plane:
-    """A real array, or one part of a complex one."""
+    """A strided view of one storage: a real array, or one part of a complex one."""
 
     storage: Storage
     layout: Layout
@@ -50,7 +50,7 @@ class Plane:
         return self.storage.trace.sizes([self.layout.offset], ())
 
     def _is_better_taken(self) -> bool:
-        """In a loop, taking a few elements is a plain load, while slicing them takes a kernel."""
+        """In a loop, a small `DynamicSlice` is a plain load, while a `Slice` needs a kernel."""
         trace, count = self.storage.trace, product(self.layout.shape)
         if not isinstance(count, int) or not 0 < count <= IN_REGISTERS:
             return False
@@ -62,6 +62,8 @@ class Plane:
 
 @dataclass(frozen=True, eq=False)
 class Array(Dynamic):
+    """An `np.ndarray` during tracing. It has one plane, or two if it is complex."""
+
     dtype: NumpyType
     planes: tuple[Plane, ...]
     is_writeable: bool = True

@@ -1,4 +1,4 @@
-"""Arrays on their way into a compiled function, and out of it."""
+"""Array arguments and results: an argument becomes a traced array, a result an output spec."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -38,7 +38,7 @@ AddOutput: TypeAlias = Callable[[Tracer, type], Output]
 
 
 def from_given(trace: Trace, given: GuardedArray) -> Array:
-    """Emits nothing. Arrays that overlap share a ref, and so a storage."""
+    """The traced array of an argument. It emits nothing. Overlapping ones share a storage."""
     ledger = alias_info(trace)
     storage = ledger.given.setdefault(given.ref.value, Storage(given.ref, given))
     unit, whole = 1 + (given.dtype.kind == "c"), Layout.whole(storage.shape)
@@ -53,13 +53,13 @@ def from_given(trace: Trace, given: GuardedArray) -> Array:
 
 
 def given_as(array: Array) -> GuardedArray | None:
-    """The object of the call that this very array is, if it is one."""
+    """The guarded argument that this very array is, if it is one."""
     arguments = alias_info(array.trace).arguments.values()
     return next((given for given, argument in arguments if argument is array), None)
 
 
 def as_result(trace: Trace, array: Array, output: AddOutput) -> Result:
-    """A view stays one, of the caller's array or of an output."""
+    """How to build a returned array. A view stays one, of an argument or of an output."""
     if given := given_as(array):
         return PassedObject(given)
     if trace.budget and not (array.is_writeable or array.leaves_writeable):

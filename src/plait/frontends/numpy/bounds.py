@@ -1,4 +1,4 @@
-"""Checks arrays of indices at their place in the program.
+"""Bounds checks for index arrays, which raise in program order.
 
 A gather checks its own indices, but takes no token: it runs when its result is needed, or never.
 So each gets a check that does take one. That is dropped again where the gather is as good.
@@ -69,10 +69,10 @@ def checked_in_order(trace: Trace, indices: Tracer, size: Size, shown_axis: int)
 
 
 def without_repeated_checks(ledger: AliasInfo, module: Module) -> Module | None:
-    """Drops the checks that their gathers repeat in good time, if a purified module has any.
+    """Drops each check that its gather repeats in good time. None if the module has no such check.
 
-    With no effects, any time is good, since Python replays a call that fails. Otherwise the gather
-    must be done before anything else can be seen to happen.
+    The module is functionalised. With no effects, any time is good, since Python replays a call
+    that fails. Otherwise the gather must be done before anything else can be seen to happen.
     """
     if not ledger.gathers:
         return None

@@ -98,7 +98,7 @@ def checks_late(trace: Trace) -> bool:
 
 
 def guard_memory(trace: Trace, boundary: GuardBuilder, keeps_orders: bool) -> None:
-    """Notes what the program relies on of how its arguments lie in memory."""
+    """Adds guards for what the program assumes about its arguments' layout in memory."""
     ledger = alias_info(trace)
     returned = ledger.returned if trace.budget else []
     arrays = (x for each in returned for x in ([each] if isinstance(each, Array) else each.sources))

@@ -1,6 +1,6 @@
-"""Turns each ref whose storage is known statically into a tensor that is updated.
+"""Functionalisation: turns each ref whose storage is known statically into a pure tensor.
 
-    r = new_ref(x); write(r, patch); y = load(r)    becomes    y = update(x, patch)
+    r = new_ref(x); write(r, patch); y = load(r)    becomes    y = dynamic_update_slice(x, patch)
 
 A branch or a loop that writes to such a ref gives the new tensor as one more result. A ref stays
 one if it is carried, chosen or passed to a call, or if it is the caller's memory and is written.
@@ -25,7 +25,7 @@ from plait.records import dataclass
 
 @dataclass
 class _Usage:
-    """What a graph and its regions do with the graph's refs."""
+    """Escape analysis: what a graph and its regions do with the graph's refs."""
 
     escaping: set[Value] = field(default_factory=set)
     written: set[Value] = field(default_factory=set)

@@ -1,4 +1,4 @@
-"""Makes a call into Python for a running program, and checks its result.
+"""The run-time side of host calls: calls Python for a running program, and checks the result.
 
 A **rehearsal** runs a program on copies, as far as a call whose result has no known type yet. It
 skips output, and draws from copies of the generators. It keeps the results of pure calls, so that
@@ -40,11 +40,11 @@ BUSY_CALLS = 100
 
 
 class Mismatch(RunError):
-    """A call in Python did not give what the code after it was compiled for."""
+    """A host call's result does not have a type that the code after it was compiled for."""
 
 
 class Hole(NamedTuple):
-    """Stands, in the arguments, for a value that comes at run time."""
+    """A placeholder, in a host call's arguments, for a value that comes at run time."""
 
     number: int
     type: type
@@ -53,7 +53,7 @@ class Hole(NamedTuple):
 
 
 class Form(NamedTuple):
-    """One of the results that the code is ready for. A length of -1 is any."""
+    """One result type that the code after a host call accepts. A length of -1 is any."""
 
     outline: Outline
     shapes: Sequence[tuple[int, ...]]
@@ -132,10 +132,11 @@ def rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
 
 @dataclass(eq=False)
 class Runner:
-    """The function of a `PythonCall`. With no `forms`, it only learns the result's, and fails.
+    """The callable behind a `PythonCall`: converts the arguments, calls, and checks the result.
 
-    Its outputs are the leaves of each form, the arguments that it changes and, if there are several
-    forms, the position of the result's.
+    With no `forms`, it only learns the result's form, and fails. Its outputs are the leaves of each
+    form, the arguments that it changes and, if there are several forms, the position of the
+    result's.
     """
 
     origin: str

@@ -1,4 +1,4 @@
-"""Calls that have no translation. They run in Python as the program runs, in its order.
+"""Traces host calls: library calls that have no translation, and run in Python in program order.
 
 A result's type comes from a rule, or from what such a call has really returned. Until one has, the
 path ends at the call, which then learns the type for the next trace (`api/jit/rehearsing.py`).

@@ -1,8 +1,8 @@
-"""Where the elements of a view lie in their storage.
+"""Strided layouts: where the elements of a view lie in their storage.
 
 A layout says so twice. Its offset and strides serve writes. Its path, the view ops that lead from
 the storage's contents to it, serves reads, because those ops fuse. Strides may be symbolic, so it
-also has weights, which say how they compare.
+also has weights: numbers that are ordered as the strides are.
 """
 
 from __future__ import annotations
@@ -31,6 +31,8 @@ def _spread(places: Sequence[float]) -> Weights:
 
 @dataclass(frozen=True)
 class Layout:
+    """The shape, strides and offset of a view, with the view ops that produce it."""
+
     shape: Shape
     strides: Shape  # in elements, as is the offset
     offset: Size

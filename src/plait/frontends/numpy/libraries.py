@@ -22,6 +22,8 @@ from plait.records import dataclass
 
 
 class Behaviour(Enum):
+    """The effects of an allowed library call."""
+
     PURE = auto()  # it reads and writes only its arguments
     DRAW = auto()  # it also advances a random generator, for which a copy can stand in
     OUTPUT = auto()  # it has effects that the program cannot see, and returns None

@@ -1,4 +1,4 @@
-"""Lets results alias as they do in NumPy, although a merge carries only an array's elements.
+"""Aliased results: lets them share memory as in NumPy, though a merge carries only elements.
 
     best = points[i]    in a loop, and then returned, is a view of the argument
 

@@ -1,8 +1,8 @@
-"""Carries a variable that holds different arrays on different paths.
+"""Arrays at joins (phis): carries a variable that holds different arrays on different paths.
 
-    x = x + 1       in a loop, is a new array on every pass
+    x = x + 1       in a loop, is a new array in every iteration
 
-A merge first tries to carry only the elements, which keeps the code pure. That loses aliasing, so
+A `Merge` first tries to carry only the elements, which keeps the code pure. That loses aliasing, so
 `settle` looks for a write that some alias would have seen. If there is one, the program is traced
 again, and those merges carry refs. So does a swap of two buffers in a loop that writes to them.
 """
@@ -36,7 +36,7 @@ from plait.ops.effects import FlatRef
 from plait.records import dataclass
 
 Kind: TypeAlias = Literal["join", "call", "item", "snapshot", "reshape"]
-"""Where paths meet, at the edge of a function that is not inlined, in a list, or see `snapshot`."""
+"""A join of paths, a call that is not inlined, a list's item, a `snapshot`, a `reshaped_copy`."""
 
 
 _TAGGED = "tagged"
@@ -48,13 +48,15 @@ _OTHER_HOLDERS = {
 
 
 class AliasMode(IntEnum):
+    """How a merge passes its array: by value, by reference, or as a strided view of a ref."""
+
     ELEMENTS = 0
     STORAGE = 1  # a ref, of which the array is the whole
     WINDOW = 2  # a flat ref, an offset, strides and a shape
 
 
 Hints: TypeAlias = dict[Hashable, Any]
-"""What earlier passes found that the merges at each place need."""
+"""What earlier traces found that the merges at each place need."""
 
 
 class Retrace(Restart):
@@ -62,6 +64,8 @@ class Retrace(Restart):
 
 
 class Merge:
+    """A phi for arrays: flattens each incoming one to IR values, and rebuilds one from those."""
+
     def __init__(self, trace: Trace, like: Array, kind: Kind) -> None:
         self.kind = kind
         self._trace, self._ledger = trace, alias_info(trace)
@@ -90,11 +94,11 @@ class Merge:
         return array
 
     def add_tag(self) -> None:
-        """From the next pass on, it also carries which argument its array is, if it is one."""
+        """From the next trace on, it also carries which argument its array is, if it is one."""
         self._ledger.hints[self._place, _TAGGED] = self.carriage
 
     def add_location(self, has_strides: bool) -> None:
-        """From the next pass on, it also carries where its array lies."""
+        """From the next trace on, it also carries where its array lies."""
         key = self._place, _LOCATED
         self._ledger.hints[key] = has_strides or self._ledger.hints.get(key, False)
 
@@ -125,7 +129,7 @@ class Merge:
         return has_order and not all(x.transposed(self.order).is_in_c_order for x in self.sources)
 
     def tell_orders_apart(self) -> bool:
-        """From the next pass on, such arrays meet only in one order. False if that cannot help."""
+        """Makes the order part of the type, from the next trace on. False if that cannot help."""
         key = ("orders", self.like.unordered_form)
         if self.kind == "item" or key in self._ledger.hints or not self._trace.budget:
             return False
@@ -249,7 +253,7 @@ def _copied(merge: Merge, sources: Sequence[Array], elements: TracedTensor) -> A
 
 @dataclass
 class _Life:
-    """When things happen to a storage, counted in nodes from the start of the program."""
+    """The live range of a storage and its writes, counted in nodes from the program's start."""
 
     created: float = -inf
     shared_from: float = inf

@@ -1,6 +1,6 @@
-"""Follows which arrays are sure to have NumPy's memory order, and where a program can tell.
+"""Memory order analysis: which arrays surely have NumPy's order, and where a program can tell.
 
-An order is in doubt where paths meet with different ones, and after a function that has no rule in
+An order is in doubt at a join of different ones, and after a function that has no rule in
 `result_orders.py`. A program can tell by returning the array, by reading it in the order 'K' or
 'A', or by reshaping: that gives a view in one order and a copy in another, and a write shows which.
 """
@@ -26,6 +26,8 @@ _UNKNOWN = "the memory order of this array is not known. Use 'C' or 'F'."
 
 @dataclass
 class Orders:
+    """What one trace has noted about memory orders. `settle` checks it at the end."""
+
     _operands: dict[Storage, list[Array] | None] = field(default_factory=dict)
     """The arrays whose order NumPy would give each storage. None if that may be any order."""
     _ruled: set[Storage] = field(default_factory=set)  # those that were laid out by a rule

@@ -1,4 +1,4 @@
-"""What calls into Python have returned, which is what the code after them is compiled for.
+"""The observed result types of host calls, for which the code after them is compiled.
 
 An **outline** is a result less its numbers: its containers, and the type, dtype and rank of each
 leaf. Every call's result is checked against the outlines that its code was compiled for.
@@ -22,7 +22,7 @@ _NUMBERS = (bool, int, float, complex)
 
 
 class ObservedResult(NamedTuple):
-    """Of one real call."""
+    """The types and shapes that one real host call returned, and what it wrote to."""
 
     outline: Outline
     detail: Hashable  # the lengths and the constants of the arguments

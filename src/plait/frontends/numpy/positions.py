@@ -1,4 +1,4 @@
-"""Integers and slices along one axis, with Python's rules.
+"""Normalises an integer index or a slice along one axis, by Python's rules.
 
 What the bounds and the known facts do not decide is assumed if it depends on the arguments alone,
 and is otherwise worked out as the program runs.
@@ -18,6 +18,8 @@ from plait.runtime.plan import FailureKind
 
 
 class IndexRun(NamedTuple):
+    """A normalised slice: `length` elements from `start`, `step` apart."""
+
     start: Size
     length: Size
     step: Size

@@ -1,6 +1,6 @@
 """The memory of arrays, and a record of every access to it.
 
-Each storage is a ref. `purify.py` makes a plain tensor of those that it can follow.
+Each storage is a ref. `functionalise.py` makes a plain tensor of those that it can follow.
 """
 
 from __future__ import annotations
@@ -38,6 +38,8 @@ NUMBERED = "numbered"
 
 
 class AccessKind(Enum):
+    """What an op does to a storage, as the alias analysis records it."""
+
     CREATE = auto()
     READ = auto()
     HAND_ON = auto()  # to a merge, which takes the elements and leaves the storage behind
@@ -46,6 +48,8 @@ class AccessKind(Enum):
 
 @dataclass(eq=False)
 class Storage:
+    """The memory that an array and its views share: a ref, and where that came from."""
+
     ref: Tracer
     given: GuardedArray | None = None  # the argument that brought it, if one did
     merge: Merge | None = None  # the merge that it came out of, if any
@@ -109,7 +113,7 @@ class Storage:
 
 @dataclass
 class AliasInfo:
-    """What one pass over a program knows about its storages."""
+    """The NumPy front end's state for one trace: storages, accesses, merges and host calls."""
 
     hints: Hints
     accesses: dict[int, tuple[Control, Storage, AccessKind]] = field(default_factory=dict)

@@ -27,6 +27,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class NumpyFunction:
+    """An entry of the table: the translation of one NumPy or SciPy function."""
+
     name: str  # as in `np.linalg.norm` or `ndarray.sum`, without the `np.`
     translate: Callable[..., Any]
     family: str

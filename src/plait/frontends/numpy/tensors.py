@@ -1,4 +1,4 @@
-"""The elements of an array at one moment, in one of NumPy's dtypes.
+"""Traced tensors: immutable values in NumPy's dtypes, such as reading an array gives.
 
 A complex tensor is two real ones. So complex arithmetic needs no kernels of its own, and fuses.
 """
@@ -40,6 +40,8 @@ def plane_type(dtype: NumpyType) -> DType:
 
 @dataclass(frozen=True, eq=False)
 class TracedTensor:
+    """The elements of an array at one moment: a tracer, or two if they are complex."""
+
     real: Tracer
     imaginary: Tracer | None = None
 

@@ -14,10 +14,10 @@ LinearMap: TypeAlias = Callable[..., Sequence[Matrix]]
 
 
 class Linearised(NamedTuple):
-    """`forward` maps tangents of the operands to those of the results. `backward` is its adjoint.
+    """A routine's results, with its JVP `forward` and perhaps its VJP `backward`.
 
-    That is needed only if `forward` itself calls a routine, since other ops can be transposed. The
-    cotangent of a complex number has those of its two parts as its parts.
+    `backward` is needed only if `forward` itself calls a routine, since other ops can be
+    transposed. The cotangent of a complex number has those of its two parts as its parts.
     """
 
     results: Sequence[Matrix]

@@ -20,7 +20,7 @@ from plait.records import dataclass
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """Operators broadcast and promote as NumPy's do. Vectors and scalars may stand in one too."""
+    """A stack of matrices, vectors or scalars. Operators broadcast and promote as NumPy's do."""
 
     tensor: TracedTensor
 

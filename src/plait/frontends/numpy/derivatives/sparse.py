@@ -1,4 +1,4 @@
-"""The derivatives of a sparse product, by the dense operand and by the stored values."""
+"""The derivatives of a sparse matmul, by the dense operand and by the stored values."""
 
 from collections.abc import Callable
 

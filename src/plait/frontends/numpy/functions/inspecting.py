@@ -1,4 +1,4 @@
-"""What is known of an array without its elements, and the ways from an array to Python numbers."""
+"""Array metadata, such as the shape and the dtype, and conversions to Python numbers."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""Functions that read or write elements by their positions."""
+"""Gathers and scatters: functions that read or write elements by their positions."""
 
 from functools import partial
 from typing import Any

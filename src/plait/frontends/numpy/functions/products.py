@@ -1,4 +1,4 @@
-"""Sums of products."""
+"""Matmul, `dot`, `einsum` and the other contractions."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -30,7 +30,7 @@ family = Family("Products")
 def bilinear(
     product: Callable[[Tracer, Tracer], Tracer], x: TracedTensor, y: TracedTensor
 ) -> TracedTensor:
-    """Extends a product of real tensors to NumPy's dtypes."""
+    """Extends a contraction of real tensors to NumPy's dtypes."""
     dtype = np.result_type(x.dtype, y.dtype)
     plane = DType.INT64 if dtype.kind == "b" else tensors.plane_type(dtype)
     (a, *b), (c, *d) = ([part.cast(plane) for part in z.planes] for z in (x, y))

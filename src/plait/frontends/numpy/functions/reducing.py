@@ -1,4 +1,4 @@
-"""Reductions and running totals."""
+"""Reductions and scans."""
 
 from functools import partial
 from typing import Any

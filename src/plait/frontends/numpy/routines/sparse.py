@@ -1,4 +1,4 @@
-"""The product of a compressed sparse matrix of SciPy's and a dense vector or matrix."""
+"""Sparse matmul: a CSR or CSC matrix of SciPy's, times a dense vector or matrix."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from plait.ops.externs import (
 )
 
 _ENTRIES_PER_RUN = 1 << 17
-"""A smaller product is done before its vectors could move to another core and back."""
+"""A smaller matmul is done before its vectors could move to another core and back."""
 
 
 class Compressed(NamedTuple):

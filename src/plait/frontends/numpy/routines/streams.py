@@ -37,7 +37,10 @@ _CYCLES_PER_DRAW = 20
 
 
 class Stream(NamedTuple):
-    """Either the state of one of the program's generators, or the table of those that are lent."""
+    """A random generator to draw from.
+
+    `memory` is the state of one of the program's generators, or the table of those that are lent.
+    """
 
     kind: type
     memory: Array
