@@ -10,9 +10,7 @@ class Count(Enum):
     GRAPHS_COMPILED = auto()
     KERNELS_BUILT = auto()  # by the toolchain, so none that came from a cache
     CACHE_HITS = auto()  # kernels and plans that came from the disk cache
-    DEGRADED_BUILDS = (
-        auto()
-    )  # builds that left an area unfused or untuned, which the next one may not
+    DEGRADED_BUILDS = auto()  # which left an area unfused or untuned, as the next may not
 
 
 _totals: Counter[Count] = Counter()

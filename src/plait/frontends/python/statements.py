@@ -21,13 +21,13 @@ from plait.frontends.python.branching import Truth, choose, goes_on, narrowed, p
 from plait.frontends.python.context import Consumer, Context, Frame
 from plait.frontends.python.definitions import Names, always_jumps, assigned
 from plait.frontends.python.expressions import OPERATORS, Expressions
-from plait.frontends.python.guarded import Guarded
 from plait.frontends.python.iteration import for_each
 from plait.frontends.python.libraries import is_library_module
 from plait.frontends.python.looping import Loop, run_loop
 from plait.frontends.python.messages import raise_error
 from plait.frontends.python.objects import Box, Raised, Sentinel, TaggedUnion
 from plait.frontends.python.patterns import matches
+from plait.frontends.python.try_statements import TryStatement
 from plait.frontends.traced.trace import Slot
 from plait.frontends.traced.values import Abstract
 from plait.ir.graph import Origin
@@ -173,7 +173,7 @@ class Statements(Expressions):
             case ast.Raise(None) if self._handling:
                 self._handling[1]()
             case ast.Try() | ast.With():
-                Guarded(self, node).run()
+                TryStatement(self, node).run()
             case ast.Match(subject, cases):
                 self._match(self.evaluate(subject), cases, self._definition.live_after[node])
             case ast.Import() | ast.ImportFrom(level=0):

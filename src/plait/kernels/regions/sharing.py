@@ -23,7 +23,7 @@ from plait.kernels.regions.sizes import Sizes
 from plait.kernels.regions.values import Held, Small, Stored, typed
 from plait.transforms.loops.accesses import contents_of
 from plait.transforms.loops.costs import TICKS_PER_CYCLE
-from plait.transforms.loops.dependence import Footprint
+from plait.transforms.loops.dependence import WrittenRange
 from plait.transforms.loops.reductions import CarriedRole
 from plait.transforms.loops.schedule import Sharing
 from plait.transforms.loops.scheduling import SHARED_CYCLES
@@ -187,7 +187,7 @@ class _Sharer:
         return [count, *(part for each in saved for part in self._written(trips, *each))]
 
     def _written(
-        self, trips: Trips, position: int, footprint: Footprint
+        self, trips: Trips, position: int, footprint: WrittenRange
     ) -> tuple[Operand, Operand]:
         """As little of a storage as will do, since another thread may be writing the rest."""
         b, (data, size) = self._builder, trips.extent(position)

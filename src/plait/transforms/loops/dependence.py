@@ -52,7 +52,7 @@ _FEW_TRIPS = 8
 _WINDOW_RANK = 1 << 30
 
 
-class Footprint(NamedTuple):
+class WrittenRange(NamedTuple):
     """If the condition holds, a loop writes only the elements `[low, high)` of a storage."""
 
     low: Size = 0
@@ -97,19 +97,19 @@ class Dependences:
             conditions.append(condition)
         return all_of(conditions)
 
-    def footprint(self, storage: Value) -> Footprint:
+    def footprint(self, storage: Value) -> WrittenRange:
         """The range that the loop writes, if each trip writes a row of its own."""
         index, _, start, stop, _ = self._counter
         own = (x for x in self._accesses.all if x.storage is storage and x.is_write)
         writes = list({_key(x): x for x in own}.values())
         offsets = [x.offset for x in writes if x.offset is not None]
         if len(offsets) < len(writes):
-            return Footprint()
+            return WrittenRange()
         row, rest = split_by(self._unwrapped(offsets[0])[0], index) or (0, 0)
         inner = self._completed(self._window_ranges(writes[0]), row, rest).keys()
         is_opaque = any(not atom.symbols.isdisjoint(inner) for atom in opaque_atoms(rest))
         if row == 0 or is_opaque or not symbols_of(row).isdisjoint(inner):
-            return Footprint()
+            return WrittenRange()
         base = substitute(rest, dict.fromkeys(inner, 0))
         low, high = base + row * start, base + row * stop
         margins = [(x, self._ranges({})) for x in (low, high)] + [
@@ -117,7 +117,7 @@ class Dependences:
             for write, offset in zip(writes, offsets, strict=True)
             for margin in (offset - low, high - 1 - offset)
         ]
-        return Footprint(low, high, all_of(starmap(self._for_plain_indices, margins)))
+        return WrittenRange(low, high, all_of(starmap(self._for_plain_indices, margins)))
 
     def differ_within_trip(self, first: MemoryAccess, second: MemoryAccess) -> Condition:
         return self._likely(self._never_meet(first, second, is_same_trip=True))

@@ -10,7 +10,7 @@ from plait.ops.control import For
 from plait.records import dataclass
 
 if TYPE_CHECKING:
-    from plait.transforms.loops.dependence import Footprint
+    from plait.transforms.loops.dependence import WrittenRange
     from plait.transforms.loops.forms import Counter
     from plait.transforms.loops.inequalities import Condition
     from plait.transforms.loops.lanes import LanePlan
@@ -24,7 +24,7 @@ class Sharing(NamedTuple):
     is_open: bool
     is_uneven: bool
     cannot_fail: Condition
-    saved: tuple[tuple[int, Footprint], ...]  # the storages to restore if it does fail
+    saved: tuple[tuple[int, WrittenRange], ...]  # the storages to restore if it does fail
     histograms: tuple[int, ...]  # those of which each block adds to a copy
     is_long: bool  # whether many trips of a short body make it worth leaving the actors
 

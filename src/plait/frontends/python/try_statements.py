@@ -29,7 +29,7 @@ _Again = Callable[[], NoReturn]
 _TRACEBACK = Compound("a traceback", ())
 
 
-class Guarded:
+class TryStatement:
     """Traces one `try` or `with` statement, in the frame of `scope`."""
 
     def __init__(self, scope: Statements, node: ast.Try | ast.With) -> None:
