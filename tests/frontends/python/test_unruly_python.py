@@ -58,3 +58,10 @@ def test_an_unused_bad_index_comes_before_a_later_raise():
 
     with pytest.raises(IndexError):
         plait.jit(overruns)(np.ones(2), 5)
+
+
+def test_an_empty_mask_of_another_length_picks_nothing():
+    def picked(v):
+        return v[v[v > 5] > 0]
+
+    assert plait.jit(picked)(np.ones(4)).shape == (0,)

@@ -40,6 +40,13 @@ def _quotient(z: TracedTensor, w: TracedTensor) -> TracedTensor:
     return TracedTensor(real, where(is_wide, b - a * ratio, b * ratio - a) * scale)
 
 
+def _reciprocal(z: TracedTensor) -> TracedTensor:
+    """That of 0 depends on NumPy's version: its real part is NaN, or infinite as in a division."""
+    with np.errstate(all="ignore"):
+        is_division = np.isinf(np.reciprocal(np.complex128(0)).real)
+    return (divide if is_division else _quotient)(_one(z), z)
+
+
 def conjugate(z: TracedTensor) -> TracedTensor:
     return z if z.imaginary is None else TracedTensor(z.real, -z.imaginary)
 
@@ -269,7 +276,7 @@ RULES: dict[Any, Callable[..., TracedTensor | Tracer]] = {
     np.absolute: magnitude,
     np.sign: _sign,
     np.square: lambda z: multiply(z, z),
-    np.reciprocal: lambda z: _quotient(_one(z), z),
+    np.reciprocal: _reciprocal,
     np.rint: lambda z: z.map(lambda x: x.apply(ew.ROUND)),
     np.sqrt: _sqrt,
     np.exp: _exp,

@@ -18,11 +18,11 @@ from plait.frontends.numpy.positions import IndexRun, position, run
 from plait.frontends.numpy.result_orders import laid_out, of_gather
 from plait.frontends.numpy.storages import alias_info
 from plait.frontends.numpy.tensors import TracedTensor
-from plait.frontends.traced.faults import PendingOperation
+from plait.frontends.traced.faults import EMPTY_MASK, PendingOperation
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, DynamicList, python_type
 from plait.ir.assumptions import ShapeError, distance
-from plait.ir.sizes import Size, minimum, product
+from plait.ir.sizes import Size, maximum, minimum, product
 from plait.ir.types import DType, Shape
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.indexing import take, true_positions
@@ -197,6 +197,8 @@ def _select(trace: Trace, x: Array, key: Abstract) -> _Selection:
                 sizes, entry.array.shape if entry.is_mask else (), strict=False
             ):
                 if trace.assumptions.is_run_time(size - length):
+                    is_usual = maximum(length - 1, -size)
+                    conversion.check(trace, is_usual, FailureKind.INDEX, EMPTY_MASK, length, size)
                     for margin in (size - length, length - size):
                         conversion.check(
                             trace, margin, FailureKind.INDEX, _WRONG_MASK, length, size
@@ -205,7 +207,7 @@ def _select(trace: Trace, x: Array, key: Abstract) -> _Selection:
                 map(trace.assumptions.assume_equal, sizes, entry.array.shape)
             ):
                 if trace.assumptions.decide_equal(product(entry.array.shape), 0):
-                    raise CompileError("an empty mask does not fit this array, as NumPy allows")
+                    raise CompileError(EMPTY_MASK)
                 raise IndexError(f"the boolean index {entry.array} does not match the array {x}")
             runs += (IndexRun(0, size, 1) for size in sizes)
             shape += sizes

@@ -18,8 +18,9 @@ NOT_REAL = "a negative float to a fractional power is not real. Make it complex 
 NAN_KEY = "a key is NaN, which only its identity tells from others"
 CHANGED_KEYS = "the keys of a dict change in a loop over it"
 FULL_POOL = "nested lists have taken too much memory, which compiled code does not free"
+EMPTY_MASK = "an empty mask does not fit this array, as NumPy allows"
 NEED_REPLAY = (NAN_KEY, CHANGED_KEYS, FULL_POOL)
-LIMITS = (TOO_LARGE, NOT_REAL, *NEED_REPLAY)
+LIMITS = (TOO_LARGE, NOT_REAL, EMPTY_MASK, *NEED_REPLAY)
 """Python raises nothing where compiled code fails with one of these."""
 
 
