@@ -2,7 +2,8 @@
 
 They overrun arrays, meet empty inputs and wrong shapes, write through views in any memory order,
 change the caller's containers and objects, run hooks and generators, print, draw and raise. All
-floats are small whole numbers, so that no sum rounds.
+floats are small whole numbers, so that no sum rounds. A program uses at most one family of
+containers, which keeps it quick to compile.
 """
 
 import collections
@@ -10,12 +11,15 @@ import contextlib
 import io
 import random
 import re
+from typing import NamedTuple
 
 import numpy as np
 
 PRELUDE = """\
+import bisect
 import collections
 import contextlib
+import heapq
 import itertools
 import numpy as np
 
@@ -101,16 +105,107 @@ _LOOPS = [
     *("for i in range(I):", "for i in range(len(v)):", "for i in range(len(w) + 1):"),
     *("for i, y in zip(itertools.count(), v):", "for i in numbers:"),
 ]
-_CONTAINERS = [
-    "    counts, seen, line = collections.defaultdict(int), set(), collections.deque([1], n + 2)",
-    "    grid = [[0] * j for j in range(n)]",
-]
-_COLLECTING = [
-    *("counts[I] += 1", "counts[I] = I", "k = counts.pop(I)", "k = counts.get(I, 3) % 5"),
-    *("seen.add(I)", "seen.remove(I)", "k += I in seen", "k = sum(counts.values()) % 4"),
-    *("line.append(I)", "line.appendleft(I)", "k = line.popleft() % 5", "line[I] = line.pop()"),
-    *("grid[I].append(I)", "grid[I][I] = I", "grid[I] = grid[I]", "k = grid[I].pop() % 5"),
-    *("k = (I * 6364136223846793005 + k) % 1000003 % 5", "grid.append(grid[I][1:])"),
+
+
+class _Family(NamedTuple):
+    """A kind of container: the ways to make it, the statements on it, and what is returned."""
+
+    makers: list[str]
+    statements: list[str]
+    result: str
+
+
+def _dicts(key, *makers):
+    statements = [
+        *("d[K] += 1", "d[K] = I", "d[K] = I", "k = d.pop(K) % 5", "k = d.get(K, 3) % 5"),
+        *("del d[K]", "k = d.setdefault(K, I) % 5", "k += K in d", "k = d.pop(K, 2) % 5"),
+        *("k = sum(d.values()) % 4", "d.update([(K, I), (K, k)])", "k = len(d)", "d.clear()"),
+        *("for key in d: d[key] += 1", "for key, c in d.items(): d[K] = c", "d = d.copy()"),
+    ]
+    return _Family(
+        [x.replace("K", key) for x in makers], [x.replace("K", key) for x in statements], "d"
+    )
+
+
+_FAMILIES = [
+    _dicts("I", "d = collections.defaultdict(int)", "d = {j: 1 for j in range(n)}"),
+    _dicts("(I, I > 0)", "d = collections.defaultdict(int)", "d = {(len(v), True): 1}"),
+    _dicts("float(X)", "d = collections.Counter()", "d = dict(zip(v.tolist(), range(n)))"),
+    _Family(
+        ["tally = collections.Counter(items)", "tally = collections.Counter(range(n))"],
+        [
+            *("tally[I] += 1", "tally[I] -= I", "k = tally[I] % 5", "del tally[I]"),
+            *("tally.update(items)", "tally.update((I, I))", "k = tally.total() % 5"),
+            *("k = tally.most_common(I)[0][1] % 5", "k = max(tally, key=tally.get) % 5"),
+        ],
+        "tally",
+    ),
+    _Family(
+        ["seen = set()", "seen = set(range(n))", "seen = {j % 3 for j in items}"],
+        [
+            *("seen.add(I)", "seen.add(I)", "seen.remove(I)", "seen.discard(I)", "k += I in seen"),
+            *("seen |= {I, k}", "seen = seen & set(items)", "k = len(seen - {I, k})"),
+            *("k = min(seen) % 5", "k += seen <= set(items)", "seen.update(range(I))"),
+        ],
+        "sorted(seen)",
+    ),
+    _Family(
+        ["line = collections.deque([1], n + 2)", "line = collections.deque(range(n))"],
+        [
+            *("line.append(I)", "line.appendleft(I)", "k = line.popleft() % 5", "line.rotate(I)"),
+            *("line[I] = line.pop()", "line.extend(items)", "line.extendleft((I, k))"),
+            *("k = sum(line) % 5", "k += I in line", "for j in line: line[0] += j"),
+        ],
+        "line",
+    ),
+    _Family(
+        ["heap = []", "heap = [(j % 3, -1.0 * j) for j in range(n)]"],
+        [
+            *("heapq.heappush(heap, (I, float(X)))", "heapq.heappush(heap, (I, float(X)))"),
+            *("k = heapq.heappop(heap)[0] % 5", "heapq.heapreplace(heap, (I, 2.0))"),
+            *("k = heapq.heappushpop(heap, (I, 0.0))[0] % 5", "heapq.heapify(heap)"),
+            *("heap = heapq.nsmallest(I, heap)", "k = sum(heapq.nlargest(I, items)) % 5"),
+        ],
+        "heap",
+    ),
+    _Family(
+        ["ranks = list(range(n))", "ranks = [0, 2, 2]"],
+        [
+            *("bisect.insort(ranks, I)", "bisect.insort_left(ranks, I, I)", "ranks.pop(I)"),
+            *("k = bisect.bisect(ranks, X)", "k = bisect.bisect_left(ranks, I, I, I)"),
+            *("k = bisect.bisect_right(V, X)", "k = bisect.bisect(ranks, I, key=lambda j: j // 2)"),
+        ],
+        "ranks",
+    ),
+    _Family(
+        ["grid = [[0] * j for j in range(n)]", "grid = [[k]] * n"],
+        [
+            *("grid[I].append(I)", "grid[I][I] = I", "grid[I] = grid[I]"),
+            *("k = grid[I].pop() % 5", "grid.append(grid[I][1:])", "grid.append([])"),
+        ],
+        "grid",
+    ),
+    _Family(
+        ["groups = collections.defaultdict(list)"],
+        ["groups[I].append(I)", "k = len(groups[I])", "k = groups[I].pop() % 5"],
+        "groups",
+    ),
+    _Family(
+        ["parts = [v[j:] + 1 for j in range(n)]", "parts = [np.zeros(j) for j in range(n)]"],
+        [
+            *("parts.append(V + 1)", "parts[I] = V.copy()", "x = parts[I].sum() % 9"),
+            *("k = len(parts.pop())", "w = np.concatenate(parts)", "parts[I][I] = X % 7"),
+        ],
+        "parts",
+    ),
+    _Family(
+        ["h = n + 88172645463325252"],
+        [
+            *("k = (I * 6364136223846793005 + k) % 1000003 % 5", "h = h * h % (2**61 - 1)"),
+            *("h = (h * 6364136223846793005 + I) & (2**63 - 1)", "k = pow(h, 5, 7 + I) % 5"),
+        ],
+        "h",
+    ),
 ]
 _CLAUSES = [
     *(["except IndexError:"], ["except (ValueError, ArithmeticError):", "else:"], ["finally:"]),
@@ -124,7 +219,7 @@ _BODIES = ["x += v[i] % 3", "x += w[i + 1] % 3", "k = (k + i) % 5"]
 class _Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.has_containers = self.random.random() < 0.4
+        self.family = self.random.choice(_FAMILIES) if self.random.random() < 0.6 else None
         self.has_effects = self.random.random() < 0.5
 
     def filled(self, template, depth=2):
@@ -141,8 +236,8 @@ class _Writer:
         lines = []
         for _ in range(count):
             draw = self.random.random() if depth < 2 else 1
-            if self.has_containers and self.random.random() < 0.4:
-                lines.append(self.line(_COLLECTING))
+            if self.family and self.random.random() < 0.5:
+                lines.append(self.line(self.family.statements))
             elif draw < 0.15:
                 jump = ["    " + self.line(_RAISES)] if self.random.random() < 0.4 else []
                 lines += [f"if {self.line(_TESTS)}:", *self.block(depth + 1, 1), *jump]
@@ -169,13 +264,14 @@ class _Writer:
 def random_program(seed):
     """The text of a module with the function `program`."""
     writer = _Writer(seed)
+    family = writer.family
     lines = [
         "def program(n, v, m, items, table, box, queue, rng):",
         "    k, x, w, t, log = 0, 1.0, v, m, box.log",
         "    numbers = iter((2, 0, 1))",
-        *_CONTAINERS * writer.has_containers,
+        *([f"    {writer.line(family.makers)}"] if family else []),
         *writer.block(0, writer.random.randint(2, 5)),
-        "    return k, x, w, t" + ", counts, sorted(seen), line, grid" * writer.has_containers,
+        "    return k, x, w, t" + (f", {family.result}" if family else ""),
     ]
     return PRELUDE + "\n".join([*lines, ""])
 
