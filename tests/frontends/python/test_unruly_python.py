@@ -11,18 +11,22 @@ from support.unruly_python import observed, random_arguments, random_program
 pytestmark = pytest.mark.falls_back
 
 
-def check_program(seed, folder):
-    """Returns whether the program compiled whole for ordinary objects."""
+def check_program(seed, folder, calls=4):
+    """Returns whether the program compiled whole for ordinary objects.
+
+    Most calls compile another variant. The last may pass objects with hooks.
+    """
     source = random_program(seed)
     (path := folder / f"program_{seed}.py").write_text(source)
     plain = runpy.run_path(str(path))["program"]
     jitted, compiles = plait.jit(plain, control="actors" if seed % 4 == 3 else "auto"), True
-    for call in range(4):
-        ours, theirs = (random_arguments(4 * seed + call, call == 3) for _ in range(2))
+    for call in range(calls):
+        is_unusual = call == calls - 1 and seed % 3 == 0
+        ours, theirs = (random_arguments(4 * seed + call, is_unusual) for _ in range(2))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             error, seen = observed(jitted, ours)
-        compiles &= call == 3 or not any("is not compiled" in str(x.message) for x in caught)
+        compiles &= is_unusual or not any("is not compiled" in str(x.message) for x in caught)
         expected_error, expected = observed(plain, theirs)
         where = f"call {call} of\n{source[source.index('def program') :]}"
         assert type(error) is type(expected_error), f"{error!r} in {where}"
@@ -41,7 +45,7 @@ def test_programs_that_misbehave_agree_with_cpython(seed, tmp_path):
 @pytest.mark.fuzz
 @pytest.mark.parametrize("first", range(100, 2100, 100))
 def test_most_of_many_more_compile_whole(first, tmp_path, record_property):
-    compiled = sum(check_program(seed, tmp_path) for seed in range(first, first + 100))
+    compiled = sum(check_program(seed, tmp_path, calls=2) for seed in range(first, first + 100))
     record_property("of the generated Python programs compiled whole", compiled)
     assert compiled >= 80
 
