@@ -19,7 +19,6 @@ from plait.ir.sizes import (
     as_atom,
     of_atom,
     symbol,
-    symbols_of,
 )
 from plait.ir.types import DType, Shape, TensorType
 from plait.records import dataclass
@@ -128,15 +127,15 @@ def is_unknown(size: Size) -> bool:
 
 def carried_shape(type: Type) -> Shape:
     """The shape of a tensor or of a ref's contents. Any other type gives `()`."""
-    if isinstance(type, RefType):
-        return type.contents.shape
-    return type.shape if isinstance(type, TensorType) else ()
+    if isinstance(type, TensorType):
+        return type.shape
+    return type.contents.shape if isinstance(type, RefType) else ()
 
 
 def carried_symbols(types: Iterable[Type]) -> list[Symbol]:
     """The symbols that are, by themselves, the length of some axis: those that `types` can bind."""
-    atoms = (as_atom(size) for type in types for size in carried_shape(type))
-    return list(dict.fromkeys(atom for atom in atoms if isinstance(atom, Symbol)))
+    atoms = [as_atom(size) for type in types for size in carried_shape(type)]
+    return list({atom: None for atom in atoms if isinstance(atom, Symbol)}) if atoms else []
 
 
 def sizes_in(type: Type) -> Iterator[Size]:
@@ -150,14 +149,22 @@ def has_unranked(type: Type) -> bool:
 
 
 def symbols_in(types: Iterable[Type]) -> set[Symbol]:
-    sizes = (size for type in types for size in sizes_in(type) if size != ANY)
-    return {found for size in sizes for found in symbols_of(size)}
+    found: set[Symbol] = set()
+    for type in types:
+        if isinstance(type, TokenType):
+            continue
+        for size in type.shape if isinstance(type, TensorType) else sizes_in(type):
+            if isinstance(size, Expr) and size.key != ANY.key:
+                found |= size.symbols
+    return found
 
 
 def map_sizes(type: Type, change: Callable[[Size], Size]) -> Type:
     match type:
         case TensorType():
-            return type.with_shape(tuple(map(change, type.shape)))
+            return type.with_shape(tuple(map(change, type.shape))) if type.shape else type
+        case TokenType():
+            return type
         case RefType(contents):
             return RefType(contents.with_shape(tuple(map(change, contents.shape))))
     return with_parts(type, [map_sizes(part, change) for part in parts_of(type)])

@@ -24,6 +24,8 @@ from plait.ir.types import TensorType
 
 def fits(actual: Type, declared: Type) -> bool:
     """Whether every value of type `actual` also has type `declared`."""
+    if actual is declared or actual == declared:
+        return True
     if isinstance(actual, FunctionType) and isinstance(declared, FunctionType):
         return all_fit(declared.parameters, actual.parameters) and all_fit(
             actual.results, declared.results
@@ -68,6 +70,8 @@ def bind(
 ) -> dict[Symbol, Size] | None:
     """Solves for the symbols `own`, so that `actual` fits `declared`. None if it cannot."""
     values: dict[Symbol, Size] = {}
+    if not own:
+        return values if all_fit(actual, declared) else None
     for formal, given in zip(declared, actual, strict=False):
         for size, value in zip(carried_shape(formal), carried_shape(given), strict=False):
             if isinstance(atom := as_atom(size), Symbol) and atom in own:
@@ -83,6 +87,8 @@ def leaving(
 
     A size that depends on a hidden symbol becomes unknown.
     """
+    if not values and not hidden:
+        return tuple(types)
     unknowns: dict[Size, Size] = {}
 
     def outside(size: Size) -> Size:

@@ -6,6 +6,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field, replace
 from enum import IntEnum
+from functools import cached_property
+from itertools import chain
 from typing import ClassVar, TypeAlias
 
 from plait.ir.compound import FunctionType, Type
@@ -167,9 +169,12 @@ class Value:
 
 
 class Node:
-    """An op applied to input values. If it has just one of `outputs`, that is also `output`."""
+    """An op applied to input values. If it has just one of `outputs`, that is also `output`.
 
-    __slots__ = ("inputs", "op", "origin", "output", "outputs")
+    `scopes.py` memoises its analyses in `bound` and `mentioned`.
+    """
+
+    __slots__ = ("bound", "inputs", "mentioned", "op", "origin", "output", "outputs")
 
     def __init__(
         self, op: Op, inputs: tuple[Value, ...], types: Type | tuple[Type, ...], origin: Origin
@@ -177,10 +182,15 @@ class Node:
         self.op = op
         self.inputs = inputs
         self.origin = origin
-        each = types if isinstance(types, tuple) else (types,)
-        self.outputs = tuple([Value(type, self) for type in each])
-        if len(each) == 1:
-            self.output = self.outputs[0]
+        self.bound: tuple[Symbol, ...] | None = None
+        self.mentioned: frozenset[Symbol] | None = None
+        if isinstance(types, tuple):
+            self.outputs = tuple([Value(type, self) for type in types])
+            if len(types) == 1:
+                self.output = self.outputs[0]
+        else:
+            self.output = Value(types, self)
+            self.outputs = (self.output,)
 
     def __repr__(self) -> str:
         return f"<{self.op} from {self.origin}>"
@@ -210,10 +220,17 @@ class Graph:
 
     def walk(self) -> Iterator[Node]:
         """Every node, with those in regions."""
+        return iter(self._nested_nodes)
+
+    @cached_property
+    def _nested_nodes(self) -> Sequence[Node]:
+        nodes = []
         for node in self.nodes:
-            yield node
-            for region in node.op.regions:
-                yield from region.walk()
+            nodes.append(node)
+            if isinstance(node.op, Control):
+                for region in node.op.regions:
+                    nodes += region._nested_nodes
+        return nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,10 +250,12 @@ class Module:
         return self.functions["main"]
 
     def walk(self) -> Iterator[Node]:
-        return (node for graph in self.functions.values() for node in graph.walk())
+        return chain.from_iterable(graph.walk() for graph in self.functions.values())
 
     def reachable(self) -> Module:
         """The module without the functions that cannot be reached from main."""
+        if len(self.functions) == 1:
+            return self
         functions, pending = {}, ["main"]
         while pending:
             if (name := pending.pop()) not in functions:

@@ -42,7 +42,7 @@ def replay(
     renamed = dict(zip(graph.parameters, arguments, strict=True))
     for node in graph.nodes:
         builder.origin = node.origin
-        inputs = tuple(renamed[value] for value in node.inputs)
+        inputs = tuple([renamed[value] for value in node.inputs])
         if isinstance(node.op, Control):
             outputs = control(builder, node, inputs)
             if outputs is None:
@@ -52,7 +52,8 @@ def replay(
         result = rule(builder, node, inputs)
         if result is None:
             result = builder.keep(node) if inputs == node.inputs else builder.emit(node.op, *inputs)
-        assert result.type == node.output.type, f"{node} changed its type to {result.type}"
+        old, new = node.output.type, result.type
+        assert new is old or new == old, f"{node} changed its type to {new}"
         renamed[node.output] = result
     return [renamed[value] for value in graph.results]
 
@@ -65,12 +66,18 @@ def draft(op: Op, inputs: Sequence[Value], outputs: Sequence[Value], origin: Ori
 
 
 def map_regions(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
-    """Transform the regions of the graph's own nodes. Deeper ones are left to `transform`."""
+    """Transform the regions of the graph's own nodes. Deeper ones are left to `transform`.
+
+    If `transform` returns each region itself, so does this with `graph`.
+    """
+    changed: dict[Node, Control] = {}
+    for node in graph.nodes:
+        if isinstance(op := node.op, Control) and op.regions:
+            regions = tuple([transform(region) for region in op.regions])
+            if regions != op.regions:
+                changed[node] = op.with_regions(regions)
 
     def change(builder: Builder, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value]:
-        assert isinstance(node.op, Control)
-        op = node.op.with_regions([transform(region) for region in node.op.regions])
-        return builder.emit_like(node.outputs, op, inputs)
+        return builder.emit_like(node.outputs, changed.get(node, node.op), inputs)
 
-    has_regions = any(node.op.regions for node in graph.nodes)
-    return rewrite(graph, control=change) if has_regions else graph
+    return rewrite(graph, control=change) if changed else graph

@@ -94,10 +94,15 @@ class Expr:
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
-        self.key = "+".join(f"{c}{''.join('*' + a.key for a in m)}" for m, c in terms)
-        self.symbols: frozenset[Symbol] = frozenset().union(
-            *(atom.symbols for monomial, _ in terms for atom in monomial)
-        )
+        parts = []
+        symbols: frozenset[Symbol] = frozenset()
+        for monomial, coefficient in terms:
+            part = str(coefficient)
+            for atom in monomial:
+                part += "*" + atom.key
+                symbols |= atom.symbols
+            parts.append(part)
+        self.key, self.symbols = "+".join(parts), symbols
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.key == other.key
@@ -109,12 +114,21 @@ class Expr:
         raise TypeError(f"whether the size {self} is zero is not known at compile time")
 
     def __add__(self, other: Size) -> Size:
-        return self if other == 0 else _collect((*self.terms, *terms_of(other)))
+        if isinstance(other, Expr):
+            return _collect(self.terms + other.terms)
+        if other == 0:
+            return self
+        terms = self.terms
+        if not terms[-1][0]:  # the constant term is the last
+            terms, other = terms[:-1], terms[-1][1] + other
+        return Expr((*terms, ((), other)) if other else terms)
 
     def __mul__(self, other: Size) -> Size:
-        if other == 1:
-            return self
-        if isinstance(other, Expr) and (
+        if not isinstance(other, Expr):
+            if other in (0, 1):
+                return self if other else 0
+            return Expr(tuple([(monomial, c * other) for monomial, c in self.terms]))
+        if (
             len(self.key) * len(other.terms) + len(other.key) * len(self.terms)
             > MAX_SIZE_CHARACTERS
             or len(self.terms[0][0]) + len(other.terms[0][0]) > MAX_SIZE_FACTORS
@@ -123,7 +137,7 @@ class Expr:
         return _collect(
             (tuple(sorted(m + n, key=_key)) if n else m, c * d)
             for m, c in self.terms
-            for n, d in terms_of(other)
+            for n, d in other.terms
         )
 
     __radd__ = __add__
@@ -177,10 +191,10 @@ def of_atom(atom: Atom) -> Expr:
 
 def as_atom(size: Size) -> Atom | None:
     """The atom that `size` consists of, if it is no more than that."""
-    match terms_of(size):
-        case (((atom,), 1),):
-            return atom
-    return None
+    if not isinstance(size, Expr) or len(size.terms) > 1:
+        return None
+    monomial, coefficient = size.terms[0]
+    return monomial[0] if coefficient == 1 == len(monomial) else None
 
 
 def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
@@ -281,6 +295,11 @@ def bounds(size: Size) -> tuple[Bound, Bound]:
 
 def at_most(a: Size, b: Size) -> bool:
     """Whether `a <= b` can be proved."""
+    return a <= b if isinstance(a, int) and isinstance(b, int) else _prove_at_most(a, b)
+
+
+@lru_cache(maxsize=1 << 14)
+def _prove_at_most(a: Size, b: Size) -> bool:
     return is_nonnegative(b - a)
 
 
@@ -461,9 +480,10 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
     for monomial, coefficient in terms:
         sums[monomial] = sums.get(monomial, 0) + coefficient
     kept = [term for term in sums.items() if term[1]]
-    if not any(monomial for monomial, _ in kept):
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-len(term[0]), [atom.key for atom in term[0]]))
+    elif not kept or not kept[0][0]:
         return sums.get((), 0)
-    kept.sort(key=lambda term: (-len(term[0]), [atom.key for atom in term[0]]))
     return Expr(tuple(kept))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -67,12 +68,18 @@ class DType(Enum):
     @staticmethod
     def of(dtype: DTypeLike) -> "DType":
         """Raises ValueError for a NumPy dtype that has no counterpart."""
-        return DType(np.dtype(dtype).name)
+        return _counterpart(np.dtype(dtype))
 
     def __repr__(self) -> str:
-        return str(self.value)
+        return str(self._value_)
 
     __str__ = __repr__
+    __hash__ = object.__hash__  # Enum's is written in Python
+
+
+@lru_cache(maxsize=256)  # NumPy works out a dtype's name in Python
+def _counterpart(dtype: np.dtype[Any]) -> DType:
+    return DType(dtype.name)
 
 
 @dataclass(frozen=True, slots=True)

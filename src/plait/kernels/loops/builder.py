@@ -8,6 +8,8 @@ number, or a scalar beside a vector, it takes the type of the others.
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import field, replace
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,15 +40,23 @@ from plait.records import dataclass
 
 Argument: TypeAlias = Operand | float
 
+_LANES = attrgetter("lanes")
 _COMPARISONS = (Code.EQUAL, Code.NOT_EQUAL, Code.LESS, Code.LESS_EQUAL)
 _OVERFLOW_TESTS = (Code.ADD_OVERFLOWS, Code.MULTIPLY_OVERFLOWS)
 
 
 def immediate(value: float | Sequence[float] | Array, type: Type) -> Immediate:
     """One number for all lanes, or one for each."""
+    return _whole_immediate(value, type) if isinstance(value, int) else _immediate(value, type)
+
+
+def _immediate(value: float | Sequence[float] | Array, type: Type) -> Immediate:
     with np.errstate(over="ignore"):
         array = np.array(value, type.dtype.numpy, ndmin=1)
     return Immediate(type, tuple(array.view(f"u{type.dtype.bytes}").tolist()))
+
+
+_whole_immediate = lru_cache(maxsize=1 << 12)(_immediate)  # not for floats, as 0.0 equals -0.0
 
 
 def known(operand: Operand) -> Any:
@@ -152,14 +162,14 @@ class RoutineBuilder:
         return self._pure(Code.LIBM, operands, operands[0].type, name)
 
     def unify(self, *arguments: Argument) -> tuple[Operand, ...]:
-        types = [a.type for a in arguments if isinstance(a, Register | Immediate)]
-        type = max(types, key=lambda t: t.lanes, default=INDEX)
-        operands = tuple(
-            self.splat(a, type.lanes) if isinstance(a, Register | Immediate) else immediate(a, type)
-            for a in arguments
-        )
-        assert all(operand.type == type for operand in operands), f"mixed types {types}"
-        return operands
+        types = [a.type for a in arguments if isinstance(a, Operand)]
+        type = max(types, key=_LANES, default=INDEX)
+        operands = []
+        for a in arguments:
+            x = self.splat(a, type.lanes) if isinstance(a, Operand) else immediate(a, type)
+            assert x.type is type or x.type == type, f"mixed types {types}"
+            operands.append(x)
+        return tuple(operands)
 
     # Lanes
 
@@ -299,10 +309,10 @@ class RoutineBuilder:
         detail: int | str | tuple[int, ...] | None = None,
     ) -> Operand:
         key = (code, operands, type, detail)
-        depth = max((x.depth for x in operands if isinstance(x, Register)), default=0)
+        depth = max([x.depth for x in operands if isinstance(x, Register)], default=0)
         for scope in self._scopes[depth:]:
-            if key in scope.made:
-                return scope.made[key]
+            if scope.made and (made := scope.made.get(key)):
+                return made
         depth = max(depth, self._scopes[-1].floor)
         result = self._scopes[depth].made[key] = Register(type, depth)
         self._scopes[depth].statements.append(Instruction(code, operands, result, detail))

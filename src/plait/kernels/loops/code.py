@@ -125,9 +125,11 @@ class Code(Enum):
     RETURN = auto()  # the results of a function
     UNREACHABLE = auto()  # follows a call that does not return
 
+    __hash__ = object.__hash__  # Enum's is written in Python
+
 
 def is_pure(code: Code) -> bool:
-    return code.value <= Code.ADDRESS.value
+    return code._value_ <= Code.ADDRESS._value_
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -39,7 +39,9 @@ class Influence:
         """For a node with no region."""
         if node not in self._symbols:
             is_plain = all(x.is_tensor and not x.rank for x in node.outputs)
-            self._symbols[node] = {*attribute_symbols(node.op)} if is_plain else mentioned_by(node)
+            self._symbols[node] = {
+                *(attribute_symbols(node.op) if is_plain else mentioned_by(node))
+            }
         reached = self._reached
         return not (reached.isdisjoint(node.inputs) and reached.isdisjoint(self._symbols[node]))
 
