@@ -12,6 +12,7 @@ def relative_error(actual: Arrays, expected: Arrays) -> float:
 
     Infinite if names, shapes or dtypes differ, or if a value is not finite.
     """
+    actual, expected = ({k: np.asarray(x) for k, x in each.items()} for each in (actual, expected))
     if _layout(actual) != _layout(expected):
         return np.inf
     errors = [

@@ -2,10 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 
+from benchmarks.containers import inputs as containers
 from benchmarks.library.inputs import PROGRAMS
+
+
+class Group(Enum):
+    """A kind of program. The value is the module of `benchmarks` that has its sources."""
+
+    ARRAYS = "programs.plain"
+    LOOPS = "programs.kernels"
+    LIBRARIES = "library.plain"
+    CONTAINERS = "containers.plain"
 
 
 @dataclass(frozen=True)
@@ -15,10 +26,9 @@ class Case:
     calls: int = 1  # in one timed run, where one alone is shorter than reading the clock
     overwrites: bool = False  # whether its first argument must be put back before each run
     is_straight: bool = False  # whether it has no loop, so that Inductor makes one graph of it
-    is_scalar: bool = False  # whether it is one of `kernels`, which only a compiler runs in time
     without: tuple[str, ...] = ()  # the packages that cannot express it
     calls_python: bool = False
-    calls_library: bool = False  # whether it is one of `benchmarks/library/`
+    group: Group = Group.ARRAYS
 
 
 def _floats(rng, *shapes):
@@ -95,7 +105,7 @@ def _systems(rng, n=200, systems=2000):
 
 
 def _kernel(title, make):
-    return Case(title, make, is_scalar=True, without=("numpy", "jax"))
+    return Case(title, make, without=("numpy", "jax"), group=Group.LOOPS)
 
 
 CASES |= {
@@ -173,6 +183,10 @@ CASES |= {
     ),
 }
 CASES |= {
-    name: Case(title, make, without=(without,), calls_library=True)
+    name: Case(title, make, without=(without,), group=Group.LIBRARIES)
     for name, (title, make, without) in PROGRAMS.items()
+}
+CASES |= {
+    name: Case(title, make, without=("jax",), group=Group.CONTAINERS)
+    for name, (title, make) in containers.PROGRAMS.items()
 }

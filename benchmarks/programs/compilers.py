@@ -9,8 +9,8 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 
-from benchmarks.programs import for_numba, kernels, plain
-from benchmarks.programs.cases import CASES
+from benchmarks.programs import for_numba, kernels
+from benchmarks.programs.cases import CASES, Group
 from benchmarks.systems import Run
 
 
@@ -30,6 +30,8 @@ class Compiler(Enum):
 
     def can_run(self, name: str) -> bool:
         case = CASES[name]
+        if self is Compiler.PARALLEL_NUMBA and case.group is Group.CONTAINERS:
+            return False
         return self.package not in case.without and (
             self is not Compiler.INDUCTOR or case.is_straight
         )
@@ -49,6 +51,8 @@ class Compiler(Enum):
                 np.copyto(arguments[0], inputs["0"])
             for _ in range(case.calls):
                 result = function(*arguments)
+            if isinstance(result, list):  # to make an array of it would take longer than the call
+                return {"result": result}
             if isinstance(result, tuple):
                 result, _ = self.module().block_until_ready(result)
             return {"result": np.asarray(result)}  # which waits for JAX
@@ -78,12 +82,11 @@ class Compiler(Enum):
 
 
 def _home(name: str) -> ModuleType:
-    return kernels if CASES[name].is_scalar else _file(name, "plain")
+    return importlib.import_module(f"benchmarks.{CASES[name].group.value}")
 
 
 def _file(name: str, stem: str) -> ModuleType:
-    package = "library" if CASES[name].calls_library else "programs"
-    return importlib.import_module(f"benchmarks.{package}.{stem}")
+    return importlib.import_module(f"{_home(name).__package__}.{stem}")
 
 
 def _copied(argument):
@@ -100,6 +103,7 @@ def _with_numba(numba: ModuleType, name: str, is_parallel: bool) -> Callable:
     """Numba calls only what is decorated. This process runs nothing else, so it rebinds all."""
     entry = getattr(_file(name, "for_numba"), name, None) or getattr(_home(name), name)
     kernels.prange = for_numba.prange = numba.prange
+    plain = _file(name, "plain")
     for other, function in list(vars(plain).items()):
         if isinstance(function, FunctionType):
             setattr(plain, other, numba.njit(function))

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.agreement import TOLERANCE
 from benchmarks.bench import THREADS, Bench, log
 from benchmarks.process import BenchmarkError
-from benchmarks.programs.cases import CASES
+from benchmarks.programs.cases import CASES, Group
 from benchmarks.programs.compilers import Compiler
 from benchmarks.systems import Arrays
 from benchmarks.tables import Table, milliseconds
@@ -39,7 +39,7 @@ def program_workload(name: str) -> ProgramWorkload:
 
 
 def programs(bench: Bench) -> Iterator[Table]:
-    speeds, gains = [], []
+    speeds, gains = [], {}
     for name in bench.programs:
         workload = program_workload(name)
         with bench.contest(seconds=4) as contest:
@@ -55,9 +55,20 @@ def programs(bench: Bench) -> Iterator[Table]:
             f"{c}, ms": milliseconds(timings[c]) if c in timings else _ABSENT for c in Compiler
         }
         plait = timings.pop(Compiler.PLAIT)
-        gains.append(min(timing / plait for timing in timings.values()))
+        gains[name] = min(timing / plait for timing in timings.values())
         speeds.append(
-            {"Program": workload.title, **times, "Gain on the fastest": f"{gains[-1]:.2f}"}
+            {"Program": workload.title, **times, "Gain on the fastest": f"{gains[name]:.2f}"}
         )
-    mean = {"Program": "Geometric mean", "Gain on the fastest": f"{geometric_mean(gains):.2f}"}
-    yield Table("programs", [*speeds, dict.fromkeys(speeds[0], "") | mean])
+    groups = {
+        f"Geometric mean, {group.name.lower()}": [
+            gain for name, gain in gains.items() if CASES[name].group is group
+        ]
+        for group in Group
+    }
+    means = [
+        dict.fromkeys(speeds[0], "")
+        | {"Program": title, "Gain on the fastest": f"{geometric_mean(members):.2f}"}
+        for title, members in (groups | {"Geometric mean": list(gains.values())}).items()
+        if members
+    ]
+    yield Table("programs", [*speeds, *means])

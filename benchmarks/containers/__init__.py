@@ -1,0 +1,1 @@
+"""Programs on lists, dicts, sets, deques and heaps. The `programs` suite runs them too."""
