@@ -4,7 +4,7 @@
         groups of trips in vectors, until one gives up
     the trips that are left, or a few of them, as the plain loop
 
-`sharing.py` runs that on blocks of the trips.
+`groups.py` emits the first part, and `sharing.py` runs it all on blocks of the trips.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,6 @@ from typing import TypeAlias, cast
 
 from plait.ir.graph import Node
 from plait.ir.sizes import Symbol
-from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import INDEX, Code, Operand
 from plait.kernels.loops.flow import FALSE, TRUE
 from plait.kernels.regions.frame import StackFrame
@@ -81,32 +80,6 @@ class Trips:
                 b.apply(Code.OR, is_before, b.apply(Code.LESS_EQUAL, b.add(y, y_bytes), x))
             )
         return replace(self, is_independent=b.all_of(tests))
-
-    def write(self, begin: Operand, end: Operand, scalars: Scalars) -> Scalars:
-        """Makes at least one trip. Gives the scalars after the last."""
-        frame, b, plan = self.frame, self.frame.builder, self.schedule.lanes
-        if plan is None:
-            return self.write_plainly(begin, end, scalars)
-        from plait.kernels.regions.groups import write_groups
-
-        is_enough = b.apply(Code.LESS_EQUAL, plan.lanes, b.subtract(end, begin))
-        uses_lanes = b.all_of([self.is_independent, self.holds(plan.condition), is_enough])
-        position, pause = b.variable(begin), b.variable(immediate(plan.lanes, INDEX))
-        variables = {n: b.variable(value) for n, value in scalars.items()}
-        with b.repeat():
-            with b.when(uses_lanes):
-                write_groups(self, plan, position, end, variables)
-            with b.when(b.apply(Code.LESS_EQUAL, end, first := b.get(position))):
-                b.leave_repeat()
-            # Where groups give up often, the plain loop takes over for longer each time.
-            count = b.apply(Code.MINIMUM, b.get(pause), b.subtract(end, first))
-            b.set(position, last := b.select(uses_lanes, b.add(first, count), end))
-            b.set(pause, b.add(count, b.apply(Code.SHIFT_RIGHT, count, 2)))
-            before = {n: b.get(variable) for n, variable in variables.items()}
-            with frame.seldom(self.schedule.is_seldom_plain):
-                for n, value in self.write_plainly(first, last, before).items():
-                    b.set(variables[n], value)
-        return {n: b.get(variable) for n, variable in variables.items()}
 
     def write_plainly(self, begin: Operand, end: Operand, scalars: Scalars) -> Scalars:
         if not self.logs:

@@ -1,12 +1,14 @@
 """Emits the vector loop of an independent loop: each pass runs a group of trips, one in a lane.
 
 The last group is moved back so that it is full. Its lanes that repeat a trip store nothing. A group
-that gives up has changed nothing, and the loop then ends with `position` at its first trip.
+that gives up has changed nothing, and the loop then ends with `position` at its first trip. The
+plain loop takes over from there.
 """
 
 from collections.abc import Mapping
 
-from plait.kernels.loops.code import Code, Operand, Variable
+from plait.kernels.loops.builder import immediate
+from plait.kernels.loops.code import INDEX, Code, Operand, Variable
 from plait.kernels.regions.addressing import Group
 from plait.kernels.regions.counted import Trips
 from plait.kernels.regions.lockstep import Lockstep
@@ -17,7 +19,33 @@ from plait.transforms.loops.reductions import CarriedRole, Reduction
 _SELECTING = (CarriedRole.EXTREME, CarriedRole.FOLLOWER, CarriedRole.FLAG)
 
 
-def write_groups(
+def write_trips(trips: Trips, begin: Operand, end: Operand, scalars: Scalars) -> Scalars:
+    """Makes at least one trip, in groups where it can. Gives the scalars after the last."""
+    frame, b, plan = trips.frame, trips.frame.builder, trips.schedule.lanes
+    if plan is None:
+        return trips.write_plainly(begin, end, scalars)
+
+    is_enough = b.apply(Code.LESS_EQUAL, plan.lanes, b.subtract(end, begin))
+    uses_lanes = b.all_of([trips.is_independent, trips.holds(plan.condition), is_enough])
+    position, pause = b.variable(begin), b.variable(immediate(plan.lanes, INDEX))
+    variables = {n: b.variable(value) for n, value in scalars.items()}
+    with b.repeat():
+        with b.when(uses_lanes):
+            _write_groups(trips, plan, position, end, variables)
+        with b.when(b.apply(Code.LESS_EQUAL, end, first := b.get(position))):
+            b.leave_repeat()
+        # Where groups give up often, the plain loop takes over for longer each time.
+        count = b.apply(Code.MINIMUM, b.get(pause), b.subtract(end, first))
+        b.set(position, last := b.select(uses_lanes, b.add(first, count), end))
+        b.set(pause, b.add(count, b.apply(Code.SHIFT_RIGHT, count, 2)))
+        before = {n: b.get(variable) for n, variable in variables.items()}
+        with frame.seldom(trips.schedule.is_seldom_plain):
+            for n, value in trips.write_plainly(first, last, before).items():
+                b.set(variables[n], value)
+    return {n: b.get(variable) for n, variable in variables.items()}
+
+
+def _write_groups(
     trips: Trips, plan: LanePlan, position: Variable, end: Operand, scalars: Mapping[int, Variable]
 ) -> None:
     frame, b, lanes = trips.frame, trips.frame.builder, plan.lanes

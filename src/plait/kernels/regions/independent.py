@@ -7,6 +7,7 @@ from plait.ir.graph import Node
 from plait.kernels.loops.code import Code, Operand
 from plait.kernels.loops.flow import TRUE
 from plait.kernels.regions.counted import PlainLoop, Trips
+from plait.kernels.regions.groups import write_trips
 from plait.kernels.regions.ownership import Ownership
 from plait.kernels.regions.reducing import Scalars
 from plait.kernels.regions.sharing import write_shared
@@ -59,7 +60,7 @@ def write_independent(
 def _write_span(trips: Trips, start: Operand, stop: Operand, scalars: Scalars) -> Scalars:
     if trips.schedule.sharing:
         return write_shared(trips, start, stop, scalars)
-    return trips.tested().write(start, stop, scalars)
+    return write_trips(trips.tested(), start, stop, scalars)
 
 
 def _write_around(

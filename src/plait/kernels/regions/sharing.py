@@ -17,6 +17,7 @@ from plait.kernels.loops.code import INDEX, Code, Immediate, Operand, Variable
 from plait.kernels.loops.flow import BYTES, TRUE
 from plait.kernels.regions.counted import Trips
 from plait.kernels.regions.frame import CELL_BYTES, OBJECT, Header, ServiceField, StackFrame
+from plait.kernels.regions.groups import write_trips
 from plait.kernels.regions.histograms import Histogram
 from plait.kernels.regions.reducing import Scalars, combined, merged, neutral
 from plait.kernels.regions.sizes import Sizes
@@ -233,7 +234,7 @@ class _Sharer:
             logs={n: captures.operand(log) for n, log in outer.logs.items()},
         )
         starts = {n: captures.operand(neutral(by_position[n], x)) for n, x in before.items()}
-        after = trips.write(begin, end, starts)
+        after = write_trips(trips, begin, end, starts)
         for cell, reduction in enumerate(self._recorded):
             frame.write(record, cell, after[reduction.position])
         b.give_back(())
