@@ -7,6 +7,7 @@ JOBS ?= $(shell nproc)
 
 BIN := .venv/bin
 PARALLEL := --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal
+INSTALL := install --quiet --constraint .ci/constraints.txt
 NATIVE := CMakeLists.txt $(shell find native -type f)
 BUILD_REQUIREMENTS := import tomllib; \
     print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
@@ -43,9 +44,9 @@ fuzz: .venv/plait-test.stamp
 test-packages: .venv/plait-models.stamp
 	cd tests && $(abspath $(BIN))/python -m support.package_suites
 
-# One at a time, since they share downloads and exports, and some start Ray.
+# A file's tests stay in one process, where they share compiled models.
 test-models: .venv/plait-models.stamp .venv-clients/stamp
-	$(BIN)/pytest -m models
+	$(BIN)/pytest $(PARALLEL) --dist loadfile -m models
 
 # The summary names each version of Python that is not installed, and so was skipped.
 test-wheels: .venv/plait-dev.stamp
@@ -61,17 +62,17 @@ bench: .venv/plait-bench.stamp
 	$(BIN)/python -m benchmarks
 
 # The build tools stay in .venv, so that rebuilding the native core is incremental.
-.venv/build-tools.txt: pyproject.toml
+.venv/build-tools.txt: pyproject.toml .ci/constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -c '$(BUILD_REQUIREMENTS)' > $@.new
-	$(BIN)/pip install --quiet --requirement $@.new cmake ninja
+	$(BIN)/pip $(INSTALL) --requirement $@.new cmake ninja
 	mv $@.new $@
 
 # An editable install with the extra that the stamp names; "base" has none. It gets bytecode, as
 # other installs do, or under PYTHONDONTWRITEBYTECODE each process would compile the source again.
 .venv/plait-%.stamp: .venv/build-tools.txt $(NATIVE)
 	SKBUILD_BUILD_DIR=build/editable SKBUILD_CMAKE_DEFINE=PLAIT_WERROR=$(WERROR) \
-	    $(BIN)/pip install --quiet --no-build-isolation --editable '.$(filter-out [base],[$*])'
+	    $(BIN)/pip $(INSTALL) --no-build-isolation --editable '.$(filter-out [base],[$*])'
 	$(BIN)/python -m compileall -q src
 	touch $@
 
@@ -79,7 +80,7 @@ bench: .venv/plait-bench.stamp
 .venv-clients/stamp: pyproject.toml | .venv/plait-models.stamp
 	$(BIN)/python -m venv --without-pip .venv-clients
 	$(BIN)/python -c '$(SHARING)' > "$$(.venv-clients/bin/python $(SITE_PACKAGES))/shared.pth"
-	set -f; .venv-clients/bin/python -m pip install --quiet $$($(BIN)/python -c '$(CLIENTS)')
+	set -f; .venv-clients/bin/python -m pip $(INSTALL) $$($(BIN)/python -c '$(CLIENTS)')
 	touch $@
 
 # The runtime's tests on instrumented builds, with GCC on Linux. Python itself is not instrumented,

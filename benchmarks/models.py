@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import platformdirs
+from filelock import FileLock
 
 from benchmarks.agreement import TOLERANCE
 from benchmarks.systems import PEERS, Arrays, System
@@ -51,13 +52,13 @@ def _from_wheel(distribution: str, file: str) -> Path:
 
 def exported(script: str, file: str) -> Path:
     path = CACHE / file
-    if not path.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            partial = Path(folder, file)
-            command = [sys.executable, "-P", Path(__file__).with_name(script), partial]
-            subprocess.run(command, check=True, stdout=sys.stderr)
-            partial.replace(path)
+    with FileLock(CACHE / f"{file}.lock"):  # tests in two processes may need the same export
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+                partial = Path(folder, file)
+                command = [sys.executable, "-P", Path(__file__).with_name(script), partial]
+                subprocess.run(command, check=True, stdout=sys.stderr)
+                partial.replace(path)
     return path
 
 

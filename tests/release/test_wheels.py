@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tomllib
 from pathlib import Path
@@ -56,7 +57,8 @@ def test_a_wheel_passes_the_smoke_test(version, source, tmp_path):
     run(python, source / "tests/release/smoke.py")
     # This front end reads syntax trees and code objects, which differ between versions.
     run(python, "-m", "pip", "install", "--quiet", "pytest>=9")
-    run(python, "-m", "pytest", "--quiet", "tests/frontends/python", cwd=source)
+    if version != sysconfig.get_python_version():  # which `make test` covers
+        run(python, "-m", "pytest", "--quiet", "tests/frontends/python", cwd=source)
     if version == VERSIONS[0]:
         run(python, "-m", "pip", "install", "--quiet", *OLDEST_DEPENDENCIES)
         run(python, source / "tests/release/smoke.py")
