@@ -161,3 +161,11 @@ def test_names_are_plain_text(tmp_path):
 def test_the_nearest_limit_binds(flops, bytes, expected):
     peaks = Peaks({4: 100}, cache_bytes=20, cache_rate=100, memory_rate=40)
     assert peaks.limit(flops, bytes, 4, thread_seconds=1) == expected
+
+
+@pytest.mark.falls_back
+def test_a_rehearsal_is_not_a_call():
+    jitted = plait.jit(lambda p: np.abs(np.roots(p * 2)).max())
+    with plait.profile() as profile:
+        jitted(np.array([1.0, -3, 2]))
+    assert (profile.calls, [time.launches for time in profile.host_calls]) == (1, [1])

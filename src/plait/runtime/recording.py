@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from plait.records import dataclass
 from plait.runtime import _core
@@ -51,9 +52,12 @@ class Recording:
 
     def __init__(self) -> None:
         self._native = _core.Recording()
+        self._left_out: list[AnyPlan] = []
+        _open[id(self)] = self
 
     def finish(self) -> list[PlanRecord]:
         self._native.close()
+        _open.pop(id(self), None)
         return [
             PlanRecord(
                 sites[0],
@@ -63,4 +67,15 @@ class Recording:
                 *others,
             )
             for sites, totals, slices, *others in self._native.plans()
+            if not any(sites[0] is plan for plan in self._left_out)
         ]
+
+
+_open: WeakValueDictionary[int, Recording] = WeakValueDictionary()
+
+
+def leave_out(plan: AnyPlan) -> None:
+    """Keeps a plan that only the compiler runs out of the recordings that are open."""
+    for reference in _open.valuerefs():
+        if recording := reference():
+            recording._left_out.append(plan)

@@ -25,6 +25,7 @@ from plait.frontends.numpy.host_runs import Rehearsal
 from plait.ops.collectives import Collective
 from plait.ops.hosts import host_functions
 from plait.runtime.calls import Convention, InputBinding, OutputSource, OutputSpec, Role
+from plait.runtime.recording import leave_out
 
 _MAX_REHEARSALS = 24
 
@@ -97,6 +98,7 @@ def _rehearse(
     if _has_collectives(traced):  # the other processes would take it for the real call
         return False
     plan = plan_for(traced, digest_of(module), request)
+    leave_out(plan)  # a profile counts only the user's calls
     executable = backend_for(HOST.name).load(plan, request.options, host_functions(module))
     feeds = tuple(on_copies(feed, rehearsal.stand_in) for feed in traced.convention.feeds)
     convention = traced.convention._replace(
