@@ -158,6 +158,10 @@ def length(trace: Trace, size: Size) -> Size:
     return size
 
 
+class UnknownFlag(Undecidable):
+    """A bool must be known at compile time. It has two values, so specialising on it is cheap."""
+
+
 def fixed(trace: Trace, value: Abstract) -> Any:
     """A value that decides which ops there are, such as an axis or a flag."""
     if isinstance(value, Scalar) and (known := constant_of(value.term.value)) is not None:
@@ -167,7 +171,8 @@ def fixed(trace: Trace, value: Abstract) -> Any:
     if isinstance(value, tuple | list):
         return tuple(fixed(trace, item) for item in value)
     if not is_static(value):
-        raise Undecidable("an argument such as `axis` or `keepdims` must not depend on the data")
+        kind = UnknownFlag if python_type(value) is bool else Undecidable
+        raise kind("an argument such as `axis` or `keepdims` must not depend on the data")
     return value
 
 

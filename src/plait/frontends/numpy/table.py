@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from plait.frontends.numpy.arrays import Array
-from plait.frontends.numpy.conversion import abstract, is_static, tensor
+from plait.frontends.numpy.conversion import UnknownFlag, abstract, is_static, tensor
 from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
-from plait.frontends.traced.values import Abstract, Scalar
+from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Undecidable
 from plait.records import dataclass
 
@@ -59,9 +59,7 @@ class NumpyFunction:
         try:
             result = abstract(self.translate(trace, *args, **kwargs))
         except Undecidable as error:
-            given = (*args, *kwargs.values())
-            has_flag = any(isinstance(x, Scalar) and x.type is bool for x in given)
-            if self.name not in ROUTINES or trace.strict or has_flag:  # which can be specialised on
+            if self.name not in ROUTINES or trace.strict or isinstance(error, UnknownFlag):
                 raise
             raise Untranslated(str(error)) from None  # Python takes any argument at run time
         return result if out is None else written(out, tensor(trace, result))
