@@ -18,7 +18,7 @@ from plait.frontends.numpy import dialect
 from plait.frontends.numpy.host_runs import Runner
 from plait.frontends.python.exits import Exit
 from plait.frontends.python.translate import Translator
-from plait.frontends.traced.faults import LIMITS, NEED_REPLAY, NOT_REAL
+from plait.frontends.traced.faults import AVOIDABLE, LIMITS, NEED_REPLAY
 from plait.frontends.traced.trace import Budget
 from plait.ir.assumptions import Undecidable
 from plait.ir.compound import INTEGER, ListType, Type
@@ -28,6 +28,7 @@ from plait.ops.assembling import OUT_OF_RANGE
 from plait.ops.collectives import Collective
 from plait.ops.effects import HostCall, Raise, ScatterInto, Write
 from plait.ops.externs import StatefulCall
+from plait.ops.sizing import RequireSize
 from plait.records import dataclass
 from plait.runtime.calls import Convention, Role
 from plait.runtime.failures import SITE, Carried
@@ -142,11 +143,11 @@ def _settle(
                 if template.startswith(NEED_REPLAY):
                     reason = template.partition(SITE)[0]
                     raise CompileError(f"{origin}: after an effect, it may turn out that {reason}")
-            powers = {origin for origin, template in late if template.startswith(NOT_REAL)}
+            avoidable = {origin for origin, template in late if template.startswith(AVOIDABLE)}
             lacks_spills = translator.needs_spills and not (can_replay or translator.spills)
-            if lacks_spills or not powers <= translator.after_effects:
+            if lacks_spills or not avoidable <= translator.after_effects:
                 translator.spills, attempt.budget.spent = True, spent
-                translator.after_effects |= powers
+                translator.after_effects |= avoidable
                 continue
             convention = convention_of(boundary, roles, intent, module, result)
             module = replace(module, guards=assumptions.guards)
@@ -203,7 +204,9 @@ def _limits(module: Module) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]
         inner = list(_reached(module, node))
         if any(map(_has_effect, inner)):
             found = late
-        raises = ((x.origin.text, x.op.template) for x in inner if isinstance(x.op, Raise))
+        raises = (
+            (x.origin.text, x.op.template) for x in inner if isinstance(x.op, Raise | RequireSize)
+        )
         found.update(pair for pair in raises if pair[1].startswith(LIMITS))
     return early, late
 

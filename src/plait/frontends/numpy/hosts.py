@@ -23,7 +23,7 @@ from plait.frontends.numpy.outcomes import ARGUMENT, ObservedResult, Outline, de
 from plait.frontends.numpy.result_orders import of_map
 from plait.frontends.numpy.storages import AccessKind, alias_info
 from plait.frontends.numpy.tensors import NumpyType, TracedTensor, plane_type
-from plait.frontends.traced.trace import Trace
+from plait.frontends.traced.trace import RUNS_ONCE, Trace
 from plait.frontends.traced.values import Abstract, Dynamic, DynamicList, Scalar, python_type
 from plait.ir.compound import ANY, INTEGER
 from plait.ir.graph import Origin
@@ -160,8 +160,8 @@ def _type_of(part: Any) -> Any:
 def _may_follow_effects(trace: Trace) -> bool:
     ledger = alias_info(trace)
     written = (x for _, x, access in ledger.accesses.values() if access is AccessKind.WRITE)
-    is_nested = len(trace.regions) > 1  # so a later effect may come first
-    return is_nested or ledger.has_effects or any(x.given or x.is_shared for x in written)
+    may_repeat = RUNS_ONCE not in trace.region.memo  # so a later effect may come first
+    return may_repeat or ledger.has_effects or any(x.given or x.is_shared for x in written)
 
 
 def _written(runner: Runner) -> frozenset[int]:

@@ -191,24 +191,9 @@ def _select(trace: Trace, x: Array, key: Abstract) -> _Selection:
             runs.append(run(trace, entry, next(axes)))
             shape.append(runs[-1].length)
         elif isinstance(entry, _Picker):
-            pickers.append(_Picker(entry.array, len(shape), len(runs)))
             sizes = [next(axes) for _ in entry.axes]
-            for size, length in zip(
-                sizes, entry.array.shape if entry.is_mask else (), strict=False
-            ):
-                if trace.assumptions.is_run_time(size - length):
-                    is_usual = maximum(length - 1, -size)
-                    conversion.check(trace, is_usual, FailureKind.INDEX, EMPTY_MASK, length, size)
-                    for margin in (size - length, length - size):
-                        conversion.check(
-                            trace, margin, FailureKind.INDEX, _WRONG_MASK, length, size
-                        )
-            if entry.is_mask and not all(
-                map(trace.assumptions.assume_equal, sizes, entry.array.shape)
-            ):
-                if trace.assumptions.decide_equal(product(entry.array.shape), 0):
-                    raise CompileError(EMPTY_MASK)
-                raise IndexError(f"the boolean index {entry.array} does not match the array {x}")
+            arrays = _fitted(trace, entry.array, sizes, x) if entry.is_mask else [entry.array]
+            pickers += (_Picker(a, len(shape) + n, len(runs) + n) for n, a in enumerate(arrays))
             runs += (IndexRun(0, size, 1) for size in sizes)
             shape += sizes
         else:
@@ -219,6 +204,34 @@ def _select(trace: Trace, x: Array, key: Abstract) -> _Selection:
     places = [n for n, entry in enumerate(entries) if isinstance(entry, _Picker | Size)]
     is_together = pickers and places[-1] - places[0] == len(places) - 1
     return _Selection(view, pickers, is_element, pickers[0].axis if is_together else 0)
+
+
+def _fitted(trace: Trace, mask: Array, sizes: Sequence[Size], x: Array) -> list[Array]:
+    """A mask that has been checked against its axes, or else its coordinates along each.
+
+    NumPy does not check an empty axis of a mask. Equal lengths make faster code, so where Python
+    can replay the call, such a mask fails it.
+    """
+    assumptions, pairs = trace.assumptions, list(zip(sizes, mask.shape, strict=True))
+    unknown = [(size, length) for size, length in pairs if assumptions.is_run_time(size - length)]
+    allows_empty = bool(unknown) and trace.origin.text in trace.after_effects
+    for size, length in unknown:
+        if allows_empty:
+            margins = [-minimum(length, distance(size, length))]
+        else:
+            is_usual = maximum(length - 1, -size)
+            conversion.check(trace, is_usual, FailureKind.INDEX, EMPTY_MASK, length, size)
+            margins = [size - length, length - size]
+        for margin in margins:
+            conversion.check(trace, margin, FailureKind.INDEX, _WRONG_MASK, length, size)
+    rest = [pair for pair in pairs if not (allows_empty and pair in unknown)]
+    if not all(assumptions.assume_equal(*pair) for pair in rest):
+        if assumptions.decide_equal(product(mask.shape), 0):
+            raise CompileError(EMPTY_MASK)
+        raise IndexError(f"the boolean index {mask} does not match the array {x}")
+    if not allows_empty:
+        return [mask]
+    return [Array.holding(TracedTensor(term)) for term in unravel(where_true(mask), mask.shape)]
 
 
 def _without_ellipsis(entries: Sequence[Abstract], ndim: int) -> list[Abstract]:

@@ -116,10 +116,14 @@ class NumberType(AbstractType):
         if self.type is int:
             parts[(*path, PYTHON_INT)] = value
         else:
-            _add_scalar(converted(side.trace, value, self.type), path, parts)
+            _add_scalar(side.trace, converted(side.trace, value, self.type), path, parts)
 
     def build(self, trace: Trace, path: Path, parts: Parts) -> Abstract:
-        return parts[(*path, PYTHON_INT)] if self.type is int else _scalar(self.type, path, parts)
+        return (
+            parts[(*path, PYTHON_INT)]
+            if self.type is int
+            else _scalar(trace, self.type, path, parts)
+        )
 
 
 @dataclass(frozen=True)
@@ -211,10 +215,10 @@ class Union(AbstractType):
             blend = Scalar(
                 self.blend, *(_chosen(value, list(p)) for p in zip(*planes, strict=True))
             )
-        _add_scalar(blend, (*path, "blend"), parts)
+        _add_scalar(trace, blend, (*path, "blend"), parts)
 
     def build(self, trace: Trace, path: Path, parts: Parts) -> Abstract:
-        blend = _scalar(self.blend, (*path, "blend"), parts) if self.blend else None
+        blend = _scalar(trace, self.blend, (*path, "blend"), parts) if self.blend else None
         # An option of the blend's type is the blend when it is chosen, so a sum is carried once.
         options = (
             blend
@@ -237,9 +241,11 @@ def _chosen(value: Abstract, terms: list[Tracer]) -> Tracer:
     return result
 
 
-def _add_scalar(scalar: Scalar, path: Path, parts: Parts) -> None:
+def _add_scalar(trace: Trace, scalar: Scalar, path: Path, parts: Parts) -> None:
+    trace.passed_on.add(scalar.term.value)
     parts.update({(*path, n): term for n, term in enumerate(scalar.parts)})
 
 
-def _scalar(type: type, path: Path, parts: Parts) -> Scalar:
-    return Scalar(type, cast(Tracer, parts[(*path, 0)]), cast(Tracer | None, parts.get((*path, 1))))
+def _scalar(trace: Trace, type: type, path: Path, parts: Parts) -> Scalar:
+    trace.passed_on.add((term := cast(Tracer, parts[(*path, 0)])).value)
+    return Scalar(type, term, cast(Tracer | None, parts.get((*path, 1))))

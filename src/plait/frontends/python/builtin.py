@@ -21,7 +21,8 @@ from plait.frontends.python.arithmetic import Operator, as_size, as_value
 from plait.frontends.python.attributes import get_attribute, set_attribute
 from plait.frontends.python.branching import choose, dispatch
 from plait.frontends.python.bridge import through
-from plait.frontends.python.context import Context, FunctionCode
+from plait.frontends.python.context import Context
+from plait.frontends.python.equality import matches
 from plait.frontends.python.expressions import OPERATORS
 from plait.frontends.python.iteration import POSITIONAL, known_items, lazy
 from plait.frontends.python.maths import Rule
@@ -48,6 +49,7 @@ from plait.frontends.python.objects import (
 )
 from plait.frontends.python.prelude import arrays, containers, iterables, numbers
 from plait.frontends.python.promotion import blended, converted, is_lossless, may_be_python_int
+from plait.frontends.python.resuming import code_of, steppable, stepping_iterator
 from plait.frontends.python.stepping import can_step, following, iterator_of, step
 from plait.frontends.traced.errors import evaluated, is_program_error
 from plait.frontends.traced.values import Abstract, Scalar, python_type
@@ -155,8 +157,8 @@ def _is_generator(x: Abstract) -> bool:
 
 def _can_run_ahead(x: Abstract) -> bool:
     """Whether a generator is one of `itertools` that copies its sources when it is made."""
-    code = getattr(x.head, "args", [None])[0]
-    return isinstance(code, FunctionCode) and not code.owner and code.definition.name in _OF_COPIES
+    code = code_of(x)
+    return code is not None and not code.owner and code.definition.name in _OF_COPIES
 
 
 def _iterable(context: Context, x: Abstract) -> Abstract:
@@ -187,7 +189,11 @@ def _in_turns(
             given[n] = context.call(iterables.to_list, given[n])
             drivers.remove(n)
     if len(drivers) > 1:
-        raise CompileError("two generator functions cannot take turns. Make a list of one.")
+        resumed = {x: steppable(context, x) for x in dict.fromkeys(given[n] for n in drivers)}
+        given = [resumed[x] if n in drivers else x for n, x in enumerate(given)]
+        drivers = [n for n in drivers if not can_step(given[n])]
+    if len(drivers) > 1:
+        raise CompileError("these two generators cannot take turns. Make a list of one.")
     if not drivers:
         return lazy(trace, head, *first, *(context.call(iter, x) for x in given))
     before, after = (
@@ -208,7 +214,7 @@ def _zip(context: Context, *given: Abstract, strict: Abstract = False) -> Abstra
     if strict is not False:
         given = tuple(context.call(iterables.to_list, x) if is_collection(x) else x for x in given)
         if any(isinstance(x, Lazy) for x in given):
-            iterators = tuple(context.call(iter, x) for x in given)
+            iterators = tuple(context.call(iter, steppable(context, x)) for x in given)
             return context.call(iterables.stepped_strictly, iterators)
         first, *lengths = (operators.length(context, x) for x in given)
         if any(
@@ -356,6 +362,7 @@ NEVER_FOLDED = (
     *collecting.MAKERS,
     dict,
     iter,
+    iterables.stepping_iterator,
     next,
     print,
     getattr,
@@ -393,7 +400,9 @@ RULES: dict[object, Rule] = {
     tuple: _by_type(lambda context, items: tuple(known_items(context, items))),
     iter: iterator_of,
     next: following,
-    iterables.step: step,
+    iterables.step: _by_type(step),
+    iterables.stepping_iterator: stepping_iterator,
+    iterables.matches: matches,
     zip: _zip,
     map: _map,
     enumerate: _enumerate,

@@ -13,7 +13,7 @@ from plait.frontends.python.definitions import Definition
 from plait.frontends.python.inlining import Inlining
 from plait.frontends.python.objects import Box
 from plait.frontends.traced.trace import Slot, Trace
-from plait.frontends.traced.values import Abstract
+from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.graph import Origin
 from plait.records import dataclass
 
@@ -49,6 +49,7 @@ class Context:
     reorders_sets: bool = False  # whether CPython's order of a set may differ from that of `add`
     returns_sets: bool = False
     shows_objects: bool = False  # whether Python prints an outside object as the program runs
+    unshared: frozenset[Scalar] = frozenset()  # floats that the list under search cannot hold
 
     def call(self, function: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Abstract:
         return self.invoke(function, args, kwargs)

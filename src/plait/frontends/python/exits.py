@@ -72,6 +72,9 @@ class Exits:
         self.needs_spills = False
         self._context, self._trace, self._spills = context, context.trace, spills
 
+    def needs_state(self) -> bool:
+        return self._context.captures.has_changes() or bool(self._trace.handled)
+
     def diverts(self, fault: Fault) -> bool:
         if not (self._context.captures.has_changes() or self._is_chained(fault)):
             if _is_worded(self._trace, fault):
@@ -103,8 +106,7 @@ class Exits:
 
     def call_host(self, op: HostCall, inputs: Sequence[Tracer]) -> list[Tracer]:
         """A call that follows a change, or is in a handler, gives a flag in place of raising."""
-        trace = self._trace
-        needs_spills = self._context.captures.has_changes() or bool(trace.handled)
+        trace, needs_spills = self._trace, self.needs_state()
         self.needs_spills |= needs_spills
         if not (needs_spills and self._spills):
             return trace.in_order(op, *inputs)

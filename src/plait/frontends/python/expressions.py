@@ -214,7 +214,7 @@ class Expressions:
         return Closure(replace(code, definition=definition), (cells, defaults))
 
     def _call(self, node: ast.Call) -> Abstract:
-        if self.frame.consumer and _may_stop(node):
+        if self.frame.consumer and may_stop(node):
             raise CompileError(_STOPS)
         function, args = self.evaluate(node.func), self._spread(node.args)
         kwargs: dict[str, Abstract] = {}
@@ -347,7 +347,7 @@ class Expressions:
                         operators.set_item(context, box, *pair)
                 return box
             case ast.GeneratorExp(element, clauses):
-                if any(map(_may_stop, ast.walk(node))):
+                if any(map(may_stop, ast.walk(node))):
                     raise CompileError(_STOPS)
                 return self._generator(element, clauses)
             case ast.ListComp(element, clauses):
@@ -416,7 +416,7 @@ def _infers_dtype(function: Abstract, args: Sequence[Abstract], kwargs: dict[str
     return converts and len(args) == 1 and is_list(args[0]) and "dtype" not in kwargs
 
 
-def _may_stop(node: ast.AST) -> bool:
+def may_stop(node: ast.AST) -> bool:
     """A generator would turn its `StopIteration` into another error."""
     match node:
         case ast.Call(ast.Name("next"), [_]):

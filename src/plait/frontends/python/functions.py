@@ -102,7 +102,7 @@ class Functions:
         origin = trace.origin
         self._stack.append(activation)
         try:
-            is_shared = code.definition in self._context.inlining.shared and self._is_plain()
+            is_shared = code.definition in self._context.inlining.shared and trace.is_context_free
             result = (self._call_shared if is_shared else self._inline)(activation, inputs)
         finally:
             self._stack.pop()
@@ -118,11 +118,12 @@ class Functions:
             if recursion.activation is not activation:
                 raise
             trace.origin = origin
-            return self._instantiate(activation, inputs)
+            call = self._call_shared if trace.is_context_free else self._instantiate
+            return call(activation, inputs)
         statements = activation.statements + code.definition.statements
         if len(self._stack) > 1:
             self._stack[-2].statements += statements
-        if code.owner and self._is_plain():
+        if code.owner and trace.is_context_free:
             path = takewhile(lambda x: not x.instance, reversed(self._stack))
             self._context.inlining.note_copy(
                 code.definition, (*(x.site for x in path),), statements
@@ -134,7 +135,8 @@ class Functions:
         for instance in others:
             if instance.accepts(inputs):
                 return instance.call_finished(inputs)
-        result = self._instantiate(activation, inputs, len(others) >= _MAX_SPECIALISED)
+        is_large = activation.code.definition in self._context.inlining.shared
+        result = self._instantiate(activation, inputs, is_large and len(others) >= _MAX_SPECIALISED)
         if not activation.calls_outer:  # whose signature may still change
             self._shared.append(activation)
         return result
@@ -153,12 +155,6 @@ class Functions:
         finally:
             trace.handled = handled
             trace.chained_raise = trace.origin if handled else trace.chained_raise
-
-    def _is_plain(self) -> bool:
-        """Whether a call here is as it would be anywhere: no handler or gradient awaits it."""
-        trace = self._context.trace
-        is_awaited = trace.is_catching or trace.handled or trace.open_gradients
-        return not (is_awaited or self._context.captures.has_changes())
 
     def _generate(
         self, code: FunctionCode, consumer: Consumer, inputs: tuple[Fields, Fields]
@@ -239,13 +235,18 @@ class Functions:
         return get_attribute(context, function, "__defaults__")[list(defaults).index(name)]
 
     def _structure(self, inputs: Abstract) -> tuple[int, ...]:
-        """A well-founded measure of the arguments: inlining ends if it falls at every call."""
+        """A well-founded measure of the arguments: inlining ends if it falls at every call.
+
+        A list or a dict of the caller's counts for more than a new one. So a call that does not
+        pass it on is inlined, and the recursion below never holds a copy of it.
+        """
         state, count, depth = self._context.trace, 0, 0
         pending, seen = [inputs], set()
         while pending:
             for value in walk(pending.pop()):
                 if isinstance(value, Box) and value not in seen:
                     seen.add(value)
+                    depth += value.given is not None
                     if value.type is not CellType:
                         pending.append(state.state.get(value, state.initial.get(value)))
                 elif isinstance(value, GuardedObject) and not callable(

@@ -73,6 +73,9 @@ class Catcher:
         else:
             land(thrown)
 
+    def needs_state(self) -> bool:
+        return True
+
     def diverts(self, fault: Fault) -> bool:
         return self._clause(fault) is not None or bool(self._outer and self._outer.diverts(fault))
 

@@ -70,7 +70,7 @@ def for_each(context: Context, iterable: Abstract, consumer: Consumer) -> None:
         dispatch(trace, iterable, partial(for_each, context, consumer=consumer))
     elif isinstance(iterable, Lazy) and iterable.head not in POSITIONAL:
         if isinstance(trace.load(iterable.items[0]), bool | Scalar):
-            iterable.head(consumer, *_spent(trace, iterable))
+            iterable.head(consumer, *spent(trace, iterable))
         else:  # `next` has had its first items
             iterable.head(consumer, Lazy(iter, iterable.items))
     elif isinstance(iterable, Range):
@@ -101,7 +101,7 @@ def is_stepped(trace: Trace, x: Abstract) -> bool:
     return has_position or any(is_stepped(trace, source) for source in x.items[1:])
 
 
-def _spent(trace: Trace, iterator: Lazy) -> Sequence[Abstract]:
+def spent(trace: Trace, iterator: Lazy) -> Sequence[Abstract]:
     box, *sources = iterator.items
     if trace.load(box) is not False:
         raise CompileError(
@@ -118,7 +118,7 @@ def _source(context: Context, iterable: Abstract) -> _Source:
         and iterable.head in POSITIONAL
         and not is_stepped(trace, iterable)
     ):
-        return _combined(context, iterable.head, _spent(trace, iterable))
+        return _combined(context, iterable.head, spent(trace, iterable))
     if isinstance(iterable, Lazy | TaggedUnion) or is_collection(iterable):
         iterable = context.call(iterables.to_list, iterable)
     elif is_dict(iterable):

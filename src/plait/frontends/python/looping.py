@@ -46,7 +46,7 @@ from plait.frontends.python.objects import (
     require_changeable,
     type_of,
 )
-from plait.frontends.traced.trace import Slot, Trace, Unreachable
+from plait.frontends.traced.trace import RUNS_ONCE, Slot, Trace, Unreachable
 from plait.frontends.traced.values import Abstract, Dynamic, Scalar
 from plait.ir.assumptions import Undecidable
 from plait.ir.compound import TOKEN
@@ -229,6 +229,7 @@ class _Rolling:
         (parameters, varying), token = carriage.parameters(), Tracer(trace, Value(TOKEN))
         dispatches: list[TaggedUnion] = []
         region = trace.new_region()
+        region.memo.pop(RUNS_ONCE, None)
         region.memo |= {DISPATCHES: dispatches, INNERMOST: self._loop}
         with self._within(region, token, self._before):
             restore(trace, layouts, carriage.parts(parameters))

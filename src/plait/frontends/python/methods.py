@@ -24,6 +24,7 @@ from plait.frontends.python.objects import (
     write,
 )
 from plait.frontends.python.prelude import containers, iterables, numbers
+from plait.frontends.python.sharing import searching
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Dynamic, Method
@@ -80,6 +81,9 @@ def call_method(context: Context, method: Method, args: Arguments, kwargs: Keywo
         ("1",),
     ):
         return context.call(numbers.bit_count, *receiver.items)
+    if key in _IN_PYTHON and name in ("count", "index", "remove"):
+        with searching(context, receiver, tuple(args)):
+            return context.invoke(_IN_PYTHON[key], [receiver, *args], kwargs)
     if key in _IN_PYTHON:
         return context.invoke(_IN_PYTHON[key], [receiver, *args], kwargs)
     if key in _DIRECT:

@@ -23,6 +23,7 @@ from plait.frontends.traced.values import (
     python_type,
 )
 from plait.ir.assumptions import Undecidable
+from plait.ir.nesting import Region
 from plait.ir.sizes import Expr
 from plait.ops.composites.tracer import Tracer
 from plait.records import dataclass
@@ -220,9 +221,10 @@ class Generating:
         self.feed(consumer, iterable)
 
 
-def scope_of(trace: Trace) -> object:
-    """The innermost loop or function of the module that is being traced, if any."""
-    return trace.region.memo.get(INNERMOST) or trace.region.memo.get(IN_FUNCTION)
+def scope_of(trace: Trace, region: Region | None = None) -> object:
+    """The innermost loop or function of the module around a region, by default the present one."""
+    memo = (region or trace.region).memo
+    return memo.get(INNERMOST) or memo.get(IN_FUNCTION)
 
 
 def new_box(trace: Trace, type: type, content: Abstract) -> Box:

@@ -56,6 +56,7 @@ from plait.frontends.python.promotion import (
     may_be_python_int,
 )
 from plait.frontends.python.protocols import on_class
+from plait.frontends.python.sharing import searching
 from plait.frontends.python.stand_ins import during, performs
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.faults import Fault, PendingOperation
@@ -252,7 +253,8 @@ def contains(context: Context, container: Abstract, item: Abstract) -> Abstract:
         return through(context, partial(dialect.operate, trace, operator.contains), container, item)
     if found := _special(context, container, "contains"):
         return as_value(truth(context, context.call(found, item)))
-    return context.call(iterables.contains, container, item)
+    with searching(context, container, item):
+        return context.call(iterables.contains, container, item)
 
 
 @performs(operator.getitem)
@@ -409,7 +411,7 @@ def _between_containers(context: Context, op: Operator, a: Abstract, b: Abstract
     if op is operator.add and are_alike:
         return context.call(containers.concatenated, a, b) if are_lists else (*a, *b)
     if op in COMPARISONS and are_alike:
-        return context.call(iterables.compared, op, a, b)
+        return compare_sequences(context, op, a, b, op not in (operator.eq, operator.ne))
     for sequence, times in ((a, b), (b, a)):
         if op is operator.mul and (is_list(sequence) or isinstance(sequence, tuple)):
             return sequences.repeated(context.trace, sequence, times)
@@ -424,6 +426,19 @@ def _between_containers(context: Context, op: Operator, a: Abstract, b: Abstract
     if any(x is None for x in (a, b)):
         raise TypeError(f"unsupported operand types: {shown}")
     raise CompileError(f"cannot compile {shown}. Compute on numbers or arrays.")
+
+
+def are_plain_sequences(context: Context, a: Abstract, b: Abstract) -> bool:
+    """Whether they are two lists or two tuples, with no `__eq__` of the user's."""
+    are_alike = (is_list(a) and is_list(b)) or (isinstance(a, tuple) and isinstance(b, tuple))
+    return are_alike and not any(_special(context, x, "eq") for x in (a, b))
+
+
+def compare_sequences(
+    context: Context, op: Operator, a: Abstract, b: Abstract, is_ordered: bool
+) -> Abstract:
+    with searching(context, a, b), searching(context, b, a):
+        return context.call(iterables.compared, op, a, b, is_ordered)
 
 
 def _special(context: Context, x: Abstract, name: str) -> Abstract:

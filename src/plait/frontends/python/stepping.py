@@ -1,7 +1,7 @@
 """External iteration, an item at a time: for `next`, and for iterators that are interleaved.
 
 A loop normally drives its iterator, which then keeps no state. One that is stepped keeps its
-position in its box. A generator function cannot be stepped, since its body is the loop.
+position in its box. A generator function's body is the loop, unless `resuming.py` rewrites it.
 """
 
 import operator
@@ -16,6 +16,7 @@ from plait.frontends.python.context import Context
 from plait.frontends.python.iteration import POSITIONAL, lazy
 from plait.frontends.python.objects import (
     Box,
+    Closure,
     Generating,
     GuardedObject,
     Lazy,
@@ -44,7 +45,7 @@ def iterator_of(context: Context, x: Abstract) -> Abstract:
     if isinstance(x, TaggedUnion):
         return dispatch(context.trace, x, lambda option: iterator_of(context, option))
     if isinstance(x, Lazy):
-        return _started(context, x) if can_step(x) and x.head is not iter else x
+        return started(context, x) if can_step(x) and x.head is not iter else x
     if is_collection(x):
         return context.call(collection_method(x, "__iter__"))
     if is_dict(x) or (is_static(x) and not is_array(x) and type(x) is not range):
@@ -52,10 +53,10 @@ def iterator_of(context: Context, x: Abstract) -> Abstract:
     if not _is_sequence(x):
         raise CompileError(f"cannot compile `iter` of a {type_name(x)}. Pass a list or an array.")
     operators.length(context, x)  # an array with no axes has no iterator
-    return _started(context, x)
+    return started(context, x)
 
 
-def _started(context: Context, source: Abstract) -> Lazy:
+def started(context: Context, source: Abstract) -> Lazy:
     return Lazy(iter, (new_box(context.trace, Lazy, 0), source))
 
 
@@ -79,6 +80,8 @@ def following(context: Context, iterator: Abstract, *default: Abstract) -> Abstr
 def can_step(x: Abstract) -> bool:
     if not isinstance(x, Lazy):
         return _is_sequence(x)
+    if _is_resumed(x):
+        return True
     sources = _sources(x)
     if x.head is reversed:
         return _is_sequence(sources[0]) and not is_list(sources[0])  # a list may shrink meanwhile
@@ -89,6 +92,8 @@ def can_step(x: Abstract) -> bool:
 def step(context: Context, iterator: Lazy) -> Abstract:
     """The next item in a tuple of its own, or None."""
     trace, (box, *_) = context.trace, iterator.items
+    if _is_resumed(iterator):
+        return context.call(iterator.items[1])
     if not can_step(iterator):  # it is then left to a loop, which can have it only once
         return context.call(iterables.first_row, iterator)
     sources = _sources(iterator)
@@ -158,6 +163,10 @@ def _sources(iterator: Lazy) -> Sequence[Abstract]:
         if iterator.head is enumerate
         else arguments
     )
+
+
+def _is_resumed(iterator: Lazy) -> bool:
+    return iterator.head is iter and isinstance(iterator.items[1], Closure)
 
 
 def _is_sequence(x: Abstract) -> bool:

@@ -39,7 +39,7 @@ class Translator:
         self.may_lose_aliases = False  # whether a result may be a copy of what it should be
         self.checks_late = False  # whether a `raise` may overtake an earlier bad index
         self.spills = False  # whether failures carry the state, since Python cannot replay
-        self.after_effects: set[str] = set()  # origins of powers that may be complex too late
+        self.after_effects: set[str] = set()  # origins of avoidable limits that come too late
         self.needs_replay = ""  # says why, if only a replay can give one of its exceptions
         self.needs_spills = False  # whether any would
         self.exits: Mapping[str, Exit] = {}

@@ -16,11 +16,16 @@ from plait.runtime.plan import FailureKind
 TOO_LARGE = "an int does not fit in 64 bits. Use floats, or NumPy's integers to wrap around."
 NOT_REAL = "a negative float to a fractional power is not real. Make it complex first."
 NAN_KEY = "a key is NaN, which only its identity tells from others"
+NAN_ITEM = "two items are NaN, and only their identity tells whether they match"
+NAN_ORDER = "two items are NaN, and only their identity tells which sequence is less"
 CHANGED_KEYS = "the keys of a dict change in a loop over it"
 FULL_POOL = "nested lists have taken too much memory, which compiled code does not free"
 EMPTY_MASK = "an empty mask does not fit this array, as NumPy allows"
-NEED_REPLAY = (NAN_KEY, CHANGED_KEYS, FULL_POOL)
-LIMITS = (TOO_LARGE, NOT_REAL, EMPTY_MASK, *NEED_REPLAY)
+NEED_REPLAY = (NAN_KEY, NAN_ITEM, CHANGED_KEYS, FULL_POOL)
+"""A function in which one of these may follow an effect is not compiled."""
+AVOIDABLE = (NOT_REAL, EMPTY_MASK, NAN_ORDER)
+"""Where one of these may follow an effect, its line is traced again as code without it."""
+LIMITS = (TOO_LARGE, *AVOIDABLE, *NEED_REPLAY)
 """Python raises nothing where compiled code fails with one of these."""
 
 
@@ -95,6 +100,9 @@ class Unwinder(Protocol):
     """Routes a path that raises to its handler, or out of the call. The interpreter provides it."""
 
     catches: bool
+
+    def needs_state(self) -> bool:
+        """Whether any error here would have to take the present path's state along."""
 
     def diverts(self, fault: Fault) -> bool:
         """Whether raising it here takes more than to fail the call with two numbers."""

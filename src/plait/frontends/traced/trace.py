@@ -30,6 +30,8 @@ from plait.runtime.plan import FailureKind
 
 SMALLEST = -LARGEST - 1
 MAX_STATEMENTS = 8_000
+RUNS_ONCE = "runs once"
+"""In the memo of the regions that no loop or function of the module encloses."""
 
 
 class Budget:
@@ -95,6 +97,8 @@ class Trace(TracingBuilder):
         self.initial[self.thrown] = None
         self.touched: dict[Slot, None] = {}
         self.requirements: dict[Node, Fault] = {}  # those with no numbers
+        self.passed_on: set[Value] = set()  # the scalars that have met a join or a list's column
+        self.region.memo[RUNS_ONCE] = True
         self.token = self.hold(NewToken())
 
     @contextmanager
@@ -114,6 +118,11 @@ class Trace(TracingBuilder):
     def is_catching(self) -> bool:
         """Whether this is within a `try` or a `with`."""
         return self.unwinder is not None and self.unwinder.catches
+
+    @property
+    def is_context_free(self) -> bool:
+        """Whether a call is traced here as it would be anywhere, so that one body can serve all."""
+        return not (self.open_gradients or (self.unwinder and self.unwinder.needs_state()))
 
     def load(self, slot: Slot) -> Abstract:
         self.touched[slot] = None

@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontends.python.prelude.iterables import NOTHING, in_order, to_dict, to_list, total
+from plait.frontends.python.prelude.iterables import (
+    NOTHING,
+    in_order,
+    matches,
+    to_dict,
+    to_list,
+    total,
+)
 
 
 def drop_last(items: Any) -> None:
@@ -113,7 +120,7 @@ def insert(items: Any, index: Any, item: Any) -> None:
 
 def remove(items: Any, value: Any) -> None:
     for n, item in enumerate(items):
-        if item == value:
+        if matches(item, value):
             pop(items, n)
             return
     raise ValueError("list.remove(x): x not in list")
@@ -121,7 +128,7 @@ def remove(items: Any, value: Any) -> None:
 
 def index(items: Any, value: Any) -> Any:
     for n, item in enumerate(items):
-        if item == value:
+        if matches(item, value):
             return n
     if isinstance(items, list):
         raise ValueError(f"{value!r} is not in list")
@@ -129,7 +136,7 @@ def index(items: Any, value: Any) -> Any:
 
 
 def count(items: Any, value: Any) -> Any:
-    return total(1 for item in items if item == value)
+    return total(1 for item in items if matches(item, value))
 
 
 def reverse(items: Any) -> None:

@@ -80,6 +80,11 @@ def step(iterator: Any) -> Any:
     return first_row(iterator)
 
 
+def stepping_iterator(items: Any) -> Any:
+    """And this (`resuming.py`)."""
+    return iter(items)
+
+
 def first_row(items: Any) -> Any:
     for item in items:
         return (item,)
@@ -195,13 +200,20 @@ def in_order(items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     return [values[order[n]] for n in range(count)]
 
 
+def matches(a: Any, b: Any, is_ordered: Any = False) -> Any:
+    """The interpreter does this itself (`equality.py`)."""
+    return a is b or a == b
+
+
 def contains(items: Any, value: Any) -> Any:
-    return any_true(item == value for item in items)
+    return any_true(matches(item, value) for item in items)
 
 
-def compared(op: Any, a: Any, b: Any) -> Any:
+def compared(op: Any, a: Any, b: Any, is_ordered: Any) -> Any:
+    if isinstance(a, list) and op in (operator.eq, operator.ne) and len(a) != len(b):
+        return op is operator.ne
     for x, y in zip(a, b):  # noqa: B905
-        if x != y:
+        if not matches(x, y, is_ordered):
             return op is operator.ne if op in (operator.eq, operator.ne) else op(x, y)
     return op(len(a), len(b))
 

@@ -1,0 +1,156 @@
+"""Corners of Python in which the plain reading of an operation is not what CPython does."""
+
+import heapq
+import itertools
+import math
+import warnings
+
+import numpy as np
+import pytest
+
+import plait
+from plait.api.jit.tracing import Attempt, trace
+from plait.frontends.calls.history import History
+from support.jitting import assert_alike, check
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*makes calls that run in Python")
+
+
+def traced(function, *args):
+    return trace(function, args, {}, History(), True, Attempt(is_exact=True))
+
+
+def removed(items, x):
+    items.remove(x)
+    return len(items)
+
+
+SEARCHES = {
+    "in": lambda items, x: x in items,
+    "count": lambda items, x: items.count(x),
+    "index": lambda items, x: items.index(x),
+    "remove": removed,
+    "equal": lambda items, x: items == [1.0, x],
+    "nested": lambda items, x: (x, 1) in [(item, 1) for item in items],
+    "order": lambda items, x: (items[1], 1) < (x, 2),
+    "alias": lambda items, x: [(y := x * 2), 1.0].count(float(y)),
+}
+
+
+@pytest.mark.falls_back
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_nan_is_found_by_its_identity(name):
+    plain = SEARCHES[name]
+    jitted = plait.jit(plain, strict=True)
+    for x in (2.0, math.nan):
+        assert_alike(jitted([1.0, x], x), plain([1.0, x], x))
+
+
+@pytest.mark.falls_back
+def test_a_nan_is_found_after_an_effect():
+    def repeats(x, out):
+        seen, last = [], x[0]
+        for i in range(len(x)):
+            out[i] = last in seen
+            seen.append(last)
+
+    check(repeats, np.full(3, np.nan), np.zeros(3))
+
+
+def test_new_floats_are_searched_for_and_ordered_after_an_effect():
+    def firsts(x, out):
+        seen, heap = [], []
+        for i, v in enumerate(x):
+            if v not in seen and (v * 2, i) not in heap:
+                seen.append(v)
+                out[i] = 1
+            heapq.heappush(heap, (v + 1, i))
+        return heap[0]
+
+    check(firsts, np.array([2, np.nan, 2, np.nan, 1]), np.zeros(5), strict=True)
+
+
+def test_an_array_is_found_by_its_identity():
+    def marked(a, b):
+        a[0] = 5
+        return a in [a, b], [a, b] == [a, b], (b, a).index(b)
+
+    check(marked, np.zeros(3), np.ones(3), strict=True)
+
+
+def test_an_empty_mask_of_another_length_picks_nothing_after_an_effect():
+    def picked(v, m):
+        v[0] += 1
+        v[v[v > 5] > 0] = -1
+        return m[:, v[v > 0] > 1], m[m[m[:, 0] > 0] > 2]
+
+    jitted = plait.jit(picked, strict=True)
+    check(jitted, -np.arange(1.0, 4), -np.ones((2, 3)))
+    check(jitted, np.arange(1.0, 4), np.arange(1.0, 7).reshape(2, 3))
+    with pytest.raises(IndexError, match="size of axis is 3 but size of corresponding boolean"):
+        jitted(np.array([1.0, 7, 1]), np.ones((2, 3)))
+
+
+def merge_sort(items):
+    if len(items) < 2:
+        return items
+    a, b, merged = merge_sort(items[: len(items) // 2]), merge_sort(items[len(items) // 2 :]), []
+    i = j = 0
+    while i < len(a) or j < len(b):
+        takes_a = j == len(b) or (i < len(a) and a[i] <= b[j])
+        merged.append(a[i] if takes_a else b[j])
+        i, j = i + takes_a, j + (not takes_a)
+    return merged
+
+
+def test_a_recursion_over_the_callers_list_is_one_function_with_no_pool():
+    items, one = np.random.default_rng(0).random(50).tolist(), [1.0]
+    module = traced(merge_sort, items).module
+    assert len(module.functions) == 2
+    assert not any("nested lists" in getattr(node.op, "template", "") for node in module.walk())
+    jitted = plait.jit(merge_sort, strict=True)
+    assert jitted(items) == sorted(items) and jitted(one) is one
+
+
+def fibonacci(log):
+    a, b = 0, 1
+    while True:
+        log.append(a)
+        yield a
+        a, b = b, a + b
+
+
+def zigzag(x, *, limit=9):
+    yield -1.0
+    for v in x:
+        if v < 0:
+            continue
+        yield float(v)
+        if v > limit:
+            break
+        yield from (0.5, 0.25)
+    yield -2.0
+
+
+def test_generator_functions_take_turns():
+    def turns(x):
+        log = []
+        for k, (a, b) in enumerate(zip(fibonacci(log), zigzag(x))):  # noqa: B905
+            x[-1] += a * b  # which the second then reads
+            log.append(-k)
+        both = zigzag(x)
+        return log, list(zip(both, both, itertools.count(3)))
+
+    check(turns, np.array([1.0, -2, 3, 4]), strict=True)
+
+
+def test_a_call_of_unsure_type_in_a_branch_compiles_ahead_of_an_effect():
+    def roots(p, out):
+        if p[0] != 0:
+            out[0] = np.abs(np.roots(p)).max()
+
+    jitted = plait.jit(roots)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*is not compiled")
+        for p in ([0.0, 1, 1], [1.0, -3, 2], [1.0, 0, 4]):
+            check(jitted, np.array(p), np.zeros(1), tolerance=4)
