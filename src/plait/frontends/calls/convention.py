@@ -15,6 +15,7 @@ from plait.frontends.calls import spans
 from plait.frontends.calls.guarded import (
     Guarded,
     GuardedArray,
+    GuardedEncoded,
     GuardedInstance,
     GuardedNumber,
     NumberList,
@@ -81,7 +82,8 @@ def find_spans(
     Those overlap in a group with a written array, or are strided and written or viewed.
     """
     known = len(intent.groups)
-    places = [place for place in boundary.given if isinstance(boundary.objects[place], np.ndarray)]
+    plain = (at for at, given in boundary.given.items() if not isinstance(given, GuardedEncoded))
+    places = [place for place in plain if isinstance(boundary.objects[place], np.ndarray)]
     arrays = {place: boundary.objects[place] for place in places}
     for place, array in arrays.items():
         is_shared = len(intent.groups.get(place, ())) > 1  # then it has been looked at already

@@ -69,6 +69,16 @@ class GuardedArray:
 
 
 @dataclass(frozen=True, eq=False)
+class GuardedEncoded:
+    """An array or a scalar of times or of records. The input is `plain`, its ticks or its words."""
+
+    type: type
+    dtype: np.dtype[Any]
+    plain: Guarded
+    place: SourcePath
+
+
+@dataclass(frozen=True, eq=False)
 class GuardedContainer:
     """A tuple, a named tuple, a list or a dict. Only a dict has keys."""
 
@@ -99,5 +109,11 @@ class GuardedInstance:
 
 
 Guarded: TypeAlias = (
-    Fixed | GuardedNumber | GuardedArray | GuardedContainer | NumberList | GuardedInstance
+    Fixed
+    | GuardedNumber
+    | GuardedArray
+    | GuardedEncoded
+    | GuardedContainer
+    | NumberList
+    | GuardedInstance
 )

@@ -4,6 +4,7 @@ A variant serves only the calls that its guards accept. So a front end that sees
 through the `GuardBuilder` cannot be misled by a later call.
 """
 
+import copy
 import enum
 import functools
 import importlib
@@ -16,11 +17,13 @@ import numpy as np
 
 from plait.errors import CompileError, InputError
 from plait.frontends.calls import spans
+from plait.frontends.calls.encodings import encoding_of, is_encoded
 from plait.frontends.calls.guarded import (
     Fixed,
     Guarded,
     GuardedArray,
     GuardedContainer,
+    GuardedEncoded,
     GuardedInstance,
     GuardedNumber,
     NumberList,
@@ -200,6 +203,8 @@ class GuardBuilder:
                 self._test(given.place, Test.BITS, value)
             case GuardedArray():
                 self._test(given.place, Test.PREDICATE, functools.partial(_is_copy, value.copy()))
+            case GuardedEncoded(plain=plain):
+                self.fix(plain)
             case NumberList():
                 self._test(given.place, Test.PREDICATE, functools.partial(_has_repr, repr(value)))
             case GuardedContainer(items=items):
@@ -288,6 +293,8 @@ class GuardBuilder:
 
     def _describe(self, place: SourcePath, value: Any, depth: int) -> Guarded:
         kind = type(value)
+        if self._is_exact and is_encoded(value):
+            return self._encoded(place, value)
         if isinstance(value, np.ndarray):
             return self._array(place, value)
         if isinstance(value, Eager):
@@ -384,6 +391,19 @@ class GuardBuilder:
         ref = self._parameter(place.name, RefType(_stored(dtype, stored)))
         return GuardedArray(dtype, shape, ref, 0, None, place, weights)
 
+    def _encoded(self, place: SourcePath, value: Any) -> GuardedEncoded:
+        dtype, encoding = copy.deepcopy(value.dtype), encoding_of(value.dtype)  # names can be set
+        child = self._child(place, Step.ATTRIBUTE, "dtype", f"{place.name}.dtype")
+        self._present(child, "dtype", dtype)
+        if dtype.names:  # equal dtypes may differ in the type of their scalars
+            self._present(
+                self._child(child, Step.ATTRIBUTE, "type", child.name), "type", dtype.type
+            )
+        child = self._child(place, Step.CONVERSION, encoding, place.name)
+        kind = np.ndarray if type(value) is np.memmap else type(value)
+        assert encoding
+        return GuardedEncoded(kind, dtype, self._present(child, encoding, encoding(value)), place)
+
     def _window(self, place: SourcePath, array: Array, dtype: np.dtype[Any]) -> GuardedArray:
         if place not in self._windows:
             group = dict(self._intent.groups[place])
@@ -478,7 +498,7 @@ def _is_supported(dtype: np.dtype[Any]) -> bool:
 
 
 def _has_unsupported_dtype(array: Array) -> bool:
-    return not _is_supported(array.dtype)
+    return not (_is_supported(array.dtype) or is_encoded(array))
 
 
 def _number_dtype(value: Any) -> np.dtype[Any] | None:

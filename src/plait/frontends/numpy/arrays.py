@@ -35,6 +35,23 @@ class Plane:
     def whole(storage: Storage, order: Order = ()) -> Plane:
         return Plane(storage, Layout.whole(storage.shape, order))
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its elements are the storage's own. Those of a record's field may not be."""
+        return True
+
+    @property
+    def words(self) -> int:
+        """How many of the storage's elements each of its own takes."""
+        return 1
+
+    def view(self, change: Callable[[Layout], Layout]) -> Plane:
+        return Plane(self.storage, change(self.layout))
+
+    def stores(self, patch: Tracer) -> list[tuple[Plane, Tracer]]:
+        """The writes to plain planes that put `patch` in this one."""
+        return [(self, patch)]
+
     def read(self, access: AccessKind = AccessKind.READ) -> Tracer:
         layout, contents = self.layout, self.storage.load(access)
         if layout.path is None or (layout.path and self._is_better_taken()):
@@ -123,7 +140,7 @@ class Array(Dynamic):
     @property
     def is_packed(self) -> bool:
         """Whether it is known to be in C order, with no gaps."""
-        unit, layout = 1 + self.is_interleaved, self.planes[0].layout
+        unit, layout = (1 + self.is_interleaved) * self.planes[0].words, self.planes[0].layout
         if len(self.planes) == 1 and self.planes[0].storage.twin:
             return self.size == 1  # in NumPy the other part lies between its elements
         axes = zip(self.shape, layout.strides, packed_strides(self.shape), strict=True)
@@ -138,7 +155,7 @@ class Array(Dynamic):
         return f"{self.dtype}{self.trace.assumptions.show(self.shape)}"
 
     def view(self, change: Callable[[Layout], Layout]) -> Array:
-        return replace(self, planes=tuple(Plane(p.storage, change(p.layout)) for p in self.planes))
+        return replace(self, planes=tuple(plane.view(change) for plane in self.planes))
 
     def transposed(self, permutation: Sequence[int]) -> Array:
         return self.view(lambda layout: layout.transposed(permutation))
@@ -149,11 +166,9 @@ class Array(Dynamic):
 
     def reshaped_view(self, shape: Shape) -> Array | None:
         """None unless strides are known to describe it. The element counts are equal."""
-        layouts = [layout for plane in self.planes if (layout := plane.layout.reshaped(shape))]
-        if len(layouts) < len(self.planes):
+        if not all(plane.layout.reshaped(shape) for plane in self.planes):
             return None
-        storages = (plane.storage for plane in self.planes)
-        return replace(self, planes=tuple(map(Plane, storages, layouts)))
+        return self.view(lambda layout: layout.reshaped(shape) or layout)
 
     def read(self, access: AccessKind = AccessKind.READ) -> TracedTensor:
         return TracedTensor(*(plane.read(access) for plane in self.planes))

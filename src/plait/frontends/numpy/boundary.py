@@ -76,6 +76,8 @@ def _read_only(array: Any) -> object:
 
 
 def _not_given(trace: Trace, array: Array, output: AddOutput) -> Result:
+    if not array.planes[0].is_plain:
+        return Selected(partial(_field, array.dtype), (_not_given(trace, _words(array), output),))
     alias_info(trace).returned.append(array)
     tag = argument_tag(array) if trace.budget else None
     result = _by_storage(trace, array, output)
@@ -86,6 +88,19 @@ def _not_given(trace: Trace, array: Array, output: AddOutput) -> Result:
         return result
     arguments = (PassedObject(given) for given, _ in alias_info(trace).arguments.values())
     return Selected(_tagged, (output(tag, int), result, *arguments))
+
+
+def _words(field: Array) -> Array:
+    """The words of a field of records, along one more axis."""
+    plane, layout = field.planes[0], field.planes[0].layout
+    count, weights = plane.words * len(field.planes), (*layout.weights, 1)
+    rows = Layout((*layout.shape, count), (*layout.strides, 1), layout.offset, weights)
+    word = np.dtype(f"u{field.dtype.itemsize // count}")
+    return replace(field, dtype=word, planes=(Plane(plane.storage, rows),))
+
+
+def _field(dtype: np.dtype[Any], words: Any) -> Any:
+    return words.view(dtype)[..., 0]
 
 
 def as_items(trace: Trace, merge: Merge, columns: Sequence[Output], output: AddOutput) -> Result:

@@ -3,17 +3,20 @@
 import inspect
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from types import ModuleType
+from typing import Any, cast
 
 import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.calls.guards import GuardBuilder
-from plait.frontends.numpy import collectives, conversion, indexing, ufuncs
+from plait.frontends.calls.results import Output, Result
+from plait.frontends.numpy import boundary, collectives, conversion, indexing, ufuncs
 from plait.frontends.numpy.arrays import Array
-from plait.frontends.numpy.boundary import as_items, as_result, from_given, given_as
+from plait.frontends.numpy.boundary import AddOutput, as_result, from_given, given_as
 from plait.frontends.numpy.bounds import without_repeated_checks
 from plait.frontends.numpy.conversion import abstract, is_static, tensor
+from plait.frontends.numpy.encoded.values import Encoded, EncodedMerge, encoded_in
 from plait.frontends.numpy.functionalise import functionalise
 from plait.frontends.numpy.functions import elementwise, inspecting, products, reducing, viewing
 from plait.frontends.numpy.host_runs import Runner
@@ -25,7 +28,7 @@ from plait.frontends.numpy.outcomes import Outcomes
 from plait.frontends.numpy.result_orders import laid_out, of_map, of_matmul, rule_for
 from plait.frontends.numpy.storages import AliasInfo, alias_info
 from plait.frontends.numpy.table import ENTRIES, NumpyFunction, entry_for, written
-from plait.frontends.numpy.tensors import NumpyType, TracedTensor, Untranslated
+from plait.frontends.numpy.tensors import NumpyType, TracedTensor, UnsupportedDtype, Untranslated
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.faults import TOO_LARGE
 from plait.frontends.traced.trace import Trace
@@ -36,7 +39,7 @@ from plait.ops.composites.tracer import Tracer
 from plait.ops.effects import PythonCall
 from plait.runtime.plan import FailureKind
 
-__all__ = ["Hints", "Merge", "Retrace", "as_items", "as_result", "from_given", "given_as"]
+__all__ = ["Hints", "Merge", "Retrace", "as_result", "from_given", "given_as"]
 
 _BINARY: dict[str, np.ufunc] = {
     "add": np.add,
@@ -53,10 +56,10 @@ _BINARY: dict[str, np.ufunc] = {
     "xor": np.bitwise_xor,
     "matmul": np.matmul,
 }
-_IN_PLACE = {getattr(operator, f"i{name}"): ufunc for name, ufunc in _BINARY.items()}
-_OPERATORS: dict[Any, np.ufunc] = {
+IN_PLACE = {getattr(operator, f"i{name}"): ufunc for name, ufunc in _BINARY.items()}
+OPERATORS: dict[Any, np.ufunc] = {
     **{getattr(operator, f"__{name}__"): ufunc for name, ufunc in _BINARY.items()},
-    **_IN_PLACE,
+    **IN_PLACE,
     operator.neg: np.negative,
     operator.pos: np.positive,
     operator.invert: np.invert,
@@ -119,11 +122,28 @@ def guard_memory(trace: Trace, boundary: GuardBuilder, keeps_orders: bool) -> No
         boundary.require_native_byte_order(place)
 
 
-def merge(trace: Trace, like: Array, kind: Kind) -> Merge:
-    return Merge(trace, like, kind)
+def merge(trace: Trace, like: Array | Encoded, kind: Kind) -> Merge | EncodedMerge:
+    return Merge(trace, like, kind) if isinstance(like, Array) else EncodedMerge(trace, like, kind)
+
+
+def as_items(
+    trace: Trace, merge: Merge | EncodedMerge, columns: Sequence[Output], output: AddOutput
+) -> Result:
+    if isinstance(merge, EncodedMerge):
+        return merge.as_items(trace, columns, output)
+    return boundary.as_items(trace, merge, columns, output)
+
+
+def _encoded() -> ModuleType:
+    """The operations on times and records, which few programs need."""
+    from plait.frontends.numpy.encoded import operations
+
+    return operations
 
 
 def operate(trace: Trace, op: Any, *operands: Abstract) -> Abstract:
+    if any(encoded_in(operands)):
+        return _encoded().operate(trace, op, *operands)
     first = operands[0]
     if op is operator.getitem:
         return _get_item(trace, *operands)
@@ -150,8 +170,8 @@ def operate(trace: Trace, op: Any, *operands: Abstract) -> Abstract:
         with np.errstate(all="ignore"):
             return evaluated(op, *operands)
     if all(python_type(x) in (bool, int, float, complex) for x in operands):
-        return _on_python_numbers(trace, _OPERATORS[op], operands)
-    ufunc = _OPERATORS[op]
+        return _on_python_numbers(trace, OPERATORS[op], operands)
+    ufunc = OPERATORS[op]
     if ufunc is np.power and isinstance(first, Array):
         shortcut = _POWERS.get((kind := type(operands[1]), kind in (int, float) and operands[1]))
         if shortcut is np.square or (shortcut and first.dtype.kind == "c"):
@@ -160,7 +180,7 @@ def operate(trace: Trace, op: Any, *operands: Abstract) -> Abstract:
         results = [products.matmul(trace, *operands)]
     else:
         results = ufuncs.apply_all(trace, ufunc, operands)
-    if op in _IN_PLACE and isinstance(first, Array):
+    if op in IN_PLACE and isinstance(first, Array):
         return written(first, results[0])
     result = abstract(tuple(results) if ufunc.nout > 1 else results[0])
     rule = of_matmul if ufunc is np.matmul else of_map
@@ -199,6 +219,8 @@ def _on_python_numbers(trace: Trace, ufunc: np.ufunc, operands: Sequence[Abstrac
 
 
 def attribute(trace: Trace, value: Abstract, name: str) -> Abstract:
+    if isinstance(value, Encoded):
+        return _encoded().attribute(trace, value, name)
     kind = python_type(value)
     if not hasattr(kind, name):
         raise AttributeError(
@@ -213,6 +235,9 @@ def attribute(trace: Trace, value: Abstract, name: str) -> Abstract:
 
 def set_attribute(trace: Trace, array: Array, name: str, value: Abstract) -> Array:
     """Gives the array that now stands wherever `array` did."""
+    if any(encoded_in((array, value))):
+        _encoded().set_attribute(trace, array, name, value)
+        return array
     if name == "shape":
         reshaped = viewing.reshape(trace, array, value)
         if reshaped.planes[0].storage is not array.planes[0].storage:
@@ -231,6 +256,8 @@ def call_method(
     args: Sequence[Abstract],
     kwargs: Mapping[str, Abstract],
 ) -> Abstract:
+    if any(encoded_in((receiver, args, kwargs))):
+        return _encoded().call(trace, f"ndarray.{name}", [receiver, *args], kwargs)
     if python_type(receiver) is complex and name == "conjugate":
         return conversion.scalar(ufuncs.apply(trace, np.conjugate, receiver), complex)
     method = getattr(python_type(receiver), name)
@@ -247,6 +274,8 @@ def is_library(function: object) -> bool:
 def call(
     trace: Trace, function: Any, args: Sequence[Abstract], kwargs: Mapping[str, Abstract]
 ) -> Abstract:
+    if function is np.datetime64 or function is np.timedelta64 or any(encoded_in((args, kwargs))):
+        return _encoded().call(trace, function, args, kwargs)
     if package_of(function) == collectives.MODULE:
         inspect.signature(function).bind(*args, **kwargs)
         return collectives.TRANSLATIONS[function.__name__](trace, *args, **kwargs)
@@ -276,10 +305,24 @@ def _call(
     if not entry:
         return call_host(trace, function, args, kwargs)
     try:
-        result = entry(trace, args, kwargs)
+        return translated(trace, entry, function, args, kwargs)
     except Untranslated as error:
         return call_host(trace, function, args, kwargs, str(error))
-    rule = entry.order or rule_for(entry.name, function)
+    except UnsupportedDtype as error:
+        if error.dtype.kind not in "mM" and not error.dtype.names:
+            raise
+        return _encoded().call(trace, entry.name, args, kwargs, error.dtype)
+
+
+def translated(
+    trace: Trace,
+    entry: NumpyFunction,
+    function: Any,
+    args: Sequence[Abstract],
+    kwargs: Mapping[str, Abstract],
+) -> Abstract:
+    """What an entry gives, in the memory order that NumPy gives it."""
+    result, rule = entry(trace, args, kwargs), entry.order or rule_for(entry.name, function)
     return laid_out(result, lambda ndim: rule(ndim, *args, **kwargs), (*args, *kwargs.values()))
 
 
@@ -304,12 +347,16 @@ def has_effects(trace: Trace) -> bool:
 
 
 def length(trace: Trace, value: Abstract) -> Size:
+    if isinstance(value, Encoded):
+        return cast(Size, _encoded().length(value))
     if not (shape := conversion.array(trace, value).shape):
         raise TypeError("len() of unsized object")
     return shape[0]
 
 
 def truth(trace: Trace, value: Abstract) -> Tracer:
+    if isinstance(value, Encoded):
+        return cast(Tracer, _encoded().truth(trace, value))
     x = tensor(trace, value, bool)
     if not trace.assumptions.assume_equal(x.size, 1):
         raise ValueError("The truth value of an array is ambiguous unless it has one element.")

@@ -295,7 +295,10 @@ def _scatter(selection: _Selection, patch: TracedTensor, combiner: Elementwise |
     sizes = tuple(view.shape[axis] for axis in others)
     patch = assigned(patch, (*sizes[:place], *picked, *sizes[place:]))
     for plane, term in zip(view.planes, patch.planes, strict=True):
-        _scatter_plane(plane, term, coordinates, others[:place], others[place:], combiner)
+        if combiner and not plane.is_plain:
+            raise CompileError("cannot compile `ufunc.at` on this field of records. Use a loop.")
+        for store in plane.stores(term):
+            _scatter_plane(*store, coordinates, others[:place], others[place:], combiner)
 
 
 def _scatter_plane(

@@ -94,7 +94,8 @@ def _is_whole_argument(ledger: AliasInfo, ancestry: Ancestry) -> bool:
 
 
 def _locate(ledger: AliasInfo, ancestry: Ancestry) -> None:
-    if any(merge.kind == "snapshot" for merge in ancestry.merges):
+    has_fields = not all(array.planes[0].is_plain for array in ancestry.arrays)
+    if has_fields or any(merge.kind == "snapshot" for merge in ancestry.merges):
         raise CompileError(_LOST)
     loose = {merge for merge in ancestry.merges if merge.hides_gaps() or merge.mixes_orders()}
     for merge in ancestry.merges:

@@ -148,6 +148,11 @@ class Merge:
             elements = array.read(AccessKind.HAND_ON)
             is_stored = self.kind in ("join", "call")
             return (elements.transpose(self.order) if is_stored else elements).planes
+        if not array.planes[0].is_plain:
+            raise CompileError(
+                "a variable holds a field of records on some paths only, and a write may show "
+                "through it. Keep the records in the variable instead."
+            )
         for plane in array.planes:
             plane.storage.is_shared = True
         if self.carriage is AliasMode.WINDOW:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from plait.frontends.calls.guarded import GuardedArray, SourcePath
+from plait.frontends.calls.guarded import GuardedArray, GuardedEncoded, SourcePath
 from plait.frontends.calls.results import Built
 from plait.frontends.numpy.orders import Orders
 from plait.frontends.traced.trace import Slot, Trace
@@ -122,6 +122,7 @@ class AliasInfo:
     """Storages that went into a merge, or came out of it."""
     given: dict[Value, Storage] = field(default_factory=dict)  # by their parameters
     arguments: dict[SourcePath, tuple[GuardedArray, Array]] = field(default_factory=dict)
+    encoded: list[GuardedEncoded] = field(default_factory=list)  # arguments of times and records
     joined: dict[Array, tuple[Merge, Tracer | None]] = field(default_factory=dict)
     """The arrays that came out of joins and calls, each with its tag if the merge carries one."""
     returned: list[Array | Merge] = field(default_factory=list)

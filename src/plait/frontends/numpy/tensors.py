@@ -28,13 +28,21 @@ class Untranslated(Exception):
     """An entry of the table has no ops for these arguments, so the call goes to the host."""
 
 
+class UnsupportedDtype(CompileError):
+    """No plane holds this dtype. For times and records, `encoded/` may have a rule."""
+
+    dtype: NumpyType
+
+
 def plane_type(dtype: NumpyType) -> DType:
     """The dtype of an array's elements or, if they are complex, of their two parts."""
     if dtype.kind not in "biufc" or dtype.char in "gG":
-        raise CompileError(
+        error = UnsupportedDtype(
             f"the dtype {dtype} cannot be compiled. Use bool, an integer type, float16, float32, "
             "float64, complex64 or complex128."
         )
+        error.dtype = dtype
+        raise error
     return DType.of(np.finfo(dtype).dtype if dtype.kind == "c" else dtype)
 
 

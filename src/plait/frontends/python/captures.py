@@ -15,12 +15,14 @@ from plait.frontends.calls.guarded import (
     Guarded,
     GuardedArray,
     GuardedContainer,
+    GuardedEncoded,
     GuardedInstance,
     GuardedNumber,
     NumberList,
 )
 from plait.frontends.calls.guards import GuardBuilder
 from plait.frontends.numpy import dialect
+from plait.frontends.numpy.encoded import values as encoded
 from plait.frontends.python.abstract_types import PathState
 from plait.frontends.python.changes import change_dict, change_list
 from plait.frontends.python.columns import StructOfArrays
@@ -183,6 +185,8 @@ class Captures:
                 return Scalar(kind, *planes)
             case GuardedArray():
                 return dialect.from_given(trace, given)
+            case GuardedEncoded(plain=plain):
+                return encoded.from_given(trace, given, self.value(plain))
             case GuardedInstance(value) if scalar := numpy_type_of(value):
                 self.boundary.fix(given)
                 return scalar

@@ -117,7 +117,7 @@ def in_place(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstra
         return dispatch(context.trace, a, lambda option: in_place(context, op, option, b))
     if is_collection(a):
         return context.call(collection_method(a, f"__{name}__", type_of(b)), b)
-    if is_array(a):
+    if is_array(a) and not issubclass(type_of(a), np.generic):
         work = partial(dialect.operate, context.trace, function := getattr(operator, name))
         during(context.trace, PendingOperation(function, (a, b), {}), through, context, work, a, b)
         return a
@@ -389,12 +389,16 @@ def _blended_beside(context: Context, x: Abstract, other: Abstract) -> Abstract:
     if isinstance(x, TaggedUnion) and x.blend:
         others = other.options if isinstance(other, TaggedUnion) else (other,)
         types = (
-            python_type(y) if is_number(y) else y.dtype.type if is_array(y) else None
+            python_type(y) if is_number(y) else y.dtype.type if _has_numbers(y) else None
             for y in others
         )
         if all(type and blends_with(x, type) for type in types):
             return blended(context.trace, x)
     return x
+
+
+def _has_numbers(x: Abstract) -> bool:
+    return is_array(x) and x.dtype.kind in "biufc"
 
 
 def _between_collections(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract:

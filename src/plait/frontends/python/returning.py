@@ -23,6 +23,7 @@ from plait.frontends.calls.results import (
 )
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.arrays import Array
+from plait.frontends.numpy.encoded import values as encoded
 from plait.frontends.python.abstract_types import (
     AbstractType,
     Arrayed,
@@ -153,6 +154,8 @@ class Returner:
                 return self.output(planes, type, True)
             case Array():
                 return dialect.as_result(self._trace, value, self.output)
+            case encoded.Encoded():
+                return encoded.as_result(self._trace, value, self.output)
             case GuardedObject(given) | Box(given=given) if given:
                 return PassedObject(given)
             case Row(pool, (number,)):

@@ -15,6 +15,7 @@ import numpy as np
 
 from plait.frontends.calls.results import Built, FixedObject, Packed, PassedObject, Result
 from plait.frontends.numpy.arrays import Array
+from plait.frontends.numpy.encoded.values import Encoded
 from plait.frontends.numpy.indexing import PICKED
 from plait.frontends.python.columns import StructOfArrays
 from plait.frontends.python.context import Context
@@ -116,6 +117,8 @@ class StandIns:
                 return built(_mask, count, *value.shape)
             case Array(kind=np.ndarray):
                 return built(partial(_zeros, value.dtype, value.is_writeable), *value.shape)
+            case Encoded(dtype) if not value.is_scalar:
+                return built(partial(_zeros, dtype, value.plain.is_writeable), *value.shape)
             case TaggedUnion(options=options) if all(map(is_number, options)):
                 return self.of(value.blend, depth)
             case tuple():

@@ -207,6 +207,7 @@ def arange(
     step: Abstract = None,
     dtype: Any = None,
 ) -> TracedTensor:
+    dtype = None if dtype is None else dtype_of(dtype)  # first, since times may be given as text
     start, stop = (0, start) if stop is None else (start, stop)
     bounds = (start, stop, 1 if step is None else step)
     kinds = [tensor(trace, bound).dtype for bound in bounds]
