@@ -159,7 +159,7 @@ def test_an_input_that_decides_an_axis_is_specialised_on():
 
 
 def test_the_oldest_variants_are_dropped_while_other_threads_call(monkeypatch, caplog):
-    monkeypatch.setattr("plait.api.dispatch.MAX_LIVE_VARIANTS", 3)
+    monkeypatch.setattr("plait.api.program.MAX_LIVE_VARIANTS", 3)
     inputs = {"x": ("int32", ["n"]), "step": ("int64", [1])}
     nodes = [node("Slice", "x start end _ step", "part"), node("Neg", "part", "y")]
     model = plait.load(make_model(nodes, inputs, ["y"], {"start": [0], "end": [99]}))

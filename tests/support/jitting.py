@@ -46,7 +46,7 @@ def check(function, *args, tolerance=0, **options):
 
 def without_replay():
     """Within it, a call raises the error of its plan."""
-    return mock.patch("plait.api.jit.function.is_from_the_program", lambda error: False)
+    return mock.patch("plait.api.jit.dispatch.is_from_the_program", lambda error: False)
 
 
 def check_outcome(jitted, *args, tolerance=0):

@@ -1,8 +1,8 @@
-"""A compiled model as plain data: its signature and its variants."""
+"""A compiled model as plain data: its signature and its variants. Also the pool of weights."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 import xxhash
@@ -48,19 +48,45 @@ class Compiled:
     outputs: tuple[TensorSpec, ...]
     variants: tuple[Variant, ...]
 
-    def extended(self, variants: Iterable[Variant]) -> Self:
-        """Add those that are new. A weight that several variants have is held once."""
-        known = {variant.identity for variant in self.variants}
-        new = [variant for variant in variants if variant.identity not in known]
-        if new and self.variants:
-            held = {id(w): w for variant in self.variants for w in variant.plan.weights}
-            by_content = {content_of(weight): weight for weight in held.values()}
-            new = [_sharing(variant, by_content) for variant in new]
-        return replace(self, variants=(*self.variants, *new))
-
     def trimmed(self, most: int) -> Self:
         """Keep the first variant, which is the most general one, and the newest."""
         return replace(self, variants=self.variants[:1] + self.variants[1:][1 - most :])
+
+
+class WeightPool:
+    """The packed weights of a program's plans, each held once, for as long as a plan has it.
+
+    A weight is hashed at most once, and not until there is a second plan that could share it.
+    """
+
+    def __init__(self) -> None:
+        self._unhashed: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
+        self._by_content: WeakValueDictionary[str, NDArray[Any]] = WeakValueDictionary()
+
+    def hold(self, plan: AnyPlan) -> None:
+        """Takes a plan's weights as they are."""
+        self._unhashed.update((id(weight), weight) for weight in plan.weights)
+
+    def by_content(self) -> dict[str, NDArray[Any]]:
+        """Each key is made of a weight's dtype, shape and hash."""
+        for weight in self._unhashed.values():
+            self._by_content.setdefault(_content_of(weight), weight)
+        self._unhashed.clear()
+        return dict(self._by_content)
+
+    def shared(self, plan: AnyPlan) -> AnyPlan:
+        """The plan, with the pool's weights in place of those that are equal to them."""
+        if not (plan.weights and (held := self.by_content())):
+            self.hold(plan)
+            return plan
+        contents = list(map(_content_of, plan.weights))
+        # A view would keep alive the whole block that it was packed or read into.
+        is_copied = not held.keys().isdisjoint(contents)
+        for content, weight in zip(contents, plan.weights, strict=True):
+            if content not in held:
+                held[content] = aligned_copy(weight) if is_copied else weight
+        self._by_content.update(held)
+        return replace(plan, weights=tuple(held[content] for content in contents))
 
 
 def aligned_copy(weight: NDArray[Any]) -> NDArray[Any]:
@@ -69,17 +95,6 @@ def aligned_copy(weight: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def content_of(weight: NDArray[Any]) -> str:
-    """A key made of a weight's dtype, shape and hash."""
+def _content_of(weight: NDArray[Any]) -> str:
     digest = xxhash.xxh3_128_hexdigest(weight.reshape(-1).view(np.uint8).data)
     return f"{weight.dtype.name}{list(weight.shape)} {digest}"
-
-
-def _sharing(variant: Variant, by_content: dict[str, NDArray[Any]]) -> Variant:
-    weights = []
-    for weight in variant.plan.weights:
-        if (content := content_of(weight)) not in by_content:
-            # A view would keep alive the whole block that a stored variant was read into.
-            by_content[content] = aligned_copy(weight)
-        weights.append(by_content[content])
-    return replace(variant, plan=replace(variant.plan, weights=tuple(weights)))

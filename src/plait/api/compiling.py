@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from plait.api.compiled import Compiled, Pin, Variant, aligned_copy
+from plait.api.program import compile_plan
 from plait.api.request import Request
 from plait.api.source import Source
-from plait.compiler import compile_module
-from plait.devices.registry import backend_for
 from plait.errors import CompileError, ModelError
 from plait.frontends.onnx.model import OnnxModel
 from plait.frontends.onnx.reader import read_model
@@ -27,7 +26,6 @@ from plait.ir.graph import Module, Value
 from plait.ir.scopes import types_of
 from plait.ir.sizes import Symbol, as_atom
 from plait.ir.types import Array, TensorType
-from plait.kernelbuild.tally import Count, total
 
 if TYPE_CHECKING:
     from plait.frontends.torch.model import AtenModel
@@ -160,11 +158,9 @@ def _form(given: Any) -> tuple[int, ...]:
 
 
 def _compile(module: Module, request: Request, sizes: Mapping[str, int]) -> Variant:
-    options = request.options
-    degraded = total(Count.DEGRADED_BUILDS)  # one on another thread costs only a cache entry
-    plan = compile_module(module, backend_for(options.device).device(options), options, sizes)
+    plan, is_provisional = compile_plan(module, request, sizes)
     plan = replace(plan, weights=tuple(map(_detached, plan.weights)))
-    return Variant(None, (), plan, is_provisional=total(Count.DEGRADED_BUILDS) > degraded)
+    return Variant(None, (), plan, is_provisional)
 
 
 def _detached(weight: Array) -> Array:

@@ -71,7 +71,8 @@ class StepCompiler:
         measure = compile_module(found.measure, self._device, options)
         step = compile_module(found.step, self._device, options, sizes)
         groups = tuple((group.stores, group.axis) for group in found.groups)
-        plans = StepPlans(groups, measure, self._cache.sharing(step, steps.plans))
+        with self._model.lock():
+            plans = StepPlans(groups, measure, self._model.weights.shared(step))
         return replace(steps, plans=(*steps.plans, plans))
 
 

@@ -68,11 +68,10 @@ class Model(Embeddable):
         if len(inputs) == len(names) and not self._takes_text:
             # The plans check all the rest, a missing input included, without any Python.
             arrays: Any = tuple(map(inputs.get, names, self._absent))
-            for runner in self._dispatcher.runners:
-                if (results := runner(arrays)) is not None:
-                    if self._encoded:
-                        return self._decode(results)
-                    return dict(zip(self._output_names, results))  # noqa: B905 (strict is slower)
+            if (results := self._dispatcher.try_variants(arrays)) is not None:
+                if self._encoded:
+                    return self._decode(results)
+                return dict(zip(self._output_names, results))  # noqa: B905 (strict is slower)
         if remote := remote_among([x for x in inputs.values() if isinstance(x, Eager)]):
             return remote.model(self, inputs)  # type: ignore[no-any-return]
         if tensor := _tensor_among(inputs):

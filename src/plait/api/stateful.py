@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.api.dispatch import Dispatcher, Runner, link
+from plait.api.dispatch import Dispatcher, Runner
 from plait.api.inputs import check_names, describe_type, merge_inputs, prepare_inputs
 from plait.api.steps import StepCache, StepPlans, Steps
 from plait.errors import InputError
@@ -59,7 +59,7 @@ class _Code:
             grown = {self._carry[position] for position in growing}
             others = (n for n in range(len(model.compiled.inputs)) if n not in growing)
             outputs = (n for n in range(len(model.compiled.outputs)) if n not in grown)
-            measure, step = (link(x, model.request.options).run for x in plans[1:])
+            measure, step = (model.link(x).run for x in plans[1:])
             linked.append(_Linked(plans, measure, step, tuple(others), tuple(outputs)))
         self.steps, self.linked = steps, tuple(linked)
 

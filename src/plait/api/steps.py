@@ -4,12 +4,12 @@ They share the model's own weights, in memory and on disk. Only compiling import
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from plait.api import codec
-from plait.api.compiled import Compiled, aligned_copy, content_of
+from plait.api.compiled import Compiled
 from plait.api.dispatch import Dispatcher
 from plait.api.plan_cache import is_enabled, with_weights
 from plait.kernelbuild.store import EntryKind, default_store
@@ -56,6 +56,9 @@ class StepCache:
             if any(weight is None for weight in weights):
                 return None
             plans.append(StepPlans(groups, measure, replace(step, weights=weights)))
+            others = tuple(w for w in step.weights if not isinstance(w, str))
+            with self._model.lock():
+                self._model.weights.hold(replace(step, weights=others))
         return Steps(blank, tuple(plans), grows)
 
     def write(self, steps: Steps) -> None:
@@ -72,16 +75,11 @@ class StepCache:
         parts = codec.encode(cast(Compiled, (steps.blank, stored, steps.grows)))
         default_store().write(EntryKind.PLANS, self._key(), parts)
 
-    def sharing(self, plan: AnyPlan, others: Sequence[StepPlans]) -> AnyPlan:
-        """With the weights of the model and of the `others`, where those are equal to its own."""
-        held = {content_of(w): w for other in others for w in other.step.weights}
-        held |= self._model_weights()
-        # A view would keep alive the whole block that the panels were packed into.
-        found = ((held.get(content_of(weight)), weight) for weight in plan.weights)
-        return replace(plan, weights=tuple(aligned_copy(w) if x is None else x for x, w in found))
-
     def _model_weights(self) -> dict[str, Any]:
-        return {content_of(w): w for v in self._model.compiled.variants[:1] for w in v.plan.weights}
+        """Those of its first variant, which every process has."""
+        own = {id(w) for variant in self._model.compiled.variants[:1] for w in variant.plan.weights}
+        with self._model.lock():
+            return {name: w for name, w in self._model.weights.by_content().items() if id(w) in own}
 
     def _key(self) -> str:
         source = self._model.source

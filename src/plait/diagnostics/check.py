@@ -180,24 +180,21 @@ def _locate(
     if actual and is_rounding(actual, expected, reference):
         message = "Every kernel is right. The model itself magnifies rounding to this size."
         return Verdict(Finding.ROUNDING, message)
+    roundings = []  # the model without it, a step with it, and who does it
     if actual and rounds_to_bytes(transcript.final):
-        # That rounding could hide a small fault, so the model must also be right without it.
         precise = replace(subject, module=subject.module.map(without_bytes))
+        cause = "accuracy_level=4 lets MatMulNBits round its input to int8"
+        roundings.append((precise, with_bytes, cause))
+    if actual and has_half_products:
+        roundings.append((exact, with_half_products, "the device runs products in half precision"))
+    for precise, rounding, cause in roundings:
+        # That rounding could hide a small fault, so the model must also be right without it.
         if verdict := _fault_in(precise, arrays, expected):
             return verdict
-        if is_rounding(actual, expected, lambda step: reference(partial(with_bytes, step))):
+        if is_rounding(actual, expected, partial(_with_rounding, reference, rounding)):
             message = (
-                "Every kernel is right. The outputs differ because accuracy_level=4 lets "
-                "MatMulNBits round its input to int8, which exact=True turns off."
-            )
-            return Verdict(Finding.ROUNDING, message)
-    if actual and has_half_products:
-        if verdict := _fault_in(exact, arrays, expected):
-            return verdict
-        if is_rounding(actual, expected, lambda step: reference(partial(with_half_products, step))):
-            message = (
-                "Every kernel is right. The outputs differ because the device runs products in "
-                "half precision, which exact=True turns off."
+                f"Every kernel is right. The outputs differ because {cause}, which exact=True "
+                "turns off."
             )
             return Verdict(Finding.ROUNDING, message)
     outputs, _ = _attempt(partial(subject.call, executable))
@@ -218,6 +215,12 @@ def _locate(
             return Verdict(Finding.PASS, message)
     message = "Every pass and kernel is right alone, so the fault is in the runtime or stored code."
     return Verdict(Finding.RUNTIME, message)
+
+
+def _with_rounding(
+    reference: Callable[[Step], list[Any]], rounding: Callable[..., Any], step: Step
+) -> list[Any]:
+    return reference(partial(rounding, step))
 
 
 def _interpret(subject: Subject, arrays: Sequence[Any], module: Module, step: Step) -> list[Any]:

@@ -9,7 +9,8 @@ from typing import Any
 from plait.api.compiling import read_program, sizes_of_call, translate_program
 from plait.api.eager.operands import remote_among
 from plait.api.inputs import merge_inputs, prepare_inputs
-from plait.api.jit.function import Jitted, Sole
+from plait.api.jit.function import Jitted
+from plait.api.jit.variants import Sole, report_change
 from plait.api.model import Model
 from plait.compiler import compile_module
 from plait.devices.registry import backend_for
@@ -82,7 +83,7 @@ def of_function(
     )
 
     def call(executable: Executable) -> None:
-        Sole((executable.entry(convention),), name)(*args, **kwargs)
+        Sole((executable.entry(convention),), partial(report_change, name))(*args, **kwargs)
 
     reason = "the function is not one that Plait compiles, so Python runs it"
     return Subject(

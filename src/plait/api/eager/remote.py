@@ -5,7 +5,7 @@ Compiled code takes a C-ordered mirror as it is. Whatever else needs elements ge
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,8 @@ from plait.api.eager.mirrors import Array, Copies
 from plait.api.eager.passing import Passing
 from plait.api.eager.sharing import owner_of
 from plait.api.inputs import prepare_inputs
-from plait.api.jit.function import Jitted, is_disabled
+from plait.api.jit.dispatch import CompiledFunction, is_disabled
+from plait.api.jit.function import Jitted
 from plait.api.request import Request
 from plait.devices.registry import Backend, backend_for
 from plait.errors import FallbackWarning, InputError
@@ -92,27 +93,25 @@ class Remote:
                 return passing.results(result)
         return self.on_host(self.compiled(function), args, kwargs)
 
-    def jitted(self, function: Jitted[..., Any], args: Any, kwargs: Named) -> Any:
+    def jitted(self, function: CompiledFunction, args: Any, kwargs: Named) -> Any:
         if backend_for(function._request.options.device) is not self.backend:
             return self.on_host(function, args, kwargs)
         passing = Passing(self._plain_mirror, self.tensor)
         try:
             return passing.results(passing.call(function, args, kwargs))
         except mirrors.ReplayNeeded:
-            message = ""  # the replay warns if it does not fail too
+            pass  # the replay warns if it does not fail too
         except _Strided:
-            message = (
+            _warn(
                 f"an argument of {function.__qualname__} is a view that is not C-ordered, so the "
                 "arguments go through host memory. Pass its `.copy()`."
             )
         except mirrors.ElementsNeeded:
-            message = (
+            _warn(
                 f"{function.__qualname__} puts values in objects or runs in Python, so its tensors "
                 "go through host memory. Return values, or store them in its arguments, in tuples, "
                 "lists and dicts."
             )
-        if message:
-            warnings.warn(message, FallbackWarning, stacklevel=3)
         return self.on_host(function, args, kwargs)
 
     def model(self, model: "Model", inputs: Named) -> Any:
@@ -121,7 +120,6 @@ class Remote:
         if not is_here or model._encoded or any(spec.containers for spec in model.inputs):
             return self.wrapped(model(operands.mapped(dict(inputs), operands.contents)))
         has_pins = any(variant.pins for variant in dispatcher.compiled.variants)
-        runners = () if has_pins else dispatcher.runners
         # NumPy is to read a list's items, which it must never do with mirrors.
         values = (
             operands.mapped(x, operands.contents) if isinstance(x, operands.CONTAINERS) else x
@@ -130,11 +128,11 @@ class Remote:
         arguments = self._passing(self.compact).call(lambda *arrays: arrays, values, {})
         given = dict(zip(inputs, arguments, strict=True))
         results = None
-        if len(given) == len(model._input_names):  # the plans check all the rest
-            results = _first_result(runners, [given.get(name, ...) for name in model._input_names])
+        if len(given) == len(model._input_names) and not has_pins:  # the plans check all the rest
+            results = dispatcher.try_variants([given.get(name, ...) for name in model._input_names])
         if results is None:
             arrays = prepare_inputs(given, model.inputs)
-            if (results := _first_result(runners, arrays)) is None:
+            if has_pins or (results := dispatcher.try_variants(arrays)) is None:
                 mirrors.fill(self.device, arrays)  # their values may choose or shape a variant
                 results = dispatcher.run(arrays)
         return dict(zip(model._output_names, self.wrapped(results), strict=True))
@@ -191,11 +189,8 @@ class _Strided(Exception):
     """Compiled code cannot take this mirror as it is."""
 
 
-def _first_result(runners: Iterable[Callable[[Any], Any]], arrays: Any) -> Any:
-    for runner in runners:
-        if (results := runner(arrays)) is not None:
-            return results
-    return None
+def _warn(message: str) -> None:
+    warnings.warn(message, FallbackWarning, stacklevel=4)
 
 
 def _is_plain(mirror: Array) -> bool:

@@ -13,16 +13,19 @@ import xxhash
 
 from plait.ir.graph import Graph, Module, Value
 from plait.ir.sizes import Expr, Opaque, Symbol
+from plait.ir.types import Array
 from plait.ops.sources import Constant
 
 
-def digest_of(module: Module) -> str:
-    return xxhash.xxh3_128_hexdigest(repr(_Describer().describe(module)).encode())
+def digest_of(module: Module, hashes: dict[int, bytes | None] | None = None) -> str:
+    """`hashes` keeps those of the constant arrays whose ids it has, for the next module."""
+    return xxhash.xxh3_128_hexdigest(repr(_Describer(hashes or {}).describe(module)).encode())
 
 
 class _Describer:
-    def __init__(self) -> None:
+    def __init__(self, hashes: dict[int, bytes | None]) -> None:
         self._numbers: dict[Value | str, int] = {}
+        self._hashes = hashes
 
     def describe(self, part: object) -> object:
         """As nested tuples of strings and numbers."""
@@ -44,8 +47,7 @@ class _Describer:
             case Symbol():
                 return self._number(part.name), part.low, part.high, self.describe(part.limit)
             case Constant(array) | (np.ndarray() as array):
-                content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-                return array.dtype.name, array.shape, xxhash.xxh3_128_digest(content)
+                return array.dtype.name, array.shape, self._hash(array)
         if dataclasses.is_dataclass(part):
             fields = [getattr(part, field.name) for field in dataclasses.fields(part)]
             return type(part).__name__, self.describe(fields)
@@ -63,6 +65,14 @@ class _Describer:
             for node in graph.nodes
         )
         return parameters, nodes, self.describe(graph.results)
+
+    def _hash(self, array: Array) -> bytes:
+        if (digest := self._hashes.get(id(array))) is None:
+            content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+            digest = xxhash.xxh3_128_digest(content)
+            if id(array) in self._hashes:
+                self._hashes[id(array)] = digest
+        return digest
 
     def _number(self, subject: Value | str) -> int:
         return self._numbers.setdefault(subject, len(self._numbers))

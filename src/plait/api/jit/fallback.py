@@ -32,7 +32,11 @@ class _Refusal(NamedTuple):
 class Fallback:
     """One function's cache of refusals, and the Python code that runs those calls."""
 
-    def __init__(self, function: Callable[..., Any], name: str, request: Request) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, request: Request, outline: Callable[..., Any]
+    ) -> None:
+        """`outline(function, request)` gives a function whose loops are offered to the compiler."""
+        self._outline = outline
         self.is_strict = request.options.strict
         self._function, self._name, self._request = function, name, request
         self._refusals: tuple[_Refusal, ...] = ()
@@ -91,9 +95,7 @@ class Fallback:
         if not isinstance(function, FunctionType):
             return function
         if self._outlined is None or self._outlined[0] is not function.__code__:
-            from plait.api.jit.loops import with_compiled_loops
-
-            self._outlined = function.__code__, with_compiled_loops(function, self._request)
+            self._outlined = function.__code__, self._outline(function, self._request)
         stand_in = self._outlined[1]
         if stand_in.__defaults__ is not function.__defaults__:
             stand_in.__defaults__ = function.__defaults__

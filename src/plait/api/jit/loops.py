@@ -5,21 +5,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from plait.api.jit.dispatch import CompiledFunction
 from plait.api.jit.fallback import Fallback
-from plait.api.jit.function import Jitted
+from plait.api.jit.variants import JitVariant
 from plait.api.request import Request
 from plait.frontends.calls.guards import as_vector
 from plait.frontends.python.outlining import Unbound, outlined
 from plait.records import dataclass
 from plait.runtime.calls import Role, Step
 from plait.runtime.failures import is_from_the_program
-
-if TYPE_CHECKING:
-    from plait.api.jit.variants import JitVariant
 
 _LONGEST_BY_ITEM = 32
 _MAX_SAVED = 64 << 20  # bytes
@@ -43,7 +41,7 @@ class _Declining(Fallback):
     """An outlined loop's fallback: it declines, so the enclosing function runs the loop itself."""
 
     def __init__(self, name: str, request: Request) -> None:
-        super().__init__(_decline, name, request)
+        super().__init__(_decline, name, request, _decline)
         self.is_strict = False
 
     def _stand_in(self) -> Callable[..., Any]:
@@ -61,7 +59,7 @@ class _Failure:
     can_replay: bool
 
 
-class _Loop(Jitted[..., Any]):
+class _Loop(CompiledFunction):
     _max_variants = 8
     _is_outlined = True
 
@@ -70,10 +68,10 @@ class _Loop(Jitted[..., Any]):
         self._fallback = _Declining(self.__qualname__, request)
         self.written: set[int | None] = set()  # positions of arguments; None for any other effect
 
-    def _failed(self, variant: "JitVariant", error: BaseException, *call: Any) -> Any:
+    def _failed(self, variant: JitVariant, error: BaseException, *call: Any) -> Any:
         return _Failure(partial(super()._failed, variant, error, *call), is_from_the_program(error))
 
-    def _keep(self, variant: "JitVariant") -> None:
+    def _keep(self, variant: JitVariant) -> None:
         convention = variant.convention
         feeds = (feed for feed in convention.feeds if feed.role is Role.WRITTEN)
         guards = (convention.guards[n] for feed in feeds for n in feed.guards)

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from plait.api.jit.digest import digest_of
-from plait.api.jit.function import Sole
 from plait.api.jit.host_costs import is_dominated
 from plait.api.jit.tracing import Attempt, Traced
-from plait.api.jit.variants import plan_for
+from plait.api.jit.variants import Sole, report_change
+from plait.api.program import CompiledProgram
 from plait.api.request import Request
-from plait.devices.registry import HOST, backend_for
+from plait.devices.registry import HOST
 from plait.errors import CompileError, RunMemoryError, RunTimeoutError
 from plait.frontends.numpy.host_runs import Rehearsal
 from plait.ops.collectives import Collective
@@ -97,16 +97,18 @@ def _rehearse(
     module = traced.module
     if _has_collectives(traced):  # the other processes would take it for the real call
         return False
-    plan = plan_for(traced, digest_of(module), request)
+    program = CompiledProgram[None](request)
+    plan = program.plan_for(module, traced.example_sizes, digest_of(module))
     leave_out(plan)  # a profile counts only the user's calls
-    executable = backend_for(HOST.name).load(plan, request.options, host_functions(module))
+    executable = program.link(plan, host_functions(module))
     feeds = tuple(on_copies(feed, rehearsal.stand_in) for feed in traced.convention.feeds)
     convention = traced.convention._replace(
         feeds=feeds, pieces=(OutputSpec(OutputSource.CONSTANT),)
     )
     try:
         with rehearsal.running(is_real=False):
-            Sole((executable.entry(convention),), "the function")(*args, **kwargs)
+            missed = partial(report_change, "the function")
+            Sole((executable.entry(convention),), missed)(*args, **kwargs)
     except (RunTimeoutError, RunMemoryError):
         raise
     except Exception:  # the real call will fail in the same way, unless it is this

@@ -1,17 +1,13 @@
 """The variants of one subgraph, for one choice of frozen inputs."""
 
-import os
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from plait.api.dispatch import MAX_LIVE_VARIANTS
 from plait.api.jit.digest import digest_of
-from plait.api.plan_cache import read_plan, write_plan
+from plait.api.program import CompiledProgram
 from plait.api.request import Request
-from plait.devices.registry import backend_for
 from plait.errors import CompileError
 from plait.frontends.torch.program import AtenGraph
 from plait.frontends.torch.translate import translate
@@ -20,10 +16,8 @@ from plait.ir.graph import Module
 from plait.ir.rewriting import replay
 from plait.ir.sizes import Symbol, as_atom
 from plait.ir.types import Array
-from plait.kernelbuild.tally import Count, total
 from plait.ops.sources import Constant
 from plait.runtime import Executable
-from plait.runtime.flow import AnyPlan
 
 
 class Translations:
@@ -37,25 +31,24 @@ class Translations:
         return self._module if list(shapes) == self._shapes else translate(self.graph, shapes)
 
 
-class Variants:
+class Variants(CompiledProgram[Executable]):
     """A subgraph's executables. `constants` are its frozen inputs, which calls do not pass."""
 
     def __init__(
         self, source: Translations, request: Request, constants: Mapping[int, Array], is_kept: bool
     ) -> None:
         """Its plans go to the disk cache only if it `is_kept`."""
-        self._source, self._request, self._constants = source, request, constants
-        self._is_kept = is_kept
-        self._executables: tuple[Executable, ...] = ()
-        self._locks: dict[int, threading.Lock] = {}  # by process, as a `Dispatcher` has them
+        super().__init__(request)
+        self._source, self._constants, self._is_kept = source, constants, is_kept
+        self._hashes: dict[int, bytes | None] = dict.fromkeys(map(id, constants.values()))
         self.compile_seconds = 0.0
 
     def run(self, arrays: Sequence[Array]) -> list[Any]:
-        for executable in (tried := self._executables):
+        for executable in (tried := self.variants):
             if (results := executable.run(arrays)) is not None:
                 return results
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            if self._executables is tried:  # or another thread has added one meanwhile
+        with self.lock():
+            if self.variants is tried:  # or another thread has added one meanwhile
                 return self._extend(arrays)
         return self.run(arrays)
 
@@ -80,29 +73,16 @@ class Variants:
         return module, sizes
 
     def _extend(self, arrays: Sequence[Array]) -> list[Any]:
-        start, options = time.perf_counter(), self._request.options
-        plan = self._plan(*self.module_for(arrays))
-        executable = backend_for(options.device).load(plan, options, None)
+        start, (module, sizes) = time.perf_counter(), self.module_for(arrays)
+        is_cached = self._is_kept and self.request.options.cache
+        digest = digest_of(module, self._hashes) if is_cached else None
+        executable = self.link(self.plan_for(module, sizes, digest))
         self.compile_seconds = time.perf_counter() - start
-        self._executables = (*self._executables[1 - MAX_LIVE_VARIANTS :], executable)
+        self.keep(executable)
         if (results := executable.run(arrays)) is None:
-            self._executables = self._executables[:-1]
+            self.variants = self.variants[:-1]
             raise CompileError("its arguments are not of the types that were traced")
         return results
-
-    def _plan(self, module: Module, sizes: Mapping[str, int]) -> AnyPlan:
-        options = self._request.options
-        digest = digest_of(module) if self._is_kept and options.cache else None
-        if digest and (cached := read_plan(digest, self._request)):
-            return cached
-
-        from plait.compiler import compile_module
-
-        degraded = total(Count.DEGRADED_BUILDS)
-        plan = compile_module(module, backend_for(options.device).device(options), options, sizes)
-        if digest and total(Count.DEGRADED_BUILDS) == degraded:
-            write_plan(digest, self._request, plan)
-        return plan
 
 
 def _with_constants(module: Module, constants: Mapping[int, Array]) -> Module:
