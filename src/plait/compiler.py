@@ -14,6 +14,7 @@ from plait.errors import CompileError
 from plait.fusion.engine import fuse
 from plait.fusion.fused import FusedArea
 from plait.ir.graph import Graph, Module
+from plait.ir.types import DType
 from plait.kernelbuild.debugging import DebugFolder
 from plait.kernelbuild.manager import BuildManager, BuiltSegment
 from plait.kernelbuild.passes import Pass, run_passes
@@ -21,28 +22,19 @@ from plait.kernelbuild.support import check_support, place_supported
 from plait.kernelbuild.tally import Count, record
 from plait.kernelbuild.transcript import Transcript
 from plait.kernels.kernel import Kernel
-from plait.ops.control import For
+from plait.ops.assembling import Concat, Gather
+from plait.ops.collectives import Collective
+from plait.ops.contractions import Conv, MatMul
+from plait.ops.control import For, While
+from plait.ops.elementwise import Cast
 from plait.ops.gradients import Marker
+from plait.ops.updates import CacheAppend
 from plait.options import Options
-from plait.partition.cost_model import CostRule, worth_spawning
 from plait.partition.outline import computes, is_straight, map_tensor_work, outline
-from plait.partition.program import to_program
 from plait.partition.segment import Segment, partition
-from plait.partition.super_kernels import cut_out_regions
 from plait.records import dataclass
 from plait.runtime.flow import AnyPlan
-from plait.scheduling.copies import with_copies
-from plait.scheduling.program import schedule_program
 from plait.scheduling.schedule import schedule
-from plait.transforms.cache_appends import expand_cache_appends
-from plait.transforms.fold_scales import fold_scales
-from plait.transforms.grow import grow_in_place
-from plait.transforms.hoist import hoist
-from plait.transforms.integer_products import use_integer_products
-from plait.transforms.narrow_weights import keep_weights_narrow
-from plait.transforms.overlap import overlap_collectives
-from plait.transforms.rematerialise import rematerialise
-from plait.transforms.siblings import spawn_siblings
 from plait.transforms.simplify import simplify
 
 
@@ -89,13 +81,12 @@ class _Compilation:
         return [
             Pass("differentiate", self._differentiate),
             *first_passes(device, self.options),
-            _on_functions("hoist", hoist),
-            _on_functions("grow_in_place", grow_in_place),
-            _on_functions(
-                "expand_cache_appends", expand_cache_appends
-            ),  # those that no loop carries
-            _on_functions("overlap_collectives", overlap_collectives),
-            Pass("schedule_loops", self._schedule_loops),  # last, as it notes each loop's nodes
+            _on_functions("hoist", _hoist),
+            _on_functions("grow_in_place", _grow_in_place),
+            _on_functions("expand_cache_appends", _expand_appends),  # those that no loop carries
+            _on_functions("overlap_collectives", _overlap_collectives),
+            Pass("schedule_loops", self._schedule_loops),  # late, as it notes each loop's nodes
+            Pass("rematerialise", self._rematerialise),
             Pass("outline", self._outline),
             Pass("place", partial(place_supported, device)),
             *(_on_work(each, "fold_scales", self._fold_scales) for each in self.managers),
@@ -115,6 +106,9 @@ class _Compilation:
         if not self._needs_actors(module):
             (built,) = self._build(self.device, module, [module.main])
             return schedule(built.segment, built.kernels, built.objects, module.guards)
+        from plait.partition.program import to_program
+        from plait.scheduling.program import schedule_program
+
         segments, objects = {}, {}
         kernels: dict[FusedArea, Kernel] = {}
         for device, manager in self.managers.items():
@@ -127,6 +121,8 @@ class _Compilation:
             objects[device] = tuple(dict.fromkeys((*codes, *manager.super_kernels.finish())))
         plan = schedule_program(to_program(module, segments), kernels, objects[self.device.cpu])
         if self.device.is_accelerator:
+            from plait.scheduling.copies import with_copies
+
             plan = with_copies(replace(plan, device_objects=objects[self.device]))
         return plan
 
@@ -135,27 +131,36 @@ class _Compilation:
         return self.device.is_accelerator or not is_straight(module)
 
     def _differentiate(self, module: Module) -> Module:
-        if not any(isinstance(node.op, Marker) for node in module.walk()):
+        if not module.has(Marker):
             return module
         from plait.transforms.autodiff.expand import differentiate
 
-        return differentiate(module.map(expand_cache_appends), self.sizes)
+        return differentiate(module.map(_expand_appends), self.sizes)
 
     def _schedule_loops(self, module: Module) -> Module:
         is_native = not self.device.is_accelerator and self.options.control != "actors"
-        if not is_native or not any(isinstance(node.op, For) for node in module.walk()):
+        if not is_native or not module.has(For):
             return module
         from plait.transforms.loops.scheduling import schedule_loops
 
         return schedule_loops(module, self.device.vector_bytes, self.sizes or {})
 
-    def _outline(self, module: Module) -> Module:
+    def _rematerialise(self, module: Module) -> Module:
         if not self._needs_actors(module):
             return module
-        return outline(module.map(rematerialise), self.options.fuse)
+        from plait.transforms.rematerialise import rematerialise
+
+        return module.map(rematerialise)
+
+    def _outline(self, module: Module) -> Module:
+        return outline(module, self.options.fuse) if self._needs_actors(module) else module
 
     def _fold_scales(self, graph: Graph) -> Graph:
-        return graph if self.options.exact else fold_scales(graph)
+        if self.options.exact or not graph.has(Conv):
+            return graph
+        from plait.transforms.fold_scales import fold_scales
+
+        return fold_scales(graph)
 
     def _compress(self, graph: Graph) -> Graph:
         if self.options.weights is None:
@@ -172,11 +177,17 @@ class _Compilation:
     def _spawn_siblings(self, module: Module) -> Module:
         if is_straight(module) or self.device.is_accelerator or self.options.control == "native":
             return module
+        from plait.partition.cost_model import worth_spawning
+        from plait.transforms.siblings import spawn_siblings
+
         return spawn_siblings(module, worth_spawning(module, self.options, self.sizes or {}))
 
     def _cut_out_regions(self, module: Module) -> Module:
         if is_straight(module) or self.device.is_accelerator or self.options.control == "actors":
             return module
+        from plait.partition.cost_model import CostRule
+        from plait.partition.super_kernels import cut_out_regions
+
         rule = CostRule(module, self.options.control == "native", self.sizes or {})
         maker = self.managers[self.device].super_kernels
         fuse_line = partial(self._segment, self.device)
@@ -205,12 +216,60 @@ class _Compilation:
 
 def first_passes(device: Device, options: Options) -> list[Pass]:
     """Simplification, after the passes that must see weights before they are folded."""
-    integers = _on_functions("use_integer_products", use_integer_products)
+    integers = _on_functions("use_integer_products", _use_integer_products)
     return [
         *([] if options.exact or device.is_accelerator else [integers]),
-        _on_functions("keep_weights_narrow", keep_weights_narrow),
+        _on_functions("keep_weights_narrow", _keep_weights_narrow),
         _on_functions("simplify", simplify),
     ]
+
+
+def _use_integer_products(graph: Graph) -> Graph:
+    if not any(isinstance(x.op, Cast) and x.op.dtype is DType.INT32 for x in graph.walk()):
+        return graph
+    from plait.transforms.integer_products import use_integer_products
+
+    return use_integer_products(graph)
+
+
+def _keep_weights_narrow(graph: Graph) -> Graph:
+    if not graph.has(MatMul, Gather):
+        return graph
+    from plait.transforms.narrow_weights import keep_weights_narrow
+
+    return keep_weights_narrow(graph)
+
+
+def _hoist(graph: Graph) -> Graph:
+    if not graph.has(While):
+        return graph
+    from plait.transforms.hoist import hoist
+
+    return hoist(graph)
+
+
+def _grow_in_place(graph: Graph) -> Graph:
+    if not (graph.has(While) and graph.has(Concat, CacheAppend)):
+        return graph
+    from plait.transforms.grow import grow_in_place
+
+    return grow_in_place(graph)
+
+
+def _expand_appends(graph: Graph) -> Graph:
+    if not graph.has(CacheAppend):
+        return graph
+    from plait.transforms.cache_appends import expand_cache_appends
+
+    return expand_cache_appends(graph)
+
+
+def _overlap_collectives(graph: Graph) -> Graph:
+    if not graph.has(Collective):
+        return graph
+    from plait.transforms.overlap import overlap_collectives
+
+    return overlap_collectives(graph)
 
 
 def _on_functions(name: str, transform: Callable[[Graph], Graph]) -> Pass:

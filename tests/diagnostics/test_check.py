@@ -88,7 +88,7 @@ def test_a_fault_in_a_pass_is_traced_to_it(monkeypatch):
             graph, lambda b, x, inputs: b.emit(ew.ERF, *inputs) if x.op == ew.TANH else None
         )
 
-    monkeypatch.setattr(compiler, "fold_scales", fold_scales)
+    monkeypatch.setattr(compiler._Compilation, "_fold_scales", staticmethod(fold_scales))
     verdict = check(plait.load(classifier(), cache=False), features())
     assert verdict.finding is Finding.PASS and "`fold_scales`" in verdict.message
 
@@ -150,7 +150,7 @@ def test_an_error_is_traced_to_its_cause_unless_the_reference_has_it_too(monkeyp
     def fold_scales(graph):
         return rewrite(graph, lambda b, x, xs: b.emit(ew.ADD, *xs) if x.op == ew.SUBTRACT else None)
 
-    monkeypatch.setattr(compiler, "fold_scales", fold_scales)
+    monkeypatch.setattr(compiler._Compilation, "_fold_scales", staticmethod(fold_scales))
     assert verdict_on(nodes, inputs, cache=False).finding is Finding.PASS
 
 

@@ -1,7 +1,9 @@
 """The `Device` protocol: the interface between the compiler and a target."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from plait.fusion.engine import FusePattern
 from plait.fusion.fused import FusedArea
@@ -9,9 +11,11 @@ from plait.ir.graph import Node
 from plait.ir.rewriting import GraphPass
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
-from plait.kernels.regions.entry import RegionKernel
-from plait.kernels.regions.unit import Compilers
-from plait.partition.super_kernels import NativeRegion
+
+if TYPE_CHECKING:
+    from plait.kernels.regions.entry import RegionKernel
+    from plait.kernels.regions.unit import Compilers
+    from plait.partition.super_kernels import NativeRegion
 
 
 class Toolchain(Protocol):
@@ -37,7 +41,7 @@ class Device(Protocol):
         """Whether it has memory of its own, and needs a CPU to launch its kernels."""
 
     @property
-    def cpu(self) -> "Device":
+    def cpu(self) -> Device:
         """The device that runs control flow, and the ops that this one lacks. A CPU is its own."""
 
     @property

@@ -8,7 +8,7 @@ its area is dissolved, which makes it shared too.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import field
 from enum import IntEnum
 
@@ -190,6 +190,8 @@ class AreaGraph:
         computing = sum(not node.op.pattern.is_free for node in nodes)
         mode = Mode.BASIC if computing <= 1 else Mode.COMPOSITE
         outputs = self._outputs(area.members)
+        if area.stages:  # the first layer computes a shared mask earlier than the others read it
+            inputs = _in_order_of_use(inputs, outputs)
         return FusedArea(
             nodes, inputs, outputs, area.pattern, area.dominant, mode, area.stages, area.parts
         )
@@ -258,6 +260,18 @@ class AreaGraph:
             if node.output in self._stored or not inside.issuperset(self._readers[node.output])
         ]
         return tuple(node.output for node in sorted(escaping, key=self._positions.__getitem__))
+
+
+def _in_order_of_use(inputs: Collection[Value], outputs: Sequence[Value]) -> tuple[Value, ...]:
+    """Depth first, so that equal areas get one kernel however their nodes were scheduled."""
+    seen: dict[Value, None] = {}
+    pending = list(reversed(outputs))
+    while pending:
+        if (value := pending.pop()) not in seen:
+            seen[value] = None
+            if value.node and value not in inputs:
+                pending += reversed(value.node.inputs)
+    return tuple(value for value in seen if value in inputs)
 
 
 def _require_room(a: Area, b: Area) -> None:

@@ -222,6 +222,14 @@ class Graph:
         """Every node, with those in regions."""
         return iter(self._nested_nodes)
 
+    def has(self, *kinds: type[Op]) -> bool:
+        """Whether some node, here or in a region, has an op of one of these classes."""
+        return any(issubclass(kind, kinds) for kind in self._op_classes)
+
+    @cached_property
+    def _op_classes(self) -> set[type[Op]]:
+        return {type(node.op) for node in self._nested_nodes}
+
     @cached_property
     def _nested_nodes(self) -> Sequence[Node]:
         nodes = []
@@ -251,6 +259,9 @@ class Module:
 
     def walk(self) -> Iterator[Node]:
         return chain.from_iterable(graph.walk() for graph in self.functions.values())
+
+    def has(self, *kinds: type[Op]) -> bool:
+        return any(graph.has(*kinds) for graph in self.functions.values())
 
     def reachable(self) -> Module:
         """The module without the functions that cannot be reached from main."""

@@ -4,6 +4,8 @@ LLVM has one lock for a process, so threads would not help. The pool has no thre
 polls it with `turn` between other work. Its workers live no longer than one build.
 """
 
+from __future__ import annotations
+
 import heapq
 import logging
 import math
@@ -14,14 +16,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from plait.devices.protocol import Toolchain
 from plait.kernelbuild.jobs import Job, JobState, JobTable
-from plait.kernelbuild.process import WorkerProcess
 from plait.kernelbuild.settings import chosen_workers
 from plait.kernelbuild.worker import Outcome, attempt
 from plait.records import dataclass
 from plait.runtime import thread_count
+
+if TYPE_CHECKING:
+    from plait.kernelbuild.process import WorkerProcess
 
 _MAX_DEFAULT_WORKERS = 8  # one parent cannot emit source fast enough for more
 _MAX_ATTEMPTS = 3
@@ -41,7 +46,7 @@ class Policy:
     parent_builds: bool = False  # rather than wait for its workers, when it has nothing else to do
 
     @staticmethod
-    def default() -> "Policy":
+    def default() -> Policy:
         if getattr(sys, "frozen", False):  # `sys.executable` would start the user's application
             return Policy(0)
         if (workers := chosen_workers()) is None:
@@ -58,7 +63,7 @@ class Task:
     seconds: float  # an estimate
     deliver: Callable[[bytes | str], None]  # gets the object, or why there is none
 
-    def __lt__(self, other: "Task") -> bool:
+    def __lt__(self, other: Task) -> bool:
         return (-self.seconds, self.job.id) < (-other.seconds, other.job.id)
 
 
@@ -133,6 +138,8 @@ class Pool:
 
     def _start_workers(self) -> None:
         while self._can_start and len(self._workers) < self._wanted and self._take_licence():
+            from plait.kernelbuild.process import WorkerProcess
+
             try:
                 self._workers[WorkerProcess(self._toolchain)] = deque()
             except OSError as error:

@@ -1,7 +1,10 @@
 """Lowers regions to super-kernels. Of their areas, only those that they launch are built apart."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from plait.devices.protocol import Device
 from plait.errors import CompileError
@@ -13,11 +16,12 @@ from plait.kernelbuild.prebuild import KernelRequest, key_of
 from plait.kernelbuild.transcript import Transcript
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
-from plait.kernels.regions.unit import Compilers
 from plait.ops.sources import Constant
-from plait.ops.super_kernel import SuperKernel
 from plait.partition.segment import Segment
-from plait.partition.super_kernels import NativeRegion
+
+if TYPE_CHECKING:
+    from plait.ops.super_kernel import SuperKernel
+    from plait.partition.super_kernels import NativeRegion
 
 
 class SuperKernelMaker:
@@ -36,6 +40,8 @@ class SuperKernelMaker:
     def compile(
         self, fuse: Callable[[Graph], Segment], region: NativeRegion
     ) -> tuple[SuperKernel, Sequence[Constant]]:
+        from plait.kernels.regions.unit import Compilers
+
         subject = f"region of {len(region.graph.nodes)} nodes"
         with self._jobs.running(self._jobs.add(JobKind.PREBUILD, subject)):
             kernel = self._device.lower_region(region, Compilers(fuse, self._lower))

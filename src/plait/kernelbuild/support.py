@@ -7,7 +7,6 @@ from plait.devices.protocol import Device
 from plait.errors import CompileError
 from plait.ir.graph import Control, Module, Node
 from plait.partition.outline import computes
-from plait.partition.placement import place
 
 _ORIGINS_SHOWN = 3
 
@@ -18,6 +17,8 @@ def place_supported(device: Device, module: Module) -> Module:
     """Share an outlined module between an accelerator and its CPU, and log what the CPU gets."""
     if not device.is_accelerator:
         return module
+    from plait.partition.placement import place
+
     if reasons := _unsupported(device, (x for op in computes(module) for x in op.body.nodes)):
         _log.warning("%s", list_by_reason("these operations run on the CPU", reasons))
     return place(module, reasons.keys())

@@ -1,7 +1,10 @@
 """The record of one compilation's decisions, for reports and checks."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from dataclasses import field
+from typing import TYPE_CHECKING
 
 from plait.devices.protocol import Device
 from plait.fusion.fused import FusedArea, Refusal
@@ -9,8 +12,10 @@ from plait.ir.graph import Graph, Module
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
 from plait.partition.segment import Segment
-from plait.partition.super_kernels import NativeRegion
 from plait.records import dataclass
+
+if TYPE_CHECKING:
+    from plait.partition.super_kernels import NativeRegion
 
 
 @dataclass

@@ -1,16 +1,20 @@
 """A worker process's program and messages. Of the compiler it imports only the toolchain."""
 
+from __future__ import annotations
+
 import logging
 import os
 import pickle
 import queue
 import select
-import socket
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import socket
 
 _LENGTH_BYTES = 8
 _ORPHAN_CHECK_SECONDS = 0.5
@@ -57,6 +61,8 @@ def take_messages(received: bytearray) -> Iterator[Any]:
 
 def serve(parent: int) -> None:
     """Build what arrives on standard input, which is a socket, for as long as `parent` lives."""
+    import socket
+
     channel = socket.socket(fileno=0)
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(channel, parent, inbox), daemon=True).start()

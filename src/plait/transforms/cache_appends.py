@@ -29,7 +29,7 @@ def expand_cache_appends(graph: Graph) -> Graph:
             return None
         return _compose(builder, partial(_as_new, node.op.length), inputs)[0]
 
-    if not any(isinstance(node.op, CacheAppend) for node in graph.walk()):
+    if not graph.has(CacheAppend):
         return graph
     return rewrite(map_regions(graph, expand_cache_appends), expand)
 

@@ -49,6 +49,8 @@ def weight_of(value: Value) -> Array:
 
 def is_uniform(array: Array) -> bool:
     """Whether all elements have the same bits. Most arrays are told apart by their first few."""
+    if array.size == 1:
+        return True
     bits = array.view(f"u{array.itemsize}").squeeze()  # `flat` takes only 32 axes
     first = bits.flat[0]
     return bool((bits.flat[:16] == first).all() and (bits == first).all())

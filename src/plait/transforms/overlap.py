@@ -16,7 +16,7 @@ from plait.runtime.ranks.world import ACTOR_FUNCTIONS, BEGIN, FINISH
 
 
 def overlap_collectives(graph: Graph) -> Graph:
-    if not any(isinstance(node.op, Collective) for node in graph.walk()):
+    if not graph.has(Collective):
         return graph
     graph = map_regions(graph, overlap_collectives)
     nodes: list[Node] = []

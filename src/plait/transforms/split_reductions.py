@@ -25,6 +25,8 @@ _SHORT_AXIS = 32
 
 
 def split_reductions(graph: Graph) -> Graph:
+    if not graph.has(Reduce, MatMul):
+        return graph
     for rule in (_outer_axes_first, _split, _split_product):
         graph = rewrite(graph, rule)
     return graph

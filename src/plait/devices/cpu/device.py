@@ -1,6 +1,9 @@
 """The CPU as a `Device`."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 from plait.devices.cpu.emitter import emit
 from plait.devices.cpu.formats import format_passes
@@ -15,10 +18,12 @@ from plait.kernels import areas
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Routine
 from plait.kernels.opaque import OPAQUE_OPS
-from plait.kernels.regions.entry import RegionKernel, lower_region
-from plait.kernels.regions.unit import Compilers
 from plait.ops.winograd import WinogradInput
-from plait.partition.super_kernels import NativeRegion
+
+if TYPE_CHECKING:
+    from plait.kernels.regions.entry import RegionKernel
+    from plait.kernels.regions.unit import Compilers
+    from plait.partition.super_kernels import NativeRegion
 
 _OPAQUE_OPS: tuple[type[Op], ...] = (WinogradInput, *OPAQUE_OPS)
 
@@ -63,6 +68,8 @@ class CpuDevice:
         return areas.lower_area(area, self._machine, schedule)
 
     def lower_region(self, region: NativeRegion, compilers: Compilers) -> RegionKernel:
+        from plait.kernels.regions.entry import lower_region
+
         return lower_region(region, self._machine, compilers)
 
     def emit(self, routine: Routine) -> str:

@@ -9,24 +9,20 @@ from typing import cast
 
 import numpy as np
 
-from plait.devices.cpu.bfloat16 import use_bfloat16
-from plait.devices.cpu.integer_matmul import narrow_contraction
-from plait.devices.cpu.panels import expand_weights, narrow_tables, pack_weights
-from plait.devices.cpu.winograd import use_winograd
 from plait.ir.builder import Builder
-from plait.ir.graph import Node, Pattern, Value
+from plait.ir.graph import Graph, Node, Pattern, Value
 from plait.ir.rewriting import GraphPass, rewrite
 from plait.ir.sizes import at_most
 from plait.ir.types import DType
 from plait.kernels.machine import Machine
 from plait.kernels.schedules.microkernel import choose_tile
-from plait.ops.assembling import Pad
+from plait.ops.assembling import Gather, Pad
 from plait.ops.contractions import Conv, MatMul
 from plait.ops.elementwise import Cast
 from plait.ops.sources import Constant, constant_of
 from plait.ops.views import Reshape, Transpose, Unpack
 from plait.ops.weights import NarrowWeight
-from plait.ops.winograd import WinogradWeight
+from plait.ops.winograd import WinogradConv, WinogradWeight
 from plait.transforms.simplify import simplify
 from plait.transforms.sink_transposes import sink_transposes
 from plait.transforms.split_reductions import split_reductions
@@ -38,24 +34,79 @@ _MANY_ROWS = 256
 
 
 def format_passes(machine: Machine, exact: bool, bfloat16: bool = False) -> list[GraphPass]:
-    winograd = partial(rewrite, rule=partial(use_winograd, machine))
-    return [
-        ("narrow_contractions", partial(rewrite, rule=partial(narrow_contraction, machine))),
-        ("expand_weights", partial(expand_weights, machine=machine)),
-        ("convert_contractions", partial(rewrite, rule=_convert_contraction)),
-        ("sink_transposes", sink_transposes),
-        ("split_reductions", split_reductions),
-        ("simplify", simplify),
-        *([] if exact else [("use_winograd", winograd)]),
-        *([("use_bfloat16", use_bfloat16)] if bfloat16 else []),
-        ("pack_while_running", partial(rewrite, rule=partial(_pack_while_running, machine))),
-        ("pack_weights", partial(pack_weights, machine=machine, exact=exact)),
-        ("narrow_tables", narrow_tables),
-    ]
+    """Each is imported only if a graph has the ops that it works on."""
+
+    def narrow_contractions(graph: Graph) -> Graph:
+        if not any(_is_contraction(x) and x.output.dtype is DType.INT32 for x in graph.nodes):
+            return graph
+        from plait.devices.cpu.integer_matmul import narrow_contraction
+
+        return rewrite(graph, partial(narrow_contraction, machine))
+
+    def expand_weights(graph: Graph) -> Graph:
+        if not graph.has(NarrowWeight):
+            return graph
+        from plait.devices.cpu import panels
+
+        return panels.expand_weights(graph, machine)
+
+    def convert_contractions(graph: Graph) -> Graph:
+        has_work = any(map(_is_contraction, graph.nodes))
+        return rewrite(graph, _convert_contraction) if has_work else graph
+
+    def use_winograd(graph: Graph) -> Graph:
+        if exact or not graph.has(Conv):
+            return graph
+        from plait.devices.cpu import winograd
+
+        return rewrite(graph, partial(winograd.use_winograd, machine))
+
+    def use_bfloat16(graph: Graph) -> Graph:
+        if not bfloat16:
+            return graph
+        from plait.devices.cpu.bfloat16 import use_bfloat16
+
+        return use_bfloat16(graph)
+
+    def pack_while_running(graph: Graph) -> Graph:
+        return rewrite(graph, partial(_pack_while_running, machine)) if graph.has(MatMul) else graph
+
+    def pack_weights(graph: Graph) -> Graph:
+        if not graph.has(Conv, MatMul, WinogradConv):
+            return graph
+        from plait.devices.cpu import panels
+
+        return panels.pack_weights(graph, machine, exact)
+
+    def narrow_tables(graph: Graph) -> Graph:
+        if not graph.has(Gather):
+            return graph
+        from plait.devices.cpu import panels
+
+        return panels.narrow_tables(graph)
+
+    passes = (
+        narrow_contractions,
+        expand_weights,
+        convert_contractions,
+        sink_transposes,
+        split_reductions,
+        simplify,
+        use_winograd,
+        use_bfloat16,
+        pack_while_running,
+        pack_weights,
+        narrow_tables,
+    )
+    return [(transform.__name__, transform) for transform in passes]
+
+
+def _is_contraction(node: Node) -> bool:
+    return node.op.pattern is Pattern.CONTRACTION
 
 
 def _convert_contraction(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    if node.op.pattern is not Pattern.CONTRACTION:
+    if not _is_contraction(node):
         return None
     if node.output.dtype.is_half:
         inputs = tuple(_widened(b, value) for value in inputs)

@@ -5,7 +5,6 @@ is 2 atanh(s) for `s = f / (2 + f)`, whose series is odd and short.
 """
 
 import math
-from fractions import Fraction
 
 from plait.kernels.maths import polynomials
 from plait.kernels.maths.floats import (
@@ -44,9 +43,8 @@ def wide_log(x: Vec) -> Wide:
     two_thirds = float(x.dtype.numpy.type(2 / 3))
     cubic = exact_product(cube.high, two_thirds)
     z = square.high
-    series = z.polynomial(
-        (float(Fraction(2, 3) - Fraction(two_thirds)), *polynomials.WIDE_LOG[x.dtype])
-    )
+    top, bottom = two_thirds.as_integer_ratio()
+    series = z.polynomial(((2 * bottom - 3 * top) / (3 * bottom), *polynomials.WIDE_LOG[x.dtype]))
     tail = square.low.multiply_add(s, cube.low).multiply_add(two_thirds, cubic.low)
     tail = s_error.multiply_add(z.polynomial((2, 2, 2)), tail)  # the slope of 2 atanh(s)
     tail = cube.high.multiply_add(series, tail)
