@@ -71,8 +71,15 @@ class CostRule(Estimator):
         return self._is_forced or is_long or work.cycles < COARSE_CYCLES * work.steps
 
     def is_task(self, node: Node) -> bool:
-        """Whether a node is worth a thread of its own. A kernel shares its work out by itself."""
-        return not self._is_forced and steers(node) and self.work(node).cycles >= COARSE_CYCLES
+        """Whether a node is worth a thread of its own. A kernel shares its work out by itself.
+
+        A branch must be coarse whichever way it goes. Its heavy arm may be as rare as the rehash of
+        a table, and then the loop around it would go to the actors for nothing.
+        """
+        if self._is_forced or not steers(node):
+            return False
+        works = map(self._total, node.op.regions) if isinstance(node.op, If) else [self.work(node)]
+        return all(work.cycles >= COARSE_CYCLES for work in works)
 
     def _forks(self, graph: Graph) -> bool:
         """Whether a graph, or a region within, has a task that need not wait for the one before."""

@@ -6,8 +6,10 @@ list is as fast as an array. Any other column is a list of the IR.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import field, replace
+from functools import reduce
 from typing import cast
 
 import numpy as np
@@ -136,14 +138,10 @@ class StructOfArrays(DynamicList):
         def longer(column: Tracer, part: Tracer) -> Tracer:
             if not column.value.is_tensor:
                 return trace.hold(ListInsert(), column, part)
-            (room,) = column.shape
-            more = trace.constant(0, column.dtype).broadcast([room + _LEAST_GROWTH])
-            arms = (lambda: [concatenate([column, more], 0)], lambda: [column])
-            (column,) = branch(end < trace.integer(room), arms)
             return column.apply(DynamicUpdateSlice(()), part, end)
 
         row = self._row(item)
-        columns = {key: longer(column, row[key]) for key, column in self.columns.items()}
+        columns = {key: longer(x, row[key]) for key, x in self._with_room(end + 1).items()}
         return replace(self, count=trace.size(end + 1, 1), columns=columns)
 
     def shortened(self) -> StructOfArrays:
@@ -166,19 +164,23 @@ class StructOfArrays(DynamicList):
 
     def lengthened(self, count: Tracer) -> StructOfArrays:
         """A flat list, extended to `count` items. The new ones are arbitrary."""
+        return replace(self, count=self.trace.size(count, 0), columns=self._with_room(count))
+
+    def _with_room(self, count: Tracer) -> dict[Path, Tracer]:
+        """The columns, with room for `count` items. All vectors grow at once, to twice that."""
         trace = self.trace
+        vectors = {key: x for key, x in self.columns.items() if x.value.is_tensor}
+        if not vectors:
+            return self.columns
 
-        def longer(column: Tracer) -> Tracer:
-            def grown() -> list[Tracer]:
-                extra = trace.size_of(count + _LEAST_GROWTH, 0)
-                return [
-                    concatenate([column, trace.constant(0, column.dtype).broadcast([extra])], 0)
-                ]
+        def grown() -> list[Tracer]:
+            extra = trace.size_of(count + _LEAST_GROWTH, 0)
+            blanks = ((x, trace.constant(0, x.dtype).broadcast([extra])) for x in vectors.values())
+            return [concatenate(pair, 0) for pair in blanks]
 
-            return branch(count <= trace.integer(column.shape[0]), (grown, lambda: [column]))[0]
-
-        columns = {key: longer(column) for key, column in self.columns.items()}
-        return replace(self, count=trace.size(count, 0), columns=columns)
+        fits = reduce(operator.and_, (count <= trace.integer(x.shape[0]) for x in vectors.values()))
+        roomy = branch(fits, (grown, lambda: list(vectors.values())))
+        return self.columns | dict(zip(vectors, roomy, strict=True))
 
     def doubled(self) -> StructOfArrays:
         """A flat list, concatenated with itself."""

@@ -46,6 +46,7 @@ from plait.runtime.plan import FailureKind
 _MIN_SLOTS = 8
 _MIXERS = (-0x61C8864680B583EB, -0x40A7B892E31B1A47)  # odd, with bits that look random
 _NO_ITEMS = Items(None, ())
+_ONE_DTYPE = ({int, np.int64}, {float, np.float64})
 _MIXED = "the keys of a compiled dict or set must be alike: ints, floats, or tuples of those"
 
 
@@ -53,7 +54,6 @@ class Table(NamedTuple):
     """An insertion-ordered hash table with open addressing."""
 
     slots: StructOfArrays
-    words: Items | StructOfArrays  # for each entry, the form of its key and then the words
     keys: Items | StructOfArrays
     values: Items | StructOfArrays
     alive: Items | StructOfArrays | None  # a flag for each entry, if the program ever removes one
@@ -64,7 +64,7 @@ class Table(NamedTuple):
 
 def empty(trace: Trace, may_remove: bool, factory: Abstract = None, version: Size = 0) -> Table:
     slots, alive = _free(trace, _MIN_SLOTS), _NO_ITEMS if may_remove else None
-    return Table(slots, _NO_ITEMS, _NO_ITEMS, _NO_ITEMS, alive, 0, version, factory)
+    return Table(slots, _NO_ITEMS, _NO_ITEMS, alive, 0, version, factory)
 
 
 def used(table: Table) -> Size:
@@ -79,7 +79,7 @@ def item_of(trace: Trace, items: Items | StructOfArrays | None, position: Size) 
 
 def find(trace: Trace, box: Box, key: Abstract) -> Size:
     """The position of the key's entry, or -1."""
-    return _probe(trace, trace.load(box), key)[2]
+    return _probe(trace, trace.load(box), key)[1]
 
 
 def replace_value(trace: Trace, box: Box, position: Size, value: Abstract) -> None:
@@ -91,7 +91,7 @@ def replace_value(trace: Trace, box: Box, position: Size, value: Abstract) -> No
 def insert(trace: Trace, box: Box, key: Abstract, value: Abstract) -> None:
     """Adds an entry. The key must be absent."""
     table: Table = trace.load(box)
-    words, slot, _ = _probe(trace, table, key)
+    slot, _ = _probe(trace, table, key)
 
     def appended(items: Items | StructOfArrays, item: Abstract) -> StructOfArrays:
         return as_columns(trace, items, item).appended(item)
@@ -100,7 +100,6 @@ def insert(trace: Trace, box: Box, key: Abstract, value: Abstract) -> None:
     count = trace.integer(keys.length)
     table = Table(
         table.slots.put(slot, Scalar(np.int64, count)),
-        appended(table.words, words),
         keys,
         appended(table.values, value),
         table.alive and appended(table.alive, True),
@@ -116,7 +115,7 @@ def insert(trace: Trace, box: Box, key: Abstract, value: Abstract) -> None:
 def remove(trace: Trace, box: Box, key: Abstract) -> None:
     """Leaves a tombstone. The key must be present, and the table must have `alive` flags."""
     table: Table = trace.load(box)
-    _, slot, position = _probe(trace, table, key)
+    slot, position = _probe(trace, table, key)
     table = table._replace(
         slots=table.slots.put(slot, np.int64(-1)),
         alive=cast(StructOfArrays, table.alive).put(trace.integer(position), False),
@@ -131,30 +130,28 @@ def stepped(trace: Trace, count: Size, step: int) -> Size:
     return trace.size(trace.integer(count) + step, 0) if isinstance(count, Expr) else count + step
 
 
-def _probe(trace: Trace, table: Table, key: Abstract) -> tuple[tuple[Abstract, ...], Tracer, Size]:
-    """The key's words, the slot that has its entry or is free for it, and the entry or -1."""
+def _probe(trace: Trace, table: Table, key: Abstract) -> tuple[Tracer, Size]:
+    """The slot that has the key's entry or is free for it, and the entry or -1."""
     parts = tuple(identity(x) for x in walk(key) if not isinstance(x, tuple))
     form = tuple(len(x) for x in walk(key) if isinstance(x, tuple))
-    if (name := ("probe", table.slots, table.words, parts, form)) not in trace.region.memo:
+    if (name := ("probe", table.slots, table.keys, parts, form)) not in trace.region.memo:
         found = _search(trace, table, _words(trace, key))
         trace.region.memo[name] = found, key  # which keeps the identities from being used again
-    return cast(tuple[tuple[tuple[Abstract, ...], Tracer, Size], object], trace.region.memo[name])[
-        0
-    ]
+    return cast(tuple[tuple[Tracer, Size], object], trace.region.memo[name])[0]
 
 
 def _search(
     trace: Trace, table: Table, words: tuple[Abstract, ...]
-) -> tuple[tuple[Abstract, ...], Tracer, Size]:
+) -> tuple[Tracer, Size]:
     mask = trace.integer(table.slots.length) - 1
-    start, stored = _hash(trace, words) & mask, table.words
+    start, stored = _hash(trace, words) & mask, table.keys
     if not isinstance(stored, StructOfArrays):
-        return words, start, -1
+        return start, -1
     (slots,) = table.slots.columns.values()
 
     def is_equal(position: Tracer) -> list[Tracer]:
-        other = stored.get(position)
-        if not isinstance(other, tuple) or other[0] != words[0]:
+        other = _words(trace, stored.get(position), is_stored=True)
+        if other[0] != words[0]:
             raise CompileError(_MIXED)
         flags = (a.term.equals(b.term) for a, b in zip(words[1:], other[1:], strict=True))
         return [reduce(operator.and_, flags, trace.constant(True))]
@@ -169,18 +166,20 @@ def _search(
         return LoopOutputs([where(goes_on, (slot + 1) & mask, slot), entry], go=goes_on)
 
     (slot, entry), _ = loop(trace, None, [start, start], look)
-    return words, slot, trace.size(entry - 1, -1)
+    return slot, trace.size(entry - 1, -1)
 
 
-def _words(trace: Trace, key: Abstract) -> tuple[Abstract, ...]:
-    """A string that tells the key's form, and then its words."""
+def _words(trace: Trace, key: Abstract, is_stored: bool = False) -> tuple[Abstract, ...]:
+    """A string that tells the key's form, and then its words. A stored key has been checked."""
     if isinstance(key, TaggedUnion):
-        words = dispatch(trace, key, lambda option: _words(trace, option))
+        if {python_type(x) if is_number(x) else None for x in key.options} in _ONE_DTYPE:
+            return _words(trace, key.blend, is_stored)
+        words = dispatch(trace, key, lambda option: _words(trace, option, is_stored))
         if not (isinstance(words, tuple) and isinstance(words[0], str)):
             raise CompileError(_MIXED)
         return words
     if isinstance(key, tuple) and type(key).__eq__ is tuple.__eq__:
-        parts = [_words(trace, item) for item in key]
+        parts = [_words(trace, item, is_stored) for item in key]
         return f"({''.join(x[0] for x in parts)})", *(word for x in parts for word in x[1:])
     kind = np.dtype(python_type(key)).kind if is_number(key) else ""
     if key is None or type(key) is str:
@@ -188,10 +187,11 @@ def _words(trace: Trace, key: Abstract) -> tuple[Abstract, ...]:
         return "s", Scalar(np.int64, trace.integer(names.setdefault(key, len(names))))
     if kind == "f":
         x = term_of(trace, key, DType.FLOAT64)
-        trace.require(x.equals(x), FailureKind.VALUE, NAN_KEY)
+        if not is_stored:
+            trace.require(x.equals(x), FailureKind.VALUE, NAN_KEY)
         return "f", Scalar(np.int64, where(x.equals(0), 0, x.bitcast(DType.INT64)))
     if kind in ("b", "i", "u"):
-        is_plain = kind != "u" and isinstance(key, Scalar | np.bool_)
+        is_plain = (is_stored or kind != "u") and isinstance(key, Scalar | np.bool_)
         word = term_of(trace, key, DType.INT64) if is_plain else trace.integer(as_size(trace, key))
         return "i", Scalar(np.int64, word)
     raise CompileError(f"a {type_name(key)} cannot be a key of a compiled dict or set")
@@ -229,7 +229,8 @@ def _rebuilt(trace: Trace, table: Table) -> Table:
             ).equals(0)
             return LoopOutputs([where(is_taken, (slot + 1) & mask, slot)], go=is_taken)
 
-        start = _hash(trace, cast(StructOfArrays, table.words).get(trip.counter)) & mask
+        key = cast(StructOfArrays, table.keys).get(trip.counter)
+        start = _hash(trace, _words(trace, key, is_stored=True)) & mask
         (slot,), _ = loop(trace, None, [start], look)
         return LoopOutputs([trip.carried[0].apply(DynamicUpdateSlice(()), trip.counter + 1, slot)])
 
@@ -238,7 +239,7 @@ def _rebuilt(trace: Trace, table: Table) -> Table:
 
 
 def _compacted(trace: Trace, table: Table) -> Table:
-    lists = cast(list[StructOfArrays], [table.alive, table.words, table.keys, table.values])
+    lists = cast(list[StructOfArrays], [table.alive, table.keys, table.values])
     columns = [column for items in lists for column in items.columns.values()]
     if not all(column.value.is_tensor for column in columns):
         raise CompileError(
@@ -256,8 +257,8 @@ def _compacted(trace: Trace, table: Table) -> Table:
 
     (end, *columns), _ = loop(trace, used(table), [trace.integer(0), *columns], move)
     count, remaining = trace.size(end, 0), iter(columns)
-    alive, words, keys, values = (
+    alive, keys, values = (
         replace(x, count=count, columns={path: next(remaining) for path in x.columns})
         for x in lists
     )
-    return table._replace(alive=alive, words=words, keys=keys, values=values)
+    return table._replace(alive=alive, keys=keys, values=values)
