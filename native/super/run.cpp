@@ -114,7 +114,7 @@ class Run : Services {
   static void enter(void* state) {
     auto& self = *static_cast<Run*>(state);
     if (setjmp(self.exit_) != 0) return;
-    if (self.loop_) return self.loop_->trips.run(&self, self.first_block_, self.last_block_);
+    if (self.loop_) return self.loop_->trips.run(&self, self.attempt_.first, self.attempt_.last);
     // A super-kernel has no scratch, and finds its services in that place.
     KernelContext context{static_cast<Services*>(&self), {0, 0}, self.call_.outcome->cancel_flag()};
     self.call_.kernel(&context, self.call_.buffers, self.call_.scalars, 0, 1);
@@ -221,13 +221,17 @@ class Run : Services {
   }
 
   static bool is_moot(void* state, int seat) {
-    const Run& self = *static_cast<Run*>(state);
+    Run& self = *static_cast<Run*>(state);
     self.call_.poll(self.call_.state, seat);
     return self.is_unwanted();
   }
 
-  bool is_unwanted() const {
-    return call_.outcome->is_cancelled() || (loop_ && loop_->is_moot(first_block_));
+  bool is_unwanted() {
+    if (call_.outcome->is_cancelled()) return true;
+    if (!loop_) return false;
+    if (replayed_ ? attempt_.polls == replayed_->polls : loop_->is_moot(attempt_.first)) return true;
+    ++attempt_.polls;
+    return false;
   }
 
   // A failure in `Trips::run` jumps past this frame, so nothing in it has a destructor.
@@ -267,23 +271,42 @@ class Run : Services {
     if (!checkpoint) return false;
     shared_since_ = sampler_ ? profile::now() : 0;
     const auto wait = [](void* state) noexcept { is_moot(state, static_cast<Run*>(state)->seat_); };
+    SharedTrips loop(trips, done, help, wait, this);
     const std::optional<Failure> failure =
-        SharedTrips(trips, done, help, wait, this)
-            .run(*team, seat_, shares_of(trips, done, cost, team->width()));
+        loop.run(*team, seat_, shares_of(trips, done, cost, team->width()));
     for (auto& helper : helpers_) {
       if (helper) launches_ += std::exchange(helper->launches_, 0);
       if (failure) helper.reset();
     }
     if (sampler_) ++track().totals[site_of(trips.part)].count;
     if (is_unwanted()) throw Cancelled{};
-    if (failure && trips.extents().empty()) throw *failure;
-    if (failure) checkpoint.restore();
-    return !failure;
+    if (!failure) return true;
+    if (const std::vector<Attempt> moot = loop.moot_attempts(); !moot.empty()) {
+      checkpoint.undo([&] {
+        for (const Attempt& attempt : moot) replay(loop, attempt);
+      });
+    }
+    throw *failure;
   }
 
-  static std::optional<Failure> help(void* state, SharedTrips& loop, int seat, int64_t first,
-                                     int64_t last) noexcept {
+  // Repeats the writes of an attempt, which depend on no other's.
+  void replay(SharedTrips& loop, const Attempt& attempt) const {
+    Run twin(call_, seat_, true);
+    twin.replayed_ = &attempt;
+    twin.fuel = attempt.fuel;
+    twin.attempt(loop, attempt.first, attempt.last);
+  }
+
+  void attempt(SharedTrips& loop, int64_t first, int64_t last) {
+    loop_ = &loop;
+    attempt_ = {first, last, fuel};
+    stack_ ? stack_->run(enter, this) : enter(this);
+  }
+
+  static std::optional<Failure> help(void* state, SharedTrips& loop, int seat,
+                                     Attempt& attempt) noexcept {
     auto& owner = *static_cast<Run*>(state);
+    const int64_t last = std::exchange(attempt.last, attempt.first);  // until it has begun
     if (owner.is_unwanted()) return {};
     std::unique_ptr<Run>& helper = owner.helpers_[seat];
     try {
@@ -293,11 +316,9 @@ class Run : Services {
     } catch (const std::bad_alloc&) {
       return Failure{Failure::Kind::kOutOfMemory, {sizeof(Run), 0}};
     }
-    helper->loop_ = &loop;
-    helper->first_block_ = first;
-    helper->last_block_ = last;
     const int64_t begin = owner.sampler_ ? profile::now() : 0;
-    helper->stack_ ? helper->stack_->run(enter, helper.get()) : enter(helper.get());
+    helper->attempt(loop, attempt.first, last);
+    attempt = helper->attempt_;
     if (owner.sampler_ && seat != owner.seat_) {
       helper->track().add_help(owner.site_of(loop.trips.part), begin, owner.shared_since_);
     }
@@ -397,8 +418,8 @@ class Run : Services {
   int64_t shared_since_ = 0;
   std::vector<std::unique_ptr<Run>> helpers_;  // by seat
   SharedTrips* loop_ = nullptr;                // of a helper, with the blocks that it is at
-  int64_t first_block_ = 0;
-  int64_t last_block_ = 0;
+  Attempt attempt_;
+  const Attempt* replayed_ = nullptr;
   std::optional<Failure> failure_;
   bool has_failed_ = false;
   std::jmp_buf exit_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
+#include <utility>
 
 #include "memory/host_pool.h"
 
@@ -18,7 +20,8 @@ void copy_together(char* target, const Extent& source, Team& team, int seat) {
   const auto copy_pieces = [](void* state, int, int64_t begin, int64_t end) noexcept {
     const auto& [to, from] = *static_cast<Copy*>(state);
     const int64_t offset = begin * kBytesPerCopy;
-    std::memcpy(to + offset, from.data + offset, std::min(end * kBytesPerCopy, from.bytes) - offset);
+    std::memcpy(to + offset, from.data() + offset,
+                std::min(end * kBytesPerCopy, from.bytes) - offset);
   };
   const int64_t pieces = (source.bytes + kBytesPerCopy - 1) / kBytesPerCopy;
   if (pieces == 1) copy_pieces(&copy, seat, 0, 1);
@@ -66,12 +69,21 @@ void SharedTrips::poll(void* state) noexcept {
 
 void SharedTrips::work(int seat, int64_t first, int64_t last) noexcept {
   if (is_moot(first)) return;
-  const std::optional<Failure> failure = worker_(state_, *this, seat, first, last);
+  Attempt attempt{first, last};
+  const std::optional<Failure> failure = worker_(state_, *this, seat, attempt);
+  if (!attempts_.empty()) attempts_[first] = attempt;
   if (!failure) return;
   std::lock_guard lock(mutex_);
   if (is_moot(first)) return;
   failed_at_.store(first, std::memory_order_relaxed);
   failure_ = failure;
+}
+
+std::vector<Attempt> SharedTrips::moot_attempts() const {
+  std::vector<Attempt> moot;
+  std::ranges::copy_if(attempts_, std::back_inserter(moot),
+                       [&](const Attempt& x) { return x.first < x.last && is_moot(x.first); });
+  return moot;
 }
 
 int64_t Checkpoint::bytes_of(std::span<const Extent> extents) {
@@ -89,11 +101,28 @@ Checkpoint::Checkpoint(std::span<const Extent> extents, Team& team, int seat) : 
   }
 }
 
-void Checkpoint::restore() const {
-  const char* place = copy_.data();
+void Checkpoint::undo(const std::function<void()>& replay) const {
+  std::vector<Block> twins;
+  std::vector<char*> arrays;
+  const char* saved = copy_.data();
   for (const Extent& extent : extents_) {
-    if (extent.bytes > 0) std::memcpy(extent.data, place, extent.bytes);
-    place += extent.bytes;
+    const Block& twin = twins.emplace_back(host_pool::allocate(extent.array_bytes + 1));
+    if (!twin) return;
+    std::copy_n(arrays.emplace_back(*extent.capture), extent.array_bytes, twin.data());
+    std::copy_n(saved, extent.bytes, twin.data() + extent.offset);
+    saved += extent.bytes;
+  }
+  for (size_t n = 0; n < twins.size(); ++n) *extents_[n].capture = twins[n].data();
+  replay();
+  saved = copy_.data();
+  for (size_t n = 0; n < twins.size(); ++n) {
+    const Extent& extent = extents_[n];
+    const char* replayed = extent.data();
+    *extent.capture = arrays[n];
+    for (int64_t at = 0; at < extent.bytes; ++at) {
+      if (replayed[at] != saved[at]) extent.data()[at] = saved[at];
+    }
+    saved += extent.bytes;
   }
 }
 

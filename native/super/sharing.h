@@ -6,10 +6,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <mutex>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "core/outcome.h"
 #include "memory/block.h"
@@ -19,10 +21,23 @@ namespace plait::super {
 
 struct Services;
 
-// Memory that the trips write.
+// An array that the trips write, and the part of it in which they may.
 struct Extent {
-  char* data;
+  char** capture;  // where the task finds the array's address
+  int64_t array_bytes;
+  int64_t offset;
   int64_t bytes;
+
+  char* data() const { return *capture + offset; }
+};
+
+// One thread's run of the blocks [first, last), with what it takes to stop a replay at the same
+// instruction: the fuel that it began with, and the number of polls that let it go on.
+struct Attempt {
+  int64_t first = 0;
+  int64_t last = 0;
+  int64_t fuel = 0;
+  int64_t polls = 0;
 };
 
 // What generated code fills in: see kernels/regions/sharing.py. The extents follow it.
@@ -53,18 +68,28 @@ struct Trips {
 // One loop while threads work on it. The failure that it keeps is that of the earliest trip.
 class SharedTrips {
  public:
-  // Runs the blocks [first, last) in a seat. It gives up soon after `is_moot(first)`.
-  using Worker = std::optional<Failure> (*)(void* state, SharedTrips& loop, int seat, int64_t first,
-                                            int64_t last) noexcept;
+  // Runs the attempt's blocks in a seat, and fills in the rest of it. It gives up soon after
+  // `is_moot(first)`.
+  using Worker = std::optional<Failure> (*)(void* state, SharedTrips& loop, int seat,
+                                            Attempt& attempt) noexcept;
 
   SharedTrips(const Trips& all, int64_t first, Worker worker, void (*wait)(void*) noexcept,
               void* state)
-      : trips(all), first_(first), worker_(worker), poll_(wait), state_(state), next_(first) {}
+      : trips(all),
+        first_(first),
+        worker_(worker),
+        poll_(wait),
+        state_(state),
+        attempts_(all.extent_count > 0 ? all.blocks : 0),
+        next_(first) {}
 
   std::optional<Failure> run(Team& team, int seat, int shares);
 
   // Relaxed: a stale value only lets a block run a little longer.
   bool is_moot(int64_t block) const { return block > failed_at_.load(std::memory_order_relaxed); }
+
+  // After `run`: the attempts at trips that follow the failure, if the loop has extents.
+  std::vector<Attempt> moot_attempts() const;
 
   const Trips& trips;
 
@@ -81,10 +106,11 @@ class SharedTrips {
   std::atomic<int64_t> failed_at_{std::numeric_limits<int64_t>::max()};
   std::mutex mutex_;
   std::optional<Failure> failure_;
+  std::vector<Attempt> attempts_;  // by first block
   alignas(kApart) std::atomic<int64_t> next_;
 };
 
-// A copy of the extents, so that a loop which has failed can be run again in order.
+// A copy of the extents, so that what trips write after an earlier one has failed can be undone.
 class Checkpoint {
  public:
   static int64_t bytes_of(std::span<const Extent> extents);
@@ -93,7 +119,9 @@ class Checkpoint {
   Checkpoint(std::span<const Extent> extents, Team& team, int seat);
   explicit operator bool() const { return extents_.empty() || static_cast<bool>(copy_); }
 
-  void restore() const;
+  // Puts back the bytes that `replay` changes, and no others: another thread may be writing those.
+  // It runs on private copies of the arrays. If there is no memory for them, nothing is undone.
+  void undo(const std::function<void()>& replay) const;
 
  private:
   const std::span<const Extent> extents_;

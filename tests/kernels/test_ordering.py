@@ -82,6 +82,21 @@ def test_sorting_is_stable_and_puts_nan_last(dtype):
 
 
 @pytest.mark.parametrize("host", HOSTS)
+def test_sorting_long_rows_of_any_pattern(host):
+    def function(x):
+        return [ordering.sort(x.cast(DType.INT32), 1), ordering.argsort(x, 1)]
+
+    run, n = compiled(function, ("int64", ("m", "n")), host=host), np.arange(20_011)
+    wide = RANDOM.integers(-(2**63), 2**63, len(n))
+    close = RANDOM.choice(wide[:900], len(n)) ^ RANDOM.integers(4, size=len(n))  # in the last bits
+    rows = [n, -n, 0 * n, n % 2, n % 625, abs(n - 9000), wide, close, close >> 40 << 55 | n % 7]
+    for length in (0, 1, 65, 129, len(n)):
+        ordered, positions = run(x := np.array(rows)[:, :length].copy())
+        np.testing.assert_array_equal(ordered, np.sort(x.astype("int32")))
+        np.testing.assert_array_equal(positions, np.argsort(x, kind="stable"))
+
+
+@pytest.mark.parametrize("host", HOSTS)
 @pytest.mark.parametrize("length", [1, 2, 3, 40])
 def test_sorting_a_short_leading_axis(host, length):
     def function(x):

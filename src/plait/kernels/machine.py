@@ -18,6 +18,7 @@ class Machine:
     dot_bytes: DType | None = None  # what `Code.DOT` multiplies by int8; int16 it always takes
     has_dot: bool = False  # without it, `Code.DOT` is several instructions, and see `dot_limit`
     has_libm: bool = True  # without it, `Code.LIBM` cannot be used
+    partition_bytes: int = 0  # of the only vectors that `Code.PARTITION` takes, if it takes any
 
     @property
     def dot_limit(self) -> int:

@@ -23,6 +23,7 @@ from plait.ops.effects import Draw, Load, NewToken, Read, ScatterInto, Write
 from plait.ops.externs import SerialExternCall, StatefulCall
 from plait.ops.sources import Constant, Entropy
 from plait.ops.updates import DynamicSlice, DynamicUpdateSlice, Overwrite, Scatter
+from plait.ops.views import Slice, Transpose
 from plait.partition.update_fusion import Patch, find_patch, is_separate, separate_parameters
 
 _SLIGHT = 64
@@ -144,6 +145,20 @@ class _Outliner:
             _source(x): n for node, n in self._positions.items() for x in node.inputs
         }
         self._last_read |= dict.fromkeys(map(_source, graph.results), len(graph.nodes))
+
+    def _is_read_in_place(self, node: Node) -> bool:
+        """Whether a view is cheaper to repeat than to store: rows of a parameter that stays put."""
+        x, op = node.inputs[0] if node.inputs else None, node.op
+        if x is None or not isinstance(op, Slice | Transpose) or _is_slight(node):
+            return False
+        readers, adjacent = self._needs.get(node.output, ()), x.rank - 1
+        if isinstance(op, Transpose):
+            is_cheap = all(isinstance(y, Node) and isinstance(y.op, Slice) for y in readers)
+        else:
+            if x.node and isinstance(x.op, Transpose) and self._is_read_in_place(x.node):
+                x, adjacent = x.node.inputs[0], x.op.permutation.index(adjacent)
+            is_cheap = op.shape[adjacent] != 1 and op.steps[adjacent] == 1
+        return is_cheap and x.node is None and all(isinstance(y, Node) for y in self._needs[x])
 
     def finish(self) -> Graph:
         for node in self._graph.nodes:
@@ -318,7 +333,7 @@ class _Outliner:
         done = {*nodes, *wanted}
         results = dict.fromkeys(wanted)
         for node in nodes:
-            if not is_shared(node):
+            if not is_shared(node) and (node.output in results or not self._is_read_in_place(node)):
                 del self._waiting[node]
                 if not self._needs[node.output] <= done:
                     results[node.output] = None

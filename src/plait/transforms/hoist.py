@@ -14,7 +14,7 @@ from plait.ir.rewriting import map_regions, replay, rewrite
 from plait.ir.scopes import bound_by, live_nodes, mentioned_by
 from plait.ops.control import While
 from plait.ops.sizing import RequireSize
-from plait.ops.views import Transpose, View
+from plait.ops.views import Slice, Transpose, View
 
 
 def hoist(graph: Graph) -> Graph:
@@ -28,7 +28,7 @@ def _hoist_from(builder: Builder, node: Node, inputs: tuple[Value, ...]) -> Sequ
         return None
     body = loop.body
     invariant = _invariant_nodes(loop)
-    stored = {n.output: Value(n.output.type) for n in _worth_storing(invariant)}
+    stored = {n.output: Value(n.output.type) for n in _worth_storing(invariant, body)}
 
     inner = Builder([*body.parameters, *stored.values()])
     rest = inner.finish(replay(body, body.parameters, inner, lambda _, n, __: stored.get(n.output)))
@@ -61,7 +61,7 @@ def _invariant_nodes(loop: While) -> list[Node]:
     return nodes
 
 
-def _worth_storing(nodes: Sequence[Node]) -> list[Node]:
+def _worth_storing(nodes: Sequence[Node], body: Graph) -> list[Node]:
     repeating: set[Value] = set()  # values that may be far larger than what they are made from
     worthwhile = []
     for node in nodes:
@@ -71,6 +71,18 @@ def _worth_storing(nodes: Sequence[Node]) -> list[Node]:
         if is_light and (is_repeated or repeating.issuperset(node.inputs)):
             if node.output.type.elements != 1:
                 repeating.add(node.output)
-        elif not isinstance(op, View) or isinstance(op, Transpose):
+        elif not isinstance(op, View) or _gains_from_copy(node, body):
             worthwhile.append(node)
     return worthwhile
+
+
+def _gains_from_copy(view: Node, body: Graph) -> bool:
+    """A transpose does, unless the loop reads only slices that lie no worse in its source."""
+    if not isinstance(view.op, Transpose):
+        return False
+    adjacent = view.op.permutation.index(view.output.rank - 1)
+    return any(
+        not isinstance(x.op, Slice) or (x.op.shape[adjacent] == 1 and x.op.shape[-1] != 1)
+        for x in body.nodes
+        if view.output in x.inputs
+    )

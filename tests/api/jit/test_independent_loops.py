@@ -164,33 +164,36 @@ def test_the_earliest_trip_fails_and_no_later_one_has_written(uses_vectors):
         assert on_threads(jitted, lambda: make((0, 2999, -1)))[0] == "ValueError"
 
 
-def test_a_loop_that_fails_keeps_what_another_thread_writes_to_other_rows():
-    def fill(x, out, low, high):
-        for i in range(low, high):
-            for j in range(out.shape[1]):
+def test_a_loop_that_fails_keeps_what_another_thread_writes_to_other_elements():
+    def fill(x, at, out):
+        for i in range(1, len(x) - 1):
+            for j in at:
+                out[i, j] += 1
                 total = 0.0
-                for k in range(4000):
+                for k in range(8000):
                     total += math.sin(x[i] + k)
                 out[i, j] += 1 + 0 * total * math.sqrt(x[i])
 
     def count():
         while not is_done.is_set():
-            out[[0, -1]] += 1
+            for part in (out[0, ::2], out[:, 1], out[-1, ::2]):
+                part += 1
             rounds.append(None)
 
-    jitted, x, out = plait.jit(fill), np.ones(300), np.zeros((300, 3))
-    for low in (1, 2):
-        jitted(x, out.copy(), low, low + 20)
-    x[200], rounds, is_done = -1, [], threading.Event()
+    jitted, x, at, out = plait.jit(fill), np.ones(300), np.array([2, 0]), np.zeros((300, 3))
+    assert plait.explain(jitted, x, at, out.copy()).loops[0].is_parallel
+    jitted(x, at, out.copy())
+    x[60], rounds, is_done = -1, [], threading.Event()
     (thread := threading.Thread(target=count)).start()
     try:
         with pytest.raises(ValueError, match=r"math domain error|nonnegative"):
-            jitted(x, out, 1, 299)
+            jitted(x, at, out)
     finally:
         is_done.set()
         thread.join()
-    assert (out[[0, -1]] == len(rounds)).all()
-    assert (out[1:200] == 1).all() and not out[200:-1].any()
+    assert (out[[0, -1]] == len(rounds)).all() and (out[:, 1] == len(rounds)).all()
+    assert (out[1:60, ::2] == 2).all() and list(out[60, ::2]) == [0, 1]
+    assert not out[61:-1, ::2].any()
 
 
 def halvings(x):

@@ -81,6 +81,20 @@ def test_a_register_tile_uses_whole_registers_and_spills_none(
     assert not re.search(stack, text)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64", "float32", "float64"])
+def test_a_masked_load_is_not_folded_into_an_instruction_that_could_lose_the_mask(dtype):
+    sketch = KernelSketch([dtype, dtype, "bool"], host=SKYLAKE)
+    builder, (source, target, flags) = sketch.builder, sketch.buffers
+    for lanes in (3, *(bytes // np.dtype(dtype).itemsize for bytes in (16, 64, 128))):
+        mask, old = builder.load(flags, lanes), builder.load(target, lanes)
+        total = builder.add(old, builder.load(source, lanes, mask))
+        builder.store(target, builder.multiply(builder.select(mask, total, old), old))
+        source = builder.offset(source, 2048 // np.dtype(dtype).itemsize)
+    reads = re.findall(r"\t(\w+)\t(?:2048|4096|6144|6208)\(%\w+\).*?(\{z\})?\n", assembly(sketch))
+    assert len(reads) == 4
+    assert all(name.startswith("vmov") and zeroing for name, zeroing in reads)
+
+
 def test_relu_is_one_instruction():
     inputs = [np.zeros(1, np.float32), np.float32(0)]
     text = assembly(sketch_elementwise(ops.MAXIMUM, inputs, "float32", 16, SKYLAKE))

@@ -30,6 +30,22 @@ def look_up(out: FunctionWriter, table: LlvmValue, indices: LlvmValue) -> LlvmVa
     return _by_register(out, 16, lambda piece: out.call(name, low.type, low, piece, high), indices)
 
 
+def fenced(out: FunctionWriter, loaded: LlvmValue, element_bytes: int) -> LlvmValue:
+    """The result of a masked load, behind a fence that keeps the load an instruction of its own.
+
+    LLVM 22 folds such a load into an operation with the same mask, and may then take it out again
+    as a whole load, which can run off the end of a page. The fence takes only floats.
+    """
+    lanes, per_part = loaded.type.lanes, 16 // element_bytes
+    if spare := -lanes % per_part:
+        loaded = out.shuffle(loaded, loaded, (*range(lanes), *[lanes - 1] * spare))
+    floats = LlvmType("float", loaded.type.lanes * element_bytes // 4)
+    value = out.value(floats, f"bitcast {loaded} to {floats}")
+    value = out.call(f"llvm.arithmetic.fence.{floats.mangled}", floats, value)
+    value = out.value(loaded.type, f"bitcast {value} to {loaded.type}")
+    return out.shuffle(value, value, range(lanes)) if spare else value
+
+
 def _by_register(
     out: FunctionWriter, width: int, operation: Callable[..., LlvmValue], *operands: LlvmValue
 ) -> LlvmValue:

@@ -8,7 +8,7 @@ contracts nor reorders arithmetic.
 from collections.abc import Sequence
 from typing import cast
 
-from plait.devices.cpu import avx512, calls
+from plait.devices.cpu import avx512, calls, partitions
 from plait.devices.cpu.dots import dot
 from plait.devices.cpu.host import Host
 from plait.devices.cpu.toolchain import OPTIMIZE_FULLY
@@ -140,6 +140,10 @@ class _Emitter(Emitter):
                 return out.value(type, f"insertelement {operands[0]}, {operands[1]}, i32 {detail}")
             case Code.ANY:
                 return out.call(f"llvm.vector.reduce.or.{operands[0].type.mangled}", I1, *operands)
+            case Code.COUNT:
+                return partitions.count(out, *operands)
+            case Code.PARTITION:
+                return partitions.partition(out, *operands)
             case Code.LIBM:
                 return self._libm(cast(str, detail), operands)
         return super().compute(instruction, operands, result)
@@ -223,11 +227,8 @@ class _Emitter(Emitter):
             name = _masked_intrinsic(code if address.type.lanes > 1 else Code.LOAD, zeros, address)
             mask = self._mask(masks, type.lanes)
             value = self.out.call(name, zeros.type, address, uniform(I32, align), mask, zeros)
-            if self._host.has_avx512 and code is Code.LOAD and type.element in ("float", "double"):
-                # LLVM 22 folds a masked load into a multiply-add with the same mask, and may then
-                # take it out again as a whole load, which can run off the end of a page.
-                fence = f"llvm.arithmetic.fence.{value.type.mangled}"
-                value = self.out.call(fence, value.type, value)
+            if self._host.has_avx512 and address.type.lanes == 1:
+                value = avx512.fenced(self.out, value, align)
             value = value if value.type == type else self.out.extract(value, 0)
         return self.out.compare("icmp ne", value, 0) if result.dtype is DType.BOOL else value
 

@@ -75,6 +75,7 @@ class Host:
             has_lookup=self.has_avx512,
             dot_bytes=(DType.INT8 if self.is_arm else DType.UINT8) if multiplies_bytes else None,
             has_dot=self.has_dot,
+            partition_bytes=32 if "avx2" in self.features else 0,
         )
 
     @property

@@ -202,6 +202,14 @@ class RoutineBuilder:
     def any(self, x: Operand) -> Operand:
         return x if x.type.lanes == 1 else self._pure(Code.ANY, (x,), Type(DType.BOOL))
 
+    def count(self, mask: Operand) -> Operand:
+        if mask.type.lanes == 1:
+            return self.convert(mask, DType.INT64)
+        return self._pure(Code.COUNT, (mask,), INDEX)
+
+    def partition(self, x: Operand, mask: Operand) -> Operand:
+        return x if x.type.lanes == 1 else self._pure(Code.PARTITION, (x, mask), x.type)
+
     # Memory
 
     def offset(self, pointer: Operand, elements: Argument) -> Operand:

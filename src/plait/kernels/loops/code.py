@@ -101,6 +101,8 @@ class Code(Enum):
     EXTRACT = auto()  # detail: the lane
     INSERT = auto()  # vector, scalar; detail: the lane
     ANY = auto()  # whether some lane of a bool vector is true
+    COUNT = auto()  # how many lanes of a bool vector are true, as an int64
+    PARTITION = auto()  # vector, mask: the lanes where that is true, and then the others
     OFFSET = auto()  # pointer, elements
     LIBM = auto()  # detail: the C name of the double function, applied to each lane
     ADDRESS = auto()  # detail: a routine with an entry, the number of a function, or a bound cell

@@ -17,6 +17,7 @@ _QUARTER_TURN = tuple(
     )
 )
 _REDUCIBLE = 2.0**20
+_UNREDUCED = 0.785  # just below an eighth of a turn
 
 
 def sin(x: Vec) -> Vec:
@@ -38,6 +39,19 @@ def tan(x: Vec) -> Vec:
 
 def _periodic(name: str, x: Vec, near: Callable[[Vec, Vec], Vec]) -> Vec:
     """`near` gets |x| as quarter turns and a rest. Lanes that are too large go a slow way."""
+    builder = x.builder
+    if x.operand.type.lanes > 1 or not builder.machine.has_libm:
+        return _reduced(name, x, near)
+    # A scalar is often a link in a chain, so it skips the latency of a reduction that does nothing.
+    result = builder.variable(x.operand)
+    with builder.when((abs(x) < _UNREDUCED).operand):
+        builder.set(result, near(x.view("u").like(0), abs(x)).operand)
+    with builder.otherwise():
+        builder.set(result, _reduced(name, x, near).operand)
+    return Vec(builder, builder.get(result))
+
+
+def _reduced(name: str, x: Vec, near: Callable[[Vec, Vec], Vec]) -> Vec:
     builder = x.builder
     result, is_huge = near(*_quarter_turns(abs(x))), abs(x) > _REDUCIBLE
     variable = builder.variable(result.operand)

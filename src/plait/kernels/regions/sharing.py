@@ -79,6 +79,9 @@ class _Captures:
         assert outer == ()
         return outer
 
+    def cell_of(self, outer: Operand) -> int:
+        return self._places[outer][0]
+
     def fill(self, frame: StackFrame) -> Operand:
         table = frame.builder.bitcast(frame.builder.local(CELL_BYTES * (self._cells + 1)), OBJECT)
         for outer, (cell, _) in self._places.items():
@@ -131,6 +134,7 @@ class _Sharer:
         frame, b, sharing = self._frame, self._builder, self._sharing
         before = {n: b.get(variable) for n, variable in self._variables.items()}
         task, captures = self._task(trips, before)
+        table = captures.fill(frame)
         record_cells = len(self._recorded) + len(self._histograms)
         records = b.bitcast(b.local(CELL_BYTES * max(_MAX_BLOCKS * record_cells, 1)), OBJECT)
 
@@ -144,20 +148,21 @@ class _Sharer:
             b.set(blocks, several := b.apply(Code.MAXIMUM, b.apply(Code.DIVIDE, count, block), 1))
             flags = (immediate(int(x), INDEX) for x in (sharing.is_open, sharing.is_uneven))
             numbers = (immediate(x, INDEX) for x in (CELL_BYTES * record_cells, frame.part))
-            fields = [task, captures, start, stop, block, several, cost, *flags, records, *numbers]
+            fields = [task, table, start, stop, block, several, cost, *flags, records, *numbers]
             for cell, histogram in enumerate(self._histograms, len(self._recorded)):
                 histogram.open(several)
                 with b.loop(0, several) as n:
                     frame.write(
                         records, b.add(b.multiply(n, record_cells), cell), histogram.of_block(n)
                     )
-            frame.serve(ServiceField.SHARE, self._table([*fields, *self._extents(trips)]))
+            fields += self._extents(trips, captures, table)
+            frame.serve(ServiceField.SHARE, self._table(fields))
             for histogram in self._histograms:
                 histogram.close(several)
         with b.otherwise():
             for cell, histogram in enumerate(self._histograms, len(self._recorded)):
                 frame.write(records, cell, histogram.data)
-            b.invoke(task, (frame.services, captures, start, stop, records), (), is_foreign=True)
+            b.invoke(task, (frame.services, table, start, stop, records), (), is_foreign=True)
 
         with b.loop(0, b.get(blocks) if self._recorded else 0) as n:
             record, variables = b.offset(records, b.multiply(n, record_cells)), self._variables
@@ -182,27 +187,31 @@ class _Sharer:
         b = self._builder
         return b.apply(Code.MINIMUM, b.apply(Code.MAXIMUM, number, 1), _LARGE)
 
-    def _extents(self, trips: Trips) -> list[Operand]:
-        saved = self._sharing.saved
-        count = self._builder.select(trips.holds(self._sharing.cannot_fail), 0, len(saved))
-        return [count, *(part for each in saved for part in self._written(trips, *each))]
+    def _extents(self, trips: Trips, captures: _Captures, table: Operand) -> list[Operand]:
+        """The number of arrays to save, and the runtime's `Extent` of each."""
+        b, saved = self._builder, self._sharing.saved
+        fields = [b.select(trips.holds(self._sharing.cannot_fail), 0, len(saved))]
+        for position, footprint in saved:
+            data, size = trips.extent(position)
+            dtype = contents_of(trips.op.body.parameters[position]).dtype
+            low, high = self._written(trips, footprint, b.apply(Code.DIVIDE, size, dtype.bytes))
+            part = (b.multiply(x, dtype.bytes) for x in (low, b.subtract(high, low)))
+            fields += (b.offset(table, captures.cell_of(data)), size, *part)
+        return fields
 
     def _written(
-        self, trips: Trips, position: int, footprint: WrittenRange
+        self, trips: Trips, footprint: WrittenRange, length: Operand
     ) -> tuple[Operand, Operand]:
-        """As little of a storage as will do, since another thread may be writing the rest."""
-        b, (data, size) = self._builder, trips.extent(position)
+        """The range of an array's elements that the loop may write."""
         if footprint.condition is False:
-            return data, size
-        dtype = contents_of(trips.op.body.parameters[position]).dtype
-        sizes, is_known = Sizes(self._frame, dict(trips.symbols)), trips.holds(footprint.condition)
-        length = b.apply(Code.DIVIDE, size, dtype.bytes)
+            return immediate(0, INDEX), length
+        b, sizes = self._builder, Sizes(self._frame, dict(trips.symbols))
+        is_known = trips.holds(footprint.condition)
         high = b.select(
             is_known, b.apply(Code.MINIMUM, sizes.wrapped(footprint.high), length), length
         )
         low = b.select(is_known, b.apply(Code.MINIMUM, sizes.wrapped(footprint.low), high), 0)
-        first = b.offset(typed(self._frame, data, dtype), low)
-        return first, b.multiply(b.subtract(high, low), dtype.bytes)
+        return low, high
 
     def _table(self, fields: Sequence[Operand]) -> Operand:
         """Not the frame's, which a launch may use meanwhile."""
@@ -211,8 +220,8 @@ class _Sharer:
             self._frame.write(table, cell, field)
         return table
 
-    def _task(self, outer: Trips, before: Scalars) -> tuple[Operand, Operand]:
-        """Outlines the loop. Gives the task's address, and its table of captures."""
+    def _task(self, outer: Trips, before: Scalars) -> tuple[Operand, _Captures]:
+        """Outlines the loop. Gives the task's address, and its captures."""
         frame = StackFrame(self._frame.unit)
         frame.part, frame.is_seldom, b = self._frame.part, self._frame.is_seldom, frame.builder
         table, begin, end, record = map(b.parameter, (OBJECT, INDEX, INDEX, OBJECT))
@@ -240,4 +249,4 @@ class _Sharer:
         b.give_back(())
         function = replace(frame.finish((table, begin, end, record), ()), is_foreign=True)
         number = frame.unit.function(function, lambda: function)
-        return self._builder.address(number), captures.fill(self._frame)
+        return self._builder.address(number), captures

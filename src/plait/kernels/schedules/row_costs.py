@@ -19,6 +19,7 @@ from plait.kernels.terms import (
 from plait.records import dataclass
 
 _UNKNOWN_EXTENT = 64
+_LONG_SUM = 32  # registers
 _GATHER_CYCLES = 2  # for each lane
 _BYTES_PER_CYCLE = 16  # from the second-level cache
 
@@ -120,6 +121,9 @@ def _unroll(nest: Nest, machine: Machine, vector: Symbol) -> int:
         return most
     registers = ceil(length / register_lanes(nest, machine, vector))
     fitting = [unroll for unroll in (4, 2) if unroll <= min(most, registers)]
+    is_reduced = vector in nest.columns and any(isinstance(term, ReduceExpr) for term in terms)
+    if is_reduced and registers >= _LONG_SUM:  # its latency outweighs a tail
+        return most
     return min(fitting, key=lambda unroll: registers % unroll != 0, default=1)
 
 

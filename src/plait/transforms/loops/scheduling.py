@@ -80,13 +80,12 @@ class _Independent:
         self.dependences = Dependences(forms, node, self.accesses)
         self.histograms: list[Value] = []
         conditions, written = [are_reductions], self.accesses.written
-        # A loop that is run again after a failure would add to a histogram twice.
         self.is_restored = not (all(x.is_tensor for x in written) or _op_of(node).is_prange)
         for storage in written:
             try:
                 conditions.append(self.dependences.independence(storage))
             except Obstacle:
-                if self.is_restored or not is_histogram(_op_of(node), self.accesses, storage):
+                if not is_histogram(_op_of(node), self.accesses, storage):
                     raise
                 self.histograms.append(storage)
         self.condition = all_of(conditions)
@@ -203,7 +202,8 @@ class _Scheduler:
         ):
             return "no, a loop within has more trips"
         accesses, written = loop.accesses, loop.accesses.written
-        read = {access.storage for access in accesses.all if not access.is_write}
+        # To find what to undo, trips are replayed. They must read what they read the first time.
+        read = {x.storage for x in accesses.all if not x.is_write}.difference(loop.histograms)
         saved = [x for x in written if loop.is_restored and (not x.is_tensor or x in read)]
         cannot_fail = not saved or all_of(map(loop.dependences.never_fails, accesses.failures))
         saved = [] if cannot_fail is True else saved
