@@ -127,6 +127,7 @@ NB_MODULE(_core, module) {
   });
   module.def("thread_count", thread_count);
   module.def("set_worker_cores", set_worker_cores);
+  module.def("prefer_openmp", prefer_openmp);
   module.def("counters", counters);
   module.def("cached_bytes", [] { return host_pool::usage().cached_bytes; });
   module.def("release_memory", [] { host_pool::release_cache(); });

@@ -153,6 +153,14 @@ void Pool::run_worker(int index) {
   }
 }
 
-TeamLease::TeamLease(int width) : pool_(current_pool()), team_(pool_->open_team(width)) {}
+TeamLease::TeamLease(int width) : pool_(current_pool()), team_(pool_->open_team(width)) {
+  // Each caller has OpenMP threads of its own, so concurrent calls share the pool's instead.
+  if (width > 1 && OpenMpRegion::is_wanted() && pool_->has_one_caller()) guests_.emplace(team_);
+}
+
+TeamLease::~TeamLease() {
+  guests_.reset();
+  pool_->close_team(team_);
+}
 
 }  // namespace plait

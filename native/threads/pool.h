@@ -4,16 +4,16 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <thread>
 #include <vector>
 
+#include "threads/openmp.h"
 #include "threads/team.h"
 #include "threads/waiting.h"
 
 namespace plait {
-
-inline constexpr int kMaxThreads = 512;
 
 // The count includes the caller. Calls in flight finish on the pool that they started with.
 void set_thread_count(int count);
@@ -43,6 +43,7 @@ class Pool {
 
   // Each caller occupies a core, so workers stand down as concurrent calls arrive.
   bool has_room_for(int worker) const { return worker < threads_ - open_teams_.load(); }
+  bool has_one_caller() const { return open_teams_.load() == 1; }
 
  private:
   struct Worker {
@@ -69,13 +70,14 @@ class TeamLease {
  public:
   explicit TeamLease(int width);
   TeamLease(const TeamLease&) = delete;
-  ~TeamLease() { pool_->close_team(team_); }
+  ~TeamLease();
 
   Team& team() const { return team_; }
 
  private:
   std::shared_ptr<Pool> pool_;
   Team& team_;
+  std::optional<OpenMpRegion> guests_;
 };
 
 }  // namespace plait

@@ -14,8 +14,14 @@ Team::Team(Pool& pool, int width, Team* next) : pool_(pool), next_(next), vacanc
 void Team::announce() {
   news_.fetch_add(1);
   caller_.wake();
+  wake_guests();
   // A worker that gives up its seat after this load looks for work before it sleeps.
   if (const int vacancies = vacancies_.load()) pool_.summon(vacancies);
+}
+
+void Team::wake_guests() {
+  if (sleeping_guests_.load() == 0) return;
+  for (const auto& seat : seats_) seat->guest.wake();
 }
 
 void Team::parallel_for(int seat, LoopBody body, int64_t count, int shares, int64_t min_chunk) {
@@ -183,8 +189,32 @@ void Team::serve(int seat, int worker) {
     while (news_.load() == seen && is_needed() && spinner.spin()) continue;
     if (news_.load() == seen) break;
   }
+  leave_seat(seat);
+}
+
+void Team::leave_seat(int seat) {
   vacancies_.fetch_add(1);
   seats_[seat]->taken.store(false);
+}
+
+void Team::serve_as_guest(int seat, int rank) {
+  const auto is_needed = [&] { return has_guests_.load() && pool_.has_room_for(rank); };
+  while (is_needed()) {
+    const uint64_t seen = news_.load();
+    if (work(seat)) continue;
+    const auto has_news = [&] { return news_.load() != seen || !is_needed(); };
+    for (Spinner spinner(kSpinInCall); !has_news() && spinner.spin();) continue;
+    if (has_news()) continue;
+    sleeping_guests_.fetch_add(1);
+    while (!has_news()) seats_[seat]->guest.sleep_unless(has_news);
+    sleeping_guests_.fetch_sub(1);
+  }
+  leave_seat(seat);
+}
+
+void Team::dismiss_guests() {
+  has_guests_.store(false);
+  wake_guests();
 }
 
 }  // namespace plait

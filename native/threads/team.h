@@ -19,6 +19,8 @@
 
 namespace plait {
 
+inline constexpr int kMaxThreads = 512;
+
 class Pool;
 
 struct Job {
@@ -64,6 +66,13 @@ class Team {
   int helpers_wanted() const;
   int take_seat(int worker);  // returns 0 if none is free
   void serve(int seat, int worker);
+  void leave_seat(int seat);
+
+  // A guest is a thread from outside the pool. It keeps its seat until it is dismissed, and sleeps
+  // there when idle, since it would otherwise go back to spinning for its own library.
+  void invite_guests() { has_guests_.store(true); }
+  void serve_as_guest(int seat, int rank);
+  void dismiss_guests();
 
  private:
   struct Seat {
@@ -76,9 +85,11 @@ class Team {
     std::mutex mutex;
     JobList jobs;
     JobList proposals;
+    Parker guest;
   };
 
   void announce();
+  void wake_guests();
   Job* take_job(int seat);
   Job* take_errand();
   Job* take_proposal(int seat);
@@ -89,6 +100,8 @@ class Team {
   std::vector<std::unique_ptr<Seat>> seats_;
   std::atomic<int> vacancies_;
   std::atomic<bool> open_{false};
+  std::atomic<bool> has_guests_{false};
+  std::atomic<int> sleeping_guests_{0};
   // Changes whenever work appears. An idle member spins on this alone.
   alignas(kApart) std::atomic<uint64_t> news_{0};
   alignas(kApart) std::atomic<int64_t> unfinished_jobs_{0};

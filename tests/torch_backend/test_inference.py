@@ -1,11 +1,7 @@
 """`torch.compile(backend="plait")` without gradients, against eager mode."""
 
-import copy
-import gc
 import re
-import weakref
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -15,7 +11,6 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import plait
-from plait.api.torch.freezing import MAX_REPACKS
 
 pytestmark = pytest.mark.models
 
@@ -71,105 +66,6 @@ def test_writes_to_inputs_and_their_views_are_seen():
     with pytest.warns(plait.FallbackWarning, match="as_strided_scatter"):
         assert_close(compiled(program)(x, x[0]), program(y, y[0]))
     assert_close(x, y)
-
-
-WRITES = {
-    "load_state_dict": lambda model: model.load_state_dict(perceptron().state_dict()),
-    "assign": lambda model: model.load_state_dict(perceptron().state_dict(), assign=True),
-    "data": lambda model: model[0].weight.data[3, 5].add_(1),
-    "new data": lambda model: setattr(model[3].weight, "data", torch.randn(3, 48)),
-    "numpy": lambda model: model[0].weight.detach().numpy().__imul__(2),
-    "buffer": lambda model: model[1].running_mean.data.add_(1),
-}
-
-
-@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
-def test_a_changed_parameter_is_never_stale(write):
-    model, x = perceptron(), torch.randn(5, 40)
-    fast, other = compiled(model), compiled(lambda x: model(x) * 2)
-    for _ in range(2):
-        assert_close((fast(x), other(x)), (model(x), model(x) * 2))
-        write(model)
-    assert_close((other(x), fast(x)), (model(x) * 2, model(x)))
-
-
-def test_a_write_through_an_earlier_numpy_view_is_seen():
-    model, x = perceptron(), torch.randn(5, 40)
-    view = model[0].weight.detach().numpy()
-    model[3].weight.data = torch.from_numpy(array := np.ones((3, 48), np.float32))
-    fast = compiled(model)
-    for _ in range(2):
-        assert_close(fast(x), model(x))
-        view *= 2
-        array += 1
-
-
-EXPORTS = {
-    "capsule": lambda x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(x)),
-    "numpy": lambda x: np.from_dlpack(x.detach()),
-}
-
-
-@pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
-def test_a_write_through_a_dlpack_export_is_seen(export):
-    model, x = perceptron(), torch.randn(5, 40)
-    fast, views = compiled(model), [export(model[0].weight), export(model[1].running_mean)]
-    for _ in range(2):
-        assert_close(fast(x), model(x))
-        views.append(export(model[3].weight))
-        for view in views:
-            view += 0.125
-            assert_close(fast(x), model(x))
-
-
-def test_a_parameter_is_packed_once_its_other_holders_have_gone(monkeypatch):
-    monkeypatch.setattr("plait.api.torch.freezing._REST_PER_COMPILATION", 0)
-    model, x = perceptron(), torch.randn(5, 40)
-    state = model.state_dict()
-    fast, before = compiled(model, options={"cache": False}), compilations()
-    for _ in range(4):
-        fast(x)
-    assert compilations() == before + 1
-    del state
-    for _ in range(4):
-        assert_close(fast(x), model(x))
-    assert compilations() == before + 2
-
-
-def test_a_buffer_can_still_be_resized():
-    model = nn.Module()
-    model.register_buffer("table", torch.ones(4))
-    fast = compiled(lambda x: x + model.table[:4])
-    for size in (4, 9, 100_000, 200_000):
-        model.table.resize_(size).normal_()
-        assert_close(fast(torch.zeros(4)), model.table[:4])
-
-
-def test_parameters_are_packed_once_unless_they_keep_changing():
-    model, x = perceptron(), torch.randn(5, 40)
-    fast, before = compiled(model, options={"cache": False}), compilations()
-    for _ in range(3):
-        fast(x)
-        model[0].weight.data.mul_(1)
-        copy.deepcopy(model)
-    assert compilations() == before + 1
-    for _ in range(10):
-        model[0].weight.data.mul_(0.9)
-        assert_close(fast(x), model(x))
-    assert compilations() == before + MAX_REPACKS + 2
-
-
-def test_instances_share_a_graph_and_keep_their_own_parameters():
-    models, x = [perceptron(), perceptron()], torch.randn(5, 40)
-    run, before = compiled(lambda model, x: model(x), options={"cache": False}), compilations()
-    for model in models * 3:
-        assert_close(run(model, x), model(x))
-    assert compilations() == before + 2
-    storage = weakref.ref(models[1][0].weight.untyped_storage())
-    del model, models[1]
-    gc.collect()
-    assert storage() is None
-    assert_close(run(models[0], x), models[0](x))
 
 
 def test_one_compilation_serves_all_sizes():
@@ -262,19 +158,6 @@ def test_bad_values_raise_what_eager_mode_raises():
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         divide(torch.tensor([1, 2]), torch.tensor([1, 0]))
     assert_close(look_up(torch.tensor([3, 0]), table), table[[3, 0]])
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_integers_are_compared_with_a_float_in_the_default_dtype(dtype):
-    def program(x):
-        return x > 2**24 + 0.5, x == 2**24 + 1.0, torch.searchsorted(x, 2**24 + 0.5)
-
-    x = torch.tensor([1, 2**24, 2**24 + 1])
-    torch.set_default_dtype(dtype)
-    try:
-        assert_close(compiled(program)(x), program(x))
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 def test_bfloat16_modules_and_autocast_work():

@@ -89,3 +89,25 @@ def test_large_masks_leave_the_generator_where_eager_mode_does():
         torch.manual_seed(2)
         results.append((run(x), run(x), torch.rand(700)))
     assert_close(*results)
+
+
+def test_draws_into_strided_tensors_are_those_of_eager_mode():
+    def program(x):
+        return (
+            x.clone().t().bernoulli_(0.5),
+            x.t().clone().bernoulli_(0.5),
+            x.clone().t()[::2].bernoulli_(0.5),
+            torch.bernoulli(x.t(), 0.5),
+            x.t().bernoulli(0.5),
+            x.t().bernoulli(),
+            F.alpha_dropout(x.t(), 0.5, True),
+            x.clone().t().normal_(),
+            x.clone()[:, ::2].normal_(1, 2),
+            x.clone().t()[::2].uniform_(),
+        )
+
+    x, results = torch.rand(6, 8), []
+    for run in (torch.compile(program, backend="plait", fullgraph=True), program):
+        torch.manual_seed(2)
+        results.append(run(x))
+    assert_close(*results, check_stride=True)

@@ -11,6 +11,7 @@ from plait.runtime._core import (
     Relay,
     Repetition,
     StopToken,
+    prefer_openmp,
 )
 from plait.runtime.activity import Counters, counters
 from plait.runtime.executable import Executable
@@ -32,6 +33,7 @@ __all__ = [
     "StopToken",
     "aligned_empty",
     "counters",
+    "prefer_openmp",
     "release_memory",
     "set_threads",
     "thread_count",

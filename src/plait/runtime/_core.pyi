@@ -271,6 +271,9 @@ def thread_count() -> int:
 def set_worker_cores(cores: Sequence[int], /) -> None:
     """The cores that the workers of a later pool share. With none, they inherit their starter's."""
 
+def prefer_openmp(is_preferred: bool, /) -> bool:
+    """Whether this thread's calls use the process's OpenMP threads. Gives the earlier setting."""
+
 def counters() -> tuple[int, int, int, int, int]: ...
 def cached_bytes() -> int: ...
 def release_memory() -> None: ...

@@ -24,6 +24,7 @@ from plait.devices.registry import backend_for
 from plait.errors import CompileError, FallbackWarning
 from plait.frontends.torch.capture import arguments_of, origin_of, value_of
 from plait.frontends.torch.decompositions import decompositions
+from plait.frontends.torch.fidelity import mark_draws, normal
 from plait.frontends.torch.partitioning import partition
 from plait.frontends.torch.splitting import Split
 
@@ -51,6 +52,7 @@ def compile_graph(
     if others := sorted(devices - {"cpu"}):
         compiler.report([f"the whole graph, which takes tensors on {others[0]!r}"])
         return module.forward  # type: ignore[no-any-return]
+    mark_draws(module)
     compile = aot_autograd(
         fw_compiler=compiler.forward,
         bw_compiler=compiler.backward,
@@ -90,7 +92,7 @@ class GraphCompiler:
                 for segment in segments.values():
                     segment.fallbacks = list(map(origin_of, split.fallbacks))
                 runners = {stage: segment.run for stage, segment in segments.items()}
-                return split.assemble(runners, {torch.ops.aten.bernoulli.p: _bernoulli})
+                return split.assemble(runners, _STAND_INS)
 
     def report(self, fallbacks: Sequence[str]) -> None:
         if not (new := [x for x in dict.fromkeys(fallbacks) if x not in self._reported]):
@@ -108,6 +110,12 @@ def _bernoulli(*args: Any, **kwargs: Any) -> Any:
     from plait.api.torch.dropout import bernoulli  # which imports the Python front end
 
     return bernoulli(*args, **kwargs)
+
+
+_STAND_INS = {
+    torch.ops.aten.bernoulli.p: _bernoulli,
+    torch.ops.aten.normal_functional.default: normal,
+}
 
 
 def _parameters(graph: fx.Graph) -> set[fx.Node]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from plait.api.torch.variants import Variants
-from plait.api.torch.watching import MutationWatch, Stamp, stamp_of
+from plait.api.torch.watching import MutationWatch, Stamp, read_all
 from plait.ir.types import Array
 from plait.records import dataclass
 
@@ -71,7 +71,8 @@ class Freezer:
 
     def _chosen(self, arguments: Sequence[Any]) -> Specialisation:
         settled = (n for n in self._candidates if self._changes[n] <= MAX_REPACKS)
-        stamps = {n: stamp for n in settled if (stamp := stamp_of(arguments[n]))}
+        readings = read_all(arguments, settled)
+        stamps = {n: reading.stamp for n, reading in readings.items()}
         if tuple(stamps.items()) not in self._variants:
             self._forget_changed(stamps)
             stamps = {n: stamp for n, stamp in stamps.items() if self._changes[n] <= MAX_REPACKS}
@@ -87,12 +88,14 @@ class Freezer:
                 weakref.finalize(storage, _release, weakref.ref(self), key).atexit = False
         self.restless = [n for n in self._candidates if n not in stamps]
         passed = [n for n in range(len(arguments)) if n not in stamps]
-        return Specialisation(variants, passed, MutationWatch(arguments, stamps))
+        return Specialisation(variants, passed, MutationWatch({n: readings[n] for n in stamps}))
 
     def _forget_changed(self, stamps: Mapping[int, Stamp]) -> None:
         changed: set[int] = set()
         for key in list(self._variants):
-            same_place = ((n, old) for n, old in key if n in stamps and old[0] == stamps[n][0])
+            same_place = (
+                (n, old) for n, old in key if n in stamps and old.place == stamps[n].place
+            )
             if stale := {n for n, old in same_place if old != stamps[n]}:
                 changed |= stale
                 self._variants.pop(key, None)

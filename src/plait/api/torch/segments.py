@@ -23,6 +23,7 @@ from plait.ir.graph import Module
 from plait.ir.types import Array
 from plait.options import Options
 from plait.records import dataclass
+from plait.runtime import prefer_openmp
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,15 @@ class CompiledSubgraph:
         start, readers, freezer = time.perf_counter(), self._readers, self._freezer
         choice = freezer.choose(arguments)
         inputs = [readers[n](arguments[n]) for n in choice.passed]
+        earlier = prefer_openmp(True)  # PyTorch's threads, which are spinning anyway
         try:
             arrays = choice.variants.run(inputs)
         except (RunIndexError, RunValueError):  # it has no effects, so PyTorch can raise its own
             return self._in_torch(*arguments)  # type: ignore[no-any-return]
         except CompileError as error:
             return self._fall_back(arguments, error)
+        finally:
+            prefer_openmp(earlier)
         if (runs := _observed.get()) is not None:
             module, sizes = choice.variants.module_for(inputs, copies=True)
             runs[self] = ObservedRun(

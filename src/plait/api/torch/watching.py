@@ -1,93 +1,124 @@
-"""Tells whether parameters and buffers have been written to, without reading the weights.
+"""Tells whether parameters and buffers have changed, whatever wrote to them.
 
-A tensor's version counter misses a write through `.data`. So a parameter's storage is marked as
-copy-on-write, with no second owner. PyTorch clears that mark whenever it hands out a pointer to
-write through, by whichever alias, and copies nothing. Only then is the storage hashed again.
-
-PyTorch cannot write to a storage that was resized while it had the mark, and programs do resize
-their buffers. So a buffer gets no mark. A small one is hashed at each call.
+PyTorch cannot say: its version counter misses a write through `.data`, NumPy or a raw address. So
+this looks only at memory. The kernel watches the whole pages of a large parameter, and all other
+bytes are hashed at each call. Where that would cost more than packing saves, a tensor has no stamp.
 """
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 import xxhash
 
 from plait.api.torch.tensors import borrow_bytes
+from plait.runtime.dirty_pages import PAGE, ProtectedPages, Protector
 
-MAX_BUFFER_BYTES = 65536
+MAX_HASHED_BYTES = 65536
 
-_is_marked = torch._C._is_cow_tensor
+_MIN_WATCHED_BYTES = 4 * PAGE  # fewer are hashed in the time of a system call
+
 _address = torch.Tensor.const_data_ptr
 _hash = xxhash.xxh3_128_intdigest
 
-_digests: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
-_markings = 0  # so far. A mark that was cleared may have been set again for another graph
-
 
 class Stamp(NamedTuple):
-    """A tensor's address and hash. With equal shapes and strides, equal stamps mean equal data."""
+    """A tensor's place and hashes. With equal shapes and strides, equal stamps mean equal data."""
 
+    place: tuple[int, int]  # a storage and an offset, which stay the same if the storage moves
     address: int
-    digest: int
+    digests: tuple[int, ...]
 
 
-def stamp_of(tensor: torch.Tensor) -> Stamp | None:
-    """None if it cannot be watched."""
-    if not (address := _address(tensor)):
+class _Interior(NamedTuple):
+    """The whole pages of a tensor, and their hash when they were protected."""
+
+    start: int
+    pages: ProtectedPages | None
+    digest: int = 0
+
+
+# All graphs that use a tensor share its entry, which is found by its offset and its length.
+_interiors: weakref.WeakKeyDictionary[torch.UntypedStorage, dict[tuple[int, int], _Interior]]
+_interiors = weakref.WeakKeyDictionary()
+
+
+class Reading(NamedTuple):
+    """A tensor's stamp, and what must stay as it is for that to hold."""
+
+    stamp: Stamp
+    pages: ProtectedPages | None
+    hashed: Sequence[tuple[memoryview, int]]
+
+
+def read_all(arguments: Sequence[Any], positions: Iterable[int]) -> dict[int, Reading]:
+    """Leaves out the tensors that cannot be checked cheaply."""
+    protector = Protector()
+    return {n: reading for n in positions if (reading := _read(arguments[n], protector))}
+
+
+def _read(tensor: torch.Tensor, protector: Protector) -> Reading | None:
+    if not (address := _address(tensor)) or not tensor.numel():
         return None
-    if isinstance(tensor, torch.nn.Parameter):
-        digest = _marked_digest(tensor)
-        return None if digest is None else Stamp(address, digest)
-    is_small = tensor.is_contiguous() and tensor.nbytes <= MAX_BUFFER_BYTES
-    return Stamp(address, _hash(borrow_bytes(address, tensor.nbytes))) if is_small else None
-
-
-def _marked_digest(tensor: torch.Tensor) -> int | None:
-    """None if its memory can change unseen, as when NumPy, a file or another process shares it."""
-    global _markings
-    storage = tensor.untyped_storage()
-    if not storage.resizable() or storage.is_shared():
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    count = (last + 1) * tensor.element_size()
+    is_small = count <= MAX_HASHED_BYTES
+    if not (is_small or isinstance(tensor, torch.nn.Parameter)):  # it may well be a cache
         return None
-    if storage not in _digests or not _is_marked(tensor):
-        _digests.pop(storage, None)
-        if _has_other_holders(tensor, storage):
-            return None
-        _markings += 1
-        try:
-            torch._lazy_clone(tensor.detach())
-        except RuntimeError:  # another allocator owns it
-            return None
-        start = _address(tensor) - tensor.storage_offset() * tensor.element_size()
-        _digests[storage] = _hash(borrow_bytes(start, storage.nbytes()))
-    return _digests[storage]
+    cuts, interior = [address, address + count], None
+    start, end = -(-address // PAGE) * PAGE, (address + count) // PAGE * PAGE
+    if end - start >= _MIN_WATCHED_BYTES:
+        cuts[1:1], interior = (start, end), _interior_of(tensor, start, end, protector)
+    parts = [borrow_bytes(low, high - low) for low, high in pairwise(cuts)]
+    if interior and interior.pages:
+        del parts[1]
+    elif not (is_small or tensor.ndim > 2):  # a convolution gains far more from being packed
+        return None
+    hashed = [(part, _hash(part)) for part in parts]
+    digests = [digest for _, digest in hashed]
+    if interior and interior.pages:
+        digests.insert(1, interior.digest)
+    place = tensor.untyped_storage()._cdata, int(tensor.storage_offset())
+    stamp = Stamp(place, address, tuple(digests))
+    return Reading(stamp, interior.pages if interior else None, hashed)
 
 
-def _has_other_holders(tensor: torch.Tensor, storage: torch.UntypedStorage) -> bool:
-    """Any of them may be a DLPack export, which has had its pointer since before the mark."""
-    own = 2  # `tensor` and `storage`
-    return bool(tensor._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > own)
+def _interior_of(tensor: torch.Tensor, start: int, end: int, protector: Protector) -> _Interior:
+    storage, key = tensor.untyped_storage(), (int(tensor.storage_offset()), end - start)
+    if (entries := _interiors.get(storage)) is None:
+        entries = _interiors[storage] = {}
+        weakref.finalize(storage, _release, entries.values()).atexit = False
+    if known := entries.get(key):
+        if known.start == start and (not known.pages or known.pages.is_clean()):
+            return known
+        _release([known])
+    pages = None if tensor.is_pinned() else protector.protect(start, end)  # a GPU may write there
+    digest = _hash(borrow_bytes(start, end - start)) if pages else 0
+    entries[key] = interior = _Interior(start, pages, digest)
+    return interior
+
+
+def _release(interiors: Iterable[_Interior]) -> None:
+    for interior in interiors:
+        if interior.pages:
+            interior.pages.release()
 
 
 class MutationWatch:
-    """A quick test that a call's arguments are still as they were when they got their `stamps`."""
+    """A quick test that a call's arguments are still as they were at their `readings`."""
 
-    def __init__(self, arguments: Sequence[Any], stamps: Mapping[int, Stamp]) -> None:
-        self._watched = list(stamps)
-        self._addresses = [stamp.address for stamp in stamps.values()]
-        self._marked = [n for n in stamps if isinstance(arguments[n], torch.nn.Parameter)]
-        self._markings = _markings
-        hashed = sorted(stamps.keys() - self._marked)
-        self._contents = [borrow_bytes(stamps[n].address, arguments[n].nbytes) for n in hashed]
-        self._digests = [stamps[n].digest for n in hashed]
+    def __init__(self, readings: Mapping[int, Reading]) -> None:
+        self._watched = list(readings)
+        self._addresses = [x.stamp.address for x in readings.values()]
+        self._pages = [x.pages for x in readings.values() if x.pages]
+        hashed = [pair for x in readings.values() for pair in x.hashed]
+        self._contents, self._digests = [part for part, _ in hashed], [n for _, n in hashed]
 
     def holds(self, arguments: Sequence[Any]) -> bool:
-        argument = arguments.__getitem__
         return (
-            all(map(_is_marked, map(argument, self._marked)))
-            and self._markings == _markings
-            and list(map(_address, map(argument, self._watched))) == self._addresses
+            list(map(_address, map(arguments.__getitem__, self._watched))) == self._addresses
+            and all(map(ProtectedPages.is_clean, self._pages))
             and list(map(_hash, self._contents)) == self._digests  # which are thus still there
         )

@@ -57,12 +57,14 @@ class AtenCall:
         return self.composer.constant(x, dtype)
 
     def operand(self, x: Scalar) -> Tracer:
-        """`x` in the dtype that the result is computed in.
+        """`x` rounded to the result's dtype, in the dtype that the result is computed in."""
+        wide = computed_in(self.dtype)
+        is_ready = isinstance(x, Tracer) and x.dtype is self.dtype
+        return self.term(x if is_ready else self.term(x, wide), self.dtype).cast(wide)
 
-        A tensor is first rounded to the result's dtype, and a number is not.
-        """
-        is_tensor = isinstance(x, Tracer) and x.rank > 0
-        return self.term(self.term(x, self.dtype) if is_tensor else x, computed_in(self.dtype))
+    def coefficient(self, x: Scalar) -> Tracer:
+        """An operand that keeps its precision if it is a single number, as a factor does."""
+        return self.term(x, computed_in(self.dtype)) if is_single(x) else self.operand(x)
 
     def filled(self, shape: Sequence[Size], value: Scalar) -> Tracer:
         return self.term(value, self.dtype).broadcast(shape)
@@ -76,6 +78,10 @@ class AtenCall:
 
 def computed_in(dtype: DType) -> DType:
     return DType.FLOAT32 if dtype.is_half else dtype
+
+
+def is_single(x: Scalar) -> bool:
+    return not isinstance(x, Tracer) or all(size == 1 for size in x.shape)
 
 
 def axis_of(x: Tracer, dim: int) -> int:

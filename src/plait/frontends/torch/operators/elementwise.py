@@ -7,7 +7,7 @@ from typing import Any
 
 from plait.frontends.torch.program import DTYPES
 from plait.frontends.torch.promotion import result_type
-from plait.frontends.torch.registry import AtenCall, AtenOperators, Scalar, refuse_unless
+from plait.frontends.torch.registry import AtenCall, AtenOperators, Scalar, is_single, refuse_unless
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops import special
@@ -27,6 +27,15 @@ def _register(names: str, function: ew.Elementwise | Callable[..., Tracer]) -> N
     if isinstance(function, ew.Elementwise):
         function = partial(elementwise, function)
     operators.add(names)(partial(_promoting, function))
+
+
+def _scaling(function: Callable[..., Tracer], call: AtenCall, x: Scalar, *rest: Scalar) -> Tracer:
+    return function(call.operand(x), *map(call.coefficient, rest))
+
+
+def _register_scaling(names: str, function: Callable[..., Tracer]) -> None:
+    """For operators that take an operand, and then coefficients."""
+    operators.add(names)(partial(_scaling, function))
 
 
 def _rounding(op: ew.Elementwise, x: Tracer) -> Tracer:
@@ -92,8 +101,8 @@ _register("maximum clamp_min clamp_min.Tensor", ew.MAXIMUM)
 _register("minimum clamp_max clamp_max.Tensor", ew.MINIMUM)
 _register("fmax", partial(_ignoring_nan, ew.MAXIMUM))
 _register("fmin", partial(_ignoring_nan, ew.MINIMUM))
-_register("mul.Tensor mul.Scalar", _multiply)
-_register("div.Tensor div.Scalar true_divide.Tensor true_divide.Scalar", ew.DIVIDE)
+_register_scaling("mul.Tensor mul.Scalar", _multiply)
+_register_scaling("div.Tensor div.Scalar true_divide.Tensor true_divide.Scalar", lambda a, b: a / b)
 _register("trunc", _truncate)
 _register("sign", _sign)
 _register("reciprocal", lambda x: 1 / x)
@@ -103,8 +112,10 @@ _register("relu", activations.relu)
 _register("silu", lambda x: x * x.apply(ew.LOGISTIC))
 _register("mish", activations.mish)
 _register("hardtanh", lambda x, low, high: minimum(maximum(x, low), high))
-_register("leaky_relu", activations.leaky_relu)
-_register("elu", lambda x, a, scale, rate: where(x > 0, x, (x * rate).apply(ew.EXPM1) * a) * scale)
+_register_scaling("leaky_relu", activations.leaky_relu)
+_register_scaling(
+    "elu", lambda x, a, scale, rate: where(x > 0, x, (x * rate).apply(ew.EXPM1) * a) * scale
+)
 
 
 def _logarithm(base: int, x: Tracer) -> Tracer:
@@ -151,9 +162,9 @@ def _divisor(call: AtenCall, x: Scalar) -> Tracer:
 
 @operators.add("div.Tensor_mode div.Scalar_mode")
 def _divide(call: AtenCall, x: Scalar, y: Scalar, mode: str | None) -> Tracer:
-    a, b = call.operand(x), _divisor(call, y)
+    a, b = call.operand(x), call.coefficient(y) if call.dtype.is_float else _divisor(call, y)
     if mode != "floor":
-        return _truncate((a / b).cast(call.dtype).widened()) if mode else a / b
+        return _truncate(a / b if is_single(y) else call.operand(a / b)) if mode else a / b
     if not a.dtype.is_float:
         return elementwise(ew.FLOOR_DIVIDE, a, b)
     # As Python does it: the quotient of a multiple of `b` is whole, but for its rounding.
@@ -191,6 +202,8 @@ def _power(call: AtenCall, base: Scalar, exponent: Scalar) -> Tracer:
     if x.dtype is DType.BOOL:
         return x | ~call.operand(exponent)
     if isinstance(exponent, int | float) and exponent in _POWERS and x.dtype.is_float:
+        if call.dtype is DType.BFLOAT16 and exponent in (3, -2):  # the square is rounded too
+            return call.operand(x * x) * x if exponent == 3 else 1 / call.operand(x * x)
         return _POWERS[exponent](x)
     is_refused = isinstance(exponent, int) and exponent < 0 and not x.dtype.is_float
     refuse_unless(not is_refused, "a negative power of an integer")

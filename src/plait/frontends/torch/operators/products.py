@@ -31,10 +31,10 @@ def _product_and_sum(
 ) -> Tracer:
     """With a `beta` of 0, a NaN in the bias is ignored."""
     result, bias = _product(call, a, b), bias.widened()
-    result = result if alpha == 1 else result * call.operand(alpha)
+    result = result if alpha == 1 else result * call.coefficient(alpha)
     if beta == 0:
         return result
-    return result + (bias if beta == 1 else bias * call.operand(beta))
+    return result + (bias if beta == 1 else bias * call.coefficient(beta))
 
 
 def _swapped(x: Tracer) -> Tracer:

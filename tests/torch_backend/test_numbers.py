@@ -1,0 +1,69 @@
+"""Python numbers beside tensors are rounded and promoted just as in eager mode."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+pytestmark = pytest.mark.models
+
+
+def compiled(program):
+    return torch.compile(program, backend="plait", fullgraph=True, options={"strict": True})
+
+
+def with_a_number(x, s):
+    return {
+        "add": x + s,
+        "subtract": x - s,
+        "subtract from": s - x,
+        "multiply": x * s,
+        "multiply it": torch.mul(s, x),
+        "divide": x / s,
+        "divide it": torch.div(s, x),
+        "floor": x // s,
+        "truncate": torch.div(x, s, rounding_mode="trunc"),
+        "modulo": x % s,
+        "fmod": torch.fmod(x, s),
+        "power": x.abs() ** s,
+        "power of it": s**x,
+        "compare": x > s,
+    }
+
+
+def test_half_precision_results_have_the_bits_of_eager_mode():
+    def program(x, single):
+        layers = F.leaky_relu(x, 0.1), F.softshrink(x, 0.1), torch.add(x, x.flip(0), alpha=0.1)
+        return with_a_number(x, 0.1), with_a_number(x, single), layers, x**3, x**-2
+
+    def both(x, single):
+        return program(x.bfloat16(), single), program(x.half(), single)
+
+    arguments = torch.randn(1024) * 2, torch.tensor(0.1)
+    assert_close(compiled(both)(*arguments), both(*arguments), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_integers_meet_a_float_in_the_default_dtype(dtype):
+    def program(x, s):
+        return x > s, x == s, x >= s, x[2] != s, x + s, x * s, torch.searchsorted(x, 2**24 + 0.5)
+
+    x, fast = torch.tensor([1, 2**24, 2**24 + 1, 2**24 + 2, 2**40 + 1]), compiled(program)
+    torch.set_default_dtype(dtype)
+    try:
+        for s in (2**24 + 0.5, 2**24 + 1.0, 2**24 + 3.0, 2.0**24):  # from the second, it is passed
+            assert_close(fast(x, s), program(x, s), rtol=0, atol=0)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_float_that_changes_is_still_a_number():
+    def program(x, s, t):
+        half = x.bfloat16()
+        plain = x[0] == s, x[0] > s, half - s, half * s, half <= s
+        return plain, torch.add(x, t, alpha=2), torch.rsub(x, t, alpha=4), half[1] + t
+
+    fast = compiled(program)
+    for s in (0.2, 0.1, 0.3):
+        x = torch.tensor([s, *torch.randn(63).tolist()])
+        assert_close(fast(x, s, s + 1), program(x, s, s + 1), rtol=0, atol=0)
