@@ -28,6 +28,7 @@ from benchmarks.suites import (
     eager,
     gradients,
     latency,
+    libraries,
     narrow,
     operators,
     overlap,
@@ -60,6 +61,8 @@ PARTS = {
     "control.recursion": control.recursion,
     "control.endurance": control.endurance,
     "programs": programs.programs,
+    "libraries.calls": libraries.calls,
+    "libraries.pools": libraries.pools,
     "eager": eager.eager,
     "gradients.steps": gradients.steps,
     "gradients.transformations": gradients.transformations,
@@ -109,6 +112,8 @@ def _conditions(part: str) -> str:
         packages = {each.package: each.package for each in Compiler}
     elif part == "eager" or part.startswith("overlap"):
         packages = {"plait": "Plait", "numpy": "NumPy"}
+    elif part.startswith("libraries"):
+        packages = {"plait": "Plait", "numpy": "NumPy", "scipy": "SciPy"}
     elif part.startswith("pytorch"):
         packages = {"plait": "Plait", "torch": "PyTorch", "transformers": "transformers"}
     elif part.startswith("gradients"):

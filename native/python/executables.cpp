@@ -49,7 +49,7 @@ nb::object BoundSegment::launch(Call& call, double* seconds) {
   } catch (const Failure& failure) {
     raise_failure(failure, tables_.sites, executable_.limits);
   }
-  Gil gil;
+  Gil gil(DrawGate::current);
   gil.without([&] { call.run(gil.signals(), seconds); });
   raise_if_failed(call.outcome(), tables_.sites, executable_.limits);
   return take_outputs(call);
@@ -117,7 +117,7 @@ nb::object BoundProgram::enter(flow::Call& call, flow::Bundle& inputs, bool need
   if (call.offload) lent = lend_mirrors(inputs.items(), *call.offload, seat.heap);
   if (needs_elements && !lent.empty()) return nb::none();  // a mirror could reach the user
   const Recorded recorded(tables, call.run);
-  Gil gil;
+  Gil gil(DrawGate::current);
   PythonHost host(*this, gil);
   gil.without([&] {
     call.run.listen_to(gil.signals());

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "core/run.h"
+#include "routines/gate.h"
 
 namespace plait {
 
@@ -58,6 +59,9 @@ struct Supervisor {
 
 class Gil {
  public:
+  // With a gate, it keeps the GIL if Python has other threads, and yields to them when it polls.
+  explicit Gil(DrawGate* gate = nullptr) : gate_(gate) {}
+
   // Runs `action` without the GIL. Throws the exception of a signal handler, if one raised.
   template <typename Action>
   void without(Action action) {
@@ -86,10 +90,12 @@ class Gil {
     Gil& gil;
   };
 
-  void release() { thread_ = PyEval_SaveThread(); }
+  void release();
   void acquire();
+  void let_others_run();
 
-  PyThreadState* thread_ = nullptr;
+  DrawGate* const gate_;
+  PyThreadState* thread_ = nullptr;  // null if the GIL was kept
   Supervisor* const supervisor_ = Supervisor::current;
   std::optional<nanobind::python_error> raised_;
 };

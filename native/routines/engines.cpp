@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <mutex>
+#include <utility>
 
+#include "routines/gate.h"
 #include "routines/source.h"
 
 namespace plait {
@@ -53,7 +56,7 @@ struct Twister {
     twist(kWords - 1, 0, kLag - 1);
   }
   uint32_t next32() {
-    // Read once, so that it stays in bounds even if a Python thread draws meanwhile.
+    // Read once, so that it stays in bounds even if a signal's handler draws meanwhile.
     uint32_t at = __atomic_load_n(&position, __ATOMIC_RELAXED);
     if (at >= kWords) refill(), at = 0;
     __atomic_store_n(&position, at + 1, __ATOMIC_RELAXED);
@@ -88,6 +91,28 @@ struct Twister {
   }
 
   uint32_t position, key[kWords];
+};
+
+// A `random.Random` of the caller's.
+struct LentTwister {
+  template <typename Action>
+  auto use(Action action) {
+    if (!gate->is_needed.load(std::memory_order_relaxed)) return action();
+    const std::lock_guard closed(*gate);
+    return action();
+  }
+  uint32_t next32() {
+    return use([&] { return twister->next32(); });
+  }
+  uint64_t next64() {
+    return use([&] { return twister->next64(); });
+  }
+  double uniform() {
+    return use([&] { return twister->uniform(); });
+  }
+
+  Twister* twister;
+  DrawGate* gate;
 };
 
 // As NumPy's `MT19937` keeps it.
@@ -139,6 +164,17 @@ void spread(const uint64_t* seed, uint64_t* out) {
 
 }  // namespace
 
+constinit thread_local DrawGate* DrawGate::current = nullptr;
+
+PLAIT_ROUTINE DrawGate* plait_exchange_gate(DrawGate* gate) {
+  return std::exchange(DrawGate::current, gate);
+}
+
+// The functions that draw from a `LentTwister`.
+PLAIT_ROUTINE bitgen_t* plait_lent_bits(bitgen_t* bits) {
+  return &(*bits = bits_of<LentTwister>(nullptr));
+}
+
 PLAIT_ROUTINE Source* plait_open_pcg(void* memory) {
   Own& own = *static_cast<Own*>(memory);
   return &(own.source = {bits_of(&own.pcg), &own.spare});
@@ -181,7 +217,12 @@ PLAIT_ROUTINE void plait_seed_python(Source* source, uint64_t low, uint64_t high
   uint32_t words[4], count = 4;
   std::memcpy(words, seed, sizeof words);
   while (count > 1 && words[count - 1] == 0) --count;
-  static_cast<Twister*>(source->bits.state)->seed(words, count);
+  if (source->bits.next_uint32 == bits_of<Twister>(nullptr).next_uint32) {
+    static_cast<Twister*>(source->bits.state)->seed(words, count);
+  } else {
+    auto& lent = *static_cast<LentTwister*>(source->bits.state);
+    lent.use([&] { lent.twister->seed(words, count); });
+  }
   *source->spare = {};
 }
 

@@ -15,6 +15,7 @@ namespace {
 using Interval = uint64_t (*)(Source*, uint64_t most);
 using Bounded = uint64_t (*)(Source*, uint64_t least, uint64_t span, uint64_t mask, bool is_masked);
 using Binomial = int64_t (*)(Source*, double p, int64_t n, void* setup);
+using Poisson = int64_t (*)(Source*, double mean);
 using Rejection = int64_t (*)(Source*, int64_t n, double p, void* setup);
 using Multinomial = void (*)(Source*, int64_t n, int64_t* out, double* p, int64_t count, void* setup);
 
@@ -135,7 +136,76 @@ PLAIT_ROUTINE int64_t plait_legacy_geometric(Source* source, double p) {
   for (double term = p, sum = p; u > sum && term > 0; ++trials) sum += term *= 1 - p;
   return trials;
 }
+PLAIT_ROUTINE int64_t plait_legacy_negative_binomial(Source* source, Poisson poisson, double n,
+                                                     double p) {
+  return poisson(source, (1 - p) / p * gamma(source, n));
+}
+PLAIT_ROUTINE double plait_legacy_noncentral_chisquare(Source* source, Poisson poisson,
+                                                       double freedom, double shift) {
+  if (shift == 0) return plait_legacy_chisquare(source, freedom);
+  if (freedom > 1) {
+    const double others = plait_legacy_chisquare(source, freedom - 1);
+    const double shifted = normal(source) + std::sqrt(shift);
+    return others + shifted * shifted;
+  }
+  const auto more = static_cast<double>(2 * poisson(source, shift / 2));
+  const double drawn = plait_legacy_chisquare(source, freedom + more);
+  return std::isnan(shift) ? shift : drawn;
+}
+PLAIT_ROUTINE double plait_legacy_noncentral_f(Source* source, Poisson poisson, double first,
+                                               double second, double shift) {
+  const double above = plait_legacy_noncentral_chisquare(source, poisson, first, shift) * second;
+  return above / (plait_legacy_chisquare(source, second) * first);
+}
 
+// Michael, Schucany and Haas's choice between two roots.
+PLAIT_ROUTINE double plait_legacy_wald(Source* source, double mean, double scale) {
+  const double z = normal(source), y = mean * z * z;
+  const double root = mean + mean / (2 * scale) * (y - std::sqrt(4 * scale * y + y * y));
+  return source->uniform() <= mean / (mean + root) ? root : mean * mean / root;
+}
+
+// Best and Fisher's rejection from a wrapped Cauchy distribution.
+PLAIT_ROUTINE double plait_legacy_vonmises(Source* source, double mode, double kappa) {
+  using std::numbers::pi;
+  if (std::isnan(kappa)) return kappa;
+  if (kappa < 1e-8) return pi * (2 * source->uniform() - 1);
+  const double tau = 1 + std::sqrt(1 + 4 * kappa * kappa);
+  const double rho = (tau - std::sqrt(2 * tau)) / (2 * kappa);
+  const double r = kappa < 1e-5 ? 1 / kappa + kappa : (1 + rho * rho) / (2 * rho);
+  while (true) {
+    const double z = std::cos(pi * source->uniform()), cosine = (1 + r * z) / (r + z);
+    const double c = kappa * (r - cosine), u = source->uniform();
+    if (!(c * (2 - c) - u >= 0 || std::log(c / u) + 1 - c >= 0)) continue;
+    const double angle = mode + (source->uniform() < 0.5 ? -1 : 1) * std::acos(cosine);
+    const double wrapped = std::fmod(std::abs(angle) + pi, 2 * pi) - pi;
+    return angle < 0 ? -wrapped : wrapped;
+  }
+}
+
+// Kemp's method.
+PLAIT_ROUTINE int64_t plait_legacy_logseries(Source* source, double p) {
+  while (true) {
+    const double v = source->uniform();
+    if (v >= p) return 1;
+    const double q = 1 - std::exp(std::log(1 - p) * source->uniform());
+    if (v > q * q) return v >= q ? 1 : 2;
+    const double count = std::floor(1 + std::log(v) / std::log(q));
+    if (v != 0 && count >= 1 && count < 0x1p63) return static_cast<int64_t>(count);
+  }
+}
+
+// Devroye's rejection from a Pareto distribution.
+PLAIT_ROUTINE int64_t plait_legacy_zipf(Source* source, double a) {
+  const double power = a - 1, bound = std::pow(2.0, power);
+  while (true) {
+    const double u = 1 - source->uniform(), v = source->uniform();
+    const double count = std::floor(std::pow(u, -1 / power));
+    if (count >= 0x1p63 || count < 1) continue;
+    const double t = std::pow(1 + 1 / count, power);
+    if (v * count * (t - 1) / (bound - 1) <= t / bound) return static_cast<int64_t>(count);
+  }
+}
 
 // `reject` is NumPy's `random_binomial_btpe`, for a large mean. A small one is found by inversion.
 PLAIT_ROUTINE int64_t plait_legacy_binomial(Source* source, Rejection reject, int64_t n, double p) {

@@ -1,5 +1,6 @@
 """`custom_jvp`, `custom_vjp` and `checkpoint`."""
 
+import time
 from fractions import Fraction
 from functools import partial
 
@@ -109,6 +110,32 @@ def test_a_function_and_its_rules_may_run_in_python():
     assert_close(plait.jacfwd(blur)(x), expected)
     with pytest.raises(plait.CompileError, match=r"test_custom_rules.py:\d+.*runs in Python"):
         plait.jacrev(blur)(x)
+
+
+@pytest.mark.falls_back
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_vjp_notices_what_only_a_call_in_python_can_see():
+    hidden = {"gain": Fraction(2)}
+
+    def forward(x):
+        return x * float(hidden["gain"]), float(hidden["gain"])
+
+    amplify = plait.custom_vjp(lambda x: forward(x)[0])
+    amplify.defvjp(forward, lambda gain, g: (gain * g,))
+    _, backward = plait.vjp(amplify, 0.0)
+    assert backward(1.0) == (2.0,)
+    hidden["gain"] += 1
+    with pytest.raises(ValueError, match=r"`forward\(...\)` has changed since `vjp`"):
+        backward(1.0)
+
+    @plait.jit
+    def twice(x):
+        backward = plait.vjp(amplify, x)[1]
+        return backward(1.0), backward(2.0)
+
+    assert twice(0.0) == ((3.0,), (6.0,))
+    with pytest.raises(plait.CompileError, match=r"calls `time\.time` in Python"):
+        plait.vjp(lambda x: x * time.time(), 0.0)[1](1.0)
 
 
 @plait.custom_vjp
@@ -245,7 +272,59 @@ def test_a_checkpoint_changes_no_derivative():
     assert_close(hessian, interpreted(lambda u: plait.hessian(simulate)(u, 0.1, 40), u)[0])
 
 
-@pytest.mark.parametrize("loss", [each_step, plait.checkpoint(simulate)])
+def advance_into(new, u, rate):
+    new[1:] = u[1:] + rate * np.sin(u[:-1] - u[1:])
+
+
+def swapping(u, rate, count, step=advance_into):
+    u, v = u * 1, u * 2
+    for _ in range(count):
+        step(v, u, rate)
+        u, v = v, u
+    return u @ v
+
+
+def each_swap(u, rate, count):
+    return swapping(u, rate, count, plait.checkpoint(advance_into))
+
+
+def rotating(u, rate, count, keeps_name=False):
+    first = u * 1
+    u, v, w = first, u * 2, u * 3
+    for n in range(count):
+        for _ in range(n % 3):
+            plait.checkpoint(advance_into)(w, u + v / 9, rate)
+            u, v, w = w, u, v
+        if u[1] > 2:
+            u, v = v, u
+    return u @ w + (first @ v if keeps_name else 0)
+
+
+def test_a_checkpoint_follows_swapped_buffers():
+    def all_ways(u):
+        losses = each_swap, plait.checkpoint(swapping), rotating
+        return [plait.grad(loss)(u, 0.1, 21) for loss in losses]
+
+    expected = [differences(loss, X % 3, 0.1, 21) for loss in (swapping, swapping, rotating)]
+    assert_close(interpreted(all_ways, X % 3), expected)
+
+
+def test_a_checkpoint_that_cannot_be_repeated_warns_once():
+    def noisy(u):
+        rng = np.random.default_rng(0)
+        for _ in range(9):
+            u = plait.checkpoint(advance)(u, 0.1) + rng.random()
+        return u @ u
+
+    def loss(u):
+        return noisy(u) + rotating(u, 0.1, 21, keeps_name=True)
+
+    with pytest.warns(plait.FallbackWarning, match=r"(?s)it draws.*several names") as caught:
+        assert_close(plait.grad(loss)(X % 3), differences(loss, X % 3))
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("loss", [each_step, plait.checkpoint(simulate), each_swap])
 def test_a_checkpointed_loop_keeps_few_of_its_steps(loss):
     u = np.linspace(0, 1, 4096)  # all the steps would take 160 MB
     before = plait.stats().peak_bytes

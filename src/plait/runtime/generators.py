@@ -1,7 +1,8 @@
 """Lends the caller's random generators to a compiled call, which draws from them in place.
 
 The call gets a table with a `Source` (native/routines/source.h) for each. It holds their locks for
-as long as it has the table, except while it calls Python.
+as long as it has the table, except while it calls Python. A `random.Random` has no lock but the
+GIL: see native/routines/gate.h.
 """
 
 import ctypes
@@ -16,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.runtime.externs import find
+from plait.runtime.externs import address_of
 
 MAX_GENERATORS = 8
 SOURCE_BYTES = 48
@@ -34,6 +35,10 @@ _bitgen_in = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_char), ctypes.py_object, 
 
 class _Spare(ctypes.Structure):
     _fields_ = (("is_held", ctypes.c_int), ("value", ctypes.c_double))
+
+
+class _LentTwister(ctypes.Structure):
+    _fields_ = (("twister", ctypes.c_void_p), ("gate", ctypes.c_void_p))
 
 
 class _Thread(threading.local):
@@ -87,6 +92,9 @@ class _Lease(bytearray):
         self._held: list[Any] = []
         self._spares: dict[random.Random, _Spare] = {}
         self._lent_spares: dict[random.Random, float | None] = {}
+        self._twisters: list[_LentTwister] = []
+        self._gate = ctypes.c_uint16()
+        self._outer_gates: list[int | None] = []  # one, while this thread's gate is that above
         self._outer, _thread.lease = _thread.lease, weakref.ref(self)
         # Sources point into these, and `set_bit_generator` could free one while Python runs.
         self._owners = owners = [_owner_of_state(x) for x in generators]
@@ -106,8 +114,12 @@ class _Lease(bytearray):
         for generator, spare in self._spares.items():
             value = self._lent_spares[generator] = generator.gauss_next  # type: ignore[attr-defined]
             spare.is_held, spare.value = value is not None, value or 0.0
+        if self._twisters:
+            self._outer_gates.append(_routine("exchange_gate")(ctypes.addressof(self._gate)))
 
     def release(self) -> None:
+        if self._outer_gates:
+            _routine("exchange_gate")(self._outer_gates.pop())
         if len(self._held) == len(self._locks) and len(self._lent_spares) == len(self._spares):
             for generator, spare in self._spares.items():
                 names, value = vars(generator), spare.value if spare.is_held else None
@@ -119,7 +131,9 @@ class _Lease(bytearray):
     def _source(self, generator: Any, owner: Any) -> bytes:
         if owner is generator:
             spare = ctypes.addressof(self._spares.setdefault(generator, _Spare()))
-            bits = _POINTER.pack(id(generator) + object.__basicsize__) + (_python_bits() or b"")
+            state = id(generator) + object.__basicsize__
+            self._twisters.append(lent := _LentTwister(state, ctypes.addressof(self._gate)))
+            bits = _POINTER.pack(ctypes.addressof(lent)) + (_python_bits() or b"")
         else:
             is_legacy = type(generator) is np.random.RandomState
             spare = id(generator) + (_spare_offset() or 0) if is_legacy else 0
@@ -152,11 +166,15 @@ def _python_bits() -> bytes | None:
     *key, position = sample.getstate()[1]
     memory = ctypes.string_at(id(sample), random.Random.__base__.__basicsize__)  # type: ignore[union-attr]
     is_expected = memory.startswith(_TWISTER.pack(position, *key), object.__basicsize__)
-    if not (is_expected and (opener := find("plait:open_twister"))):
+    if not is_expected:
         return None
-    own = ctypes.create_string_buffer(OWN_BYTES)
-    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(opener)(own)
-    return own.raw[_POINTER.size : _BITGEN_BYTES]
+    _routine("lent_bits")(bits := ctypes.create_string_buffer(_BITGEN_BYTES))
+    return bits.raw[_POINTER.size :]
+
+
+@functools.cache
+def _routine(name: str) -> Callable[[Any], int | None]:
+    return ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(address_of(f"plait:{name}"))
 
 
 def _forget_other_threads() -> None:

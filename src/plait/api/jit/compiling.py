@@ -15,6 +15,8 @@ from plait.api.jit.reasons import reason_for, summarise
 from plait.api.jit.tracing import Attempt, trace
 from plait.api.jit.variants import JitVariant
 from plait.errors import FallbackWarning
+from plait.ir.graph import Module
+from plait.ops.gradients import Checkpoint
 from plait.ops.hosts import host_functions
 
 _log = logging.getLogger("plait.jit")
@@ -48,9 +50,19 @@ def make_variant(
         calls = "".join(f"\n  {line}" for line in traced.fallbacks)
         message = f"{name} makes calls that run in Python. With strict=True they are errors.{calls}"
         warnings.warn(message, FallbackWarning, stacklevel=callers_level())
+    _warn_of_idle_checkpoints(name, traced.module)
     digest = digest_of(traced.module)
     plan = jitted._program.plan_for(traced.module, traced.example_sizes, digest)
     executable = jitted._program.link(plan, host_functions(traced.module))
     entry, summary = executable.entry(traced.convention), summarise(traced.boundary)
     notes = traced.fallbacks, traced.errors, rehearsal
     return JitVariant(entry, traced.convention, executable, digest, summary, *notes)
+
+
+def _warn_of_idle_checkpoints(name: str, module: Module) -> None:
+    if any(type(node.op) is Checkpoint for node in module.walk()):
+        from plait.transforms.autodiff.checkpoints import unrepeatable
+
+        if places := "".join(f"\n  {line}" for line in unrepeatable(module)):
+            message = f"{name} has a checkpoint of code that cannot be repeated.{places}"
+            warnings.warn(message, FallbackWarning, stacklevel=callers_level())

@@ -89,10 +89,11 @@ def vjp(fn: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
     `backward` maps a cotangent of the result to a tuple with that of each primal.
     """
-    from plait.frontends.calls.snapshots import Snapshot
+    from plait.frontends.calls.snapshots import Snapshot, witnessing
 
-    value, aux, saved, reads = _called("vjp_forward", fn, primals, _fixed(has_aux))
-    backward = functools.partial(vjp_backward, fn, saved, Snapshot(reads, fn))
+    with witnessing() as calls:
+        value, aux, saved, reads = _called("vjp_forward", fn, primals, _fixed(has_aux))
+    backward = functools.partial(vjp_backward, fn, saved, Snapshot(reads, fn, calls))
     return (value, backward, aux)[: 2 + bool(has_aux)]
 
 

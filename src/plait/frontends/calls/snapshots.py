@@ -1,8 +1,15 @@
-"""Snapshots of the objects that a function has read, to detect later that one has changed."""
+"""Snapshots of the objects that a function has read, to detect later that one has changed.
 
-from collections.abc import Iterator, Mapping
+What a user's function reads when it runs in Python is hidden. So a snapshot keeps each such call,
+and makes it again to see whether the result is the same.
+"""
+
+import copy
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,17 +44,71 @@ class Reads:
             yield place.name, _copy(value, guard)
 
 
-class Snapshot:
-    """A copy of a read set's contents at one moment."""
+class WitnessedCall(NamedTuple):
+    """A call that ran in Python: a copy of its arguments, and the bits of its result."""
 
-    def __init__(self, reads: Reads, function: object) -> None:
-        self._reads, self._function = reads, function
+    function: Callable[..., Any]
+    arguments: tuple[Sequence[Any], Mapping[str, Any]]
+    result: object
+
+    def is_repeatable(self) -> bool:
+        args, kwargs = copy.deepcopy(self.arguments)
+        try:
+            return _bits(self.function(*args, **kwargs)) == self.result
+        except Exception:  # which it did not raise before
+            return False
+
+
+class _Thread(threading.local):
+    calls: list[WitnessedCall] | None = None
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def witnessing() -> Iterator[list[WitnessedCall]]:
+    """Collects the calls that this thread makes through `witnessed`."""
+    calls: list[WitnessedCall] = []
+    outer, _thread.calls = _thread.calls, calls
+    try:
+        yield calls
+    finally:
+        _thread.calls = outer
+
+
+def witnessed(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Calls the function, and tells whoever is `witnessing`."""
+    if (calls := _thread.calls) is None:
+        return function(*args, **kwargs)
+    arguments = copy.deepcopy((args, kwargs))
+    with witnessing():  # this call's result covers those that it makes
+        result = function(*args, **kwargs)
+    calls.append(WitnessedCall(function, arguments, _bits(result)))
+    return result
+
+
+class Snapshot:
+    """A copy of a read set's contents at one moment, and the calls that ran in Python then."""
+
+    def __init__(self, reads: Reads, function: object, calls: Sequence[WitnessedCall]) -> None:
+        self._reads, self._function, self._calls = reads, function, calls
         self._contents = list(reads.contents(function))
 
     def changed(self) -> str | None:
         """The name of something that is no longer what it was."""
         pairs = zip(self._contents, self._reads.contents(self._function), strict=True)
-        return next((old[0] for old, new in pairs if old != new), None)
+        if name := next((old[0] for old, new in pairs if old != new), None):
+            return name
+        functions = (call.function for call in self._calls if not call.is_repeatable())
+        return next((f"{getattr(x, '__name__', 'a function')}(...)" for x in functions), None)
+
+
+def _bits(result: Any) -> object:
+    if isinstance(result, tuple | list):
+        return type(result), list(map(_bits, result))
+    array = np.asarray(result)
+    return type(result), array.dtype, array.shape, array.tobytes()
 
 
 def _follow(guard: Guard, parent: Any) -> Any:

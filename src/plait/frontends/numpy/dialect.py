@@ -27,6 +27,7 @@ from plait.frontends.numpy.merging import Hints, Kind, Merge, Retrace, argument_
 from plait.frontends.numpy.outcomes import Outcomes
 from plait.frontends.numpy.result_orders import laid_out, of_map, of_matmul, rule_for
 from plait.frontends.numpy.storages import AliasInfo, alias_info
+from plait.frontends.numpy.swaps import with_swaps_by_value
 from plait.frontends.numpy.table import ENTRIES, NumpyFunction, entry_for, written
 from plait.frontends.numpy.tensors import NumpyType, TracedTensor, UnsupportedDtype, Untranslated
 from plait.frontends.traced.errors import evaluated
@@ -90,6 +91,8 @@ def begin(trace: Trace, hints: Hints) -> None:
 def finish(trace: Trace, module: Module) -> Module:
     """Raises `Retrace` if the program must be traced again."""
     settle(alias_info(trace), module)
+    if alias_info(trace).has_checkpoints:
+        module = with_swaps_by_value(module)
     module = functionalise(module)
     leaner = without_repeated_checks(alias_info(trace), module)
     return functionalise(leaner) if leaner else module  # again, for the tokens that are now idle
@@ -118,7 +121,7 @@ def guard_memory(trace: Trace, boundary: GuardBuilder, keeps_orders: bool) -> No
     boundary.ordered = ledger.orders.settle()
     for condition, problem in ledger.conditions.items():
         boundary.require(condition, problem)
-    for place in ledger.reinterpreted:
+    for place in ledger.reinterpreted | ledger.orders.outputs:
         boundary.require_native_byte_order(place)
 
 

@@ -60,6 +60,8 @@ def call_host(
 ) -> Abstract:
     name, ledger = name_of(function), alias_info(trace)
     behaviour = _behaviour(trace, function, args, kwargs, reason)
+    if isinstance(out := libraries.filled_by(function, args, kwargs), Array):
+        ledger.orders.require_contiguous(out, may_be_fortran=True)
     values: list[Abstract] = []
     hole = partial(_hole, trace, values, behaviour is Behaviour.OUTPUT)
     template = rebuilt((tuple(args), dict(kwargs)), hole)

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.frontends.calls.snapshots import witnessed
 from plait.frontends.numpy import generators
 from plait.frontends.numpy.table import entry_for
 from plait.ir.types import Shape
@@ -74,6 +75,9 @@ _WRITERS = """
     at copyto fill fill_diagonal place put put_along_axis putmask shuffle
 """.split()  # noqa: SIM905
 """They change their first array."""
+_FILLERS = {"dot": 2, "multi_dot": 1, "random": 2, "standard_normal": 2}
+_FILLERS |= {"standard_exponential": 3, "standard_gamma": 3}
+"""The position of each one's `out`."""
 ABOUT_MEMORY = (np.lib.stride_tricks.as_strided, np.may_share_memory, np.shares_memory)
 """The host gets copies, for which these would give other answers."""
 _IMPURE_METHODS = ("dump", "resize", "setfield", "setflags", "getfield", "byteswap")
@@ -92,7 +96,7 @@ class Vouched:
     function: Any
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        return witnessed(self.function, args, kwargs)
 
 
 def package_of(function: Any) -> str:
@@ -157,6 +161,14 @@ def written_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         )
         written += [*args[bool(is_unbound) :], *kwargs.values()][:1]
     return [*written, *(args[function.nin :] if isinstance(function, np.ufunc) else ())]
+
+
+def filled_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The `out` of a call that refuses one with gaps, which a copy would hide from it."""
+    if (place := _FILLERS.get(getattr(function, "__name__", ""))) is None:
+        return None
+    place += _class_of_method(function) is not None
+    return args[place] if place < len(args) else kwargs.get("out")
 
 
 def _is_of_distribution(function: Any) -> bool:

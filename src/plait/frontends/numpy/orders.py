@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from plait.frontends.numpy.storages import Storage
 
 _UNKNOWN = "the memory order of this array is not known. Use 'C' or 'F'."
+_GAPS = "NumPy needs `out` to be contiguous, and this array may not be. Assign the result instead."
 
 
 @dataclass
@@ -35,6 +36,9 @@ class Orders:
     _reshapes: list[tuple[Origin, Storage, dict[Storage, int]]] = field(default_factory=list)
     """With the source, and the number of writes that it and the result had had by then."""
     _readings: list[tuple[Origin, Storage, bool]] = field(default_factory=list)
+    _outputs: list[tuple[Origin, Storage]] = field(default_factory=list)
+    outputs: set[SourcePath] = field(default_factory=set)
+    """Once settled, the arguments that may be such an `out`. Their bytes must not be swapped."""
 
     def note_results(self, results: Iterable[Array], operands: list[Array] | None) -> None:
         """For new arrays in C order, which NumPy's are in too if all the operands are."""
@@ -62,6 +66,12 @@ class Orders:
         if given := array.planes[0].storage.given:
             self._relied_on.add(given.place)
 
+    def require_contiguous(self, out: Array, may_be_fortran: bool = False) -> None:
+        """For an `out` that NumPy fills as one block, and otherwise refuses."""
+        if not (out.is_packed or (may_be_fortran and out.is_fortran)):
+            raise CompileError(_GAPS)
+        self._outputs.append((out.trace.origin, out.planes[0].storage))
+
     def note_reading(self, array: Array, letter: str) -> None:
         """The program's values depend on the array's order, and for 'A' on whether it has gaps."""
         layout, needs_gaps = array.planes[0].layout, letter == "A" and not array.is_in_c_order
@@ -74,22 +84,28 @@ class Orders:
         """The arguments that must have no gaps, or else be passed with their strides."""
         for origin, source, counts in self._reshapes:
             is_written = any(storage.writes > count for storage, count in counts.items())
-            if is_written and not (self.is_sure(source) and self._is_dense(source)):
+            if is_written and not (
+                self.is_sure(source) and self._is_dense(source, self._relied_on)
+            ):
                 raise CompileError(
                     f"{origin}: memory order decides whether this gives a view or a copy, and a "
                     "later write shows which. Take a `.copy()` of the array first."
                 )
         for origin, storage, needs_gaps in self._readings:
-            if not self.is_sure(storage) or (needs_gaps and not self._is_dense(storage)):
+            is_sure = self.is_sure(storage)
+            if not is_sure or (needs_gaps and not self._is_dense(storage, self._relied_on)):
                 raise CompileError(f"{origin}: {_UNKNOWN}")
-        return self._relied_on
+        for origin, storage in self._outputs:
+            if not (self.is_sure(storage) and self._is_dense(storage, self.outputs)):
+                raise CompileError(f"{origin}: {_GAPS}")
+        return self._relied_on | self.outputs
 
-    def _is_dense(self, storage: Storage) -> bool:
-        """Whether it stands only for arrays with no gaps, if the arguments have none."""
+    def _is_dense(self, storage: Storage, arguments: set[SourcePath]) -> bool:
+        """Whether it stands only for arrays with no gaps, if the `arguments` it adds have none."""
         pending, seen = [storage], {storage}
         while pending:
             if (storage := pending.pop()).given:
-                self._relied_on.add(storage.given.place)
+                arguments.add(storage.given.place)
             if (merge := storage.merge) and merge.kind != "reshape":
                 if merge.hides_gaps():
                     return False

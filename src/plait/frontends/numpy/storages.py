@@ -141,6 +141,7 @@ class AliasInfo:
     gathers: dict[int, tuple[Op, Op | None]] = field(default_factory=dict)
     """By the identity of the `Raise` that checks an array of indices: it, and the gather."""
     gather_templates: dict[str, str] = field(default_factory=dict)  # NumPy's message, by origin
+    has_checkpoints: bool = False
     checks_late: bool = False  # whether a gather alone checks its indices, when it is needed
     reinterpreted: set[SourcePath] = field(default_factory=set)  # arguments whose bytes are viewed
     conditions: dict[Callable[[], bool], str] = field(default_factory=dict)

@@ -9,23 +9,27 @@ The loop over chunks is cut in the same way. With k near the cube root of the tr
 states are alive at once, and each step runs three times.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from plait.ir.assumptions import Assumptions
 from plait.ir.builder import Builder
 from plait.ir.compound import FLAG, INTEGER, Type
-from plait.ir.graph import Graph, Node, Value
+from plait.ir.graph import Graph, Module, Node, Value
 from plait.ir.nesting import Region, close
 from plait.ir.rewriting import replay, rewrite
 from plait.ir.scopes import attribute_symbols, bound_in
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
+from plait.ops.collectives import Collective
 from plait.ops.composites.branches import branch
 from plait.ops.composites.tracer import Tracer, TracingBuilder, maximum
 from plait.ops.control import If, While
-from plait.ops.gradients import Checkpoint
+from plait.ops.effects import Draw, HostCall
+from plait.ops.externs import StatefulCall
+from plait.ops.gradients import Checkpoint, Gradient
 from plait.ops.sources import Constant, SizeValues
 from plait.transforms.autodiff.activity import holds_refs
+from plait.transforms.autodiff.frozen import freeze
 from plait.transforms.autodiff.side_effects import with_side_effects
 from plait.transforms.autodiff.spans import MarkedSpan
 
@@ -38,12 +42,47 @@ _FIRST_CHUNK = 8  # trips, where their number is not known. Each later chunk has
 def is_checkpoint(node: Node, functions: Mapping[str, Graph]) -> bool:
     """Whether it is a checkpointed call that can be repeated."""
     is_marked = isinstance(node.op, If) and isinstance(node.inputs[0].op, Checkpoint)
-    return is_marked and _is_repeatable(node, functions)
+    return is_marked and not _obstacle(node, functions)
 
 
-def _is_repeatable(node: Node, functions: Mapping[str, Graph]) -> bool:
-    has_refs = any(holds_refs(x.any_type) for x in (*node.inputs, *node.outputs))
-    return not (has_refs or with_side_effects([node], functions))
+def _obstacle(node: Node, functions: Mapping[str, Graph]) -> str | None:
+    """Why a call or a loop cannot be repeated."""
+    cause = with_side_effects([node], functions).get(node)
+    if cause and isinstance(cause.op, HostCall | StatefulCall | Collective | Draw):
+        return f"it draws, calls Python or has another side effect, at {cause.origin}"
+    if cause or any(holds_refs(x.any_type) for x in (*node.inputs, *node.outputs)):
+        return "it uses an argument that the function writes, or an array with several names"
+    if isinstance(node.op, While) and node.op.varying:
+        return "its arrays change their shapes"
+    return None
+
+
+def unrepeatable(module: Module) -> list[str]:
+    """A line for each place where a backward pass saves what a checkpoint should spare it."""
+    module = freeze(module)
+    graphs = [*module.functions.values(), *(x for node in module.walk() for x in node.op.regions)]
+    spans = (MarkedSpan(g, x) for g in graphs for x in g.nodes if isinstance(x.op, Gradient))
+    lines = (x for span in spans for x in _unrepeatable(span.nodes, module.functions, False))
+    return list(dict.fromkeys(lines))
+
+
+def _unrepeatable(
+    nodes: Sequence[Node], functions: Mapping[str, Graph], is_held: bool
+) -> Iterator[str]:
+    """It looks where `_chunked` does."""
+    for node in nodes:
+        inner = [x.op for x in Graph((), (node,), ()).walk()]
+        if isinstance(node.op, While):
+            is_wanted = is_held or any(isinstance(x, Checkpoint) for x in inner)
+            if is_wanted and (reason := _obstacle(node, functions)):
+                yield f"{node.origin}: the loop saves each trip, since {reason}"
+        elif isinstance(node.op, If):
+            is_marked = isinstance(node.inputs[0].op, Checkpoint)
+            is_straight = not any(isinstance(x, While) for x in inner)
+            if is_marked and is_straight and (reason := _obstacle(node, functions)):
+                yield f"a call saves its values, since {reason}"
+            for arm in node.op.branches:
+                yield from _unrepeatable(arm.nodes, functions, is_held or is_marked)
 
 
 def chunk_loops(span: MarkedSpan, functions: Mapping[str, Graph]) -> MarkedSpan:
@@ -65,7 +104,7 @@ def _chunked(
         inner = list(Graph((), (node,), ()).walk())
         if isinstance(op, While):
             is_wanted = is_held or any(isinstance(x.op, Checkpoint) for x in inner)
-            if is_wanted and not op.varying and _is_repeatable(node, functions):
+            if is_wanted and not _obstacle(node, functions):
                 return _in_chunks(builder, op, inputs)
             return None
         is_marked = isinstance(inputs[0].op, Checkpoint)

@@ -148,6 +148,28 @@ def test_special_functions_obey_scipys_error_state():
         jitted(-np.ones(2))
 
 
+def test_digamma_fuses_and_keeps_its_digits_at_its_root():
+    special = pytest.importorskip("scipy.special")
+    steps = np.geomspace(1e-17, 1, 200)
+    x = np.concatenate([1.4616321449683622 + steps, 1.4616321449683622 - steps, steps**17])
+    x = np.concatenate([x, 1 / steps**18, [0, -0.0, -1, -1e300, np.inf, -np.inf, np.nan]])
+    jitted = plait.jit(lambda x: special.digamma(x) * 2, strict=True)
+    np.testing.assert_allclose(jitted(x), special.digamma(x) * 2, 2e-15)
+    assert "extern" not in str(plait.explain(jitted, x)).lower()
+    x = np.linspace(-30.01, 0, len(x))
+    np.testing.assert_allclose(jitted(x), special.digamma(x) * 2, 1e-13, 1e-13)
+
+
+def test_a_long_row_is_partitioned_whatever_its_order():
+    jitted = plait.jit(lambda x, k: np.argpartition(x, k), strict=True)
+    rng, n = np.random.default_rng(0), 20_000
+    for x in rng.random(n), np.arange(n) * -1.0, np.arange(n) % 3.0, np.zeros(n):
+        for k in (0, n - 1, *rng.integers(n, size=150).tolist()):
+            ordered = x[places := jitted(x, k)]
+            assert ordered[: k + 1].max() == ordered[k] == ordered[k:].min()
+            assert np.bincount(places).max() == 1
+
+
 SCRIPT = """
 import numpy as np, plait
 from plait.kernelbuild.tally import Count, total

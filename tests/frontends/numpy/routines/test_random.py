@@ -28,15 +28,17 @@ dirichlet(v / 40, 9) | multivariate_normal(v, np.diag(v)) | binomial([0, 9, 900]
 geometric(v / 3, (9, 3)) | laplace() | gumbel(1, 2) | logistic(v) | poisson(30.0) | poisson(v)
 permutation(k + 5) | permutation(m) | choice(7) | choice(v) | choice(v, (2, 2))
 choice(3, 9, p=v / v.sum()) | random(0) | choice([2, 4], p=[0.2, 0.8]) | choice(9, k, replace=False)
-choice(20000, 600, False) | shuffle(m)
+choice(20000, 600, False) | shuffle(m) | wald(1, v, (9, 3)) | logseries(v / 2.6, (30, 3))
+vonmises(-k, [0, 1e-6, 0.3, 2, 1e7], (9, 5)) | noncentral_chisquare(v, [[0], [1], [40]])
+noncentral_f(v, 4, 1) | multinomial(9, v / 4, k) | multinomial(900, [0.4, 0.6], 20)
+negative_binomial(v, [[0.3], [0.01], [1]]) | zipf(1 + v / 9, (30, 3))
 """)
 NEW = SHARED + lines("""
 random(3, np.float32) | standard_normal(dtype=np.float32) | standard_exponential(3, method="inv")
-wald(1, v) | vonmises(0, 2) | noncentral_chisquare(3, 1) | noncentral_f(3, 4, 1)
-multinomial(9, v / 4, k) | multinomial(5, [0.5, 0.5])
-multivariate_normal(v, np.diag(v), 2, method="cholesky") | logseries(0.5)
-dirichlet([0.01, 0, 0.05, 0, 0], 5) | dirichlet([0, 0]) | negative_binomial(v, 0.3) | zipf(2, 3)
+multivariate_normal(v, np.diag(v), 2, method="cholesky")
+dirichlet([0.01, 0, 0.05, 0, 0], 5) | dirichlet([0, 0])
 binomial(100, 0.4, 9) | binomial([3, 9], 0.5) | integers(k) | standard_normal(out=v * 2)
+standard_exponential(out=v * 2)
 integers(2**63) | integers(-5, 2**40, 3) | integers(0, 3, 9, np.uint8, True) | integers([1, 2], 9)
 integers(0, 0, 0) | integers(2, size=9, dtype=bool) | integers(9, dtype=int)
 integers(k, [7, 8], dtype=np.int32) | permutation(m, 1) | choice(m, 2, axis=1) | choice(m)
@@ -47,7 +49,7 @@ rand() | rand(2, k) | randn() | randn(3) | random_sample() | randint(k) | randin
 randint([1, 2], 9) | randint(0, 5, 7, np.int16) | seed(k) | randn()
 """)
 if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":  # where it runs in Python
-    OLD = [case for case in OLD if not case.startswith("binomial")]
+    OLD = [case for case in OLD if not case.startswith(("binomial", "multinomial"))]
 PYTHONS = lines("""
 random() | uniform(1, k) | gauss(1, 2) | gauss() | normalvariate(0, v[0]) | expovariate(2)
 randrange(k) | randrange(-4, 2**40) | randint(1, 6) | getrandbits(7) | getrandbits(50) | choice(v)
@@ -76,7 +78,7 @@ def arguments():
 
 def test_every_method_has_a_case():
     for kind, cases in ((np.random.Generator, NEW), (np.random.RandomState, OLD)):
-        assert set(METHODS[kind]) == {"binomial", *(case.partition("(")[0] for case in cases)}
+        assert set(METHODS[kind]) == {"binomial", "multinomial", *(x.split("(")[0] for x in cases)}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -109,7 +111,10 @@ zipf(1 / k) | triangular(k, 1, 3) | integers(-k) | integers(5, k)
 integers(300 * k, dtype=np.uint8) | choice(-k) | choice(v, p=v) | choice(v, p=-v)
 choice(k, 3, False)
 """),
-    "old": lines("randint(k, k) | seed(-k) | choice(v, p=v) | choice(k, 3, False) | choice(v[:0])"),
+    "old": lines("""
+randint(k, k) | seed(-k) | choice(v, p=v) | choice(k, 3, False) | choice(v[:0]) | logseries(k)
+negative_binomial(-k, 0.5) | negative_binomial(1, v) | multinomial(k, v[::-1] / 3 * [1, 1, 0])
+"""),
     "python": lines("randrange(-k) | sample(range(k), 3) | randint(5, k) | choice(v[:0])"),
 }
 
@@ -281,6 +286,50 @@ def test_threads_that_share_generators_lose_and_repeat_no_draw():
         thread.join()
     for seed, rng in enumerate(rngs):
         assert rng.random() == np.random.default_rng(seed).random(120_001)[-1]
+
+
+@pytest.mark.parametrize("control", ["native", "actors"])
+def test_a_python_thread_that_shares_a_random_loses_and_repeats_no_draw(control):
+    def fill(rng, out):
+        for i in range(len(out)):
+            out[i] = rng.random()
+
+    def plainly():
+        while not is_over:
+            theirs.append(rng.random())
+
+    jitted, rng = plait.jit(fill, strict=True, control=control), random.Random(0)
+    ours, theirs, is_over = np.empty((4, 200_000 if control == "native" else 50_000)), [], False
+    jitted(random.Random(), ours[0])
+    (thread := threading.Thread(target=plainly)).start()
+    try:
+        for row in ours:
+            jitted(rng, row)
+    finally:
+        is_over = True
+        thread.join()
+    drawn, alone = np.sort([*ours.flat, *theirs]), random.Random(0)
+    assert np.array_equal(drawn, np.sort([alone.random() for _ in drawn]))
+    assert rng.getstate() == alone.getstate()
+
+
+@pytest.mark.falls_back
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize(
+    "fill",
+    [
+        lambda rng, x: rng.random(out=x),
+        lambda rng, x: rng.random(out=x[::2] if x[0] == 0 else x[:3]),
+        lambda rng, x: rng.standard_gamma(2.0, None, np.float64, x),
+        lambda rng, x: np.dot(np.eye(6), x + 1, out=x),
+    ],
+)
+def test_an_out_must_be_contiguous_where_numpy_says_so(fill):
+    jitted = plait.jit(fill)
+    assert_alike(*(f(np.random.default_rng(0), np.ones(6)) for f in (jitted, fill)))
+    for out in np.zeros(12)[::2], np.zeros(6, ">f8"):
+        with pytest.raises(ValueError, match="output array"):
+            jitted(np.random.default_rng(0), out)
 
 
 def test_the_end_of_a_call_keeps_what_python_did_to_the_spare_normal_number():

@@ -13,6 +13,7 @@ from plait.frontends.numpy.conversion import abstract, axes_of, fixed, promoted,
 from plait.frontends.numpy.functions.reducing import total
 from plait.frontends.numpy.functions.viewing import diagonal, diagonal_view, transpose
 from plait.frontends.numpy.result_orders import laid_out, of_einsum
+from plait.frontends.numpy.storages import alias_info
 from plait.frontends.numpy.table import Family, written
 from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.numpy.ufuncs import apply
@@ -68,6 +69,8 @@ def dot(trace: Trace, a: Abstract, b: Abstract, out: Abstract = None) -> Any:
         result = apply(trace, np.multiply, x, y)
     else:
         result = matmul(trace, x, y) if y.ndim <= 2 else tensordot(trace, x, y, (-1, -2)).read()
+        if isinstance(out, Array):
+            alias_info(trace).orders.require_contiguous(out)
     return result if out is None else written(out, result, "no")
 
 

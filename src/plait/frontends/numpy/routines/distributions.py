@@ -48,6 +48,7 @@ _Refusal: TypeAlias = tuple[Callable[[Tracer], Tracer], str]
 NEW, OLD = np.random.Generator, np.random.RandomState
 METHODS: dict[type, dict[str, Callable[..., Abstract]]] = {NEW: {}, OLD: {}}
 
+_POISSON = BoundAddress("random:random_poisson")
 _MAX_POISSON_MEAN = (2**63 - 1) - math.sqrt(2**63 - 1) * 10
 
 
@@ -187,7 +188,7 @@ def _filled(
     fits = isinstance(out, Array) and out.dtype == kind.numpy and out.is_writeable and out.is_packed
     if size is not None or not fits:
         raise Untranslated("this `out`")
-    alias_info(stream.trace).orders.note_contiguity(out)
+    alias_info(stream.trace).orders.require_contiguous(out)
     out.write(TracedTensor(_standard(stream, name, out.shape, kind)))
     return out
 
@@ -211,9 +212,14 @@ _method("randn", OLD)(partial(_with_lengths, "normal"))
 
 @_method("standard_exponential", NEW)
 def _standard_exponential(
-    stream: Stream, size: Abstract = None, dtype: Any = np.float64, method: str = "zig"
+    stream: Stream,
+    size: Abstract = None,
+    dtype: Any = np.float64,
+    method: str = "zig",
+    out: Abstract = None,
 ) -> Abstract:
-    return _filled("exponential" if method == "zig" else "exponential_inv", stream, size, dtype)
+    name = "exponential" if method == "zig" else "exponential_inv"
+    return _filled(name, stream, size, dtype, out)
 
 
 def _normal(stream: Stream, shape: Shape, loc: Tracer, scale: Tracer) -> Tracer:
@@ -246,6 +252,10 @@ def _triangular(stream: Stream, shape: Shape, left: Tracer, mode: Tracer, right:
 
 def _negative_binomial(stream: Stream, shape: Shape, n: Tracer, p: Tracer) -> Tracer:
     trace = stream.trace
+    if stream.is_legacy:
+        _check(trace, "n", "positive", n, not (n.rank or p.rank))
+        _check(trace, "p", "[0,1]", p, not (n.rank or p.rank))
+        return stream.each("plait:legacy_negative_binomial", shape, DType.INT64, _POISSON, n, p)
     require_all(trace, ~n.is_nan(), ValueError, "n must not be NaN")
     _check(trace, "n", "positive", n, False)
     _check(trace, "p", "(0,1]", p, False)
@@ -255,9 +265,20 @@ def _negative_binomial(stream: Stream, shape: Shape, n: Tracer, p: Tracer) -> Tr
     return stream.each("random:random_negative_binomial", shape, DType.INT64, n, p)
 
 
-def _binomial(stream: Stream, shape: Shape, n: Tracer, p: Tracer) -> Tracer:
+def _noncentral(name: str, stream: Stream, shape: Shape, *parameters: Tracer) -> Tracer:
+    if stream.is_legacy:
+        symbol = f"plait:legacy_noncentral_{name}"
+        return stream.each(symbol, shape, DType.FLOAT64, _POISSON, *parameters)
+    return stream.each(f"random:random_noncentral_{name}", shape, DType.FLOAT64, *parameters)
+
+
+def _require_binomial(stream: Stream) -> None:
     if stream.is_legacy and np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
         raise Untranslated("this NumPy, whose exported method need not be the legacy one")
+
+
+def _binomial(stream: Stream, shape: Shape, n: Tracer, p: Tracer) -> Tracer:
+    _require_binomial(stream)
     own, theirs = ("legacy_", "_btpe") if stream.is_legacy else ("", "")
     routine = BoundAddress(f"random:random_binomial{theirs}")
     return stream.each(f"plait:{own}binomial", shape, DType.INT64, routine, n, p)
@@ -282,15 +303,15 @@ _distribution("rayleigh", "scale:natural=1", "rayleigh", "rayleigh")
 _distribution("laplace", "loc:any=0 scale:natural=1", "laplace", "")
 _distribution("gumbel", "loc:any=0 scale:natural=1", "gumbel", "")
 _distribution("logistic", "loc:any=0 scale:natural=1", "logistic", "")
-_distribution("wald", "mean:positive scale:positive", "wald")
-_distribution("vonmises", "mu:any kappa:natural", "vonmises")
-_distribution("noncentral_chisquare", "df:positive nonc:natural", "noncentral_chisquare")
-_distribution("noncentral_f", "dfnum:positive dfden:positive nonc:natural", "noncentral_f")
+_distribution("wald", "mean:positive scale:positive", "wald", "wald")
+_distribution("vonmises", "mu:any kappa:natural", "vonmises", "vonmises")
+_distribution("noncentral_chisquare", "df:positive nonc:natural", partial(_noncentral, "chisquare"), "")
+_distribution("noncentral_f", "dfnum:positive dfden:positive nonc:natural", partial(_noncentral, "f"), "")
 _distribution("poisson", "lam:rate=1", "poisson INT64", "")
 _distribution("geometric", "p:(0,1]", "geometric INT64", "geometric")
-_distribution("logseries", "p:[0,1)", "logseries INT64")
-_distribution("zipf", "a:>1", "zipf INT64")
-_distribution("negative_binomial", "n:any p:any", _negative_binomial)
+_distribution("logseries", "p:[0,1)", "logseries INT64", "logseries")
+_distribution("zipf", "a:>1", "zipf INT64", "zipf")
+_distribution("negative_binomial", "n:any p:any", _negative_binomial, "")
 _distribution("binomial", "n:count p:[0,1]", _binomial, "")
 
 
@@ -303,8 +324,9 @@ def _vector(trace: Trace, value: Abstract) -> Tracer:
     return x
 
 
-@_method("multinomial", NEW)
+@_method("multinomial")
 def _multinomial(stream: Stream, n: Abstract, pvals: Abstract, size: Abstract = None) -> Abstract:
+    _require_binomial(stream)
     trace = stream.trace
     trials, p = _number(trace, n, "iu"), _vector(trace, pvals)
     if trials.rank or tensor(trace, pvals).dtype == np.float32:  # whose error is worded otherwise

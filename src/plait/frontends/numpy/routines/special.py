@@ -25,6 +25,7 @@ from plait.frontends.traced.values import Abstract
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops import special
+from plait.ops.composites.gamma import digamma
 from plait.ops.composites.reductions import log_sum_exp, reduce, reduce_sum
 from plait.ops.composites.tracer import Tracer, where
 
@@ -76,6 +77,7 @@ def _in_double(rule: Callable[[Tracer], Tracer], x: Tracer) -> Tracer:
 
 
 _FUSED: dict[str, Callable[..., Tracer]] = {
+    "digamma": digamma,
     "erf": lambda x: x.apply(ew.ERF),
     "erfc": lambda x: x.apply(special.ERFC),
     "expit": lambda x: 1 / (1 + _exp(-x)),
@@ -83,6 +85,7 @@ _FUSED: dict[str, Callable[..., Tracer]] = {
     "log_expit": _log_expit,
     "logit": _logit,
     "ndtr": partial(_in_double, lambda x: 0.5 * (x * -math.sqrt(0.5)).apply(special.ERFC)),
+    "psi": digamma,
     "xlog1py": partial(_times, _log1p),
     "xlogy": partial(_times, _log),
 }

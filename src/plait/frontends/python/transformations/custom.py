@@ -10,6 +10,7 @@ from types import FunctionType
 
 from plait.errors import CompileError, InputError
 from plait.frontends.numpy.libraries import Vouched
+from plait.frontends.numpy.storages import alias_info
 from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.python.attributes import get_attribute
 from plait.frontends.python.branching import branch
@@ -36,7 +37,10 @@ def call_checkpointed(
     def call() -> Abstract:
         return context.invoke(function, args, entries(trace, kwargs))
 
-    return branch(trace, trace.hold(Checkpoint()), [call]) if trace.open_gradients else call()
+    if not trace.open_gradients:
+        return call()
+    alias_info(trace).has_checkpoints = True
+    return branch(trace, trace.hold(Checkpoint()), [call])
 
 
 def call_with_rule(

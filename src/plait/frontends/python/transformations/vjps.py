@@ -2,8 +2,7 @@
 
 Its first call uses what the forward pass saved, if it is in the same region. Any other call
 repeats the forward pass on a copy of the arguments. What else the function reads is put back as it
-was, or else checked to be unchanged. What it learns from Python shows only in its result, so that
-is checked too.
+was, or else checked to be unchanged. So are its result and those of its calls into Python.
 """
 
 from collections.abc import Mapping
@@ -12,6 +11,8 @@ from functools import cache
 from plait.errors import CompileError
 from plait.frontends.calls.gradients import transformed
 from plait.frontends.calls.snapshots import Reads, Snapshot
+from plait.frontends.numpy.hosts import name_of
+from plait.frontends.numpy.libraries import Vouched, is_clock
 from plait.frontends.numpy.reals import anywhere
 from plait.frontends.numpy.storages import Storage, alias_info
 from plait.frontends.numpy.tensors import TracedTensor
@@ -33,6 +34,10 @@ from plait.runtime.plan import FailureKind
 _CHANGED = (
     "{} has changed since `vjp`, and `backward` would repeat the function with the new value. "
     "Call `backward` before the change, or pass the value as a primal."
+)
+_UNREPEATABLE = (
+    "this call repeats the function of a `vjp`, which {}. Call what `vjp` returns once, in the "
+    "same jitted function and outside any later loop or branch."
 )
 _OTHER_RESULT = "the function of this `vjp` no longer gives the result that it did"
 _TOLERANCES = {2: 1e-1, 4: 1e-3, 8: 1e-7}  # by the size of a float; two compilations round apart
@@ -77,7 +82,7 @@ def vjp_backward(
     trace, ledger = context.trace, alias_info(context.trace)
     earlier, trace.touched = trace.touched, {}
     try:
-        watched, results, accessed = _repeated(context, function, saved)
+        watched, results, accessed = _repeated(context, function, saved, has_snapshot=True)
     finally:
         touched, trace.touched = trace.touched, earlier | trace.touched
 
@@ -104,7 +109,7 @@ def vjp_in_place(
     then = {slot: trace.initial[slot] for slot in context.captures.homes} | dict(forward.state)
     now = {x: trace.state[x] for x in then if x in trace.state and x is not ledger.count}
     trace.state |= {slot: then[slot] for slot in now}
-    watched, results, accessed = _repeated(context, function, saved)
+    watched, results, accessed = _repeated(context, function, saved, has_snapshot=False)
     trace.state |= now
     for storage in filter(forward.contents.__contains__, accessed):
         old, new = forward.contents[storage], storage.load()
@@ -116,19 +121,20 @@ def vjp_in_place(
 
 
 def _repeated(
-    context: Context, function: Abstract, saved: Abstract
+    context: Context, function: Abstract, saved: Abstract, has_snapshot: bool
 ) -> tuple[Watched, Tree, list[Storage]]:
     """The forward pass again, and the older arrays that it read."""
     has_aux, primals, earlier = saved
     trace, ledger = context.trace, alias_info(context.trace)
     had_effects, ledger.has_effects, draws = ledger.has_effects, False, ledger.draws
+    older = set(ledger.runners.values())
     with Changes(context) as changes:
         watched, results = _forward(context, function, primals, has_aux)
     if changes.storages or changes.objects or ledger.has_effects or ledger.draws > draws:
-        raise CompileError(
-            "this call repeats the function of a `vjp`, which has a side effect. Call what `vjp` "
-            "returns once, in the same jitted function and outside any later loop or branch."
-        )
+        raise CompileError(_UNREPEATABLE.format("has a side effect"))
+    for called in (x.function for x in ledger.runners.values() if x not in older):
+        if is_clock(called) or (type(called) is Vouched and not has_snapshot):
+            raise CompileError(_UNREPEATABLE.format(f"calls `{name_of(called)}` in Python"))
     ledger.has_effects = had_effects
     before = (x.tensor for x in flatten(context, earlier, "the result").leaves)
     for old, new in zip(before, results.leaves, strict=True):
