@@ -140,9 +140,7 @@ def _probe(trace: Trace, table: Table, key: Abstract) -> tuple[Tracer, Size]:
     return cast(tuple[tuple[Tracer, Size], object], trace.region.memo[name])[0]
 
 
-def _search(
-    trace: Trace, table: Table, words: tuple[Abstract, ...]
-) -> tuple[Tracer, Size]:
+def _search(trace: Trace, table: Table, words: tuple[Abstract, ...]) -> tuple[Tracer, Size]:
     mask = trace.integer(table.slots.length) - 1
     start, stored = _hash(trace, words) & mask, table.keys
     if not isinstance(stored, StructOfArrays):

@@ -305,8 +305,12 @@ _distribution("gumbel", "loc:any=0 scale:natural=1", "gumbel", "")
 _distribution("logistic", "loc:any=0 scale:natural=1", "logistic", "")
 _distribution("wald", "mean:positive scale:positive", "wald", "wald")
 _distribution("vonmises", "mu:any kappa:natural", "vonmises", "vonmises")
-_distribution("noncentral_chisquare", "df:positive nonc:natural", partial(_noncentral, "chisquare"), "")
-_distribution("noncentral_f", "dfnum:positive dfden:positive nonc:natural", partial(_noncentral, "f"), "")
+_distribution(
+    "noncentral_chisquare", "df:positive nonc:natural", partial(_noncentral, "chisquare"), ""
+)
+_distribution(
+    "noncentral_f", "dfnum:positive dfden:positive nonc:natural", partial(_noncentral, "f"), ""
+)
 _distribution("poisson", "lam:rate=1", "poisson INT64", "")
 _distribution("geometric", "p:(0,1]", "geometric INT64", "geometric")
 _distribution("logseries", "p:[0,1)", "logseries INT64", "logseries")
