@@ -222,7 +222,7 @@ class Graph:
         """Every node, with those in regions."""
         return iter(self._nested_nodes)
 
-    def has(self, *kinds: type[Op]) -> bool:
+    def has(self, *kinds: type) -> bool:
         """Whether some node, here or in a region, has an op of one of these classes."""
         return any(issubclass(kind, kinds) for kind in self._op_classes)
 
@@ -260,7 +260,7 @@ class Module:
     def walk(self) -> Iterator[Node]:
         return chain.from_iterable(graph.walk() for graph in self.functions.values())
 
-    def has(self, *kinds: type[Op]) -> bool:
+    def has(self, *kinds: type) -> bool:
         return any(graph.has(*kinds) for graph in self.functions.values())
 
     def reachable(self) -> Module:

@@ -155,8 +155,8 @@ class _Outliner:
         if isinstance(op, Transpose):
             is_cheap = all(isinstance(y, Node) and isinstance(y.op, Slice) for y in readers)
         else:
-            if x.node and isinstance(x.op, Transpose) and self._is_read_in_place(x.node):
-                x, adjacent = x.node.inputs[0], x.op.permutation.index(adjacent)
+            if x.node and isinstance(view := x.op, Transpose) and self._is_read_in_place(x.node):
+                x, adjacent = x.node.inputs[0], view.permutation.index(adjacent)
             is_cheap = op.shape[adjacent] != 1 and op.steps[adjacent] == 1
         return is_cheap and x.node is None and all(isinstance(y, Node) for y in self._needs[x])
 

@@ -16,6 +16,7 @@ from plait.api.jit.function import Jitted
 from plait.api.request import Request
 from plait.errors import FallbackWarning
 from plait.frontends.calls.history import AnyLengths
+from plait.frontends.numpy.lookup import entry_of
 from plait.runtime import LARGE_BYTES, Eager, EagerOp
 
 OPERATORS = (
@@ -175,9 +176,8 @@ def _issuer() -> tuple[FrameType, int]:
 
 def op_for(function: Any, tensor: type[Eager]) -> NumpyOp:
     """For a function of NumPy's, or a method of a ufunc or of `np.ndarray`."""
-    from plait.frontends.numpy import dialect
 
-    entry = dialect.entry_of(function)
+    entry = entry_of(function)
     if entry is None:
         return FallbackOp(function, tensor)
     if entry.family in _UNCOMPILED:

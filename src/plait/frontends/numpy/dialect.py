@@ -16,16 +16,17 @@ from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.boundary import AddOutput, as_result, from_given, given_as
 from plait.frontends.numpy.bounds import without_repeated_checks
 from plait.frontends.numpy.conversion import abstract, is_static, tensor
-from plait.frontends.numpy.encoded.values import Encoded, EncodedMerge, encoded_in
+from plait.frontends.numpy.encoded.values import Encoded, EncodedMerge, encoded_in, refusal
 from plait.frontends.numpy.functionalise import functionalise
 from plait.frontends.numpy.functions import elementwise, inspecting, products, reducing, viewing
 from plait.frontends.numpy.host_runs import Runner
 from plait.frontends.numpy.hosts import call_host
 from plait.frontends.numpy.libraries import package_of
 from plait.frontends.numpy.locations import locate_results
+from plait.frontends.numpy.lookup import IN_PLACE, OPERATORS, entry_of, translated
 from plait.frontends.numpy.merging import Hints, Kind, Merge, Retrace, argument_tag, settle
 from plait.frontends.numpy.outcomes import Outcomes
-from plait.frontends.numpy.result_orders import laid_out, of_map, of_matmul, rule_for
+from plait.frontends.numpy.result_orders import laid_out, of_map, of_matmul
 from plait.frontends.numpy.storages import AliasInfo, alias_info
 from plait.frontends.numpy.swaps import with_swaps_by_value
 from plait.frontends.numpy.table import ENTRIES, NumpyFunction, entry_for, written
@@ -42,39 +43,6 @@ from plait.runtime.plan import FailureKind
 
 __all__ = ["Hints", "Merge", "Retrace", "as_result", "from_given", "given_as"]
 
-_BINARY: dict[str, np.ufunc] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "matmul": np.matmul,
-}
-IN_PLACE = {getattr(operator, f"i{name}"): ufunc for name, ufunc in _BINARY.items()}
-OPERATORS: dict[Any, np.ufunc] = {
-    **{getattr(operator, f"__{name}__"): ufunc for name, ufunc in _BINARY.items()},
-    **IN_PLACE,
-    operator.neg: np.negative,
-    operator.pos: np.positive,
-    operator.invert: np.invert,
-    operator.abs: np.absolute,
-    operator.eq: np.equal,
-    operator.ne: np.not_equal,
-    operator.lt: np.less,
-    operator.le: np.less_equal,
-    operator.gt: np.greater,
-    operator.ge: np.greater_equal,
-    abs: np.absolute,
-    pow: np.power,
-    divmod: np.divmod,
-}
 _POWERS: dict[Any, np.ufunc] = {
     (int, 2): np.square,
     (int, -1): np.reciprocal,
@@ -291,13 +259,6 @@ def call(
     return _call(trace, entry_for(function), function, args, kwargs)
 
 
-def entry_of(function: Any) -> NumpyFunction | None:
-    """For a function, a method of `np.ndarray`, or a bound method of a ufunc."""
-    if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
-        return ENTRIES.get(f"ufunc.{function.__name__}") if owner in ufuncs.UFUNCS else None
-    return entry_for(function)
-
-
 def _call(
     trace: Trace,
     entry: NumpyFunction | None,
@@ -315,18 +276,6 @@ def _call(
         if error.dtype.kind not in "mM" and not error.dtype.names:
             raise
         return _encoded().call(trace, entry.name, args, kwargs, error.dtype)
-
-
-def translated(
-    trace: Trace,
-    entry: NumpyFunction,
-    function: Any,
-    args: Sequence[Abstract],
-    kwargs: Mapping[str, Abstract],
-) -> Abstract:
-    """What an entry gives, in the memory order that NumPy gives it."""
-    result, rule = entry(trace, args, kwargs), entry.order or rule_for(entry.name, function)
-    return laid_out(result, lambda ndim: rule(ndim, *args, **kwargs), (*args, *kwargs.values()))
 
 
 def fallbacks(trace: Trace) -> list[str]:
@@ -359,7 +308,9 @@ def length(trace: Trace, value: Abstract) -> Size:
 
 def truth(trace: Trace, value: Abstract) -> Tracer:
     if isinstance(value, Encoded):
-        return cast(Tracer, _encoded().truth(trace, value))
+        if value.dtype.kind != "m":
+            raise refusal("a truth value")
+        value = value.plain
     x = tensor(trace, value, bool)
     if not trace.assumptions.assume_equal(x.size, 1):
         raise ValueError("The truth value of an array is ambiguous unless it has one element.")

@@ -110,4 +110,4 @@ def _refs(values: Sequence[Value]) -> list[Value]:
 
 
 def _contents(value: Value) -> Value:
-    return Value(type.contents) if isinstance(type := value.any_type, RefType) else value
+    return Value(ref.contents) if isinstance(ref := value.any_type, RefType) else value

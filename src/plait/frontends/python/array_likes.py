@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from plait.errors import CompileError
-from plait.frontends.numpy import dialect
 from plait.frontends.numpy.arrays import Array
+from plait.frontends.numpy.lookup import entry_of
 from plait.frontends.python.context import Arguments, Context
 from plait.frontends.python.objects import Box, GuardedObject, Items, is_list
 from plait.frontends.traced.values import Abstract
@@ -55,7 +55,7 @@ def is_array_like(value: Abstract) -> bool:
 
 def converted(context: Context, function: Abstract, args: Arguments) -> Arguments:
     """The arguments, with an array for each array-like of which the function would make one."""
-    if not (entry := dialect.entry_of(function)):
+    if not (entry := entry_of(function)):
         return args
     count, takes_any = _OF_ANY.get(entry.name, 0), entry.name in _OF_ANY
     if isinstance(function, np.ufunc) or entry.name in _OF_BUFFERS:

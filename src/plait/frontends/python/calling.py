@@ -10,6 +10,7 @@ import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect, generators
+from plait.frontends.numpy.lookup import entry_of
 from plait.frontends.numpy.storages import alias_info
 from plait.frontends.python import builtin, operators, prelude
 from plait.frontends.python.attributes import class_attribute, get_attribute, instantiate
@@ -99,7 +100,7 @@ class Caller:
             and context.trace.budget
         ):
             plain = context.captures.object(function.given)
-            has_rule = plain in builtin.RULES | builtin.WRITTEN_IN_PYTHON or dialect.entry_of(plain)
+            has_rule = plain in builtin.RULES | builtin.WRITTEN_IN_PYTHON or entry_of(plain)
             if not (has_rule or str(plain.__module__).startswith("plait.")):
                 code = FunctionCode(definition_of(plain), function.given)
                 return self.functions.call(code, function, args, kwargs)

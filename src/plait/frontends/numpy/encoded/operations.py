@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontends.numpy import dialect
+from plait.frontends.numpy import lookup
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.encoded import records, times
+from plait.frontends.numpy.encoded.rules import on_plain
 from plait.frontends.numpy.encoded.values import Encoded, encoded_in, refusal
 from plait.frontends.numpy.tensors import NumpyType
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Method, Scalar
 from plait.ir.sizes import Size, product
-from plait.ops.composites.tracer import Tracer
 
 _METADATA: dict[str, Callable[[Encoded], Abstract]] = {
     "shape": lambda x: x.shape,
@@ -34,13 +34,13 @@ def operate(trace: Trace, op: Any, *operands: Abstract) -> Abstract:
         family = times if first.is_time else records
         return (family.get_item if op is operator.getitem else family.set_item)(trace, *operands)
     if op is operator.contains and isinstance(first, Encoded) and not first.is_scalar:
-        found = dialect.call(trace, np.any, [times.apply(trace, np.equal, operands, None)], {})
+        found = on_plain(trace, "any", times.apply(trace, np.equal, operands, None))
         return Scalar(bool, found.term)
-    if op not in dialect.OPERATORS:
+    if op not in lookup.OPERATORS:
         raise refusal(f"`{op.__name__}`")
     is_mutable = isinstance(first, Array) or (isinstance(first, Encoded) and not first.is_scalar)
-    out = first if op in dialect.IN_PLACE and is_mutable else None
-    return times.apply(trace, dialect.OPERATORS[op], operands, out)
+    out = first if op in lookup.IN_PLACE and is_mutable else None
+    return times.apply(trace, lookup.OPERATORS[op], operands, out)
 
 
 def attribute(trace: Trace, x: Encoded, name: str) -> Abstract:
@@ -96,7 +96,7 @@ def call(
 def _name_of(function: Any) -> str:
     if function is np.datetime64 or function is np.timedelta64:
         return str(function.__name__)
-    if not (entry := dialect.entry_of(function)):
+    if not (entry := lookup.entry_of(function)):
         raise refusal(f"`{getattr(function, '__name__', 'this call')}`")
     return entry.name
 
@@ -112,9 +112,3 @@ def length(x: Encoded) -> Size:
     if not x.ndim:
         raise refusal("the length of a scalar")
     return x.shape[0]
-
-
-def truth(trace: Trace, x: Encoded) -> Tracer:
-    if x.dtype.kind != "m":
-        raise refusal("a truth value")
-    return dialect.truth(trace, x.plain)

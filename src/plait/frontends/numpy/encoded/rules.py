@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from plait.frontends.numpy import dialect
+from plait.frontends.numpy import lookup
 from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.conversion import is_static
 from plait.frontends.numpy.encoded.values import Encoded, encoded_in, refusal
@@ -53,7 +53,7 @@ def on_plain(trace: Trace, name: str, /, *args: Abstract, **kwargs: Abstract) ->
         raise refusal(f"these arguments of `{name}`")
     try:
         entry = ENTRIES.get(name) or ROUTINES[name]
-        return dialect.translated(trace, entry, resolve(name), args, kwargs)
+        return lookup.translated(trace, entry, resolve(name), args, kwargs)
     except Untranslated as error:
         raise refusal(f"`{name}` with {error}") from None
 
