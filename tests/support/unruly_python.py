@@ -23,6 +23,9 @@ import heapq
 import itertools
 import numpy as np
 
+ROW = np.dtype([("id", "i4"), ("x", "f8"), ("at", "M8[s]")], align=True)
+EPOCH, HOUR = np.datetime64("2000-02-28T22"), np.timedelta64(1, "h")
+
 class Stop(Exception):
     def __init__(self, step):
         super().__init__(f"stopped at {step}")
@@ -205,6 +208,26 @@ _FAMILIES = [
             *("h = (h * 6364136223846793005 + I) & (2**63 - 1)", "k = pow(h, 5, 7 + I) % 5"),
         ],
         "h",
+    ),
+    _Family(
+        ["rows = np.zeros(n + 1, ROW)", "rows = np.zeros(3, ROW).view(np.recarray)"],
+        [
+            *("rows[I]['id'] = I", "rows[I]['x'] += X % 7", "rows['x'] = V", "rows[I] = rows[I]"),
+            *("k = int(rows[I]['id']) % 5", "rows = rows[rows['id'] < I]", "rows = rows[::-1]"),
+            *("rows[I] = (I, 2.0, EPOCH)", "rows['at'] += I * HOUR", "x = rows['x'].sum() % 9"),
+            "for row in rows: row['id'] += I",
+        ],
+        "rows",
+    ),
+    _Family(
+        ["dates = EPOCH + np.arange(n + 1) * HOUR", "dates = np.full(2, EPOCH)"],
+        [
+            *("dates[I] += I * HOUR", "dates[I] = 'NaT'", "dates = np.sort(dates)"),
+            *("k = int((dates[I] - EPOCH) // HOUR) % 5", "k = int(dates.argmax())"),
+            *("dates = dates[dates > EPOCH + I * HOUR]", "dates[I:] = dates.max()"),
+            "k += int(dates[I].astype('M8[D]') > EPOCH)",
+        ],
+        "dates",
     ),
 ]
 _CLAUSES = [
