@@ -295,7 +295,7 @@ def rotating(u, rate, count, keeps_name=False):
         for _ in range(n % 3):
             plait.checkpoint(advance_into)(w, u + v / 9, rate)
             u, v, w = w, u, v
-        if u[1] > 2:
+        if u[1] > 2.1:
             u, v = v, u
     return u @ w + (first @ v if keeps_name else 0)
 

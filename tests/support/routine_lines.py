@@ -46,7 +46,7 @@ SPECIAL = _real("""
 $.erf(a) | $.erfc(a) | $.expit(a) | $.gammaln(a / b) | $.log_expit(a * 9) | $.logit(a / 5)
 $.ndtr(a) | $.xlogy(a, b) | $.xlog1py(a, v) | $.logsumexp(a) | $.logsumexp(a / b, 1, keepdims=True)
 $.softmax(a, 0) | $.log_softmax(a) | $.sici(v) | $.gammainc(a, 2) | $.eval_legendre(k, a) | $.j0(e)
-$.digamma(z) | $.beta(a, v, out=a * 1.0)
+$.digamma(z) | $.psi(a) | $.beta(a, v, out=a * 1.0)
 """) + _lines("$.erf(a) | $.jv(v.real, a) | $.loggamma(a)")
 
 FOURIER = _lines("""

@@ -12,7 +12,7 @@ import sys
 from types import FunctionType, SimpleNamespace
 
 import plait
-from plait.api.jit import fallback, variants
+from plait.api.jit import compiling, fallback
 
 _outcomes = {}
 _wrapped = {}  # by the plain function
@@ -38,7 +38,7 @@ def pytest_configure(config):
     for table in (x for module in modules for x in vars(module).values() if type(x) is dict):
         table |= {_wrapped[key]: x for key, x in table.items() if key in _wrapped}  # as SciPy keeps
     # Many suites turn warnings into errors, or count them.
-    variants.warnings = SimpleNamespace(warn=lambda *args, **kwargs: None)
+    compiling.warnings = SimpleNamespace(warn=lambda *args, **kwargs: None)
     fallback.Fallback._warn = lambda self, reason: _reasons.setdefault(self, reason)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import plait
-from plait.api.jit import variants
+from plait.api.jit import compiling
 from plait.frontends.traced import trace
 from plait.ops.reductions import Reduce
 from support.jitting import assert_alike, check
@@ -55,7 +55,7 @@ def test_one_warning_gives_the_line_and_the_reason_and_names_the_caller():
 
 def test_a_refusal_is_remembered_and_leaves_other_calls_compiled():
     jitted = plait.jit(lambda x: (x * 2).sum())
-    with mock.patch.object(variants, "trace", wraps=variants.trace) as traced:
+    with mock.patch.object(compiling, "trace", wraps=compiling.trace) as traced:
         for n in range(1, 5):
             assert jitted(np.ma.array(np.ones(n))) == 2 * n
         assert traced.call_count == 1

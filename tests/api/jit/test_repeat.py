@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import plait
-from plait.api.jit import variants
+from plait.api.jit import compiling
 from support.jitting import assert_alike
 
 
@@ -177,11 +177,11 @@ def test_the_timeout_does_not_reach_the_calls_that_follow():
 
 
 def test_time_spent_compiling_does_not_count_toward_the_timeout(monkeypatch):
-    def slowly(*args, make=variants.make_variant):
+    def slowly(*args, make=compiling.make_variant):
         time.sleep(0.6)
         return make(*args)
 
-    monkeypatch.setattr(variants, "make_variant", slowly)
+    monkeypatch.setattr(compiling, "make_variant", slowly)
     step = plait.jit(lambda n, add: n + add, timeout=0.5)
     with ThreadPoolExecutor(2) as pool:  # one of them only waits for the other's variant
         runs = [pool.submit(step.repeat, 2, 0, feed=[(1,), (2,)]) for _ in range(2)]

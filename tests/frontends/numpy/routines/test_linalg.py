@@ -156,8 +156,9 @@ def test_digamma_fuses_and_keeps_its_digits_at_its_root():
     jitted = plait.jit(lambda x: special.digamma(x) * 2, strict=True)
     np.testing.assert_allclose(jitted(x), special.digamma(x) * 2, 2e-15)
     assert "extern" not in str(plait.explain(jitted, x)).lower()
-    x = np.linspace(-30.01, 0, len(x))
-    np.testing.assert_allclose(jitted(x), special.digamma(x) * 2, 1e-13, 1e-13)
+    x = np.linspace(-30.01, -0.01, len(x))  # near a pole, SciPy's own reflection loses digits
+    reflected = special.digamma(1 - x) - np.pi / np.tan(np.pi * (x - np.round(x)))
+    np.testing.assert_allclose(jitted(x), reflected * 2, 1e-14, 1e-14)
 
 
 def test_a_long_row_is_partitioned_whatever_its_order():
