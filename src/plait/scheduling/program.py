@@ -11,7 +11,7 @@ from plait.kernels.kernel import Kernel
 from plait.partition import steps
 from plait.runtime import flow
 from plait.runtime.flow import Gathering, Operation, Slot
-from plait.scheduling.control_dependences import ControlDependences, needs_turns
+from plait.scheduling.control_dependences import ControlDependences
 from plait.scheduling.forms import form_of
 from plait.scheduling.formulas import Formulas
 from plait.scheduling.overwriting import overwritten
@@ -26,11 +26,8 @@ def schedule_program(
     """`objects` hold the code of `kernels`, and of the super-kernels that the steps name."""
     tables = Tables(dict.fromkeys(("main", *program.functions)), kernels)
     changes = overwritten(program)
-    has_turns = needs_turns(program)
     functions = [
-        _FunctionScheduler(tables, kernels, changes, has_turns).schedule(
-            name, program.functions[name]
-        )
+        _FunctionScheduler(tables, kernels, changes).schedule(name, program.functions[name])
         for name in tables.functions
     ]
     parameters = without_tokens(program.functions["main"].parameters)
@@ -58,12 +55,11 @@ class _FunctionScheduler:
         tables: Tables,
         kernels: Mapping[FusedArea, Kernel],
         changes: Mapping[steps.Step, set[Value]],
-        has_turns: bool,
     ) -> None:
         self._tables, self._kernels, self._changes = tables, kernels, changes
         self._wiring = Wiring(tables)
         self._last_check: list[ActorDraft] = []
-        self._turns = ControlDependences(is_needed=has_turns)
+        self._turns = ControlDependences()
 
     def schedule(self, name: str, function: steps.StepFunction) -> flow.Function:
         wiring = self._wiring
