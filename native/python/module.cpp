@@ -12,6 +12,7 @@
 #include "devices/devices.h"
 #include "memory/host_pool.h"
 #include "python/arrays.h"
+#include "python/containers.h"
 #include "python/cuda.h"
 #include "python/dispatch.h"
 #include "python/eager.h"
@@ -91,6 +92,7 @@ NB_MODULE(_core, module) {
       .def(nb::init<nb::handle, nb::handle>(), "convention"_a, "runner"_a.none())
       .def("matches", &Entry::matches);
   module.attr("Dispatch") = make_dispatch_type();
+  add_container_functions(module);
   add_eager_types(module);
   add_cuda_types(module);
   nb::class_<Repetition>(module, "Repetition")

@@ -229,6 +229,23 @@ _FAMILIES = [
         ],
         "dates",
     ),
+    _dicts("I", "d = box.book"),
+    _Family(
+        ["grid = box.lanes"],
+        [
+            *("grid[I].append(I)", "grid[I][I] = I", "grid[I] = grid[I]", "k = sum(grid[I]) % 5"),
+            *("k = grid[I].pop() % 5", "grid.append(grid[I][1:])", "grid[I].sort()", "grid.pop()"),
+        ],
+        "grid[1]",
+    ),
+    _Family(
+        ["pairs, marks = box.pairs, box.marks"],
+        [
+            *("k, x = pairs[I]", "pairs[I] = (I, 2.0)", "pairs.append((I, float(X)))"),
+            *("k = sum(a for a, _ in pairs if a in marks) % 5", "marks.add(I)", "k += I in marks"),
+        ],
+        "pairs",
+    ),
 ]
 _CLAUSES = [
     *(["except IndexError:"], ["except (ValueError, ArithmeticError):", "else:"], ["finally:"]),
@@ -302,6 +319,8 @@ def random_program(seed):
 class Plain:
     def __init__(self):
         self.count, self.data, self.log = 1, None, []
+        self.book, self.marks = dict.fromkeys(range(1, 70, 2), 1), set(range(1, 70, 2))
+        self.lanes, self.pairs = [[2, 1][: j % 3] for j in range(33)], [(3, 0.0), (1, 2.0)] * 17
 
 
 class Clamped(Plain):

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
@@ -278,3 +278,14 @@ def counters() -> tuple[int, int, int, int, int]: ...
 def cached_bytes() -> int: ...
 def release_memory() -> None: ...
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike, /) -> NDArray[Any]: ...
+def pack(container: Collection[Any], schemas: tuple[Any, ...], /) -> tuple[Any, ...] | None:
+    """A container as columns, or None if an item does not fit. See frontends/calls/packing.py."""
+
+def is_same(first: object, second: object) -> bool:
+    """Whether they are one object, or numbers of one type with the same bits, or such tuples."""
+
+def differences(first: list[Any], second: list[Any], /) -> list[int]:
+    """The positions that both lists have, and at which their items are not the same."""
+
+def store_differences(target: list[Any], before: list[Any], after: list[Any], /) -> None:
+    """Copies from `after` at those positions, if the target has them too."""

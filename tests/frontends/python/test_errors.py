@@ -28,7 +28,7 @@ def catches(x, n):
         return 0.0  # noqa: B012, SIM107
 
 
-def counts_in_a_dict(x, n, counts={}):  # noqa: B006
+def counts_in_a_dict(x, n, counts={"none": None}):  # noqa: B006
     for item in x:
         counts[item] = n  # here
     return counts
@@ -67,7 +67,7 @@ def changes_its_own_list_recursively(x, n, items=None):
     [
         (rank_grows, "`x` has another type on every pass.*an array of rank"),
         (catches, "a jump out of `finally`"),
-        (counts_in_a_dict, "a dict or a set that the function has not made"),
+        (counts_in_a_dict, "a dict or a set of the caller.s"),
         (tuple_of_unknown_length, "known only as the program runs"),
         (changes_a_row_of_a_long_list, "Keep the numbers in an array"),
         (uses_an_iterator_twice, "may have been used before"),

@@ -154,3 +154,56 @@ def test_a_call_of_unsure_type_in_a_branch_compiles_ahead_of_an_effect():
         warnings.filterwarnings("error", ".*is not compiled")
         for p in ([0.0, 1, 1], [1.0, -3, 2], [1.0, 0, 4]):
             check(jitted, np.array(p), np.zeros(1), tolerance=4)
+
+
+def test_a_sum_of_nothing_stays_one_of_pythons_numbers():
+    def shifted(v, by):
+        total = sum(v[n] for n in range(len(v)))
+        return total + by, by - total, total < by, total / by
+
+    jitted = plait.jit(shifted, strict=True)
+    for length in (2, 3, 0):
+        check(jitted, np.ones(length), 0.5)
+    with pytest.raises(ZeroDivisionError):
+        jitted(np.ones(0), 0.0)
+
+
+def test_a_view_of_a_dict_sees_its_changes():
+    def totals(x):
+        d, seen = {"a": x, "b": x + 1}, []
+        values = d.values()
+        for value in values:
+            d["b"] = d["b"] * 10
+            seen.append(value)
+        d["c"] = x
+        return seen, len(values), sum(values), next(iter(values)), "c" in d.keys()  # noqa: SIM118
+
+    check(totals, np.ones(2), strict=True)
+
+
+def test_a_loop_that_adds_a_known_key_to_its_dict_raises():
+    def grow(x):
+        d = {1: x}
+        for key, value in d.items():
+            d[key + 1] = value
+
+    with pytest.raises(RuntimeError, match="changed size"):
+        plait.jit(grow, strict=True)(1.0)
+
+
+@pytest.mark.parametrize("control", ["actors", "auto"])
+def test_nothing_that_can_fail_runs_ahead_of_an_earlier_check(control):
+    def chooses(v, n):
+        v += 1
+        return (1, 2)[n]
+
+    def replaces(v, n):
+        parts = [np.zeros(j) for j in range(n)]
+        v += 1
+        parts[7] = v.copy()
+        return parts
+
+    for function in (chooses, replaces):
+        with pytest.raises(IndexError) as caught:
+            plait.jit(function, control=control, strict=True)(v := np.zeros(2), 5)
+        assert type(caught.value) is IndexError and v[0] == 1

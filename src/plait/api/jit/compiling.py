@@ -13,8 +13,10 @@ from plait.api.jit.digest import digest_of
 from plait.api.jit.fallback import callers_level
 from plait.api.jit.reasons import reason_for, summarise
 from plait.api.jit.tracing import Attempt, trace
+from plait.api.jit.trials import Trial
 from plait.api.jit.variants import JitVariant
 from plait.errors import FallbackWarning
+from plait.frontends.calls.convention import convention_of_refusal
 from plait.ir.graph import Module
 from plait.ops.gradients import Checkpoint
 from plait.ops.hosts import host_functions
@@ -56,7 +58,10 @@ def make_variant(
     executable = jitted._program.link(plan, host_functions(traced.module))
     entry, summary = executable.entry(traced.convention), summarise(traced.boundary)
     notes = traced.fallbacks, traced.errors, rehearsal
-    return JitVariant(entry, traced.convention, executable, digest, summary, *notes)
+    variant = JitVariant(entry, traced.convention, executable, digest, summary, *notes)
+    if (packers := traced.boundary.packers) and jitted._may_prefer_python():
+        Trial(jitted, variant, [*packers.values()], convention_of_refusal(traced.boundary))
+    return variant
 
 
 def _warn_of_idle_checkpoints(name: str, module: Module) -> None:

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from plait.api.eager import mirrors, operands
 from plait.api.jit.fallback import Fallback
@@ -19,6 +19,9 @@ from plait.frontends.calls.history import History
 from plait.runtime import Dispatch, Relay
 from plait.runtime.calls import Convention
 from plait.runtime.failures import is_from_the_program
+
+if TYPE_CHECKING:
+    from plait.api.jit.trials import Trial
 
 _ADVICE = 'To see why each was made, set the logger "plait.jit" to DEBUG.'
 
@@ -35,6 +38,7 @@ class CompiledFunction(Dispatch):
     __qualname__: str
     _variants: tuple[JitVariant, ...]  # the program's, where the native core reads them
     _fallback: Fallback | None = None
+    _trials: tuple["Trial", ...] = ()  # of the variants that are set aside
     _max_variants = MAX_LIVE_VARIANTS
     _is_outlined = False
 
@@ -53,6 +57,9 @@ class CompiledFunction(Dispatch):
         self, tried: tuple[JitVariant, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Any] | Callable[..., Any] | None:
         fallback = self._fallback
+        for trial in self._trials:
+            if trial.variant.entry.matches(args, kwargs):
+                return trial.run
         stand_in = fallback and fallback.find(args, kwargs)
         if stand_in and self._request.options.device == HOST.name:
             return stand_in
@@ -147,6 +154,26 @@ class CompiledFunction(Dispatch):
         with self._program.lock():
             kept = tuple(x for x in self._variants if x.convention is not convention)
             self._variants = self._program.variants = kept
+
+    def _set_aside(self, trial: "Trial") -> None:
+        with self._program.lock():
+            if any(x is trial.variant for x in self._variants):
+                self._trials += (trial,)
+                self._drop(trial.variant.convention)
+
+    def _end_trial(self, trial: "Trial", keeps: bool) -> None:
+        with self._program.lock():
+            if trial in self._trials:
+                self._trials = tuple(x for x in self._trials if x is not trial)
+                if keeps:
+                    self._keep(trial.variant)
+
+    def _may_prefer_python(self) -> bool:
+        """Whether Python may run a call just because it is faster."""
+        options = self._request.options
+        is_free = options.timeout is None and options.memory_limit is None
+        has_fallback = self._fallback is not None and not self._fallback.is_strict
+        return self._is_exact and has_fallback and is_free and options.device == HOST.name
 
     def _keep(self, variant: JitVariant) -> None:
         self._program.keep(variant)

@@ -13,7 +13,7 @@ from plait.api.jit.dispatch import CompiledFunction
 from plait.api.jit.fallback import Fallback
 from plait.api.jit.variants import JitVariant
 from plait.api.request import Request
-from plait.frontends.calls.guards import as_vector
+from plait.frontends.calls.packing import CONTAINERS, packer_for
 from plait.frontends.python.outlining import Unbound, outlined
 from plait.records import dataclass
 from plait.runtime.calls import Role, Step
@@ -103,8 +103,8 @@ class _Offer:
         finally:
             variables.clear()  # before Python 3.13 the frame keeps it, and so all that it holds
         for value in filter(_is_long, args):
-            # An inner loop would read it all at each entry, and only a vector compiles quickly.
-            if self._is_nested or type(value) is not list or not as_vector(type(value[0]), value):
+            # An inner loop would read it all at each entry, and only columns compile quickly.
+            if self._is_nested or not _can_be_packed(value):
                 return None
         saved = self._saved(args) if self._own else {}
         if type(outcome := self._loop(*args)) is not _Failure:
@@ -134,4 +134,8 @@ class _Offer:
 
 
 def _is_long(value: Any) -> bool:
-    return type(value) in (list, dict, tuple, set) and len(value) > _LONGEST_BY_ITEM
+    return type(value) in (tuple, *CONTAINERS) and len(value) > _LONGEST_BY_ITEM
+
+
+def _can_be_packed(value: Any) -> bool:
+    return type(value) is not tuple and bool((packer := packer_for(value)) and packer(value))

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from plait.frontends.calls.guarded import Fixed, Guarded, GuardedArray, SourcePath
+from plait.frontends.calls.guarded import Fixed, Guarded, GuardedArray, PackedContainer, SourcePath
 from plait.frontends.calls.guards import GuardBuilder
 from plait.ir.sizes import Expr
 from plait.runtime.calls import Guard, Step, Test
@@ -79,7 +79,8 @@ def _actual(boundary: GuardBuilder, place: SourcePath, expectation: str) -> str:
     given, value = boundary.given[place], boundary.objects[place]
     if isinstance(given, GuardedArray):
         return _array(given, value.shape)
-    return reprlib.repr(value) if place in boundary.fed else expectation
+    is_passed = place in boundary.fed or isinstance(given, PackedContainer)
+    return reprlib.repr(value) if is_passed else expectation
 
 
 def _array(given: GuardedArray, shape: Sequence[object]) -> str:

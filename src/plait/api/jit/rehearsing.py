@@ -74,10 +74,7 @@ def _has_collectives(traced: Traced) -> bool:
 
 def retire_if_dominated(jitted: Any, traced: Traced) -> None:
     """Once they prove frequent, calls into Python that outweigh the rest leave all to Python."""
-    options = jitted._request.options
-    is_free = options.timeout is None and options.memory_limit is None
-    may_retire = jitted._is_exact and is_free and options.device == HOST.name
-    if may_retire and is_dominated(traced.module, set(traced.example_sizes)):
+    if jitted._may_prefer_python() and is_dominated(traced.module, set(traced.example_sizes)):
         for runner in traced.runners:
             runner.on_busy = partial(_retire, weakref.ref(jitted), traced.convention)
 

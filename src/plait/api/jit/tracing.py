@@ -9,7 +9,7 @@ from typing import Any
 
 from plait.api.jit.errors import Ending, Errors
 from plait.collector import fewer_collections
-from plait.errors import CompileError
+from plait.errors import CompileError, InputError
 from plait.frontends.calls.convention import convention_of, find_spans, pieces_of, roles_of
 from plait.frontends.calls.guards import GuardBuilder, Restart, SpecialisationState
 from plait.frontends.calls.history import History
@@ -20,7 +20,7 @@ from plait.frontends.python.exits import Exit
 from plait.frontends.python.translate import Translator
 from plait.frontends.traced.faults import AVOIDABLE, LIMITS, NEED_REPLAY
 from plait.frontends.traced.trace import Budget
-from plait.ir.assumptions import Undecidable
+from plait.ir.assumptions import Assumptions, Undecidable
 from plait.ir.compound import INTEGER, ListType, Type
 from plait.ir.graph import Graph, IllTyped, Module, Node, Value
 from plait.ir.types import TensorType
@@ -72,19 +72,38 @@ def trace(
 ) -> Traced:
     """Translates one call.
 
-    An integer or a flag is specialised on only if the function cannot be compiled otherwise.
+    Large containers are passed item by item only if the function cannot be compiled otherwise.
     """
-    settle = partial(_settle, function, args, kwargs, strict, attempt or Attempt())
+    settle = partial(_settle, function, args, kwargs, strict, attempt := attempt or Attempt())
     try:
-        return settle(intent := SpecialisationState(history))
+        return _specialised(settle, partial(SpecialisationState, history))
+    except CompileError:
+        boundary, spent = attempt.boundary, attempt.budget.spent
+        if not (boundary and boundary.has_packed_freely):
+            raise
+        with contextlib.suppress(CompileError, InputError):
+            attempt.budget.spent = 0
+            return _specialised(
+                settle, partial(SpecialisationState, history, prefers_packing=False)
+            )
+        attempt.boundary, attempt.budget.spent = boundary, spent
+        raise
+
+
+def _specialised(
+    settle: Callable[[SpecialisationState], Traced], new_intent: Callable[..., SpecialisationState]
+) -> Traced:
+    """An integer or a flag is specialised on only if the function cannot be compiled otherwise."""
+    try:
+        return settle(intent := new_intent())
     except Undecidable:
         fixed = intent.integers
         if not fixed:
             raise
-    traced = settle(SpecialisationState(history, fixed=frozenset(fixed)))
+    traced = settle(new_intent(fixed=frozenset(fixed)))
     for place in list(fixed):
         with contextlib.suppress(Undecidable):
-            traced = settle(SpecialisationState(history, fixed=frozenset(fixed) - {place}))
+            traced = settle(new_intent(fixed=frozenset(fixed) - {place}))
             del fixed[place]
     return traced
 
@@ -174,7 +193,7 @@ def _settle(
             )
             return Traced(module, convention, boundary, intent.examples, *notes)
         # What was assumed of the arrays as they were passed before no longer applies.
-        intent = SpecialisationState(intent.history, intent.fixed, groups=intent.groups)
+        intent = replace(intent, integers={}, assumptions=Assumptions(), sizes={}, examples={})
         translator, assumptions = new_translator(), intent.assumptions
 
 

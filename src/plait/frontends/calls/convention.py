@@ -5,23 +5,23 @@ Guards and input bindings come from the `GuardBuilder`, and output specs from th
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from operator import methodcaller
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
 
 from plait.errors import CompileError, RunValueError
-from plait.frontends.calls import spans
+from plait.frontends.calls import packing, spans
 from plait.frontends.calls.guarded import (
     Guarded,
     GuardedArray,
     GuardedEncoded,
     GuardedInstance,
     GuardedNumber,
-    NumberList,
+    PackedContainer,
     SourcePath,
 )
-from plait.frontends.calls.guards import LENT, GuardBuilder, SpecialisationState, as_vector
+from plait.frontends.calls.guards import LENT, GuardBuilder, SpecialisationState
 from plait.frontends.calls.results import (
     Built,
     BuiltContainer,
@@ -62,9 +62,9 @@ def roles_of(boundary: GuardBuilder, main: Graph, result: Result) -> dict[Source
     viewed = {base.ref for base in views if isinstance(base, GuardedArray)}
     roles = {}
     for place, position in boundary.fed.items():
-        if isinstance(given := boundary.given[place], NumberList):
+        if place in boundary.packers:
             roles[place] = Role.READ
-        elif not isinstance(given, GuardedArray):
+        elif not isinstance(given := boundary.given[place], GuardedArray):
             roles[place] = Role.NUMBER if isinstance(given, GuardedNumber) else Role.SIZE
         elif isinstance(main.parameters[position].any_type, RefType):
             roles[place] = Role.WRITTEN
@@ -131,11 +131,9 @@ def convention_of(
             feeds.append(
                 InputBinding(role, tuple(boundary.positions[at] for at, _ in group), arrange)
             )
-        elif isinstance(given := boundary.given[place], NumberList):
-            feeds.append(
-                InputBinding(role, (boundary.positions[place],), partial(as_vector, given.type))
-            )
-        elif isinstance(given, GuardedArray):
+        elif place in boundary.packers:
+            feeds.append(_binding_of_columns(boundary, place))
+        elif isinstance(given := boundary.given[place], GuardedArray):
             feeds.append(
                 InputBinding(role, (boundary.positions[place],), None, given.weights, given.order)
             )
@@ -149,6 +147,27 @@ def convention_of(
     guards, pairs = tuple(boundary.guards.values()), tuple(boundary.pairs)
     reads = any(_needs_elements(x, boundary) for x in walk(result))
     return Convention(*boundary.signature, guards, tuple(feeds), tuple(pieces.all), pairs, reads)
+
+
+def _binding_of_columns(boundary: GuardBuilder, place: SourcePath) -> InputBinding:
+    """That of the first container with rows also checks that no row has another name."""
+    pools, position = boundary.pools, boundary.positions[place]
+    if not (boundary.needs_rows_apart and pools and pools[0].parent == place):
+        return InputBinding(Role.READ, (position,), itemgetter(0))
+    lists = [at for at in boundary.given if type(boundary.objects[at]) is list]
+    arrange = partial(_if_apart, len(pools))
+    if arrange(*map(boundary.objects.get, [place, *pools, *lists])) is None:
+        raise CompileError(
+            f"a list is changed, and the function also reaches a list in `{place.name}` by "
+            "another name. Use one name for it."
+        )
+    return InputBinding(
+        Role.READ, (position, *map(boundary.positions.__getitem__, pools + lists)), arrange
+    )
+
+
+def _if_apart(pools: int, packed: Any, *lists: Any) -> Any:
+    return packed[0] if packing.are_apart(lists[:pools], lists[pools:]) else None
 
 
 def pieces_of(
@@ -170,7 +189,7 @@ def convention_of_refusal(boundary: GuardBuilder) -> Convention:
     closed: set[SourcePath] = set()  # those whose parts are not looked at
     for place, guard in boundary.guards.items():
         value = boundary.objects[place]
-        if place.parent in closed:
+        if place.parent in closed or place in boundary.packers:
             closed.add(place)
             continue
         if isinstance(value, np.ndarray) and not value.flags.writeable:
@@ -194,7 +213,7 @@ def _is_data(guard: Guard, given: Guarded | None, value: Any) -> bool:
     if guard.test in (Test.LENGTH, Test.KEYS):
         return type(value) in (list, dict) or len(value) > _LONGEST_RECORD
     if guard.test is Test.PREDICATE:
-        return isinstance(given, GuardedArray | NumberList)
+        return isinstance(given, GuardedArray | PackedContainer)
     if guard.test is Test.SAME:
         return isinstance(given, GuardedInstance)
     return guard.test in (Test.BITS, Test.EQUAL) and not isinstance(value, bool | np.dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from plait.ir.types import Shape
 from plait.ops.composites.tracer import Tracer
 from plait.records import dataclass
 from plait.runtime.calls import Step
+
+if TYPE_CHECKING:
+    from plait.frontends.calls.packing import Schema
 
 
 @dataclass(frozen=True)
@@ -89,11 +92,13 @@ class GuardedContainer:
 
 
 @dataclass(frozen=True, eq=False)
-class NumberList:
-    """A long list of real numbers of one type. `term` is a vector of them."""
+class PackedContainer:
+    """A container that is passed as columns (`packing.py`). Each pool is a list of its rows."""
 
     type: type
-    term: Tracer
+    schemas: tuple[Schema, ...]
+    columns: tuple[Tracer, ...]
+    pools: tuple[GuardedInstance, ...]
     place: SourcePath
 
 
@@ -114,6 +119,6 @@ Guarded: TypeAlias = (
     | GuardedArray
     | GuardedEncoded
     | GuardedContainer
-    | NumberList
+    | PackedContainer
     | GuardedInstance
 )

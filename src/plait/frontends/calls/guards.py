@@ -9,14 +9,15 @@ import enum
 import functools
 import importlib
 import types
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
 
 from plait.errors import CompileError, InputError
-from plait.frontends.calls import spans
+from plait.frontends.calls import packing, spans
 from plait.frontends.calls.encodings import encoding_of, is_encoded
 from plait.frontends.calls.guarded import (
     Fixed,
@@ -26,7 +27,7 @@ from plait.frontends.calls.guarded import (
     GuardedEncoded,
     GuardedInstance,
     GuardedNumber,
-    NumberList,
+    PackedContainer,
     SourcePath,
 )
 from plait.frontends.calls.history import History
@@ -79,6 +80,8 @@ class SpecialisationState:
     examples: dict[str, int] = field(default_factory=dict)
     groups: dict[SourcePath, tuple[tuple[SourcePath, Array], ...]] = field(default_factory=dict)
     """The arrays that share a span with the one at each place, itself included."""
+    packed: set[SourcePath] = field(default_factory=set)  # containers that must be packed
+    prefers_packing: bool = True  # for others than long lists of numbers
 
 
 class GuardBuilder:
@@ -105,6 +108,10 @@ class GuardBuilder:
         self.fed: dict[SourcePath, int] = {}  # each input's first parameter, by position
         self.given: dict[SourcePath, Guarded | None] = {}
         self.lent: list[SourcePath] = []  # the random generators that the plan draws from
+        self.packers: dict[SourcePath, packing.Packer] = {}  # by the place of what they give
+        self.pools: list[SourcePath] = []
+        self.needs_rows_apart = False  # whether no row may have another name in the call
+        self.has_packed_freely = False  # whether that might have been done without
         self.tensors: list[SourcePath] = []  # eager tensors, each seen as its array
         self._intent = intent
         self._parameters = 0
@@ -205,7 +212,7 @@ class GuardBuilder:
                 self._test(given.place, Test.PREDICATE, functools.partial(_is_copy, value.copy()))
             case GuardedEncoded(plain=plain):
                 self.fix(plain)
-            case NumberList():
+            case PackedContainer():
                 self._test(given.place, Test.PREDICATE, functools.partial(_has_repr, repr(value)))
             case GuardedContainer(items=items):
                 for item in items:
@@ -215,6 +222,10 @@ class GuardBuilder:
             case GuardedInstance():
                 self._test(given.place, Test.SAME, value)
         return value
+
+    def pack(self, places: Iterable[SourcePath]) -> None:
+        """Has later traces pack these containers, if they can."""
+        self._intent.packed.update(places)
 
     def are_same(self, first: Guarded, second: Guarded) -> bool:
         """Whether they are one object. The variant then serves only calls with the same answer."""
@@ -304,12 +315,9 @@ class GuardBuilder:
             return self._present(contents, "_settled", value._settled)
         if (dtype := _number_dtype(value)) is not None:
             return self._number(place, value, dtype)
+        if kind in packing.CONTAINERS and (packed := self._packed(place, value)):
+            return packed
         is_long = kind is list and len(value) > _LONGEST_BY_ITEM
-        if is_long and (vector := as_vector(type(value[0]), value)):
-            self._test(place, Test.TYPE)
-            self.fed[place] = self._parameters
-            stored = _stored(vector[0].dtype, self._sizes(place, "length", [len(value)]))
-            return NumberList(type(value[0]), self._parameter(place.name, stored), place)
         if is_long:
             what = "a long list whose length or types keep changing. Use an array"
             self._limit_forms(place, tuple(map(type, value)), what)
@@ -318,6 +326,8 @@ class GuardBuilder:
         if kind in (tuple, list, dict) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
             return self._container(place, value, depth)
         if isinstance(value, dict | list):
+            if self._is_exact and kind in packing.MAPPINGS:
+                raise CompileError(f"the entries of `{place.name}` are not alike numbers")
             base = "dict" if isinstance(value, dict) else "list"
             raise InputError(f"`{place.name}` is a {kind.__name__}. Pass a plain {base} instead.")
         if isinstance(value, _SAME) or _is_builtin_function(value):
@@ -331,6 +341,60 @@ class GuardBuilder:
             self._test(place, Test.CODE if code else Test.TYPE, code)
             return GuardedInstance(value, place)
         return Fixed(value, place)
+
+    def _packed(self, place: SourcePath, value: Any) -> PackedContainer | None:
+        kind, intent = type(value), self._intent
+        is_vector = kind is list and len(value) > _LONGEST_BY_ITEM and np.isscalar(value[0])
+        has_no_other_form = kind not in (list, dict, *packing.SETS) or place in intent.packed
+        is_needed = is_vector or (self._is_exact and has_no_other_form)
+        if not (
+            is_needed or (self._is_exact and intent.prefers_packing and self._pays(place, value))
+        ):
+            return None
+        if not ((packer := packing.packer_for(value)) and (parts := packer(value))):
+            return None
+        self.has_packed_freely |= not is_needed
+        self._test(place, Test.TYPE)
+        child = self._child(place, Step.CONVERSION, packer.schemas, place.name)
+        self._add(child, packer, parts)
+        self._test(child, Test.LENGTH, len(parts))
+        self.packers[child], pools = packer, []
+        for n, rows in enumerate(parts[1:], 1):
+            self._add(pool := self._child(child, Step.ITEM, n, f"{place.name}[...]"), n, rows)
+            self._test(pool, Test.TYPE)
+            pools.append(GuardedInstance(rows, pool))
+        self.pools += (pool.place for pool in pools)
+        if packer.schemas:
+            self.fed[child] = self._parameters
+        length = self._size(
+            (place, "length", 1, 0), f"len({place.name})", len(value), not is_vector
+        )
+        columns = self._columns(place, packer.schemas, length, iter(parts[0]))
+        return PackedContainer(kind, packer.schemas, tuple(columns), tuple(pools), place)
+
+    def _pays(self, place: SourcePath, value: Any) -> bool:
+        """Whether a container is large, or would need a new variant again and again."""
+        if packing.is_large(value):
+            return True
+        form = len(value) if type(value) is list else frozenset(value)
+        return self._intent.history.count((place, "small forms"), form) > _MAX_FORMS
+
+    def _columns(
+        self,
+        place: SourcePath,
+        schemas: Sequence[packing.Schema],
+        length: Size,
+        arrays: Iterator[Array],
+    ) -> Iterator[Tracer]:
+        """A parameter for each of the arrays that hold `length` values of the schemas."""
+        for leaf in (leaf for schema in schemas for leaf in schema.leaves()):
+            yield self._parameter(place.name, _stored(next(arrays).dtype, (length,)))
+            if leaf.type is list:
+                for parts in ([packing.Schema(int)] * 2, leaf.parts):
+                    if parts:
+                        subject = place, "span", self._parameters
+                        size = self._size(subject, place.name, len(first := next(arrays)), True)
+                        yield from self._columns(place, parts, size, chain([first], arrays))
 
     def _limit_forms(self, place: SourcePath, form: Hashable, what: str) -> None:
         """Refuses an object that has taken too many forms, each of which needs a new variant."""
@@ -439,17 +503,6 @@ class GuardBuilder:
     def _parameter(self, name: str, type: Type) -> Tracer:
         self._parameters += 1
         return Tracer(self.composer, self.composer.parameter(name, type))
-
-
-def as_vector(kind: type, items: list[Any]) -> tuple[Array] | None:
-    """The items as an array, if all are real numbers of this type."""
-    dtype = np.dtype(kind) if issubclass(kind, np.number) else _NUMBERS.get(kind)
-    if dtype is None or dtype.kind == "c" or not _is_supported(dtype):
-        return None
-    try:
-        return None if set(map(type, items)) - {kind} else (np.array(items, dtype),)
-    except OverflowError:
-        return None
 
 
 @functools.lru_cache(maxsize=16)

@@ -30,7 +30,6 @@ from plait.frontends.python.objects import (
     Range,
     Row,
     Sentinel,
-    TableView,
     TaggedUnion,
     Text,
     bound,
@@ -92,7 +91,7 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
         fields = entries(trace, x)
         is_own = name in fields and not isinstance(protocols.on_class(kind, name), property)
         return fields[name] if is_own else class_attribute(context, x, name)
-    if isinstance(x, tuple) and kind not in (tuple, DictView) and not hasattr(tuple, name):
+    if isinstance(x, tuple) and kind is not tuple and not hasattr(tuple, name):
         return (
             Method(x, name)
             if name in ("_replace", "_asdict")
@@ -100,7 +99,7 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
         )
     if is_static(x) and not isinstance(x, str | tuple) and not is_python_real(x):
         return imported(trace, evaluated(getattr, x, name))
-    if isinstance(x, Compound | DictView) and not isinstance(x, Range | Row | Text):
+    if isinstance(x, Compound) and not isinstance(x, Range | Row | Text):
         raise CompileError(f"cannot compile `.{name}` of this {kind.__name__}")
     evaluated(getattr, kind, name)
     return Method(x, name)
@@ -108,11 +107,9 @@ def get_attribute(context: Context, x: Abstract, name: str) -> Abstract:
 
 def collection_method(x: Abstract, name: str, other: type | None = None) -> Abstract:
     """`other` is the type of an operator's right operand."""
-    kind = type({}.keys()) if isinstance(x, TableView) else type_of(x)
+    kind = type({}.keys()) if isinstance(x, DictView) else type_of(x)
     if function := collections.method_of(kind, name, other):
         return bound(function, x)
-    if name == "__iter__":
-        raise CompileError("a loop over a set could tell its order. Loop over `sorted` of it.")
     raise CompileError(f"cannot compile `{type_of(x).__name__}.{name}` here")
 
 

@@ -92,6 +92,13 @@ def entries(trace: Trace, box: Box) -> dict[Any, Abstract]:
     return content.entries
 
 
+def viewed(trace: Trace, x: Box | DictView) -> tuple[Abstract, ...]:
+    """What a loop would now find in a dict with known keys, or in a view of one."""
+    if isinstance(x, DictView):
+        return tuple(getattr(entries(trace, x.items[0]), x.head)())
+    return tuple(entries(trace, x))
+
+
 def _exported(
     context: Context, value: Abstract, chosen: Mapping[TaggedUnion, Abstract], is_item: bool
 ) -> Abstract:

@@ -8,7 +8,7 @@ import heapq
 import io
 import itertools
 import operator
-from collections.abc import ItemsView, KeysView, Sequence, ValuesView
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -31,7 +31,6 @@ from plait.frontends.python.objects import (
     BINARY,
     Bound,
     Box,
-    DictView,
     Fields,
     GuardedObject,
     Lazy,
@@ -59,7 +58,6 @@ from plait.ops import elementwise as ew
 from plait.runtime.plan import FailureKind
 
 _OF_COPIES = ("_nested", "_subsets")
-_VIEWS = [KeysView, ValuesView, ItemsView]
 
 
 def _by_type(rule: Rule) -> Rule:
@@ -232,11 +230,9 @@ def _enumerate(context: Context, iterable: Abstract, start: Abstract = 0) -> Abs
 
 def _is_instance(context: Context, x: Abstract, kinds: Abstract) -> Abstract:
     def test(option: Abstract) -> bool:
-        types = _VIEWS if isinstance(option, DictView) else [type_of(option)]
-        answers = {issubclass(kind, kinds) for kind in types} if is_static(kinds) else set()
-        if len(answers) != 1:
+        if not is_static(kinds):
             raise CompileError("cannot compile this `isinstance`")
-        return answers.pop()
+        return issubclass(type_of(option), kinds)
 
     return as_value(x.is_among(test)) if isinstance(x, TaggedUnion) else test(x)
 

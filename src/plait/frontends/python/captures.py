@@ -5,6 +5,7 @@ the call.
 """
 
 import math
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from functools import partial
 from types import FunctionType
@@ -18,25 +19,25 @@ from plait.frontends.calls.guarded import (
     GuardedEncoded,
     GuardedInstance,
     GuardedNumber,
-    NumberList,
+    PackedContainer,
 )
 from plait.frontends.calls.guards import GuardBuilder
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.encoded import values as encoded
-from plait.frontends.python.abstract_types import PathState
-from plait.frontends.python.changes import change_dict, change_list
-from plait.frontends.python.columns import StructOfArrays
-from plait.frontends.python.joins import JoinKind, PathJoin
+from plait.frontends.python.changes import change_dict, change_list, change_rows, change_table
 from plait.frontends.python.objects import (
     Box,
     Fields,
     GuardedObject,
+    HashDict,
     Items,
     Members,
     Sentinel,
     is_number,
 )
 from plait.frontends.python.parallel import numpy_type_of
+from plait.frontends.python.rows import RowPool
+from plait.frontends.python.unpacking import Unpacker
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.nesting import Region
@@ -48,6 +49,12 @@ from plait.records import dataclass
 from plait.runtime.calls import Test
 
 _NEVER_NEGATIVE = (ew.ABS, ew.EXP, ew.SQRT)
+_STORES: dict[type, Callable[[Any, Any], None]] = {
+    list: change_list,
+    dict: change_dict,
+    RowPool: change_rows,
+}
+_SETTINGS: dict[type, str] = {defaultdict: "default_factory", deque: "maxlen"}
 _KEEP_SIGNS = (ew.ADD, ew.MULTIPLY, ew.DIVIDE, ew.POWER)
 
 
@@ -66,7 +73,9 @@ class SlotOwner:
 class Captures:
     """Turns guarded objects into abstract values and slots, each on first use."""
 
-    def __init__(self, trace: Trace, boundary: GuardBuilder) -> None:
+    def __init__(self, trace: Trace, boundary: GuardBuilder, may_remove: bool) -> None:
+        """`may_remove` says whether the program removes keys from any table."""
+        self._may_remove = may_remove
         self.boundary = boundary
         self.prologue = Region()
         """The nodes that unpack the parameters. They come first, whenever they are made."""
@@ -177,7 +186,7 @@ class Captures:
         trace = self._trace
         match given:
             case Fixed(value):
-                return Members(frozenset(value), ()) if type(value) is set else value
+                return Members(frozenset(value), (given.place,)) if type(value) is set else value
             case GuardedNumber(kind, term) if kind is int:
                 return trace.size(term)
             case GuardedNumber(kind, term):
@@ -192,8 +201,8 @@ class Captures:
                 return scalar
             case GuardedInstance(value):
                 return GuardedObject(given, type(value))
-            case NumberList():
-                return self._box(given, list, self._columns(given))
+            case PackedContainer():
+                return self._unpacked(given)
         assert isinstance(given, GuardedContainer)
         items = tuple(map(self.value, given.items))
         if issubclass(given.type, tuple):
@@ -205,18 +214,17 @@ class Captures:
         box = Box(kind, given.place.name, given)
         self._originals[box] = original = Slot()
         self._trace.initial[box] = self._trace.initial[original] = content
-        self.homes[box] = SlotOwner(
-            given, change_list if kind is list else change_dict, id(self.object(given))
-        )
+        self.homes[box] = SlotOwner(given, _STORES.get(kind, change_table), id(self.object(given)))
+        box.sites = frozenset([given.place] if kind is dict else ())
         self._trace.settings.add(box)
         return box
 
-    def _columns(self, given: NumberList) -> StructOfArrays:
-        trace = self._trace
-        sample = Items(None, (given.type(),)), PathState(trace, {})
-        layout = PathJoin(trace, JoinKind.ITEM, {}).listed([sample])
-        columns = dict.fromkeys(layout.carriage.types, given.term)
-        return StructOfArrays(trace, layout, given.term.shape[0], columns)
+    def _unpacked(self, given: PackedContainer) -> Box:
+        name = _SETTINGS.get(given.type)
+        found = self.boundary.attribute(given, name) if name else None
+        unpacker = Unpacker(self._trace, given, lambda rows, x: self._box(rows, RowPool, x))
+        content = unpacker.content(self.value(found) if found else None, self._may_remove)
+        return self._box(given, HashDict if given.type is dict else given.type, content)
 
 
 def _set_cell(number: int, function: FunctionType, value: object) -> None:

@@ -9,7 +9,7 @@ from plait.frontends.python import making, rings, tables
 from plait.frontends.python.arithmetic import as_size
 from plait.frontends.python.context import Context
 from plait.frontends.python.maths import Rule
-from plait.frontends.python.objects import Box, TableView, new_box, type_of, write
+from plait.frontends.python.objects import Box, DictView, new_box, type_of, write
 from plait.frontends.python.prelude import collections as prelude
 from plait.frontends.python.prelude import iterables
 from plait.frontends.traced.faults import CHANGED_KEYS
@@ -39,6 +39,7 @@ def _remove(context: Context, box: Box, key: Abstract) -> None:
 def _clear(context: Context, box: Box) -> None:
     trace, old = context.trace, context.trace.load(box)
     version = tables.stepped(trace, old.version, 1)
+    context.reorders_sets |= box.type is set and box.given is not None
     if isinstance(old, rings.Ring):
         write(trace, box, rings.empty(old.maxlen, version))
     else:
@@ -58,8 +59,16 @@ def _default(context: Context, box: Box) -> Abstract:
 def _unordered(context: Context, items: Abstract, makes_set: bool = False) -> Abstract:
     """For a use that cannot tell the order of a set, unless by the set that it makes."""
     context.reorders_sets |= makes_set and issubclass(type_of(items), set | frozenset | dict)
-    is_set = isinstance(items, Box) and items.type is set
+    is_set = isinstance(items, Box) and items.type in (set, frozenset)
     return context.call(prelude.keys, items) if is_set else items
+
+
+def _members(context: Context, box: Box) -> Abstract:
+    """A set of the caller's was packed in its own order."""
+    if not box.given:
+        raise CompileError("a loop over a set could tell its order. Loop over `sorted` of it.")
+    context.iterated_sets.add(box)
+    return context.call(prelude.keys, box)
 
 
 def _require_same_keys(context: Context, box: Box, version: Abstract) -> None:
@@ -114,8 +123,9 @@ RULES: dict[object, Rule] = {
     prelude.maxlen: _field("maxlen"),
     prelude.default_of: _default,
     prelude.require_same_keys: _require_same_keys,
-    prelude.view: lambda context, name, box: TableView(name, (box,)),
+    prelude.view: lambda context, name, box: DictView(name, (box,)),
     prelude.viewed: lambda context, view: (view.head, *view.items),
+    prelude.through_set: _members,
     prelude.clear: _clear,
     prelude.copy: _copy,
     prelude.item_at: _on_trace(rings.item_at),

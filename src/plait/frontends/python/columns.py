@@ -43,6 +43,7 @@ from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
 _LEAST_GROWTH = 32
+_MAX_SEPARATE = 256  # the time to compile their concatenation grows faster than their number
 _LENGTH = "length"
 
 
@@ -263,4 +264,9 @@ def _column(trace: Trace, type: Type, terms: Sequence[Tracer]) -> Tracer:
     known = [constant_of(term.value) for term in terms]
     if all(number is not None for number in known):
         return trace.constant(np.array(known), type.dtype)
+    if trace.budget and len(terms) > _MAX_SEPARATE:
+        raise CompileError(
+            f"this picks from over {_MAX_SEPARATE} separate values at run time. Keep them in an "
+            "array, or in a list or a dict whose items have one type."
+        )
     return concatenate([term.reshape([1]) for term in terms], 0)

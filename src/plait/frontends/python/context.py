@@ -48,6 +48,7 @@ class Context:
     pools: dict[Hashable, Box] = field(default_factory=dict)  # by their sites
     reorders_sets: bool = False  # whether CPython's order of a set may differ from that of `add`
     returns_sets: bool = False
+    iterated_sets: set[Box] = field(default_factory=set)  # of the caller's, in CPython's order
     shows_objects: bool = False  # whether Python prints an outside object as the program runs
     unshared: frozenset[Scalar] = frozenset()  # floats that the list under search cannot hold
 

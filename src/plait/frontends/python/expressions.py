@@ -34,7 +34,9 @@ from plait.frontends.python.objects import (
     Sentinel,
     TaggedUnion,
     Text,
+    has_known_keys,
     is_array,
+    is_collection,
     is_dict,
     is_list,
     is_number,
@@ -306,7 +308,9 @@ class Expressions:
                 template += self.evaluate(piece).replace("{", "{{").replace("}", "}}")
                 continue
             value = self.evaluate(piece.value)
-            if is_list(value) or is_dict(value) or is_array(value):  # it is formatted only later
+            if (
+                is_list(value) or has_known_keys(value) or is_collection(value) or is_array(value)
+            ):  # it is formatted only later
                 value = self.context.call(get_attribute(self.context, value, "copy"))
             value = as_text(value) if piece.conversion in (-1, ord("s")) else value
             values.append(blended(self.trace, value) if getattr(value, "blend", None) else value)

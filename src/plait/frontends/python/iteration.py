@@ -11,19 +11,21 @@ from plait.frontends.numpy import dialect
 from plait.frontends.python import sequences
 from plait.frontends.python.arithmetic import as_size, binary, compare
 from plait.frontends.python.branching import Truth, dispatch, goes_on, proceed
-from plait.frontends.python.bridge import entries, imported
+from plait.frontends.python.bridge import imported, viewed
 from plait.frontends.python.columns import StructOfArrays
 from plait.frontends.python.context import Consumer, Context
 from plait.frontends.python.looping import FEW, MAX_UNROLLED, Loop, run_loop
 from plait.frontends.python.objects import (
     Box,
+    DictView,
     Lazy,
     Range,
     Sentinel,
     TaggedUnion,
+    VaryingKeys,
+    has_known_keys,
     is_array,
     is_collection,
-    is_dict,
     is_list,
     is_static,
     new_box,
@@ -121,8 +123,8 @@ def _source(context: Context, iterable: Abstract) -> _Source:
         return _combined(context, iterable.head, spent(trace, iterable))
     if isinstance(iterable, Lazy | TaggedUnion) or is_collection(iterable):
         iterable = context.call(iterables.to_list, iterable)
-    elif is_dict(iterable):
-        iterable = tuple(entries(trace, iterable))
+    elif has_known_keys(iterable):
+        return _of_dict(trace, iterable)
     elif is_array(iterable):
         length = dialect.length(trace, iterable)
         return _Source(lambda: length, partial(dialect.operate, trace, operator.getitem, iterable))
@@ -135,11 +137,30 @@ def _source(context: Context, iterable: Abstract) -> _Source:
         return _Source(lambda: count, item)
     if not (is_list(iterable) or isinstance(iterable, tuple)):
         raise _not_iterable(iterable)
-    content = sequences.content_of(trace, iterable)
-    is_rolled = isinstance(content, StructOfArrays) or (
-        len(content) > FEW and sequences.are_plain(content)
-    )
-    return _Source(partial(sequences.length_of, trace, iterable), item, not is_rolled)
+    is_unrolled = _is_unrolled(sequences.content_of(trace, iterable))
+    return _Source(partial(sequences.length_of, trace, iterable), item, is_unrolled)
+
+
+def _is_unrolled(content: Sequence[Abstract] | StructOfArrays) -> bool:
+    if isinstance(content, StructOfArrays):
+        return False
+    return len(content) <= FEW or not sequences.are_plain(content)
+
+
+def _of_dict(trace: Trace, x: Box | DictView) -> _Source:
+    """The loop sees values as they change. Only a hash table can tell that its keys have."""
+    box = x.items[0] if isinstance(x, DictView) else x
+    keys = viewed(trace, box)
+
+    def stop() -> int:
+        if viewed(trace, box) != keys:
+            raise VaryingKeys("this loop changes the keys of its dict", box.sites)
+        return len(keys)
+
+    def item(position: Size) -> Abstract:
+        return sequences.item_at(trace, viewed(trace, x), position)
+
+    return _Source(stop, item, _is_unrolled(viewed(trace, x)))
 
 
 def _not_iterable(value: Abstract) -> Exception:

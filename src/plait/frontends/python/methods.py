@@ -8,7 +8,7 @@ from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.python import sequences
 from plait.frontends.python.branching import dispatch
-from plait.frontends.python.bridge import entries, imported, through
+from plait.frontends.python.bridge import imported, through
 from plait.frontends.python.context import Arguments, Context, Keywords
 from plait.frontends.python.objects import (
     BINARY,
@@ -52,9 +52,9 @@ _DIRECT: dict[tuple[type, str], Callable[..., Abstract]] = {
     (list, "clear"): sequences.clear,
     (dict, "clear"): lambda trace, box: write(trace, box, Fields((), ())),
     **{(k, "copy"): lambda trace, x: new_box(trace, x.type, trace.load(x)) for k in (list, dict)},
-    (dict, "keys"): lambda trace, box: DictView(entries(trace, box)),
-    (dict, "values"): lambda trace, box: DictView(entries(trace, box).values()),
-    (dict, "items"): lambda trace, box: DictView(entries(trace, box).items()),
+    (dict, "keys"): lambda trace, box: DictView("keys", (box,)),
+    (dict, "values"): lambda trace, box: DictView("values", (box,)),
+    (dict, "items"): lambda trace, box: DictView("items", (box,)),
     (tuple, "_replace"): lambda trace, x, /, **changes: x._replace(**changes),
     (tuple, "_asdict"): lambda trace, x: new_box(trace, dict, Fields.of(x._asdict())),
     **{(kind, "conjugate"): lambda trace, x: x for kind in (int, float)},

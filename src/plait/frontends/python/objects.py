@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from plait.errors import CompileError
-from plait.frontends.calls.guarded import Guarded
+from plait.frontends.calls.guarded import Guarded, SourcePath
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import (
     Abstract,
@@ -71,7 +71,7 @@ class HashDict:
     """As the type of a box, a dict whose content is a table."""
 
 
-COLLECTIONS = (HashDict, defaultdict, Counter, set, deque)
+COLLECTIONS = (HashDict, defaultdict, Counter, set, frozenset, deque)
 """The types of the boxes whose methods are in `prelude/collections.py`."""
 
 
@@ -176,26 +176,20 @@ BINARY = (str.format, "{:#b}")
 class Members(Compound):
     """A set that never changes. The head is a frozenset. It answers only `in` and `len`.
 
-    The item is the site that made it, if the program did.
+    The item is the site that made it, or its place among the caller's objects.
     """
 
     @property
     def sites(self) -> frozenset[Hashable]:
-        return frozenset(site for site in self.items if isinstance(site, str))
+        return frozenset(site for site in self.items if isinstance(site, str | SourcePath))
 
 
 class Row(Compound):
     """A list in a pool (`rows.py`). The head is the pool's box, and the item its number."""
 
 
-class TableView(Compound):
-    """The keys, values or items of a table. The head says which, and the item is its box."""
-
-
-class DictView(tuple[Abstract, ...]):
-    """The keys, values or items of a dict. It stands in for the view only in loops and `in`."""
-
-    __slots__ = ()
+class DictView(Compound):
+    """The keys, values or items of a dict. The head says which, and the item is its box."""
 
 
 class Raised(Compound):
@@ -264,7 +258,7 @@ def type_of(value: Abstract) -> type:
             return dict if value.type is HashDict else value.type
         case Row():
             return list
-        case TableView(part):
+        case DictView(part):
             return type(getattr({}, part)())
         case Raised(head):
             return cast(type, head)
@@ -297,7 +291,13 @@ def is_list(value: Abstract) -> bool:
 
 
 def is_collection(value: Abstract) -> bool:
-    return isinstance(value, TableView) or (isinstance(value, Box) and value.type in COLLECTIONS)
+    box = value.items[0] if isinstance(value, DictView) else value
+    return isinstance(box, Box) and box.type in COLLECTIONS
+
+
+def has_known_keys(value: Abstract) -> bool:
+    """Whether it is a dict that is not a hash table, or a view of one."""
+    return is_dict(value.items[0] if isinstance(value, DictView) else value)
 
 
 def is_dict(value: Abstract) -> bool:

@@ -15,12 +15,13 @@ from plait.frontends.python import arithmetic, array_likes, sequences, sparse
 from plait.frontends.python.arithmetic import COMPARISONS, Operator, as_value
 from plait.frontends.python.attributes import class_attribute, collection_method
 from plait.frontends.python.branching import Truth, dispatch
-from plait.frontends.python.bridge import entries, imported, through
+from plait.frontends.python.bridge import entries, imported, through, viewed
 from plait.frontends.python.context import Context
 from plait.frontends.python.libraries import is_library
 from plait.frontends.python.objects import (
     COPY,
     IN_FUNCTION,
+    PYTHON_NUMBERS,
     Box,
     DictView,
     Fields,
@@ -32,6 +33,7 @@ from plait.frontends.python.objects import (
     TaggedUnion,
     Text,
     bound,
+    has_known_keys,
     identity,
     is_array,
     is_collection,
@@ -166,7 +168,12 @@ def truth(context: Context, x: Abstract) -> Truth:
         raise CompileError("cannot tell whether a formatted string is empty")
     if is_collection(x):
         return truth(context, length(context, x))
-    if is_list(x) or is_dict(x) or isinstance(x, Range | Members) or _special(context, x, "len"):
+    if (
+        is_list(x)
+        or is_dict(x)
+        or isinstance(x, Range | Members | DictView)
+        or _special(context, x, "len")
+    ):
         found = _special(context, x, "bool")
         return truth(context, context.call(found) if found else length(context, x))
     found = _special(context, x, "bool")
@@ -181,8 +188,8 @@ def negated(value: Truth) -> Truth:
 def length(context: Context, x: Abstract) -> Abstract:
     if isinstance(x, TaggedUnion):
         return for_each_type(context, partial(length, context), x)
-    if is_dict(x):
-        return len(entries(context.trace, x))
+    if has_known_keys(x):
+        return len(viewed(context.trace, x))
     if is_list(x) or isinstance(x, Range):
         return sequences.length_of(context.trace, x)
     x = array_likes.as_array(context, x) if array_likes.is_array_like(x) else x
@@ -211,6 +218,8 @@ def is_same(context: Context, a: Abstract, b: Abstract) -> Truth:
         return truth(context, binary(context, operator.eq, a, b))
     if isinstance(a, Row) or isinstance(b, Row):
         are_alike = isinstance(a, Row) and isinstance(b, Row) and a.head is b.head
+        if not are_alike and all((x.head if isinstance(x, Row) else x).given for x in (a, b)):
+            context.captures.boundary.needs_rows_apart = True
         return are_alike and arithmetic.compare(context.trace, operator.eq, a.items[0], b.items[0])
     if isinstance(a, Box) and isinstance(b, Box) and not (a.given and b.given):
         is_parameter = IN_FUNCTION in context.trace.region.memo and COPY in (a.holder, b.holder)
@@ -241,8 +250,8 @@ def contains(context: Context, container: Abstract, item: Abstract) -> Abstract:
         return dispatch(trace, container, lambda option: contains(context, option, item))
     if is_collection(container) and type_of(container) is not deque:
         return context.call(collection_method(container, "__contains__"), item)
-    if is_dict(container):
-        container = tuple(entries(trace, container))
+    if has_known_keys(container):
+        container = viewed(trace, container)
     elif isinstance(container, Members):
         container = container.head
     if is_static(container) and is_static(item):
@@ -268,8 +277,6 @@ def get_item(context: Context, x: Abstract, index: Abstract) -> Abstract:
         return context.call(collection_method(x, "__getitem__"), index)
     if isinstance(index, TaggedUnion):
         return for_each_type(context, partial(get_item, context, x), index)
-    if isinstance(x, DictView):
-        raise TypeError("the view of a dict is not subscriptable")
     if is_dict(x):
         found = entries(trace, x)
         if isinstance(index, Scalar) or (is_number(index) and trace.assumptions.is_run_time(index)):
@@ -388,6 +395,8 @@ def _require_divisor(
 def _blended_beside(context: Context, x: Abstract, other: Abstract) -> Abstract:
     if isinstance(x, TaggedUnion) and x.blend:
         others = other.options if isinstance(other, TaggedUnion) else (other,)
+        if _may_be_pythons(x) and _may_be_pythons(other) and x.blend.type not in PYTHON_NUMBERS:
+            return x  # two of Python's numbers give one of Python's
         types = (
             python_type(y) if is_number(y) else y.dtype.type if _has_numbers(y) else None
             for y in others
@@ -395,6 +404,11 @@ def _blended_beside(context: Context, x: Abstract, other: Abstract) -> Abstract:
         if all(type and blends_with(x, type) for type in types):
             return blended(context.trace, x)
     return x
+
+
+def _may_be_pythons(x: Abstract) -> bool:
+    options = x.options if isinstance(x, TaggedUnion) else (x,)
+    return any(is_number(y) and python_type(y) in PYTHON_NUMBERS for y in options)
 
 
 def _has_numbers(x: Abstract) -> bool:

@@ -13,7 +13,6 @@ from plait.frontends.python.branching import Truth, choose, dispatch
 from plait.frontends.python.expressions import Expressions
 from plait.frontends.python.objects import (
     Box,
-    DictView,
     GuardedObject,
     Range,
     TaggedUnion,
@@ -77,7 +76,7 @@ class _Matcher:
             return self._mapping(pattern, subject) if is_dict(subject) else None
         assert isinstance(pattern, ast.MatchSequence)
         is_sequence = is_list(subject) or isinstance(subject, tuple | range | Range)
-        if not is_sequence or isinstance(subject, DictView):
+        if not is_sequence:
             return None
         return self._sequence(pattern.patterns, subject)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait.errors import CompileError
+from plait.frontends.calls.guarded import Fixed, Guarded
 from plait.frontends.calls.results import (
     Built,
     BuiltContainer,
@@ -54,9 +55,9 @@ from plait.frontends.python.objects import (
     is_collection,
     is_static,
     type_of,
-    walk,
 )
 from plait.frontends.python.rings import Ring
+from plait.frontends.python.rows import RowPool
 from plait.frontends.python.sequences import are_plain
 from plait.frontends.python.tables import Table
 from plait.frontends.traced.trace import Slot
@@ -89,7 +90,7 @@ class Returner:
                     is_alike = type(other) is type(slot) and other is not slot
                     if is_alike and (isinstance(slot, Box) or other.name == slot.name):
                         self._context.captures.boundary.are_same(home.owner, its.owner)
-                if addresses[home.address] > 1:
+                if addresses[home.address] > 1 or self._is_known_set(home.owner):
                     raise CompileError(
                         f"`{slot.name}` is changed, but the function also reaches it by another "
                         "name. Use one name for it."
@@ -97,12 +98,24 @@ class Returner:
                 changes.append(
                     WriteBack(home.store, (PassedObject(home.owner), self._change(slot, content)))
                 )
+        if not self._context.iterated_sets.isdisjoint(trace.written):
+            raise CompileError(
+                "a loop over a set that changes could tell its order. Loop over `sorted` of it."
+            )
         if changes and self._context.shows_objects:
             raise CompileError(
                 "the function both prints an object and changes one, and compiled code applies "
                 "changes only as it returns. Print the attributes."
             )
         return changes
+
+    def _is_known_set(self, given: Guarded) -> bool:
+        """Whether the function has also been specialised on this set's members."""
+        boundary = self._context.captures.boundary
+        others = (x for x in boundary.given.values() if isinstance(x, Fixed))
+        return type(boundary.objects[given.place]) is set and any(
+            boundary.are_same(given, x) for x in others if type(x.value) is set
+        )
 
     def finish(self, value: Abstract) -> Result:
         changes, result = self.changes(), self.result(value)
@@ -122,7 +135,17 @@ class Returner:
                 )
                 return Built(_chosen, (self.output(content.tag, int), *options))
             return self.result(content)
-        before, after = self._context.captures.original(slot), self.result(content)
+        before = self._context.captures.original(slot)
+        self._context.captures.boundary.needs_rows_apart |= slot.type in (list, RowPool)
+        if isinstance(content, Ring):
+            raise CompileError(f"the caller's deque `{slot.name}` is changed. Change a new one.")
+        if isinstance(content, RowPool):
+            return self.result(tuple((x.starts, x.lengths, x.items) for x in (before, content)))
+        if isinstance(content, Table):
+            self._context.returns_sets |= slot.type is set
+            tables = (self._built(_entries, x.keys, x.values, x.alive) for x in (before, content))
+            return Packed(tuple(tables))
+        after = self.result(content)
         if slot.type is list and not slot.is_rewritten:
             count = before.length if isinstance(before, StructOfArrays) else len(before.items)
             return BuiltContainer(_appended, (self.result(count), after))
@@ -140,7 +163,7 @@ class Returner:
         return Output(self.outputs.setdefault(term.value, len(self.outputs)), type, is_complex)
 
     def result(self, value: Abstract) -> Result:
-        if any(isinstance(part, DictView) for part in walk(value)):
+        if isinstance(value, DictView):
             raise CompileError("the view of a dict cannot outlive the call. Make a list of it.")
         if value is not Sentinel.UNBOUND and is_static(value):
             return FixedObject(value)
@@ -218,7 +241,9 @@ class Returner:
 
     def _pool(self, box: Box) -> Result:
         """A pool's result, which builds each of its rows once, on first use."""
-        if box not in self._boxes:
+        if box.given:
+            self._boxes.setdefault(box, Built(_numbered, (PassedObject(box.given),)))
+        elif box not in self._boxes:
             self._boxes[box] = None
             pool = self._trace.load(box)
             self._boxes[box] = self._built(_Rows, pool.starts, pool.lengths, pool.items)
@@ -283,9 +308,14 @@ def _last(*parts: object) -> object:
     return parts[-1]
 
 
+def _entries(keys: list[Any], values: list[Any], alive: Any) -> tuple[list[Any], list[Any]]:
+    if alive is None:
+        return keys, values
+    return list(itertools.compress(keys, alive)), list(itertools.compress(values, alive))
+
+
 def _table(kind: Any, keys: Any, values: Any, alive: Any, factory: Any) -> object:
-    if alive is not None:
-        keys, values = itertools.compress(keys, alive), itertools.compress(values, alive)
+    keys, values = _entries(keys, values, alive)
     if kind is set:
         return set(keys)
     table = kind(factory) if kind is defaultdict else kind()
@@ -306,6 +336,11 @@ class _Rows(dict[int, object]):
             return None
         start = self._starts[number]
         return self.setdefault(number, self._items[start : start + self._lengths[number]])
+
+
+def _numbered(rows: list[object]) -> dict[int, object]:
+    """The caller's own rows. Any other number is made up, as for `_Rows`."""
+    return defaultdict(type(None), enumerate(rows))
 
 
 def _row(rows: _Rows, number: int) -> object:

@@ -1,5 +1,6 @@
 """Ring buffers: the content of a deque."""
 
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 from plait.frontends.python.branching import choose
@@ -26,6 +27,11 @@ class Ring(NamedTuple):
 
 def empty(maxlen: Abstract, version: Size = 0) -> Ring:
     return Ring(Items(None, ()), 0, 0, version, maxlen)
+
+
+def holding(items: StructOfArrays, maxlen: Abstract) -> Ring:
+    """A ring that can only be read: its buffer lacks the room that its length claims."""
+    return Ring(replace(items, count=2**62), 0, items.length, 0, maxlen)
 
 
 def item_at(trace: Trace, box: Box, position: Size) -> Abstract:

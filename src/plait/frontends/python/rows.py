@@ -16,11 +16,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from plait.errors import CompileError
+from plait.frontends.calls.packing import MAX_POOL_ITEMS
 from plait.frontends.python.abstract_types import PathState
 from plait.frontends.python.branching import choose
 from plait.frontends.python.columns import StructOfArrays
 from plait.frontends.python.joins import JoinKind, PathJoin, as_columns
-from plait.frontends.python.objects import Box, Items, Row
+from plait.frontends.python.objects import Box, Items, Row, write
 from plait.frontends.traced.faults import FULL_POOL
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, Scalar
@@ -31,7 +32,6 @@ from plait.ops.updates import DynamicSlice, DynamicUpdateSlice
 from plait.records import dataclass
 from plait.runtime.plan import FailureKind
 
-MAX_ITEMS = 2**26
 _LEAST_ROOM = 4
 
 
@@ -76,7 +76,7 @@ def adopt(trace: Trace, box: Box, content: Items | StructOfArrays) -> Row:
     starts, lengths, rooms = (
         as_columns(trace, x, n).appended(n) for x, n in zip(pool[:3], numbers, strict=True)
     )
-    trace.require(trace.integer(starts.length) <= MAX_ITEMS, FailureKind.VALUE, FULL_POOL)
+    trace.require(trace.integer(starts.length) <= MAX_POOL_ITEMS, FailureKind.VALUE, FULL_POOL)
     trace.store(box, RowPool(starts, lengths, rooms, items))
     return Row(box, (trace.size(trace.integer(starts.length) - 1, 0),))
 
@@ -86,7 +86,7 @@ def content_of(trace: Trace, row: Row) -> StructOfArrays | tuple[()]:
     if not isinstance(items := pool.items, StructOfArrays):
         return ()
     if (key := ("row", row.items[0], pool.starts, pool.lengths)) not in trace.region.memo:
-        length = trace.size(_number(trace, pool.lengths, row), 0, MAX_ITEMS)
+        length = trace.size(_number(trace, pool.lengths, row), 0, MAX_POOL_ITEMS)
         trace.region.memo[key] = length, _number(trace, pool.starts, row)
     length, start = cast(tuple[Size, Tracer], trace.region.memo[key])
     return _Window(trace, items.layout, length, items.columns, start)
@@ -95,20 +95,20 @@ def content_of(trace: Trace, row: Row) -> StructOfArrays | tuple[()]:
 def put(trace: Trace, row: Row, position: Size, item: Abstract) -> None:
     pool: RowPool = trace.load(row.head)
     place = _number(trace, pool.starts, row) + trace.integer(position)
-    trace.store(row.head, pool._replace(items=as_columns(trace, pool.items, item).put(place, item)))
+    _store(trace, row, pool._replace(items=as_columns(trace, pool.items, item).put(place, item)))
 
 
 def append(trace: Trace, row: Row, item: Abstract) -> None:
     pool: RowPool = trace.load(row.head)
     items, length = as_columns(trace, pool.items, item), _number(trace, pool.lengths, row)
-    trace.store(row.head, pool := pool._replace(items=items))
+    _store(trace, row, pool := pool._replace(items=items))
 
     def move() -> None:
         room, end = maximum(length + length, _LEAST_ROOM), trace.integer(items.length)
         start, count = _number(trace, pool.starts, row), trace.size(length, 0)
         moved = _with_copy(trace, _extended(trace, items, room), end, None, start, count)
         starts, rooms = _with(trace, pool.starts, row, end), _with(trace, pool.rooms, row, room)
-        trace.store(row.head, RowPool(starts, pool.lengths, rooms, moved))
+        _store(trace, row, RowPool(starts, pool.lengths, rooms, moved))
 
     choose(trace, length.equals(_number(trace, pool.rooms, row)), move, lambda: None)
     put(trace, row, trace.size(length, 0), item)
@@ -117,7 +117,14 @@ def append(trace: Trace, row: Row, item: Abstract) -> None:
 
 def set_length(trace: Trace, row: Row, length: Tracer) -> None:
     pool: RowPool = trace.load(row.head)
-    trace.store(row.head, pool._replace(lengths=_with(trace, pool.lengths, row, length)))
+    _store(trace, row, pool._replace(lengths=_with(trace, pool.lengths, row, length)))
+
+
+def _store(trace: Trace, row: Row, pool: RowPool) -> None:
+    if row.head.given:
+        write(trace, row.head, pool)
+    else:
+        trace.store(row.head, pool)
 
 
 def _number(trace: Trace, numbers: Items | StructOfArrays, row: Row) -> Tracer:
@@ -141,7 +148,7 @@ def _extended(trace: Trace, items: StructOfArrays, count: Tracer) -> StructOfArr
             "this changes a list of arrays that a list or a dict of run-time length holds"
         )
     end = trace.integer(items.length) + count
-    trace.require(end <= MAX_ITEMS, FailureKind.VALUE, FULL_POOL)
+    trace.require(end <= MAX_POOL_ITEMS, FailureKind.VALUE, FULL_POOL)
     return items.lengthened(end)
 
 

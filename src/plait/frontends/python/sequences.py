@@ -239,8 +239,8 @@ def fixed_key(trace: Trace, key: Abstract, sites: frozenset[Hashable] = frozense
         return cast(Hashable, put_together(pieces[0], [fixed_key(trace, x, sites) for x in key]))
     if not is_static(key):
         raise VaryingKeys(
-            "the keys of a dict or a set that the function has not made must be known at compile "
-            "time. For keys that depend on the data, make a new one, or index an array.",
+            "a dict or a set of the caller's takes keys from the data only if its keys are alike "
+            "numbers or tuples, and so are its values. Make a new one, or index an array.",
             sites,
         )
     return cast(Hashable, key)

@@ -22,9 +22,9 @@ from plait.frontends.python.objects import (
     Lazy,
     Range,
     TaggedUnion,
+    has_known_keys,
     is_array,
     is_collection,
-    is_dict,
     is_list,
     is_static,
     new_box,
@@ -48,7 +48,9 @@ def iterator_of(context: Context, x: Abstract) -> Abstract:
         return started(context, x) if can_step(x) and x.head is not iter else x
     if is_collection(x):
         return context.call(collection_method(x, "__iter__"))
-    if is_dict(x) or (is_static(x) and not is_array(x) and type(x) is not range):
+    if has_known_keys(x):
+        return context.call(iterables.each, x)
+    if is_static(x) and not is_array(x) and type(x) is not range:
         x = context.call(tuple, x)
     if not _is_sequence(x):
         raise CompileError(f"cannot compile `iter` of a {type_name(x)}. Pass a list or an array.")

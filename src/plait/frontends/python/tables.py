@@ -67,6 +67,15 @@ def empty(trace: Trace, may_remove: bool, factory: Abstract = None, version: Siz
     return Table(slots, _NO_ITEMS, _NO_ITEMS, alive, 0, version, factory)
 
 
+def holding(
+    trace: Trace, keys: StructOfArrays, values: Abstract, may_remove: bool, factory: Abstract
+) -> Table:
+    """A table of these entries, whose keys all differ."""
+    table = empty(trace, False, factory)._replace(keys=keys, values=values, size=keys.length)
+    alive = as_columns(trace, Items(None, (True,))).repeated(keys.length) if may_remove else None
+    return _rebuilt(trace, table)._replace(alive=alive)
+
+
 def used(table: Table) -> Size:
     """The number of entries, with those that have been removed."""
     return table.keys.length if isinstance(table.keys, StructOfArrays) else 0

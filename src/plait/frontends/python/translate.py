@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from plait.errors import CompileError, InputError
-from plait.frontends.calls.guarded import Guarded
+from plait.frontends.calls.guarded import Guarded, SourcePath
 from plait.frontends.calls.guards import GuardBuilder, Restart
 from plait.frontends.calls.results import FixedObject, Result
 from plait.frontends.numpy import dialect
@@ -60,7 +60,8 @@ class Translator:
         boundary: GuardBuilder,
     ) -> tuple[Module, Result]:
         trace = self._trace
-        context = Context(trace, captures := Captures(trace, boundary), self.inlining, self._forms)
+        captures = Captures(trace, boundary, self._forms.removes)
+        context = Context(trace, captures, self.inlining, self._forms)
         caller, returner = Caller(context), Returner(context)
         trace.assume_not_negative, trace.after_effects = (
             captures.assume_not_negative,
@@ -88,6 +89,7 @@ class Translator:
         except (CompileError, InputError) as error:
             if isinstance(error, NeedsGeneralForm) and not error.sites <= self._forms.general:
                 self._forms.general |= error.sites
+                boundary.pack(x for x in error.sites if isinstance(x, SourcePath))
                 raise Restart from None
             kind = next(x for x in (InputError, Undecidable, CompileError) if isinstance(error, x))
             raise kind(_located(context, str(error))) from error.__cause__

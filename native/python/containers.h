@@ -1,0 +1,11 @@
+// Python's containers at the border of a call: packing them into columns, and finding changes.
+#pragma once
+
+#include "python/numpy.h"
+
+namespace plait {
+
+// _core.pyi documents these.
+void add_container_functions(nb::module_& module);
+
+}  // namespace plait
