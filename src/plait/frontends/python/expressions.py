@@ -26,6 +26,7 @@ from plait.frontends.python.iteration import endless, for_each, known_items, laz
 from plait.frontends.python.looping import FEW
 from plait.frontends.python.messages import as_text
 from plait.frontends.python.objects import (
+    COLLECTIONS,
     Box,
     Closure,
     Fields,
@@ -34,9 +35,7 @@ from plait.frontends.python.objects import (
     Sentinel,
     TaggedUnion,
     Text,
-    has_known_keys,
     is_array,
-    is_collection,
     is_dict,
     is_list,
     is_number,
@@ -308,9 +307,8 @@ class Expressions:
                 template += self.evaluate(piece).replace("{", "{{").replace("}", "}}")
                 continue
             value = self.evaluate(piece.value)
-            if (
-                is_list(value) or has_known_keys(value) or is_collection(value) or is_array(value)
-            ):  # it is formatted only later
+            is_container = isinstance(value, Box) and value.type in (dict, *COLLECTIONS)
+            if is_container or is_list(value) or is_array(value):  # it is formatted only later
                 value = self.context.call(get_attribute(self.context, value, "copy"))
             value = as_text(value) if piece.conversion in (-1, ord("s")) else value
             values.append(blended(self.trace, value) if getattr(value, "blend", None) else value)
