@@ -18,12 +18,13 @@ from plait.frontends.numpy import dialect
 from plait.frontends.numpy.libraries import Behaviour, behaviour_of
 from plait.frontends.python import arithmetic, array_likes, collecting, maths, operators, sequences
 from plait.frontends.python.arithmetic import Operator, as_size, as_value
-from plait.frontends.python.attributes import get_attribute, set_attribute
+from plait.frontends.python.attributes import collection_method, get_attribute, set_attribute
 from plait.frontends.python.branching import choose, dispatch
 from plait.frontends.python.bridge import through
 from plait.frontends.python.context import Context
 from plait.frontends.python.equality import matches
 from plait.frontends.python.expressions import OPERATORS
+from plait.frontends.python.formatting import as_now
 from plait.frontends.python.iteration import POSITIONAL, known_items, lazy
 from plait.frontends.python.maths import Rule
 from plait.frontends.python.messages import as_text, rendered, unknowns
@@ -49,6 +50,7 @@ from plait.frontends.python.objects import (
 from plait.frontends.python.prelude import arrays, containers, iterables, numbers
 from plait.frontends.python.promotion import blended, converted, is_lossless, may_be_python_int
 from plait.frontends.python.resuming import code_of, steppable, stepping_iterator
+from plait.frontends.python.showing import output
 from plait.frontends.python.stepping import can_step, following, iterator_of, step
 from plait.frontends.traced.errors import evaluated, is_program_error
 from plait.frontends.traced.values import Abstract, Scalar, python_type
@@ -210,7 +212,7 @@ def _map(context: Context, function: Abstract, *given: Abstract) -> Abstract:
 
 def _zip(context: Context, *given: Abstract, strict: Abstract = False) -> Abstract:
     if strict is not False:
-        given = tuple(context.call(iterables.to_list, x) if is_collection(x) else x for x in given)
+        given = tuple(_iterable(context, x) for x in given)
         if any(isinstance(x, Lazy) for x in given):
             iterators = tuple(context.call(iter, steppable(context, x)) for x in given)
             return context.call(iterables.stepped_strictly, iterators)
@@ -226,6 +228,12 @@ def _enumerate(context: Context, iterable: Abstract, start: Abstract = 0) -> Abs
     if _is_generator(iterable := _iterable(context, iterable)):
         return context.call(iterables.numbered, iterable, start)
     return lazy(context.trace, enumerate, iterable, start)
+
+
+def _reversed(context: Context, items: Abstract) -> Abstract:
+    if is_collection(items):
+        return context.call(collection_method(items, "__reversed__"))
+    return lazy(context.trace, reversed, items)
 
 
 def _is_instance(context: Context, x: Abstract, kinds: Abstract) -> Abstract:
@@ -295,7 +303,8 @@ def call_library(
     context: Context, function: Abstract, args: Sequence[Abstract], kwargs: dict[str, Abstract]
 ) -> Abstract:
     def work(plain: Abstract, given: Abstract, *values: Abstract) -> Abstract:
-        return dialect.call(context.trace, plain, given, dict(zip(kwargs, values, strict=True)))
+        call = output if behaviour_of(plain) is Behaviour.OUTPUT else dialect.call
+        return call(context.trace, plain, given, dict(zip(kwargs, values, strict=True)))
 
     if isinstance(function, GuardedObject):
         function = context.captures.boundary.fix(function.given)
@@ -383,7 +392,7 @@ RULES: dict[object, Rule] = {
     int: _by_type(_int),
     float: _float,
     complex: _by_type(_complex),
-    str: lambda context, x: Text((str.format, "{}"), (as_text(x),)),
+    str: lambda context, x: Text((str.format, "{}"), (as_text(as_now(context, x)),)),
     bin: lambda context, x: Text(BINARY, (_index(context, x),)),
     **{f: _by_type(_of_known(f)) for f in (ord, chr)},
     round: _round,
@@ -402,7 +411,7 @@ RULES: dict[object, Rule] = {
     zip: _zip,
     map: _map,
     enumerate: _enumerate,
-    reversed: lambda context, items: lazy(context.trace, reversed, items),
+    reversed: _reversed,
     isinstance: _is_instance,
     issubclass: _refused("issubclass", "It needs its classes at compile time."),
     type: _by_type(lambda context, x: type_of(x)),

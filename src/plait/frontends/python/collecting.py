@@ -47,6 +47,8 @@ def _clear(context: Context, box: Box) -> None:
 
 
 def _copy(context: Context, box: Box) -> Box:
+    if isinstance(ring := context.trace.load(box), rings.Ring):  # the caller's has no spare room
+        return _deque(context, box, ring.maxlen)
     context.reorders_sets |= box.type is set
     return new_box(context.trace, box.type, context.trace.load(box))
 

@@ -22,11 +22,11 @@ from plait.frontends.python.bridge import entries
 from plait.frontends.python.columns import StructOfArrays
 from plait.frontends.python.context import Consumer, Context, Frame
 from plait.frontends.python.definitions import Function, assigned
+from plait.frontends.python.formatting import as_now
 from plait.frontends.python.iteration import endless, for_each, known_items, lazy
 from plait.frontends.python.looping import FEW
 from plait.frontends.python.messages import as_text
 from plait.frontends.python.objects import (
-    COLLECTIONS,
     Box,
     Closure,
     Fields,
@@ -306,10 +306,7 @@ class Expressions:
             if not isinstance(piece, ast.FormattedValue):
                 template += self.evaluate(piece).replace("{", "{{").replace("}", "}}")
                 continue
-            value = self.evaluate(piece.value)
-            is_container = isinstance(value, Box) and value.type in (dict, *COLLECTIONS)
-            if is_container or is_list(value) or is_array(value):  # it is formatted only later
-                value = self.context.call(get_attribute(self.context, value, "copy"))
+            value = as_now(self.context, self.evaluate(piece.value))
             value = as_text(value) if piece.conversion in (-1, ord("s")) else value
             values.append(blended(self.trace, value) if getattr(value, "blend", None) else value)
             template += "{" + (f"!{chr(piece.conversion)}" if piece.conversion >= 0 else "")

@@ -9,7 +9,7 @@ from typing import cast
 from plait.errors import CompileError
 from plait.frontends.numpy import dialect
 from plait.frontends.python import sequences
-from plait.frontends.python.arithmetic import as_size, binary, compare
+from plait.frontends.python.arithmetic import as_size, binary, compare, require
 from plait.frontends.python.branching import Truth, dispatch, goes_on, proceed
 from plait.frontends.python.bridge import imported, viewed
 from plait.frontends.python.columns import StructOfArrays
@@ -36,12 +36,14 @@ from plait.frontends.python.objects import (
 from plait.frontends.python.parallel import prange
 from plait.frontends.python.prelude import iterables
 from plait.frontends.traced.errors import evaluated
+from plait.frontends.traced.faults import CHANGED_KEYS
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.assumptions import Undecidable
 from plait.ir.sizes import Expr, Size, bounds, minimum
 from plait.ops.control import For
 from plait.records import dataclass
+from plait.runtime.plan import FailureKind
 
 POSITIONAL = (zip, enumerate, reversed, map)
 """The iterators whose items can be asked for by position."""
@@ -194,9 +196,17 @@ def _combined(context: Context, maker: object, arguments: Sequence[Abstract]) ->
     backward = Range(None, (count - 1, -1, -1))
 
     def item(k: Size) -> Abstract:
-        return source.item(sequences.range_item(trace, backward, k))
+        position = sequences.range_item(trace, backward, k)
+        if (length := source.stop()) != count:  # CPython's loop ends where its list has shrunk
+            is_there = compare(trace, operator.lt, position, length)
+            require(trace, is_there, FailureKind.VALUE, CHANGED_KEYS)
+        return source.item(position)
 
-    return _Source(lambda: count, item, source.is_unrolled)
+    def stop() -> Size:
+        source.stop()  # that of a dict checks its keys
+        return count
+
+    return _Source(stop, item, source.is_unrolled)
 
 
 class _Counting:

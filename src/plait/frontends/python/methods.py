@@ -10,6 +10,7 @@ from plait.frontends.python import sequences
 from plait.frontends.python.branching import dispatch
 from plait.frontends.python.bridge import imported, through
 from plait.frontends.python.context import Arguments, Context, Keywords
+from plait.frontends.python.formatting import as_now
 from plait.frontends.python.objects import (
     BINARY,
     DictView,
@@ -58,7 +59,6 @@ _DIRECT: dict[tuple[type, str], Callable[..., Abstract]] = {
     (tuple, "_replace"): lambda trace, x, /, **changes: x._replace(**changes),
     (tuple, "_asdict"): lambda trace, x: new_box(trace, dict, Fields.of(x._asdict())),
     **{(kind, "conjugate"): lambda trace, x: x for kind in (int, float)},
-    (str, "format"): lambda trace, template, *items: Text((str.format, template), items),
 }
 
 
@@ -86,6 +86,8 @@ def call_method(context: Context, method: Method, args: Arguments, kwargs: Keywo
             return context.invoke(_IN_PYTHON[key], [receiver, *args], kwargs)
     if key in _IN_PYTHON:
         return context.invoke(_IN_PYTHON[key], [receiver, *args], kwargs)
+    if key == (str, "format") and isinstance(receiver, str) and not kwargs:
+        return Text((str.format, receiver), as_now(context, tuple(args)))
     if key in _DIRECT:
         return _DIRECT[key](trace, receiver, *args, **kwargs)
     if isinstance(receiver, Dynamic | np.ndarray | np.generic) and not is_python_real(receiver):

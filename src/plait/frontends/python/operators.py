@@ -17,6 +17,7 @@ from plait.frontends.python.attributes import class_attribute, collection_method
 from plait.frontends.python.branching import Truth, dispatch
 from plait.frontends.python.bridge import entries, imported, through, viewed
 from plait.frontends.python.context import Context
+from plait.frontends.python.formatting import as_now
 from plait.frontends.python.libraries import is_library
 from plait.frontends.python.objects import (
     COPY,
@@ -434,7 +435,7 @@ def _between_containers(context: Context, op: Operator, a: Abstract, b: Abstract
         if op is operator.mul and (is_list(sequence) or isinstance(sequence, tuple)):
             return sequences.repeated(context.trace, sequence, times)
     if op is operator.mod and isinstance(a, str):
-        return Text((str.__mod__, a), (b,))
+        return Text((str.__mod__, a), (as_now(context, b),))
     if op is operator.add and type_of(a) is type_of(b) is str:
         return Text((str.format, "{}{}"), (a, b))
     types = type_of(a), type_of(b)

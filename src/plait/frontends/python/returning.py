@@ -76,6 +76,8 @@ class Returner:
         self.outputs: dict[Value, int] = {}
         self.copies_items = False  # whether a list comes back with copies of mutable items
         self._boxes: dict[Box, Result | None] = {}
+        self._passed = 0  # how often a result has been one of the caller's objects
+        self._formats_passed = False
         self._returned = Returned(context.trace, context.captures.homes)
 
     def changes(self) -> list[Result]:
@@ -119,6 +121,11 @@ class Returner:
 
     def finish(self, value: Abstract) -> Result:
         changes, result = self.changes(), self.result(value)
+        if changes and self._formats_passed:
+            raise CompileError(
+                "the function both formats an object of the caller's and changes one, and "
+                "compiled code applies changes only as it returns. Format the numbers."
+            )
         return Changing(_first, (result, *changes)) if changes else result
 
     def with_changes(self, exception: Result) -> Result:
@@ -180,6 +187,7 @@ class Returner:
             case encoded.Encoded():
                 return encoded.as_result(self._trace, value, self.output)
             case GuardedObject(given) | Box(given=given) if given:
+                self._passed += 1
                 return PassedObject(given)
             case Row(pool, (number,)):
                 return Built(_row, (self._pool(pool), self.result(number)))
@@ -207,7 +215,9 @@ class Returner:
             case slice():
                 return self._built(slice, value.start, value.stop, value.step)
             case Text((method, template), items):
-                return self._built(partial(method, template), *items)
+                passed, text = self._passed, self._built(partial(method, template), *items)
+                self._formats_passed |= self._passed > passed
+                return text
         raise CompileError(
             f"a {type_of(value).__name__} that is made in compiled code cannot outlive the call. "
             "Return its data instead."
@@ -233,7 +243,7 @@ class Returner:
     def _collection(self, kind: type, content: Table | Ring) -> Result:
         if isinstance(content, Ring):
             return self._built(_deque, content.buffer, content.start, content.size, content.maxlen)
-        if not isinstance(content, Table):
+        if not isinstance(content, Table) or kind is frozenset:
             raise CompileError(f"cannot tell what this {kind.__name__} holds")
         self._context.returns_sets |= kind is set
         parts = content.keys, content.values, content.alive, content.factory

@@ -102,9 +102,9 @@ def update(table: Any, pairs: Any = (), /, **named: Any) -> None:
         set_item(table, key, value)
 
 
-def _entries(table: Any, part: Any, count: Any, start: Any) -> Any:
+def _entries(table: Any, part: Any, count: Any, start: Any, is_reversed: Any = False) -> Any:
     """An iterator notes the size and the version as it is made, and a generator would not."""
-    for position in range(used(table)):
+    for position in range(used(table) - 1, -1, -1) if is_reversed else range(used(table)):
         if is_alive(table, position):
             _require_unchanged(table, count, start)
             if part == "keys":
@@ -127,6 +127,10 @@ def keys(table: Any) -> Any:
     return _entries(table, "keys", size(table), version(table))
 
 
+def reversed_keys(table: Any) -> Any:
+    return _entries(table, "keys", size(table), version(table), True)
+
+
 def keys_view(table: Any) -> Any:
     return view("keys", table)
 
@@ -144,6 +148,11 @@ def through_view(of: Any) -> Any:
     return _entries(table, part, size(table), version(table))
 
 
+def reversed_view(of: Any) -> Any:
+    part, table = viewed(of)
+    return _entries(table, part, size(table), version(table), True)
+
+
 def view_size(of: Any) -> Any:
     return size(viewed(of)[1])
 
@@ -157,7 +166,9 @@ def view_contains(of: Any, item: Any) -> Any:
 
 
 def count_in(counter: Any, items: Any = None, /) -> None:
-    if isinstance(items, dict):
+    if isinstance(items, dict) and size(counter) == 0:
+        update(counter, items)
+    elif isinstance(items, dict):
         for key, count in items.items():
             set_item(counter, key, count + get(counter, key, 0))
     elif items is not None:
@@ -319,6 +330,18 @@ def queued(queue: Any) -> Any:
     return _queued(queue, size(queue), version(queue))
 
 
+def _queued_backward(queue: Any, count: Any, start: Any) -> Any:
+    """Unlike the forward iterator, CPython's does not check after the last item."""
+    for position in range(count - 1, -1, -1):
+        if version(queue) != start:
+            raise RuntimeError("deque mutated during iteration")
+        yield item_at(queue, position)
+
+
+def reversed_queue(queue: Any) -> Any:
+    return _queued_backward(queue, size(queue), version(queue))
+
+
 _OF_DICTS = {
     "__len__": size,
     "__contains__": contains,
@@ -326,6 +349,7 @@ _OF_DICTS = {
     "__setitem__": set_item,
     "__delitem__": delete_item,
     "__iter__": keys,
+    "__reversed__": reversed_keys,
     "get": get,
     "setdefault": set_default,
     "pop": pop_entry,
@@ -372,6 +396,7 @@ _METHODS: dict[type, dict[str, Any]] = {
         "__getitem__": get_at,
         "__setitem__": set_at,
         "__iter__": queued,
+        "__reversed__": reversed_queue,
         "append": append,
         "appendleft": append_left,
         "pop": pop,
@@ -386,6 +411,7 @@ _METHODS: dict[type, dict[str, Any]] = {
         "__len__": view_size,
         "__contains__": view_contains,
         "__iter__": through_view,
+        "__reversed__": reversed_view,
     },
 }
 
