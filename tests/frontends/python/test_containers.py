@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import plait
+from support.jitting import check
 
 X = np.random.default_rng(0).integers(-20, 20, 300)
 NUMBERS = (0, 1, 7, 300)
@@ -178,3 +179,18 @@ def test_what_would_differ_is_refused(function, words):
 def test_python_tells_nans_apart():
     with pytest.warns(plait.FallbackWarning, match="NaN"):
         assert plait.jit(lambda x: len(set(x)))(np.array([np.nan, np.nan, 0.0, -0.0] * 20)) == 41
+
+
+def test_sets_and_counters_change_in_place():
+    def mixed(n):
+        a, b, c = set(range(n)), set(range(3, n + 2)), set(range(0, n, 2))
+        apart, tally = a ^ b, Counter(range(n))
+        a -= c
+        b &= c
+        c |= c
+        tally.subtract(range(2, n + 1))
+        size = len(c)
+        c.difference_update(c)
+        return sorted(apart), sorted(a), sorted(b), size, len(c), tally
+
+    check(mixed, 7, strict=True)

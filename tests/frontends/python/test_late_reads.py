@@ -112,3 +112,22 @@ def test_a_list_is_saved_with_the_dtype_of_its_items(tmp_path):
     with pytest.warns(plait.FallbackWarning, match="makes calls that run in Python"):
         plait.jit(save)(path, [(np.float32(n),) for n in range(40)])
     assert np.load(path).dtype == np.float32
+
+
+@pytest.mark.parametrize("first", [{1: 1}, dict.fromkeys(range(40), 1)])
+def test_a_generator_over_a_dict_notices_a_change_before_its_first_item(first):
+    def late(d):
+        keys = (key for key in d)
+        d[77] = 1
+        return list(keys)
+
+    with pytest.raises(RuntimeError, match="changed size"):
+        plait.jit(late, strict=True)(dict(first))
+
+
+def test_a_library_gets_a_long_list_with_the_dtype_of_its_items():
+    def matrix(n):
+        return np.vander([np.float32(i) for i in range(n)], 2), np.i0([np.float32(1)] * n)
+
+    with pytest.warns(plait.FallbackWarning):
+        assert [x.dtype for x in plait.jit(matrix)(40)] == [x.dtype for x in matrix(40)]

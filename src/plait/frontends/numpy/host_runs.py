@@ -300,6 +300,8 @@ def _reader(hole: Hole, is_written: bool) -> Callable[[Array], Any]:
         return generators.unpacked
     if kind is np.ndarray:
         return array
+    if kind is list and dtype not in map(np.dtype, (bool, int, float, complex)):
+        return lambda tensor: list(array(tensor))  # Python's numbers would lose the dtype
     take = itemgetter(()) if issubclass(kind, np.generic) else methodcaller("tolist")
     return (lambda tensor: take(array(tensor))) if is_complex else take
 

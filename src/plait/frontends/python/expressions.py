@@ -35,7 +35,9 @@ from plait.frontends.python.objects import (
     Sentinel,
     TaggedUnion,
     Text,
+    has_known_keys,
     is_array,
+    is_collection,
     is_dict,
     is_list,
     is_number,
@@ -377,6 +379,9 @@ class Expressions:
 
     def _generator(self, element: ast.expr, clauses: Sequence[ast.comprehension]) -> Abstract:
         first = self.evaluate(clauses[0].iter)
+        is_set = isinstance(first, Box) and first.type in (set, frozenset)
+        if has_known_keys(first) or (is_collection(first) and not is_set):
+            first = self.context.call(iter, first)  # which notices a change from here on
         feed = partial(self._generate, element, clauses)
         return lazy(self.trace, Generating(feed, has_one_loop=len(clauses) == 1), first)
 

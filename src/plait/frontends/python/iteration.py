@@ -36,7 +36,7 @@ from plait.frontends.python.objects import (
 from plait.frontends.python.parallel import prange
 from plait.frontends.python.prelude import iterables
 from plait.frontends.traced.errors import evaluated
-from plait.frontends.traced.faults import CHANGED_KEYS
+from plait.frontends.traced.faults import SHRUNK_LIST
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.assumptions import Undecidable
@@ -149,6 +149,12 @@ def _is_unrolled(content: Sequence[Abstract] | StructOfArrays) -> bool:
     return len(content) <= FEW or not sequences.are_plain(content)
 
 
+def dict_iterator(trace: Trace, x: Box | DictView) -> Lazy:
+    """`iter` of a dict with known keys, or of its view. It notes those keys at once."""
+    source = _of_dict(trace, x)
+    return lazy(trace, lambda consumer, _: _Counting(trace, source, consumer).run(), x)
+
+
 def _of_dict(trace: Trace, x: Box | DictView) -> _Source:
     """The loop sees values as they change. Only a hash table can tell that its keys have."""
     box = x.items[0] if isinstance(x, DictView) else x
@@ -199,7 +205,7 @@ def _combined(context: Context, maker: object, arguments: Sequence[Abstract]) ->
         position = sequences.range_item(trace, backward, k)
         if (length := source.stop()) != count:  # CPython's loop ends where its list has shrunk
             is_there = compare(trace, operator.lt, position, length)
-            require(trace, is_there, FailureKind.VALUE, CHANGED_KEYS)
+            require(trace, is_there, FailureKind.VALUE, SHRUNK_LIST)
         return source.item(position)
 
     def stop() -> Size:

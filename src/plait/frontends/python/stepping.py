@@ -13,7 +13,7 @@ from plait.frontends.python import arithmetic, operators
 from plait.frontends.python.attributes import collection_method
 from plait.frontends.python.branching import choose, dispatch
 from plait.frontends.python.context import Context
-from plait.frontends.python.iteration import POSITIONAL, lazy
+from plait.frontends.python.iteration import POSITIONAL, dict_iterator, lazy
 from plait.frontends.python.objects import (
     Box,
     Closure,
@@ -49,7 +49,7 @@ def iterator_of(context: Context, x: Abstract) -> Abstract:
     if is_collection(x):
         return context.call(collection_method(x, "__iter__"))
     if has_known_keys(x):
-        return context.call(iterables.each, x)
+        return dict_iterator(context.trace, x)
     if is_static(x) and not is_array(x) and type(x) is not range:
         x = context.call(tuple, x)
     if not _is_sequence(x):

@@ -176,6 +176,15 @@ def count_in(counter: Any, items: Any = None, /) -> None:
             set_item(counter, key, get(counter, key, 0) + 1)
 
 
+def count_out(counter: Any, items: Any, /) -> None:
+    if isinstance(items, dict):
+        for key, count in items.items():
+            set_item(counter, key, get(counter, key, 0) - count)
+    else:
+        for key in items:
+            set_item(counter, key, get(counter, key, 0) - 1)
+
+
 def most_common(counter: Any, n: Any = None) -> Any:
     ranked = in_order(counter.items(), key=lambda pair: pair[1], reverse=True)
     return ranked if n is None else ranked[: max(n, 0)]
@@ -200,9 +209,13 @@ def discard(members: Any, key: Any) -> None:
 
 def add_all(members: Any, *others: Any) -> None:
     for other in others:
-        if other is not members:
-            for key in unordered(other, True):
-                add(members, key)
+        for key in unordered(other, True):
+            add(members, key)
+
+
+def remove_all(members: Any, other: Any) -> None:
+    for key in to_list(unordered(other)):  # it may be the very set that shrinks
+        discard(members, key)
 
 
 def union(members: Any, *others: Any) -> Any:
@@ -242,6 +255,22 @@ def is_same_set(members: Any, other: Any) -> Any:
 def add_in_place(members: Any, other: Any) -> Any:
     add_all(members, other)
     return members
+
+
+def subtract_in_place(members: Any, other: Any) -> Any:
+    remove_all(members, other)
+    return members
+
+
+def intersect_in_place(members: Any, other: Any) -> Any:
+    common = intersection(members, other)
+    clear(members)
+    return add_in_place(members, common)
+
+
+def symmetric_difference(members: Any, other: Any) -> Any:
+    others = other if isinstance(other, set) else set(other)
+    return add_in_place(difference(members, others), difference(others, members))
 
 
 # Deques
@@ -367,12 +396,16 @@ _OF_PAIRS_OF_SETS = {
     "__le__": is_subset,
     "__ge__": is_superset,
     "__eq__": is_same_set,
+    "__xor__": symmetric_difference,
     "__ior__": add_in_place,
+    "__iand__": intersect_in_place,
+    "__isub__": subtract_in_place,
 }
 _METHODS: dict[type, dict[str, Any]] = {
     dict: _OF_DICTS,
     defaultdict: _OF_DICTS,
-    Counter: _OF_DICTS | {"update": count_in, "most_common": most_common, "total": counted},
+    Counter: _OF_DICTS
+    | {"update": count_in, "subtract": count_out, "most_common": most_common, "total": counted},
     set: {
         "__len__": size,
         "__contains__": contains,
@@ -384,6 +417,8 @@ _METHODS: dict[type, dict[str, Any]] = {
         "union": union,
         "intersection": intersection,
         "difference": difference,
+        "difference_update": remove_all,
+        "symmetric_difference": symmetric_difference,
         "issubset": is_subset,
         "issuperset": is_superset,
         "isdisjoint": is_disjoint,

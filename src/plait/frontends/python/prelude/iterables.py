@@ -228,11 +228,6 @@ def look_up(pairs: Any, wanted: Any) -> Any:
 # Generators
 
 
-def each(items: Any) -> Any:
-    for item in items:  # noqa: UP028
-        yield item
-
-
 def combined(*pools: Any, repeat: Any = 1) -> Any:
     """`itertools.product`."""
     kept = tuple(pool if isinstance(pool, (range, tuple)) else to_list(pool) for pool in pools)
