@@ -50,6 +50,58 @@ def test_a_function_with_a_rule_is_plain_where_nothing_is_differentiated():
     assert softplus.__name__ == "softplus"
 
 
+def test_a_function_with_a_rule_may_not_write_to_its_argument():
+    def double(x):
+        x *= 2
+        return x + 1
+
+    forward, backward = plait.custom_jvp(double), plait.custom_vjp(double)
+    forward.defjvps(lambda t, y, x: 2 * t)
+    backward.defvjp(lambda x: (double(x), None), lambda _, g: (2 * g,))
+    for f in (forward, backward):
+        with pytest.raises(plait.CompileError, match="cannot write to its argument"):
+            plait.grad(lambda x, f=f: f(x) @ x)(X)
+
+
+def test_a_function_with_a_rule_may_change_a_container_that_is_no_argument():
+    def loss(x, is_own):
+        calls = [0]
+
+        @plait.custom_vjp
+        def double(state):
+            (state if is_own else calls)[0] += 1
+            return 2 * state[0]
+
+        double.defvjp(lambda state: (double(state), None), lambda _, g: ([2 * g],))
+        return double([x]) + calls[0]
+
+    assert plait.value_and_grad(loss)(3.0, "") == (7, 2)
+    with pytest.raises(plait.CompileError, match="cannot write to its argument"):
+        plait.grad(loss)(3.0, "own")
+
+
+def test_an_argument_that_a_rule_returns_is_not_taken_for_a_copy():
+    def writes_result(x):
+        clipped(9.0, x)[0] = 5
+        return x @ x
+
+    def writes_argument(x):
+        y = clipped(9.0, x)
+        x[0] = 5
+        return y @ y
+
+    def drops_argument(x):
+        for _ in range(int(x[1])):
+            x = clipped(9.0, x)
+            x *= 2
+        return x.sum()
+
+    for loss in (writes_result, writes_argument):
+        with pytest.raises(plait.CompileError, match="returns its argument"):
+            plait.grad(loss)(X)
+    assert_close(plait.grad(drops_argument)(X), [4, 4, 4])
+
+
 def test_a_jvp_rule_serves_every_mode_and_order():
     def all_ways(x):
         slope = plait.grad(softplus)

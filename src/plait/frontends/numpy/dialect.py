@@ -59,6 +59,7 @@ def begin(trace: Trace, hints: Hints) -> None:
 def finish(trace: Trace, module: Module) -> Module:
     """Raises `Retrace` if the program must be traced again."""
     settle(alias_info(trace), module)
+    alias_info(trace).check_stand_ins(module)
     if alias_info(trace).has_checkpoints:
         module = with_swaps_by_value(module)
     module = functionalise(module)

@@ -8,18 +8,19 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import field
 from enum import Enum, auto
-from itertools import permutations
+from itertools import dropwhile, permutations
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from plait.errors import CompileError
 from plait.frontends.calls.guarded import GuardedArray, GuardedEncoded, SourcePath
 from plait.frontends.calls.results import Built
 from plait.frontends.numpy.orders import Orders
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Scalar
 from plait.ir.compound import carried_shape
-from plait.ir.graph import Control, Op, Origin, Value
+from plait.ir.graph import Control, Module, Op, Origin, Value
 from plait.ir.nesting import Region
 from plait.ir.types import Shape
 from plait.ops.composites.tracer import Tracer
@@ -111,6 +112,30 @@ class Storage:
         self.trace.effect(op, self.ref, *inputs)
 
 
+@dataclass(frozen=True)
+class StandIn:
+    """A copy that stands for an alias, so neither may be used once the other is written."""
+
+    original: Storage
+    copy: Storage
+    is_outer: bool  # whether the caller, or a loop's next trip, may use the original
+    problem: str
+
+    @staticmethod
+    def note(original: Storage, copy: Storage, problem: str) -> None:
+        trace = copy.trace
+        is_outer = not original.first or original.first[0] is not trace.region
+        alias_info(trace).stand_ins.append(StandIn(original, copy, is_outer, problem))
+
+    def check(self, accesses: Sequence[tuple[Control, Storage, AccessKind]]) -> None:
+        stale: set[Storage] = set()
+        for _, storage, kind in dropwhile(lambda x: x[1] is not self.copy, accesses):
+            if kind is AccessKind.WRITE and storage in (self.original, self.copy):
+                stale.add(self.copy if storage is self.original else self.original)
+            if storage in stale or (self.is_outer and self.original in stale):
+                raise CompileError(f"{self.copy.origin}: {self.problem}")
+
+
 @dataclass
 class AliasInfo:
     """The NumPy front end's state for one trace: storages, accesses, merges and host calls."""
@@ -141,6 +166,7 @@ class AliasInfo:
     gathers: dict[int, tuple[Op, Op | None]] = field(default_factory=dict)
     """By the identity of the `Raise` that checks an array of indices: it, and the gather."""
     gather_templates: dict[str, str] = field(default_factory=dict)  # NumPy's message, by origin
+    stand_ins: list[StandIn] = field(default_factory=list)
     has_checkpoints: bool = False
     checks_late: bool = False  # whether a gather alone checks its indices, when it is needed
     reinterpreted: set[SourcePath] = field(default_factory=set)  # arguments whose bytes are viewed
@@ -150,6 +176,14 @@ class AliasInfo:
 
     def note(self, op: Control, storage: Storage, access: AccessKind) -> None:
         self.accesses[id(op)] = op, storage, access
+
+    def check_stand_ins(self, module: Module) -> None:
+        """Only accesses in the module count, since a loop's body is traced more than once."""
+        if self.stand_ins:
+            kept = {id(node.op) for node in module.walk()}
+            accesses = [x for key, x in self.accesses.items() if key in kept]
+            for stand_in in self.stand_ins:
+                stand_in.check(accesses)
 
     def formula(self, value: Value, depth: int = 8) -> Hashable:
         """Values with equal formulas have equal elements."""

@@ -9,8 +9,9 @@ from inspect import Signature
 from types import FunctionType
 
 from plait.errors import CompileError, InputError
+from plait.frontends.numpy.arrays import Array
 from plait.frontends.numpy.libraries import Vouched
-from plait.frontends.numpy.storages import alias_info
+from plait.frontends.numpy.storages import StandIn, Storage, alias_info
 from plait.frontends.numpy.tensors import TracedTensor
 from plait.frontends.python.attributes import get_attribute
 from plait.frontends.python.branching import branch
@@ -18,15 +19,21 @@ from plait.frontends.python.bridge import entries
 from plait.frontends.python.builtin import call_library
 from plait.frontends.python.context import Arguments, Context, Keywords
 from plait.frontends.python.looping import undone_on_error
-from plait.frontends.python.objects import Closure, GuardedObject
+from plait.frontends.python.objects import Closure, GuardedObject, identity
 from plait.frontends.python.source import definition_of
+from plait.frontends.python.transformations.changes import Changes
 from plait.frontends.python.transformations.derivatives import from_planes, planes_of, position_of
-from plait.frontends.python.transformations.pytrees import Tree, flatten, items_of
+from plait.frontends.python.transformations.pytrees import Tree, TreeLeaf, flatten, items_of
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Undecidable
 from plait.ops.composites.tracer import Tracer
 from plait.ops.gradients import Checkpoint, Placeholder, RuleEnd, Watch
 from plait.records import dataclass
+
+_SHARED = (
+    "a function with a derivative rule returns its argument, and the array is then written under "
+    "one name and used under the other. Return a `.copy()`."
+)
 
 
 def call_checkpointed(
@@ -63,8 +70,9 @@ def call_with_rule(
     if not planes_of(tree.leaves):
         return _invoked(context, attribute("fn"), *args)
     watched = trace.control(Watch(), *planes_of(tree.leaves))
-    copies = tree.holding(context, _replaced(tree, watched))
-    call = _RuleCall(context, rule, tree, watched, copies, {n: args[n] for n in places})
+    leaves = list(map(TreeLeaf.like, tree.leaves, _replaced(tree, watched)))
+    copies = tree.build(context, leaves)
+    call = _RuleCall(context, rule, tree, watched, copies, leaves, {n: args[n] for n in places})
     trace.open_rules += 1
     try:
         results, terms = call.forward() if is_forward else call.backward()
@@ -74,7 +82,17 @@ def call_with_rule(
         raise CompileError("a function with a derivative rule must return at least one float")
     position_of(trace, watched[0])
     op = RuleEnd(len(watched), len(planes), is_forward, not is_forward)
-    return results.holding(context, _replaced(results, trace.effect(op, *watched, *planes, *terms)))
+    tensors = _replaced(results, trace.effect(op, *watched, *planes, *terms))
+    outputs: list[Abstract] = list(map(TreeLeaf.like, results.leaves, tensors))
+    originals = {_storage(x): _storage(y.value) for x, y in zip(leaves, tree.leaves, strict=True)}
+    for leaf, output in zip(results.leaves, outputs, strict=True):
+        if (inner := _storage(leaf.value)) and (original := originals.get(inner)):
+            StandIn.note(original, output.planes[0].storage, _SHARED)
+    return results.build(context, outputs)
+
+
+def _storage(value: Abstract) -> Storage | None:
+    return value.planes[0].storage if isinstance(value, Array) else None
 
 
 @dataclass(frozen=True)
@@ -86,13 +104,14 @@ class _RuleCall:
     arguments: Tree  # those that are differentiated, by their positions
     watched: Sequence[Tracer]
     copies: Sequence[Abstract]
+    leaves: Sequence[Abstract]  # of the copies
     fixed: Mapping[int, Abstract]  # the others
 
     def forward(self) -> tuple[Tree, list[Tracer]]:
         context, tree = self.context, self.arguments
         blanks = context.trace.control(Placeholder(), *self.watched)
         tangents = tree.holding(context, from_planes(tree.leaves, blanks))
-        pair = _invoked(context, self.rule, *self.fixed.values(), self.copies, tangents)
+        pair = self._read_only(self.rule, *self.fixed.values(), self.copies, tangents)
         value, tangent = _pair(context, pair, "a JVP rule must return (result, its tangent)")
         results = flatten(context, value, "the result")
         found = _planes(results, results.matching(context, tangent, "the rule's tangent"))
@@ -101,7 +120,7 @@ class _RuleCall:
     def backward(self) -> tuple[Tree, list[Tracer]]:
         context, (fwd, bwd) = self.context, self.rule
         args = dict(zip(self.arguments.children, self.copies, strict=True)) | dict(self.fixed)
-        pair = _invoked(context, fwd, *(args[n] for n in sorted(args)))
+        pair = self._read_only(fwd, *(args[n] for n in sorted(args)))
         value, residuals = _pair(context, pair, "`fwd` must return (result, residuals)")
         results = flatten(context, value, "the result")
         blanks = context.trace.control(Placeholder(), *planes_of(results.leaves))
@@ -115,6 +134,22 @@ class _RuleCall:
         tree = Tree(tuple, dict(enumerate(self.arguments.children.values())))
         found = _planes(tree, map(_conjugate, tree.matching(context, answer, name)))
         return results, [*blanks, *found]
+
+    def _read_only(self, function: Abstract, *args: Abstract) -> Abstract:
+        """A change to a copy would not reach the caller, and a rule gives it no derivative."""
+        with Changes(self.context) as changes:
+            value = _invoked(self.context, function, *args)
+        own = {p.storage for x in self.leaves if isinstance(x, Array) for p in x.planes}
+        if not own.isdisjoint(changes.storages) or (changes.objects and self._has_other_leaves()):
+            raise CompileError(
+                "a function with a derivative rule cannot write to its argument. Write to a "
+                "`.copy()`, and return that."
+            )
+        return value
+
+    def _has_other_leaves(self) -> bool:
+        now = flatten(self.context, self.copies, "the arguments").leaves
+        return [identity(x.value) for x in now] != list(map(identity, self.leaves))
 
 
 def _invoked(

@@ -41,6 +41,7 @@ class TreeLeaf:
     name: str  # as the user would write it
     type: type
     tensor: TracedTensor
+    value: Abstract = None  # what it was read from
 
     @property
     def is_inexact(self) -> bool:
@@ -128,7 +129,7 @@ def flatten(context: Context, value: Abstract, name: str) -> Tree:
         raise CompileError(f"the type of {name} depends on the data")
     kind = type_of(value)
     if is_number(value) or (is_array(value) and kind is np.ndarray):
-        return Tree(kind, {}, TreeLeaf(name, kind, conversion.tensor(trace, value)))
+        return Tree(kind, {}, TreeLeaf(name, kind, conversion.tensor(trace, value), value))
     if value is None:
         return Tree(kind, {})
     if (children := children_of(context, value, name)) is None:
