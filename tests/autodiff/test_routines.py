@@ -4,7 +4,7 @@ import runpy
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 
 import plait
 from support.differences import assert_close, differences, interpreted
@@ -120,6 +120,33 @@ def test_degenerate_matrices_have_the_derivatives_that_exist():
     one = np.eye(2)
     expected = [[[4, -2], [-2, 1]], 2 * one, one, -one]
     assert_close(interpreted(slopes, np.array([[1.0, 2], [2, 4]]), one), expected)
+
+
+def test_det_has_a_slope_at_graded_and_defective_singular_matrices():
+    a = np.array([[1e9, 2e9, 0], [3e-3, 1e-3, 0], [0, 0, 0]])
+    defective = np.array([[1.0, 0, 0], [-1, 1, 1], [1, -1, -1]])
+    slope = plait.grad(lambda a: np.linalg.det(a).sum())
+    (found,) = interpreted(lambda a: slope(a), np.stack([a, a.T, defective, np.eye(3)]))
+    assert_close(found[:2] / 1e6, [np.diag([0, 0, -5])] * 2, 1e-9)
+    assert_close(found[2:], [[[0, 0, 0], [0, -1, 1], [0, -1, 1]], np.eye(3)], 1e-12)
+
+
+def test_a_median_shares_its_slope_between_equal_middles():
+    (slope,) = interpreted(lambda x: plait.grad(np.nanmedian)(x), np.array([1, 2, np.nan, 2, 4]))
+    assert_close(slope, [0, 0.5, 0, 0.5, 0])
+
+
+def test_log_ndtr_has_a_curvature_in_both_tails():
+    x = np.array([-50.0, -1, 0, 1, 50])
+    (found,) = interpreted(lambda x: plait.hessian(lambda x: special.log_ndtr(x).sum())(x), x)
+    slope = np.exp(-x * x / 2 - special.log_ndtr(x)) / np.sqrt(2 * np.pi)
+    assert_close(found, np.diag(-slope * (x + slope)), 1e-8)
+
+
+@pytest.mark.parametrize(("f", "exact"), [(special.j1, special.jvp), (special.i1, special.ivp)])
+def test_a_bessel_function_has_higher_derivatives_near_zero(f, exact):
+    x, third = np.array([0, 1e-9, 0.99, -3]), plait.grad(plait.grad(plait.grad(lambda x: f(x))))
+    assert_close(interpreted(lambda x: plait.vmap(third)(x), x)[0], exact(1, x, 3), 1e-12)
 
 
 def test_second_derivatives_hold_at_singular_points():

@@ -14,6 +14,7 @@ import numpy as np
 from plait.frontends.numpy.conversion import abstract, tensor
 from plait.frontends.numpy.derivatives.linearising import Linearised, with_rule, without_rules
 from plait.frontends.numpy.derivatives.matrices import Matrix
+from plait.frontends.numpy.reals import anywhere
 from plait.frontends.numpy.routines import linalg
 from plait.frontends.numpy.routines.calling import Core, InnerLoop
 from plait.frontends.numpy.tensors import TracedTensor, concatenate
@@ -24,6 +25,7 @@ from plait.ir.sizes import Size, ceil_divide, minimum, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.assembling import Pad
+from plait.ops.composites.branches import branch
 from plait.ops.composites.broadcasting import broadcast_shapes
 from plait.ops.composites.reductions import reduce, scan
 from plait.ops.composites.tracer import Tracer, where
@@ -33,7 +35,6 @@ _Compute: TypeAlias = Callable[..., list[Matrix]]
 
 _MAX_BLOCK = 64
 _MAX_CONDITION = 1e4
-_NUDGE = 1e-13  # what makes a singular matrix regular, as a share of its largest element
 _NEGLIGIBLE = 1e-10  # a singular value that is mere rounding, as a share of the largest
 
 
@@ -183,12 +184,16 @@ def _determinant(a: Matrix) -> Matrix:
 
 
 def _adjugate(a: Matrix, determinant: Matrix) -> Matrix:
-    """That of a singular matrix is that of one which is next to it."""
-    largest = _largest(a)
-    is_regular = determinant.tensor.astype(bool).real.reshape(largest.shape)
-    nudge = where(is_regular, 0, where(largest > 0, largest, 1) * _NUDGE)
-    near = a + a.identity * Matrix(TracedTensor(nudge))
-    return inverse(near) * _determinant(near)
+    """A singular matrix takes an SVD, which runs only if there is one."""
+    is_regular = determinant.tensor.astype(bool).real.reshape((*a.shape[:-2], 1, 1))
+    usual = (inverse(a) * _determinant(a)).tensor
+
+    def mended() -> list[Tracer]:
+        (by_svd,) = _adjugate_by_svd(a.only(~is_regular)).results
+        found = Matrix(usual).only(is_regular) + by_svd.only(~is_regular)
+        return list(found.tensor.astype(usual.dtype).reshape(usual.shape).planes)
+
+    return Matrix(TracedTensor(*branch(anywhere(~is_regular), [lambda: usual.planes, mended])))
 
 
 def _adjugate_by_svd(a: Matrix) -> Linearised:

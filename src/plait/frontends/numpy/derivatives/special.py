@@ -12,6 +12,7 @@ from plait.ops.composites.gamma import digamma, trigamma
 from plait.ops.composites.tracer import Tracer, where
 
 _ROOT_PI, _ROOT_TAU = math.sqrt(math.pi), math.sqrt(math.tau)
+_TERMS = 10
 
 
 def _exp(x: Tracer) -> Tracer:
@@ -22,9 +23,20 @@ def _of_beta(a: Tracer, b: Tracer) -> list[Tracer]:
     return [digamma(x) - digamma(a + b) for x in (a, b)]
 
 
-def _over(y: Tracer, x: Tracer) -> Tracer:
-    """`y / x` for a Bessel function of order 1."""
-    return where(x.equals(0), 0.5, y / x)
+def _over(y: Tracer, x: Tracer, sign: int) -> Tracer:
+    """`y / x` for `i1`, or for `j1` if `sign` is -1. Near 0, a series keeps its derivatives."""
+    is_small = abs(x) < 1
+    near = where(is_small, x, 0)
+    square, series = near * near * sign, x.like(1)
+    for k in range(_TERMS, 0, -1):
+        series = 1 + series * square * (1 / (4 * k * (k + 1)))
+    return where(is_small, series * 0.5, y / where(is_small, 1, x))
+
+
+def _of_log_ndtr(f: Callable[..., Tracer], y: Tracer, x: Tracer) -> list[Tracer]:
+    """Each side has a formula that does not overflow there, nor do its derivatives."""
+    below = (2 / _ROOT_TAU) / f("erfcx", where(x < 0, x, 0) * -math.sqrt(0.5))
+    return [where(x < 0, below, _exp(where(x < 0, 0, x * x * -0.5 - y)) / _ROOT_TAU)]
 
 
 _SLOPES: dict[str, Callable[..., Sequence[Tracer]]] = {
@@ -40,11 +52,11 @@ _SLOPES: dict[str, Callable[..., Sequence[Tracer]]] = {
     "expm1": lambda f, y, x: [_exp(x)],
     "gamma": lambda f, y, x: [y * digamma(x)],
     "i0": lambda f, y, x: [f("i1", x)],
-    "i1": lambda f, y, x: [f("i0", x) - _over(y, x)],
+    "i1": lambda f, y, x: [f("i0", x) - _over(y, x, 1)],
     "j0": lambda f, y, x: [-f("j1", x)],
-    "j1": lambda f, y, x: [f("j0", x) - _over(y, x)],
+    "j1": lambda f, y, x: [f("j0", x) - _over(y, x, -1)],
     "log1p": lambda f, y, x: [1 / (1 + x)],
-    "log_ndtr": lambda f, y, x: [(2 / _ROOT_TAU) / f("erfcx", x * -math.sqrt(0.5))],
+    "log_ndtr": _of_log_ndtr,
     "loggamma": lambda f, y, x: [digamma(x)],
     "ndtri": lambda f, y, x: [_exp(y * y * 0.5) * _ROOT_TAU],
     "psi": lambda f, y, x: [trigamma(x)],

@@ -118,7 +118,7 @@ def nanmedian(
     ordered = ordered if ordered.dtype.is_float else ordered.cast(DType.FLOAT64)
     places = (elementwise(ew.SHIFT_RIGHT, last + n, 1) for n in range(2))
     low, high = (take_along(ordered, place, 1) for place in places)
-    middle = where(low.equals(high), low, (low + high) / 2)
+    middle = where((last % 2).equals(0), low, (low + high) / 2)
     return middle.reshape(reduced_shape(trace, x.shape, axes, keepdims))
 
 
