@@ -131,6 +131,26 @@ def test_det_has_a_slope_at_graded_and_defective_singular_matrices():
     assert_close(found[2:], [[[0, 0, 0], [0, -1, 1], [0, -1, 1]], np.eye(3)], 1e-12)
 
 
+@pytest.mark.parametrize(
+    ("vectors", "values", "used", "free"),
+    [
+        (lambda a: np.linalg.eigh(a)[1], [1.0, 3, 3], 0, 1),
+        (lambda a: np.linalg.svd(a)[2].T, [3.0, 1, 1], 0, 2),
+        (lambda a: np.linalg.svd(a[:, :2], False)[0], [3.0, 0, 0], 0, 1),
+    ],
+)
+def test_a_vector_without_a_slope_spoils_no_other(vectors, values, used, free):
+    def loss(a, column):
+        return (vectors(a)[:, column] @ X[:3]) ** 2
+
+    def slopes(a):
+        return plait.grad(loss)(a, used), plait.grad(loss)(a, free), plait.jacfwd(loss)(a, free)
+
+    found, *missing = interpreted(slopes, np.diag(values))
+    assert_close(found, differences(loss, np.diag(values), used))
+    assert all(np.isnan(x).any() for x in missing)
+
+
 def test_a_median_shares_its_slope_between_equal_middles():
     (slope,) = interpreted(lambda x: plait.grad(np.nanmedian)(x), np.array([1, 2, np.nan, 2, 4]))
     assert_close(slope, [0, 0.5, 0, 0.5, 0])

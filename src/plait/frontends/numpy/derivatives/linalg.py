@@ -55,6 +55,10 @@ def solved(
 
     rule, places = _rule_for(loop, given[0])
     found = dict(zip(places, with_rule(partial(rule, compute), *given), strict=True))
+    if loop.name.startswith("eigh_"):
+        found[1] = _eigenvectors(found[0], found[1], is_lower=loop.name == "eigh_lo")
+    elif rule is _svd:
+        found[0], found[2] = _singular_vectors(list(found.values()), given[0])
     with without_rules(trace):
         others = run(loop, given, "") if len(found) < len(loop.outputs) else []
     return [found.get(n) or others[n] for n in range(len(loop.outputs))]
@@ -261,17 +265,61 @@ def _eigvalsh(compute: _Compute, a: Matrix, is_lower: bool) -> Linearised:
     )
 
 
+def _is_nonzero(x: Matrix) -> Tracer:
+    return x.tensor.astype(bool).real
+
+
+def _over(x: Matrix) -> Matrix:
+    """The reciprocal, or 0. A vector that needs that of 0 is marked by `_without_slope`."""
+    is_nonzero = _is_nonzero(x)
+    return (x + Matrix(TracedTensor(~is_nonzero))).reciprocal.only(is_nonzero)
+
+
+def _is_repeated(row: Matrix) -> Tracer:
+    gaps = row - row.T
+    equal = ~_is_nonzero(gaps + gaps.identity)
+    return reduce(ew.MAXIMUM, equal, equal.axes((-2,)))
+
+
+def _without_slope(x: Matrix, mask: Tracer) -> TracedTensor:
+    """The same values, whose derivative is NaN in the mask.
+
+    It stands outside the rule, so that vectors which the program leaves out spoil nothing.
+    """
+    return x.tensor.map(lambda y: where(mask, y - where(mask, y - y, 1).apply(ew.SQRT), y))
+
+
+def _real_row(v: Matrix, is_lower: bool) -> Matrix:
+    """LAPACK chooses the phases of complex eigenvectors that make this row real."""
+    return Matrix(v.tensor.narrow(v.tensor.ndim - 2, 0 if is_lower else v.shape[-1] - 1, 1))
+
+
+def _eigenvectors(w: TracedTensor, vectors: TracedTensor, is_lower: bool) -> TracedTensor:
+    v, is_free = Matrix(vectors), _is_repeated(Matrix(w).row)
+    if v.is_complex:
+        is_free |= ~_is_nonzero(_real_row(v, is_lower))
+    return _without_slope(v, is_free)
+
+
+def _singular_vectors(results: Sequence[TracedTensor], a: TracedTensor) -> list[TracedTensor]:
+    (u, s, vt), (m, n) = _reduced(list(map(Matrix, results)), Matrix(a)), a.shape[-2:]
+    is_repeated, is_zero = _is_repeated((s * s).row), ~_is_nonzero(s.row)
+    left, right = (
+        _without_slope(x, is_repeated | (is_zero & (a.trace.integer(excess) > 0)))
+        for x, excess in ((u, m - n), (vt.T, n - m))
+    )
+    return [left.reshape(results[0].shape), Matrix(right).T.tensor.reshape(results[2].shape)]
+
+
 def _eigh(compute: _Compute, a: Matrix, is_lower: bool) -> Linearised:
     w, v = compute(a)
-    closeness = (w.row - w.row.T + v.identity).reciprocal.off_diagonal
+    closeness = _over(w.row - w.row.T)
 
     def forward(da: Matrix) -> list[Matrix]:
         moved = _hermitian(da, is_lower) @ v
         dv = v @ (closeness * (v.H @ moved))
-        if a.is_complex:  # LAPACK chooses the phases that make one row real
-            row = partial(TracedTensor.narrow, axis=v.tensor.ndim - 2, length=1)
-            at = 0 if is_lower else v.shape[-1] - 1
-            turn = Matrix(row(dv.tensor, start=at)) * Matrix(row(v.tensor, start=at)).reciprocal
+        if a.is_complex:
+            turn = _real_row(dv, is_lower) * _over(_real_row(v, is_lower))
             dv = dv - v * (turn - turn.real)
         return [(v.conjugate * moved).sum(-2), dv]
 
@@ -298,9 +346,8 @@ def _svd(compute: _Compute, a: Matrix) -> Linearised:
     """Of a real matrix."""
     results, (m, n) = compute(a), a.shape[-2:]
     u, s, vt = _reduced(results, a)
-    squares, over_s = (s * s).row, s.reciprocal.row
-    gaps = squares - squares.T
-    closeness = (gaps + gaps.identity).reciprocal.off_diagonal
+    squares, over_s = (s * s).row, _over(s.row)
+    closeness = _over(squares - squares.T)
     is_known = a.tensor.trace.assumptions.is_known
 
     def forward(da: Matrix) -> list[Matrix]:
