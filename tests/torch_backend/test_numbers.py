@@ -34,7 +34,7 @@ def with_a_number(x, s):
 
 def test_half_precision_results_have_the_bits_of_eager_mode():
     def program(x, single):
-        layers = F.leaky_relu(x, 0.1), F.softshrink(x, 0.1)
+        layers = F.leaky_relu(x, 0.1), F.elu(x, 0.1)
         return with_a_number(x, 0.1), with_a_number(x, single), layers, x**3, x**-2
 
     def both(x, single):

@@ -40,12 +40,6 @@ def _only_floats(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     return decompose(*args, **kwargs) if is_float else NotImplemented
 
 
-def _widened(decompose: Callable[..., Any], x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    """For a decomposition that would round each of its steps to half precision."""
-    is_half = x.dtype in (torch.float16, torch.bfloat16)
-    return decompose(x.float() if is_half else x, *args, **kwargs).to(x.dtype)
-
-
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = _core_aten_decompositions_post_autograd()
@@ -58,5 +52,4 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     for op in table:
         if name_of(op).startswith(("linspace", "logspace")):
             table[op] = partial(_only_floats, table[op])
-    table[aten.softshrink.default] = partial(_widened, table[aten.softshrink.default])
     return table | CORRECTIONS | {aten.native_dropout.default: _dropout}
