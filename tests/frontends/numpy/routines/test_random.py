@@ -48,8 +48,9 @@ OLD = SHARED + lines("""
 rand() | rand(2, k) | randn() | randn(3) | random_sample() | randint(k) | randint(-3, 900, 4)
 randint([1, 2], 9) | randint(0, 5, 7, np.int16) | seed(k) | randn()
 """)
-if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":  # where it runs in Python
-    OLD = [case for case in OLD if not case.startswith(("binomial", "multinomial"))]
+IS_NEW_NUMPY = np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0"
+IN_PYTHON = ("binomial", "multinomial") if IS_NEW_NUMPY else ()
+OLD = [case for case in OLD if not case.startswith(IN_PYTHON)]
 PYTHONS = lines("""
 random() | uniform(1, k) | gauss(1, 2) | gauss() | normalvariate(0, v[0]) | expovariate(2)
 randrange(k) | randrange(-4, 2**40) | randint(1, 6) | getrandbits(7) | getrandbits(50) | choice(v)
@@ -117,6 +118,7 @@ negative_binomial(-k, 0.5) | negative_binomial(1, v) | multinomial(k, v[::-1] / 
 """),
     "python": lines("randrange(-k) | sample(range(k), 3) | randint(5, k) | choice(v[:0])"),
 }
+BAD["old"] = [case for case in BAD["old"] if not case.startswith(IN_PYTHON)]
 
 
 @pytest.mark.parametrize("kind", KINDS)
