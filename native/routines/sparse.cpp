@@ -26,15 +26,25 @@ struct Product {
 
   void by_rows() const {
     for (int64_t n = 0; n < lines; ++n) {
-      if (width == 1) {
-        T sum = 0;
-        each_in(first + n, [&](T value, int64_t place) { sum += value * x[place]; });
-        out[n] = sum;
-      } else {
-        T* row = out + n * width;
-        std::fill_n(row, width, 0);
-        each_in(first + n, [&](T value, int64_t place) { add(row, value, x + place * width); });
+      T* row = out + n * width;
+      std::fill_n(row, width, 0);
+      each_in(first + n, [&](T value, int64_t place) { add(row, value, x + place * width); });
+    }
+  }
+
+  // Rows are short, so their loop is kept apart from the code for vectors, and has few tests.
+  [[gnu::noinline]] static void by_rows_of_vector(const Product p) {
+    const auto entry = [&](int64_t line) {
+      return std::min<uint64_t>(static_cast<int64_t>(p.starts[line]), p.entries);
+    };
+    uint64_t at = entry(p.first);
+    for (int64_t n = 0; n < p.lines; ++n) {
+      T sum = 0;
+      for (const uint64_t end = entry(p.first + n + 1); at < end; ++at) {
+        const auto place = static_cast<uint64_t>(p.places[at]);
+        if (place < p.across) [[likely]] sum += p.values[at] * p.x[place];
       }
+      p.out[n] = sum;
     }
   }
 
@@ -61,10 +71,9 @@ struct Product {
 
 template <typename T, typename Index>
 void multiply(const void* cells) {
-  with_vectors([&] {
-    const auto product = *static_cast<const Product<T, Index>*>(cells);
-    product.is_by_rows ? product.by_rows() : product.by_columns();
-  });
+  const auto product = *static_cast<const Product<T, Index>*>(cells);
+  if (product.is_by_rows && product.width == 1) return product.by_rows_of_vector(product);
+  with_vectors([product] { product.is_by_rows ? product.by_rows() : product.by_columns(); });
 }
 
 }  // namespace

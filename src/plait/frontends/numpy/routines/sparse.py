@@ -22,7 +22,7 @@ from plait.ops.externs import (
     RunLength,
 )
 
-_ENTRIES_PER_RUN = 1 << 17
+_ENTRIES_PER_RUN = 1 << 15
 """A smaller matmul is done before its vectors could move to another core and back."""
 
 
