@@ -56,6 +56,7 @@ def programs(bench: Bench) -> Iterator[Table]:
         }
         plait = timings.pop(Compiler.PLAIT)
         gains[name] = min(timing / plait for timing in timings.values())
+        log.info("    %.2f times the fastest", gains[name])
         speeds.append(
             {"Program": workload.title, **times, "Gain on the fastest": f"{gains[name]:.2f}"}
         )

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <stdexcept>
 #include <unordered_map>
 #include <vector>
 
-#include <numpy/arrayscalars.h>
-
 #include "python/arrays.h"
+// After the table of NumPy's functions is named:
+#include <numpy/arrayscalars.h>
 
 namespace plait {
 namespace {
@@ -136,6 +137,71 @@ nb::object pack(nb::handle container, nb::tuple schemas) {
   return nb::tuple(pools);
 }
 
+// Makes the values at one place of a schema, which has only numbers and tuples.
+class Unpacker {
+ public:
+  Unpacker(nb::handle schema, nb::iterator& columns, int64_t length) {
+    const nb::object type = schema[0];
+    type_ = reinterpret_cast<PyTypeObject*>(type.ptr());
+    for (const nb::handle part : schema[1]) parts_.emplace_back(part, columns, length);
+    if (!parts_.empty()) return;
+    column_ = columns == nb::iterator::sentinel() ? nullptr : as_array(*columns);
+    if (!column_ || PyArray_NDIM(column_) != 1 || PyArray_DIM(column_, 0) < length) {
+      throw std::invalid_argument("the columns do not fit the schema");
+    }
+    ++columns;
+  }
+
+  // A new reference.
+  PyObject* at(int64_t row) const {
+    PyObject* const value = parts_.empty() ? number_at(row) : new_tuple();
+    if (!value) throw nb::python_error();
+    nb::object owned = nb::steal(value);
+    for (size_t n = 0; n < parts_.size(); ++n) PyTuple_SET_ITEM(value, n, parts_[n].at(row));
+    if (type_ == &PyTuple_Type) PyObject_GC_UnTrack(value);  // it can be in no cycle
+    return owned.release().ptr();
+  }
+
+ private:
+  PyObject* new_tuple() const {
+    const Py_ssize_t size = std::ssize(parts_);
+    return type_ == &PyTuple_Type ? PyTuple_New(size) : type_->tp_alloc(type_, size);
+  }
+
+  PyObject* number_at(int64_t row) const {
+    void* const place = PyArray_GETPTR1(column_, row);
+    if (type_ == &PyLong_Type) return PyLong_FromLongLong(*static_cast<int64_t*>(place));
+    if (type_ == &PyFloat_Type) return PyFloat_FromDouble(*static_cast<double*>(place));
+    if (type_ == &PyBool_Type) return PyBool_FromLong(*static_cast<char*>(place));
+    if (type_ == &PyDoubleArrType_Type) {
+      PyObject* const scalar = PyArrayScalar_New(Double);
+      if (scalar) PyArrayScalar_ASSIGN(scalar, Double, *static_cast<double*>(place));
+      return scalar;
+    }
+    return PyArray_Scalar(place, PyArray_DESCR(column_), nullptr);
+  }
+
+  PyTypeObject* type_;
+  std::vector<Unpacker> parts_;
+  PyArrayObject* column_ = nullptr;
+};
+
+nb::object unpack(nb::handle schema, int64_t length, nb::args columns) {
+  nb::iterator next = nb::iter(columns);
+  const Unpacker unpacker(schema, next, length);
+  const nb::object items = nb::steal(PyList_New(length));
+  if (!items) throw nb::python_error();
+  // A collection would find nothing to free, and must not show the list while it has gaps.
+  struct Pause {
+    const bool was_enabled = PyGC_Disable();
+    ~Pause() {
+      if (was_enabled) PyGC_Enable();
+    }
+  } pause;
+  for (int64_t n = 0; n < length; ++n) PyList_SET_ITEM(items.ptr(), n, unpacker.at(n));
+  return items;
+}
+
 bool is_same(nb::handle first, nb::handle second) {
   PyObject *const a = first.ptr(), *const b = second.ptr();
   if (a == b || Py_TYPE(a) != Py_TYPE(b)) return a == b;
@@ -178,6 +244,7 @@ void store_differences(nb::list target, nb::list before, nb::list after) {
 void add_container_functions(nb::module_& module) {
   using namespace nb::literals;
   module.def("pack", pack);
+  module.def("unpack", unpack);
   module.def("is_same", is_same, "first"_a.none(), "second"_a.none());
   module.def("differences", differences);
   module.def("store_differences", store_differences);

@@ -1,4 +1,4 @@
-// Python's containers at the border of a call: packing them into columns, and finding changes.
+// Python's containers at the border of a call: packing, unpacking and finding changes.
 #pragma once
 
 #include "python/numpy.h"

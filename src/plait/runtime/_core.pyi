@@ -281,6 +281,9 @@ def aligned_empty(shape: Sequence[int], dtype: DTypeLike, /) -> NDArray[Any]: ..
 def pack(container: Collection[Any], schemas: tuple[Any, ...], /) -> tuple[Any, ...] | None:
     """A container as columns, or None if an item does not fit. See frontends/calls/packing.py."""
 
+def unpack(schema: Any, length: int, /, *columns: NDArray[Any]) -> list[Any]:
+    """The inverse of `pack`, for a list of numbers or of tuples. The columns may be longer."""
+
 def is_same(first: object, second: object) -> bool:
     """Whether they are one object, or numbers of one type with the same bits, or such tuples."""
 

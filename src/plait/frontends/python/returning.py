@@ -11,6 +11,7 @@ import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.calls.guarded import Fixed, Guarded
+from plait.frontends.calls.packing import Schema
 from plait.frontends.calls.results import (
     Built,
     BuiltContainer,
@@ -66,6 +67,7 @@ from plait.ir.graph import Value
 from plait.ir.sizes import Expr
 from plait.ops.composites.shaping import concatenate
 from plait.ops.composites.tracer import Tracer
+from plait.runtime._core import unpack
 
 
 class Returner:
@@ -206,6 +208,9 @@ class Returner:
                 return BuiltContainer(_as_list, tuple(map(self.result, items)))
             case Fields(keys, items):
                 return BuiltContainer(partial(_as_dict, keys), tuple(map(self.result, items)))
+            case StructOfArrays() if schema := _schema_of(value.layout.item):
+                columns = (self.output(value.filled(key), np.ndarray) for key in value.columns)
+                return Built(partial(unpack, schema), (self.result(value.length), *columns))
             case StructOfArrays():
                 length = self.result(value.length)
                 own = replace(value)  # a list and its copy have one content, but are two sources
@@ -284,7 +289,7 @@ class Returner:
             case Composed(key, layouts) if issubclass(key[0], tuple | Items | Fields):
                 kind, head, _ = key
                 pieces = (self._column(items, x, (*path, n)) for n, x in enumerate(layouts))
-                if kind is tuple and layouts:  # the commonest, and this runs no Python for an item
+                if kind is tuple and layouts:  # this runs no Python for an item
                     return Built(zip, tuple(pieces))
                 make: Any = {Items: _as_list, Fields: partial(_as_dict, head)}.get(
                     kind, partial(_as_tuple, kind)
@@ -305,6 +310,17 @@ class Returner:
         raise CompileError(
             "cannot return a list of run-time length with such items. Return an array instead."
         )
+
+
+def _schema_of(layout: AbstractType) -> Schema | None:
+    """Of real numbers, and tuples of those. The native core builds such items."""
+    match layout:
+        case NumberType(kind) if np.dtype(kind).kind != "c":
+            return Schema(kind)
+        case Composed((kind, _, _), items) if issubclass(kind, tuple) and items:
+            parts = tuple(filter(None, map(_schema_of, items)))
+            return Schema(kind, parts) if len(parts) == len(items) else None
+    return None
 
 
 # What follows runs after each call.
