@@ -49,6 +49,8 @@ class Compiler(Enum):
                 arguments.extend(map(place, inputs.values()))
             if case.overwrites and self is not Compiler.JAX:
                 np.copyto(arguments[0], inputs["0"])
+            if isinstance(arguments[0], np.random.Generator):
+                arguments[0].bit_generator.state = inputs["0"].bit_generator.state
             for _ in range(case.calls):
                 result = function(*arguments)
             if isinstance(result, list):  # to make an array of it would take longer than the call

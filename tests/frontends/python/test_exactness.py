@@ -207,3 +207,11 @@ def test_nothing_that_can_fail_runs_ahead_of_an_earlier_check(control):
         with pytest.raises(IndexError) as caught:
             plait.jit(function, control=control, strict=True)(v := np.zeros(2), 5)
         assert type(caught.value) is IndexError and v[0] == 1
+
+
+def test_a_known_product_beyond_64_bits_is_reduced_like_any_other():
+    def hashed(v, k):
+        v += 1
+        return (len(v) * 6364136223846793005 + k) % 1000003, len(v) * 2**62 % 7
+
+    check(hashed, np.ones(4), 3, strict=True)

@@ -55,6 +55,8 @@ def reduced(
 
     if not isinstance(left, _Pending) or not _is_int(right) or _never_overflows(left):
         return plainly()
+    if all(type(x) is int for x in (*_leaves(left), right)):
+        return plainly()
     mask = right if is_mask else right - 1
     if isinstance(mask, int) and 0 <= mask <= LARGEST and (is_mask or not mask & (mask + 1)):
         return trace.bounded(_wrapped(context, left)[0] & trace.integer(mask), 0, mask)
@@ -92,7 +94,7 @@ def _gathered(
     op = ops.get(type(node.op), operator.lshift)
     if op is operator.lshift and _is_int(a) and type(b) is int and 0 <= b < 63:
         op, b = operator.mul, 2**b
-    is_known = type(a) is type(b) is int
+    is_known = type(a) is type(b) is int and (op is operator.lshift or arithmetic.fits(op(a, b)))
     if _is_int(a) and _is_int(b) and op is not operator.lshift and not is_known:
         return _Pending(op, a, b)
     return operators.binary(context, op, _computed(context, a), _computed(context, b))
