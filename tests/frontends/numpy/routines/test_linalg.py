@@ -185,3 +185,16 @@ def test_a_cached_plan_finds_its_routines_in_a_new_process(tmp_path):
     first, second = (subprocess.check_output([sys.executable, script], text=True) for _ in range(2))
     expected = np.linalg.eigvalsh(np.eye(2) + np.random.default_rng(0).normal()).tolist()
     assert (first, second) == (f"{expected} 1\n", f"{expected} 0\n")
+
+
+def test_one_quantile_of_a_long_row_agrees_with_numpy():
+    def quantiles(x, q):
+        methods = "linear", "higher", "nearest"
+        return [np.quantile(x, q, 1, method=m) for m in methods], np.percentile(x[0], q * 100)
+
+    rng, jitted = np.random.default_rng(0), plait.jit(quantiles, strict=True)
+    x = rng.normal(size=(4, 3000)).round(2)
+    x[1, 7], x[2, :900], x[3, 5:] = np.nan, -1.0, np.nan
+    for rows in (x, rng.integers(-99, 99, (2, 3000), np.int16)):
+        for q in (0.0, 1.0, 0.5, 0.29995, 0.9999):
+            check(jitted, rows, q, tolerance=2)

@@ -1,6 +1,7 @@
 """Quantiles and partitions."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,12 +18,12 @@ from plait.frontends.numpy.table import Family
 from plait.frontends.numpy.tensors import TracedTensor, Untranslated
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract, python_type
-from plait.ir.sizes import product
+from plait.ir.sizes import at_most, product
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites import ordering, shaping
 from plait.ops.composites.indexing import take_along
-from plait.ops.composites.reductions import reduce_sum
+from plait.ops.composites.reductions import reduce, reduce_sum
 from plait.ops.composites.tracer import Tracer, clip, elementwise, maximum, where
 from plait.ops.externs import CCall, ExternCall, InputRows, OutputRows, Workspace
 from plait.runtime.failures import raising
@@ -32,13 +33,14 @@ like_operand = Family("Sorting and sets", is_routine=True, order=rule_for("sort"
 in_c_order = Family("Sorting and sets", is_routine=True, order=rule_for("argsort", np.argsort))
 
 _ROUNDINGS = {"lower": ew.FLOOR, "higher": ew.CEIL, "nearest": ew.ROUND}
+_LONGEST_SORTED = 2048  # of the rows from which one quantile is taken
 _METHODS = "With no `weights`, and the methods linear, lower, higher, midpoint and nearest."
 
 
-def _sorted_rows(
+def _rows(
     trace: Trace, a: Abstract, axis: Abstract, skips_nan: bool
 ) -> tuple[TracedTensor, tuple[int, ...], Tracer, Tracer]:
-    """The array, its axes, the sorted rows as a matrix, and the place of each row's last number."""
+    """The array, its axes, the rows as a matrix, and the place of each row's last number."""
     x = tensor(trace, a)
     axes = axes_of(trace, axis, x.ndim)
     rows = as_last_axis(x, axes)
@@ -55,7 +57,7 @@ def _sorted_rows(
     last = trace.integer(length - 1).broadcast((matrix.shape[0], 1))
     if skips_nan:
         last = maximum(reduce_sum((~matrix.is_nan()).cast(DType.INT64), [1]) - 1, 0)
-    return x, axes, ordering.sort(matrix, 1), last
+    return x, axes, matrix, last
 
 
 def quantile(
@@ -75,15 +77,23 @@ def quantile(
     shares = given.real.cast(DType.FLOAT64).reshape((1, given.size)) / top
     message = f"{'Percentiles' if top == 100 else 'Quantiles'} must be in the range [0, {top}]"
     require_all(trace, (shares >= 0) & (shares <= 1), ValueError, message)
-    x, axes, ordered, last = _sorted_rows(trace, a, axis, name.startswith("nan"))
+    x, axes, rows, last = _rows(trace, a, axis, skips_nan := name.startswith("nan"))
 
     # The releases of NumPy promote differently, so the one that is installed is asked.
     sample = python_type(q)(0) if python_type(q) in (int, float) else np.zeros(1, given.dtype)
     dtype = DType.of(getattr(np, name)(np.zeros(1, x.dtype), sample, method=method).dtype)
     place = shares * last.cast(DType.FLOAT64)
 
+    statistic: Callable[[Tracer], Tracer]
+    is_long = not at_most(rows.shape[1], _LONGEST_SORTED) and x.dtype != np.uint64
+    if is_long and given.size == 1 and not (skips_nan or trace.open_gradients):
+        rank = shares.reshape(()) * trace.integer(rows.shape[1] - 1).cast(DType.FLOAT64)
+        statistic = partial(_least_from, _selected(False, trace, rows, rank.cast(DType.INT64)))
+    else:
+        statistic = partial(take_along, ordering.sort(rows, 1), axis=1)
+
     def at(whole: Tracer) -> Tracer:
-        return take_along(ordered, clip(whole.cast(DType.INT64), 0, last), 1)
+        return statistic(clip(whole.cast(DType.INT64), 0, last))
 
     if method in _ROUNDINGS or (method == "linear" and top == 1 and given.dtype == np.int64):
         found = at(place.apply(_ROUNDINGS.get(method, ew.FLOOR))).cast(dtype)
@@ -97,6 +107,13 @@ def quantile(
     end = at(last).cast(dtype)
     shape = (*given.shape, *reduced_shape(trace, x.shape, axes, keepdims))
     return TracedTensor(where(end.is_nan(), end, found).transpose([1, 0]).reshape(shape))
+
+
+def _least_from(rows: Tracer, start: Tracer) -> Tracer:
+    """For rows that are partitioned at `start` or just before, what a sort would put there."""
+    most = math.inf if rows.dtype.is_float else np.iinfo(rows.dtype.numpy).max
+    places = rows.composer.iota(rows.shape[1]).reshape((1, rows.shape[1]))
+    return reduce(ew.MINIMUM, where(places >= start, rows, most), [1])
 
 
 def _by_rows(ndim: int, a: Abstract, q: Abstract, *rest: Abstract, **named: Abstract) -> Any:
@@ -114,7 +131,8 @@ for _name in ("percentile", "quantile"):
 def nanmedian(
     trace: Trace, a: Abstract, axis: Abstract = None, *, keepdims: Abstract = False
 ) -> Tracer:
-    x, axes, ordered, last = _sorted_rows(trace, a, axis, True)
+    x, axes, rows, last = _rows(trace, a, axis, True)
+    ordered = ordering.sort(rows, 1)
     ordered = ordered if ordered.dtype.is_float else ordered.cast(DType.FLOAT64)
     places = (elementwise(ew.SHIFT_RIGHT, last + n, 1) for n in range(2))
     low, high = (take_along(ordered, place, 1) for place in places)
@@ -143,7 +161,13 @@ def _partitioned(
     is_inside = ((rank >= 0) & (rank < length)) | trace.integer(x.size).equals(0)
     trace.require(is_inside, *raising(ValueError, "kth(={}) out of bounds ({})"), rank, length)
     rows = shaping.move_axis(x.real, along, x.ndim - 1)
-    if x.dtype.kind == "f":
+    return shaping.move_axis(_selected(gives_places, trace, rows, rank), x.ndim - 1, along)
+
+
+def _selected(gives_places: bool, trace: Trace, rows: Tracer, rank: Tracer) -> Tracer:
+    """Each row, partitioned at `rank`."""
+    length = rows.shape[-1]
+    if rows.dtype.is_float:
         keys = _mirrored(
             where(rows.is_nan(), math.nan, rows).cast(DType.FLOAT64).bitcast(DType.INT64)
         )
@@ -157,9 +181,9 @@ def _partitioned(
     op = ExternCall((call,), DType.INT64, count, length, 8 * length, 1, 8 * length * gives_places)
     found = extern(trace, op, keys.reshape((count, length))).reshape(rows.shape)
     if not gives_places:
-        found = _mirrored(found).bitcast(DType.FLOAT64) if x.dtype.kind == "f" else found
+        found = _mirrored(found).bitcast(DType.FLOAT64) if rows.dtype.is_float else found
         found = found.cast(rows.dtype)
-    return shaping.move_axis(found, x.ndim - 1, along)
+    return found
 
 
 _UNSPECIFIED = "For one `kth`. The order on each side of it may differ, as NumPy allows."
