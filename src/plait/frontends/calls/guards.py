@@ -9,9 +9,8 @@ import enum
 import functools
 import importlib
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import field
-from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -47,6 +46,7 @@ LENT = SourcePath(None, Step.HOLDER, "lent", "the random generators")
 _ABSENT = object()
 _DEEPEST_NESTING = 64
 _LONGEST_BY_ITEM = 32
+_BY_ITEM = (list, dict, set, frozenset)  # the containers that need not be packed
 _NUMBERS: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 _EQUAL = (str, bytes, range, slice, frozenset, set, int)
 _SAME = (
@@ -343,18 +343,14 @@ class GuardBuilder:
         return Fixed(value, place)
 
     def _packed(self, place: SourcePath, value: Any) -> PackedContainer | None:
-        kind, intent = type(value), self._intent
+        kind = type(value)
         is_vector = kind is list and len(value) > _LONGEST_BY_ITEM and np.isscalar(value[0])
-        has_no_other_form = kind not in (list, dict, *packing.SETS) or place in intent.packed
-        is_needed = is_vector or (self._is_exact and has_no_other_form)
-        if not (
-            is_needed or (self._is_exact and intent.prefers_packing and self._pays(place, value))
-        ):
+        is_needed = is_vector or kind not in _BY_ITEM or place in self._intent.packed
+        if not (is_vector or self._is_exact) or not (packer := packing.packer_for(value)):
             return None
-        if not ((packer := packing.packer_for(value)) and (parts := packer(value))):
+        if not (is_needed or self._pays_to_pack(place, value)) or not (parts := packer(value)):
             return None
         self.has_packed_freely |= not is_needed
-        self._test(place, Test.TYPE)
         child = self._child(place, Step.CONVERSION, packer.schemas, place.name)
         self._add(child, packer, parts)
         self._test(child, Test.LENGTH, len(parts))
@@ -364,37 +360,20 @@ class GuardBuilder:
             self._test(pool, Test.TYPE)
             pools.append(GuardedInstance(rows, pool))
         self.pools += (pool.place for pool in pools)
-        if packer.schemas:
-            self.fed[child] = self._parameters
-        length = self._size(
-            (place, "length", 1, 0), f"len({place.name})", len(value), not is_vector
-        )
-        columns = self._columns(place, packer.schemas, length, iter(parts[0]))
+        columns = []
+        for group, array in zip(packing.length_groups(packer.schemas), parts[0], strict=True):
+            self.fed.setdefault(child, self._parameters)
+            subject = (place, "span", group) if group else (place, "length", 1, 0)
+            length = self._size(subject, f"len({place.name})", len(array), not is_vector)
+            columns.append(self._parameter(place.name, _stored(array.dtype, (length,))))
         return PackedContainer(kind, packer.schemas, tuple(columns), tuple(pools), place)
 
-    def _pays(self, place: SourcePath, value: Any) -> bool:
+    def _pays_to_pack(self, place: SourcePath, value: Any) -> bool:
         """Whether a container is large, or would need a new variant again and again."""
-        if packing.is_large(value):
-            return True
+        if not self._intent.prefers_packing or packing.is_large(value):
+            return self._intent.prefers_packing
         form = len(value) if type(value) is list else frozenset(value)
         return self._intent.history.count((place, "small forms"), form) > _MAX_FORMS
-
-    def _columns(
-        self,
-        place: SourcePath,
-        schemas: Sequence[packing.Schema],
-        length: Size,
-        arrays: Iterator[Array],
-    ) -> Iterator[Tracer]:
-        """A parameter for each of the arrays that hold `length` values of the schemas."""
-        for leaf in (leaf for schema in schemas for leaf in schema.leaves()):
-            yield self._parameter(place.name, _stored(next(arrays).dtype, (length,)))
-            if leaf.type is list:
-                for parts in ([packing.Schema(int)] * 2, leaf.parts):
-                    if parts:
-                        subject = place, "span", self._parameters
-                        size = self._size(subject, place.name, len(first := next(arrays)), True)
-                        yield from self._columns(place, parts, size, chain([first], arrays))
 
     def _limit_forms(self, place: SourcePath, form: Hashable, what: str) -> None:
         """Refuses an object that has taken too many forms, each of which needs a new variant."""

@@ -115,6 +115,15 @@ def _is_record(value: Any) -> bool:
     return is_plain and 0 < len(value) <= _MAX_FIELDS
 
 
+def length_groups(schemas: Iterable[Schema], group: tuple[int, ...] = ()) -> Iterator[object]:
+    """A key for each column, equal for those that have one length. The container's own is `()`."""
+    for n, leaf in enumerate(leaf for schema in schemas for leaf in schema.leaves()):
+        yield group
+        if leaf.type is list:
+            yield from [(group, n, "rows")] * 2
+            yield from length_groups(leaf.parts, (*group, n))
+
+
 def is_large(container: Collection[Any]) -> bool:
     """Whether it holds too much to be passed item by item."""
     pending: list[Any] = [container]
