@@ -7,7 +7,6 @@ from typing import Any
 from plait.ir.graph import Module
 from plait.ops.collectives import Collective
 from plait.ops.effects import HostCall, RaiseWith
-from plait.ops.externs import StatefulCall
 from plait.runtime.failures import raise_with
 from plait.runtime.generators import returning_generators
 from plait.runtime.plan import Failure
@@ -17,9 +16,7 @@ from plait.runtime.ranks.world import ACTOR_FUNCTIONS
 def host_functions(module: Module) -> dict[str, Callable[..., Sequence[Any]]]:
     """What the module's plan must be given when it is loaded."""
     ops = [node.op for node in module.walk()]
-    functions = {op.name: op.function for op in ops if isinstance(op, HostCall)}
-    if any(type(op) is StatefulCall for op in ops):
-        functions = {name: returning_generators(x) for name, x in functions.items()}
+    functions = {x.name: returning_generators(x.function) for x in ops if isinstance(x, HostCall)}
     for node in module.walk():
         if isinstance(op := node.op, RaiseWith):
             failure = Failure(op.kind, node.origin.text, op.template)

@@ -73,7 +73,8 @@ def returning_generators(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps a host function so that it can draw too: the lease is released while it runs."""
 
     def call(*args: Any) -> Any:
-        if (lease := _thread.lease()) is None:
+        if (lease := _thread.lease()) is None or not lease.is_held:
+            del lease
             return function(*args)
         lease.release()
         try:
@@ -106,6 +107,11 @@ class _Lease(bytearray):
     def __del__(self) -> None:
         self.release()
         _thread.lease = self._outer
+
+    @property
+    def is_held(self) -> bool:
+        """False within a call into Python, which may make compiled calls of its own."""
+        return bool(self._held)
 
     def acquire(self) -> None:
         for lock in self._locks:

@@ -3,6 +3,7 @@ import random
 import re
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -352,3 +353,20 @@ def test_a_gradient_passes_through_a_shift_and_a_scale():
     assert_alike(found, np.array([5, np.random.default_rng(0).normal(size=5).sum()]), 4)
     with pytest.raises(plait.CompileError, match=r"test_random.py:\d+.*random_beta"):
         plait.grad(lambda x, rng: rng.beta(x[0], 1))(np.ones(1), np.random.default_rng(0))
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_call_into_python_finds_the_generator_unlocked(monkeypatch):
+    def fill(rng, x):
+        rng.standard_gamma(2.0, None, np.float64, x)  # it is lent, and then draws in Python
+        print(end="")
+
+    def note(text):
+        with ThreadPoolExecutor(1) as pool:
+            free.append(pool.submit(lambda: lock.acquire(False) and not lock.release()).result())
+
+    rng, free = np.random.default_rng(0), []
+    lock = rng.bit_generator.lock
+    monkeypatch.setattr("sys.stdout.write", note)
+    plait.jit(fill)(rng, np.ones(3))
+    assert free and all(free)
