@@ -93,6 +93,7 @@ np.imag(a) | (v[0].real, v[1].imag) | a.real[0] = 1; a | a.imag[1] = 1; a
 c = a * 1; c.real[0] = 1; c | a.view()[0] = 1; a | (i * 1.0).view(np.int64)
 (np.shape(a), np.ndim(t), np.size(a), np.size(a, 1), a.size, a.ndim, a.nbytes, a.itemsize, z.T)
 (np.dtype(a.dtype), np.result_type(a, 1.0), np.promote_types(a.dtype, "f4"), np.isscalar(v[0]))
+np.zeros(1, np.common_type(a, v))
 (np.finfo(np.float32).eps, np.iinfo(i.dtype).max, np.can_cast(a.dtype, float), np.isrealobj(a))
 (np.issubdtype(a.dtype, np.integer), np.isdtype(a.dtype, "numeric"), np.iscomplexobj(a)) | z.item()
 a.item(5) | a.item(1, 2) | v[1].item() | a.item() | a.tolist()

@@ -23,7 +23,7 @@ family = Family("Types and shapes")
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _OF_TYPES = (
     "dtype finfo iinfo result_type promote_types can_cast issubdtype isdtype "
-    "isscalar iscomplexobj isrealobj"
+    "isscalar iscomplexobj isrealobj common_type"
 )
 
 ATTRIBUTES: dict[str, Callable[[Trace, Any], Abstract]] = {
