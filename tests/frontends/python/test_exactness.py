@@ -215,3 +215,27 @@ def test_a_known_product_beyond_64_bits_is_reduced_like_any_other():
         return (len(v) * 6364136223846793005 + k) % 1000003, len(v) * 2**62 % 7
 
     check(hashed, np.ones(4), 3, strict=True)
+
+
+def test_a_handler_that_rebinds_a_container_loses_no_write_to_it():
+    def counted(n, key, items):
+        d = {j: j for j in range(n)}
+        try:
+            d[key] += 10
+            d[items[key]] = 7
+        except LookupError as error:  # noqa: F841
+            d = d.copy()
+        return d
+
+    def moved(n, key, items):
+        out, rest = [0], list(range(n))
+        try:
+            out.append(rest.pop(key))
+        except IndexError as error:  # noqa: F841
+            out = [-1]
+        return out
+
+    for function in (counted, moved):
+        jitted = plait.jit(function, strict=True)
+        for key in (1, 4, 9):
+            check(jitted, 5, key, [1, 0, 2])

@@ -7,9 +7,10 @@ from functools import partial
 from plait.errors import CompileError
 from plait.frontends.python import making, rings, tables
 from plait.frontends.python.arithmetic import as_size
+from plait.frontends.python.branching import dispatch
 from plait.frontends.python.context import Context
 from plait.frontends.python.maths import Rule
-from plait.frontends.python.objects import Box, DictView, new_box, type_of, write
+from plait.frontends.python.objects import Box, DictView, TaggedUnion, new_box, type_of, write
 from plait.frontends.python.prelude import collections as prelude
 from plait.frontends.python.prelude import iterables
 from plait.frontends.traced.faults import CHANGED_KEYS
@@ -19,6 +20,13 @@ from plait.runtime.plan import FailureKind
 
 def _on_trace(function: Callable[..., Abstract]) -> Rule:
     return lambda context, *args: function(context.trace, *args)
+
+
+def _on_chosen(rule: Rule, context: Context, first: Abstract, *rest: Abstract) -> Abstract:
+    """The container may be one of several, as the program runs."""
+    if isinstance(first, TaggedUnion):
+        return dispatch(context.trace, first, lambda box: rule(context, box, *rest))
+    return rule(context, first, *rest)
 
 
 def _field(name: str) -> Rule:
@@ -109,8 +117,7 @@ MAKERS: dict[object, Rule] = {
     collections.deque: _deque,
 }
 
-RULES: dict[object, Rule] = {
-    **MAKERS,
+_ON_BOXES: dict[object, Rule] = {
     prelude.find: _on_trace(tables.find),
     prelude.insert: _on_trace(tables.insert),
     prelude.replace_value: _on_trace(tables.replace_value),
@@ -134,5 +141,10 @@ RULES: dict[object, Rule] = {
     prelude.put: _on_trace(rings.put),
     prelude.push: _on_trace(rings.push),
     prelude.drop: _on_trace(rings.drop),
+}
+
+RULES: dict[object, Rule] = {
+    **MAKERS,
+    **{function: partial(_on_chosen, rule) for function, rule in _ON_BOXES.items()},
     iterables.unordered: _unordered,
 }

@@ -157,9 +157,12 @@ class PathJoin:
                         found.add(box.type)
                     types.append(box.type)
                     boxes[box] = None
+        # A handler may rebind a variable while the statement that failed still holds its old box.
+        may_be_held = self._sees_outside and any(side[self._trace.thrown] for _, side in samples)
         for type in {box.type for box in boxes}:
-            first, *others = (box for box in boxes if box.type is type)
-            if not others and self._before[first] is not Sentinel.ABSENT:
+            alike = [box for box in boxes if box.type is type]
+            is_older = any(self._before[box] is not Sentinel.ABSENT for box in alike)
+            if is_older and (len(alike) == 1 or may_be_held):
                 found.add(type)
         return found
 
