@@ -70,6 +70,86 @@ def test_new_floats_are_searched_for_and_ordered_after_an_effect():
     check(firsts, np.array([2, np.nan, 2, np.nan, 1]), np.zeros(5), strict=True)
 
 
+def shared_in_a_loop(x, out):
+    heap, t = [], x[0]
+    for i in range(len(x)):
+        out[i] = 1
+        heapq.heappush(heap, (t, -i))
+    return [i for _, i in heap]
+
+
+def pushed_again(x, out):
+    heap = [(x[0], 0)]
+    for i in range(1, len(x)):
+        out[i] = 1
+        heapq.heappush(heap, (x[i], i))
+        heapq.heappush(heap, (heap[0][0], -i))
+    return [i for _, i in heap]
+
+
+def pushed_twice(x, out):
+    heap = []
+    for i, t in enumerate(x):
+        out[i] = 1
+        heapq.heappush(heap, (t, i))
+        heapq.heappush(heap, (t, -i - 1))
+    return [i for _, i in heap]
+
+
+def chosen(x, out):
+    heap = []
+    for i, t in enumerate(x):
+        out[i] = 1
+        heapq.heappush(heap, (t, i))
+        heapq.heappush(heap, (min(t, x[0] + 1), -i - 1))
+    return [i for _, i in heap]
+
+
+def constant(x, out):
+    out[0] = 1
+    return [i for _, i in sorted([(math.nan, -i) for i in range(len(x))])]
+
+
+def same_tuple(x, out):
+    out[0] = 1
+    pairs = [(x[0], 1)] * len(x)
+    return pairs[0] <= pairs[1], pairs[0] < pairs[1], (pairs[0], 1) < (pairs[1], 2)
+
+
+@pytest.mark.falls_back
+@pytest.mark.parametrize(
+    "function", [shared_in_a_loop, pushed_again, pushed_twice, chosen, constant, same_tuple]
+)
+def test_tuples_that_share_a_nan_are_ordered_after_an_effect(function):
+    check(function, np.full(5, np.nan), np.zeros(5))
+
+
+@pytest.mark.falls_back
+def test_the_callers_tuples_may_share_a_nan():
+    def ranks(pairs, out):
+        out[0] = 1
+        return [i for _, i in sorted(pairs)]
+
+    for count in (3, 300):
+        check(ranks, [(math.nan, -i) for i in range(count)], np.zeros(1))
+
+
+def test_a_heap_of_new_distances_is_compiled_after_an_effect():
+    def shortest(weights, distances):
+        heap, best = [(0.0, 0)], {0: 0.0}
+        while heap:
+            distance, node = heapq.heappop(heap)
+            distances[node] = min(distance, distances[node])
+            for other in range(len(weights)):
+                through = distance + weights[node, other]
+                if other not in best or through < best[other]:
+                    best[other] = through
+                    heapq.heappush(heap, (through, other))
+
+    weights = np.random.default_rng(0).random((6, 6))
+    check(shortest, weights, np.full(6, np.inf), strict=True)
+
+
 def test_an_array_is_found_by_its_identity():
     def marked(a, b):
         a[0] = 5

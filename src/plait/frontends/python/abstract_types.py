@@ -28,6 +28,7 @@ from plait.frontends.python.objects import (
     walk,
 )
 from plait.frontends.python.promotion import converted
+from plait.frontends.python.unique_fields import note_tuple
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Part, Scalar
 from plait.ir.types import DType
@@ -153,12 +154,16 @@ class Composed(AbstractType):
     def flatten(self, side: PathState, value: Abstract, path: Path, parts: Parts) -> None:
         pieces = taken_apart(value)
         assert pieces
+        if isinstance(value, tuple):
+            note_tuple(side.trace, value)
         for n, (layout, item) in enumerate(zip(self.items, pieces[1], strict=True)):
             layout.flatten(side, item, (*path, n), parts)
 
     def build(self, trace: Trace, path: Path, parts: Parts) -> Abstract:
         items = [layout.build(trace, (*path, n), parts) for n, layout in enumerate(self.items)]
-        return put_together(self.key, items)
+        value = put_together(self.key, items)
+        trace.identities.tuples[id(value)] = value  # it is one of those that were flattened
+        return value
 
 
 @dataclass(frozen=True)
@@ -242,10 +247,10 @@ def _chosen(value: Abstract, terms: list[Tracer]) -> Tracer:
 
 
 def _add_scalar(trace: Trace, scalar: Scalar, path: Path, parts: Parts) -> None:
-    trace.passed_on.add(scalar.term.value)
+    trace.identities.stored.add(scalar.term.value)
     parts.update({(*path, n): term for n, term in enumerate(scalar.parts)})
 
 
 def _scalar(trace: Trace, type: type, path: Path, parts: Parts) -> Scalar:
-    trace.passed_on.add((term := cast(Tracer, parts[(*path, 0)])).value)
+    trace.identities.loaded.add((term := cast(Tracer, parts[(*path, 0)])).value)
     return Scalar(type, term, cast(Tracer | None, parts.get((*path, 1))))

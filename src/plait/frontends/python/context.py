@@ -12,6 +12,7 @@ from plait.frontends.python.captures import Captures
 from plait.frontends.python.definitions import Definition
 from plait.frontends.python.inlining import Inlining
 from plait.frontends.python.objects import Box
+from plait.frontends.traced.identities import Field
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Scalar
 from plait.ir.graph import Origin
@@ -31,6 +32,7 @@ class ContainerForms:
     general: set[Hashable] = field(default_factory=set)  # the sites of tables and of rows
     removes: bool = False  # whether any table loses a key
     chaining: set[Hashable] = field(default_factory=set)  # handlers that must know their error
+    shared_fields: set[Field] = field(default_factory=set)  # of tuples, which may share a float
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
 The two differ for a NaN, and for an array. A compiled float has no identity, so where a NaN meets a
 NaN, Python replays the call. That takes no check if one of them is **unshared**: made in this
-iteration, as by arithmetic or by reading an array, and not yet put anywhere.
+iteration and not yet put anywhere, or in a field that no two tuples share (`sharing.py`).
 """
 
 import operator
@@ -15,33 +15,30 @@ from plait.frontends.python.arithmetic import as_value
 from plait.frontends.python.branching import Truth, choose
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import Box, GuardedObject, TaggedUnion, is_array, is_number
-from plait.frontends.traced.faults import NAN_ITEM, NAN_ORDER
+from plait.frontends.traced.faults import NAN_ITEM
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ops.composites.tracer import Tracer
 from plait.runtime.plan import FailureKind
 
 
-def matches(context: Context, a: Abstract, b: Abstract, is_ordered: bool = False) -> Abstract:
-    """Whether two items count as equal. `is_ordered` if that is for `<` or the like."""
+def matches(context: Context, a: Abstract, b: Abstract) -> Abstract:
+    """Whether two items count as equal."""
     trace = context.trace
     if not all(is_number(x) for x in (*_options(a), *_options(b))):
-        return operators.for_each_type(context, partial(_of_objects, context, is_ordered), a, b)
+        return operators.for_each_type(context, partial(_of_objects, context), a, b)
     equal = _equal(context, a, b)
-    is_too_late = is_ordered and (trace.origin.text in trace.after_effects or not trace.budget)
-    if _nan_types(context, a) & _nan_types(context, b) and not is_too_late:
+    if _nan_types(context, a) & _nan_types(context, b):
         flags = (_equal(context, x, x) for x in (a, b))
         one, other = (x if isinstance(x, Tracer) else trace.constant(x) for x in flags)
-        trace.require(one | other, FailureKind.VALUE, NAN_ORDER if is_ordered else NAN_ITEM)
+        trace.require(one | other, FailureKind.VALUE, NAN_ITEM)
     return as_value(equal)
 
 
-def _of_objects(context: Context, is_ordered: bool, a: Abstract, b: Abstract) -> Abstract:
+def _of_objects(context: Context, a: Abstract, b: Abstract) -> Abstract:
     if is_number(a) and is_number(b):
-        return matches(context, a, b, is_ordered)
+        return matches(context, a, b)
     if a is b:
         return True
-    if is_ordered and operators.are_plain_sequences(context, a, b):
-        return operators.compare_sequences(context, operator.eq, a, b, is_ordered)
     are_given = all(isinstance(x, Box | GuardedObject) and x.given for x in (a, b))
     same = (are_given or (is_array(a) and is_array(b))) and operators.is_same(context, a, b)
     return choose(context.trace, same, lambda: True, lambda: as_value(_equal(context, a, b)))

@@ -36,6 +36,7 @@ from plait.frontends.python.objects import (
     walk,
 )
 from plait.frontends.python.promotion import promoted
+from plait.frontends.traced.identities import FloatIdentities
 from plait.frontends.traced.trace import Slot, Trace
 from plait.frontends.traced.values import Abstract, Dynamic, Part, python_type
 from plait.ir.assumptions import Undecidable
@@ -133,13 +134,14 @@ class PathJoin:
             return found
         trace, carriage = self._trace, BlockArguments(self._trace, repeats=True, keeps=False)
         examples = tuple({_outline(x): (x, side) for x, side in items}.values())
-        token, state = trace.token, dict(trace.state)
+        saved = trace.token, dict(trace.state), trace.identities
+        trace.identities = FloatIdentities()
         with trace.inside(trace.new_region()):  # only the types of the parts are wanted
             for value, side in examples:
                 parts: Parts = {}
                 item.flatten(side, value, (), parts)
                 carriage.admit(parts, _InputsOnly(trace))
-        trace.token, trace.state = token, state
+        trace.token, trace.state, trace.identities = saved
         return Listed(item, examples, carriage)
 
     def _unmovable(self, samples: Sequence[Sample]) -> set[type]:

@@ -59,7 +59,7 @@ from plait.frontends.python.promotion import (
     may_be_python_int,
 )
 from plait.frontends.python.protocols import on_class
-from plait.frontends.python.sharing import searching
+from plait.frontends.python.sharing import ordering, searching
 from plait.frontends.python.stand_ins import during, performs
 from plait.frontends.traced.errors import evaluated
 from plait.frontends.traced.faults import Fault, PendingOperation
@@ -430,7 +430,7 @@ def _between_containers(context: Context, op: Operator, a: Abstract, b: Abstract
     if op is operator.add and are_alike:
         return context.call(containers.concatenated, a, b) if are_lists else (*a, *b)
     if op in COMPARISONS and are_alike:
-        return compare_sequences(context, op, a, b, op not in (operator.eq, operator.ne))
+        return _compare_sequences(context, op, a, b)
     for sequence, times in ((a, b), (b, a)):
         if op is operator.mul and (is_list(sequence) or isinstance(sequence, tuple)):
             return sequences.repeated(context.trace, sequence, times)
@@ -447,17 +447,9 @@ def _between_containers(context: Context, op: Operator, a: Abstract, b: Abstract
     raise CompileError(f"cannot compile {shown}. Compute on numbers or arrays.")
 
 
-def are_plain_sequences(context: Context, a: Abstract, b: Abstract) -> bool:
-    """Whether they are two lists or two tuples, with no `__eq__` of the user's."""
-    are_alike = (is_list(a) and is_list(b)) or (isinstance(a, tuple) and isinstance(b, tuple))
-    return are_alike and not any(_special(context, x, "eq") for x in (a, b))
-
-
-def compare_sequences(
-    context: Context, op: Operator, a: Abstract, b: Abstract, is_ordered: bool
-) -> Abstract:
-    with searching(context, a, b), searching(context, b, a):
-        return context.call(iterables.compared, op, a, b, is_ordered)
+def _compare_sequences(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract:
+    with searching(context, a, b), searching(context, b, a), ordering(context, op, a, b):
+        return context.call(iterables.compared, op, a, b)
 
 
 def _special(context: Context, x: Abstract, name: str) -> Abstract:

@@ -60,6 +60,7 @@ class Translator:
         boundary: GuardBuilder,
     ) -> tuple[Module, Result]:
         trace = self._trace
+        trace.identities.shared |= self._forms.shared_fields
         captures = Captures(trace, boundary, self._forms.removes)
         context = Context(trace, captures, self.inlining, self._forms)
         caller, returner = Caller(context), Returner(context)
@@ -99,6 +100,9 @@ class Translator:
         except (AssertionError, IllTyped, RuntimeError) as error:
             message = f"the compiler has a bug, and met {type(error).__name__}: {error}"
             raise CompileError(_located(context, message)) from error
+        if trace.identities.assumed & trace.identities.shared:
+            self._forms.shared_fields |= trace.identities.shared
+            raise Restart
         if context.returns_sets and context.reorders_sets:
             raise CompileError("the caller could tell that a set is not in CPython's order")
         dialect.guard_memory(trace, boundary, self._keeps_orders)

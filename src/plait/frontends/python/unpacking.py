@@ -53,6 +53,8 @@ class Unpacker:
     def _sample(self, schema: Schema, columns: list[Tracer]) -> Abstract:
         """A value of the schema. Its columns are added."""
         if issubclass(schema.type, tuple):
+            count = len(schema.parts)
+            self._trace.identities.shared.update((count, n) for n in range(count))
             return tuple.__new__(schema.type, [self._sample(x, columns) for x in schema.parts])
         columns.append(next(self._columns))
         if schema.type is not list:

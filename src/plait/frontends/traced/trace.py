@@ -14,6 +14,7 @@ from plait.frontends.traced.faults import (
     PendingOperation,
     Unwinder,
 )
+from plait.frontends.traced.identities import FloatIdentities
 from plait.frontends.traced.values import Abstract
 from plait.ir.assumptions import Assumptions
 from plait.ir.compound import TOKEN, fresh_symbol
@@ -97,7 +98,7 @@ class Trace(TracingBuilder):
         self.initial[self.thrown] = None
         self.touched: dict[Slot, None] = {}
         self.requirements: dict[Node, Fault] = {}  # those with no numbers
-        self.passed_on: set[Value] = set()  # the scalars that have met a join or a list's column
+        self.identities = FloatIdentities()
         self.region.memo[RUNS_ONCE] = True
         self.token = self.hold(NewToken())
 

@@ -200,7 +200,7 @@ def in_order(items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     return [values[order[n]] for n in range(count)]
 
 
-def matches(a: Any, b: Any, is_ordered: Any = False) -> Any:
+def matches(a: Any, b: Any) -> Any:
     """The interpreter does this itself (`equality.py`)."""
     return a is b or a == b
 
@@ -209,11 +209,11 @@ def contains(items: Any, value: Any) -> Any:
     return any_true(matches(item, value) for item in items)
 
 
-def compared(op: Any, a: Any, b: Any, is_ordered: Any) -> Any:
+def compared(op: Any, a: Any, b: Any) -> Any:
     if isinstance(a, list) and op in (operator.eq, operator.ne) and len(a) != len(b):
         return op is operator.ne
     for x, y in zip(a, b):  # noqa: B905
-        if not matches(x, y, is_ordered):
+        if not matches(x, y):
             return op is operator.ne if op in (operator.eq, operator.ne) else op(x, y)
     return op(len(a), len(b))
 
