@@ -9,8 +9,9 @@ from plait.ir.printer import format_graph
 from plait.ir.types import DType, TensorType
 from plait.ir.verifier import verify
 from plait.ops import elementwise as ew
-from plait.ops.composites import indexing, reductions, shaping
+from plait.ops.composites import indexing, reductions, shaping, windows
 from plait.ops.composites.tracer import Tracer, TracingBuilder, elementwise, where
+from plait.ops.contractions import Conv
 from plait.ops.interpreter import interpret
 from plait.ops.sources import Constant, SizeValues
 from plait.ops.views import Unpack
@@ -99,6 +100,16 @@ def test_folding_does_not_make_large_constants():
 
     graph = simplify(build(outer_product))
     assert max(node.op.array.size for node in graph.nodes if isinstance(node.op, Constant)) == 1000
+
+
+def test_the_weight_of_a_transposed_convolution_is_folded():
+    def upsampled(x):
+        weight = x.composer.constant(np.arange(128 * 64 * 9, dtype="f4").reshape(128, 64, 3, 3))
+        return windows.convolve_transposed(x, weight, [windows.Sliding(3, 2)] * 2, 1)
+
+    graph = simplify(build(upsampled, 1, 128, 4, 4))
+    weights = [node.inputs[1].op for node in graph.nodes if isinstance(node.op, Conv)]
+    assert weights and all(isinstance(op, Constant) for op in weights)
 
 
 def test_an_index_out_of_range_is_left_for_run_time():

@@ -12,6 +12,7 @@ import numpy as np
 from plait.ir.graph import Op, Value
 from plait.ir.sizes import LARGEST, Size, at_most, bounds, is_nonnegative
 from plait.ir.types import Array, DType, TensorType
+from plait.ops.assembling import Pad
 from plait.ops.interpreter import apply, apply_with
 from plait.ops.size_arithmetic import evaluate_on_sizes
 from plait.ops.sources import SizeValues, constant_of
@@ -20,6 +21,9 @@ from plait.ops.weights import NarrowWeight
 
 MAX_ELEMENTS = 1 << 16
 """A fold may make a constant this large, or as large as the constants that it reads."""
+
+_MAX_PADDED = 4
+"""Padding may enlarge a constant so many times, as for a transposed convolution's weight."""
 
 MAX_SIZES = 64
 """The most elements in a folded tensor of symbolic sizes."""
@@ -65,7 +69,7 @@ def fold(op: Op, inputs: Sequence[Value], type: TensorType) -> Array | None:
     if len(sources) < len(inputs) or not op.is_repeatable:
         return None
     read = 0 if isinstance(op, NarrowWeight) else sum(source.size for source in sources)
-    limit = max(read, MAX_ELEMENTS)
+    limit = max(read * (_MAX_PADDED if isinstance(op, Pad) else 1), MAX_ELEMENTS)
     counts = [type.elements, *(value.type.elements for value in inputs)]
     if not all(isinstance(count, int) and count <= limit for count in counts):
         return None
