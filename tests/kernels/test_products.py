@@ -140,3 +140,22 @@ def test_a_large_operand_that_many_rows_meet_is_packed_once(columns):
     y = b.emit(MatMul(), b.input(2, 150, 130), b.emit(Transpose((1, 0)), b.input(columns, 130)))
     executable = assert_kernels_are_right(with_epilogue(b, y), SMALL_CACHES)
     assert len(executable.plan.kernels) == 2
+
+
+@with_each_right_operand
+@pytest.mark.parametrize(
+    "form",
+    [
+        convolution(13, 21, (1, 1), padding=(0, 0)),
+        convolution(1, 37, (10,), stride=2, padding=(4, 1)),
+        convolution(2, 19, (3, 2), dilation=2, padding=(0, 3)),
+    ],
+    ids=["pointwise", "strided", "dilated"],
+)
+def test_a_lone_convolution_with_small_patches_keeps_its_channels_first(form, is_weight):
+    op, (_, channels, *space), weight = form
+    b = Sketch()
+    x = b.input(1, channels, *([301] if len(space) == 1 else [13, 11]))
+    y = b.emit(op, x, right_operand(b, weight, is_weight))
+    executable = assert_kernels_are_right(with_epilogue(b, y), HOSTS["native"])
+    assert len(executable.plan.kernels) <= 2

@@ -124,3 +124,10 @@ def test_transposed_and_plain_inputs_of_two_dtypes_meet(permutation):
     narrow = b.emit(Transpose(permutation), b.input(N, 17, M, dtype=DType.INT8))
     y = b.apply(ADD, b.emit(Cast(DType.FLOAT32), narrow), b.input(*narrow.shape))
     assert_kernels_are_right(b.finish([y, narrow]), HOSTS["native"], MATRICES)
+
+
+@pytest.mark.parametrize("shape", [(2, 1031, 19), (2, 19, 1031), (1, N, 40)], ids=str)
+def test_a_long_transposition_goes_in_chunks(shape):
+    b = Sketch()
+    graph = b.finish([b.emit(Transpose((0, 2, 1)), b.input(*shape))])
+    assert_kernels_are_right(graph, HOSTS["native"], [{"n": n} for n in (0, 1, 257, 1031)])

@@ -2,7 +2,7 @@
 
 from plait.fusion.space import new_index
 from plait.ir.graph import Node
-from plait.ir.sizes import Size, Symbol, ceil_divide, minimum, of_atom
+from plait.ir.sizes import Size, Symbol, at_most, ceil_divide, maximum, minimum, of_atom
 from plait.ir.types import DType
 from plait.kernels.elementwise import lower_elementwise
 from plait.kernels.kernel import Kernel
@@ -62,7 +62,7 @@ def write_scatter(writer: KernelWriter, lowering: Lowering, node: Node, op: Scat
     element = lowering.term(patch, (of_atom(row), of_atom(column)))
     output = writer.buffers[lowering.places[node.output]]
     strips = ceil_divide(width, _COLUMNS_PER_TASK)
-    check_offsets(writer, node, row, offset)
+    check_offsets(writer, node, row, offset, b.machine.lanes(DType.INT64))
     rows = writer.long_loop(0, writer.size(count), length=count, cycles=_row_cycles(width))
     with writer.runs([strips]) as (_, start, stop), rows as i:
         here = Scope(writer).at([(row, i)])
@@ -101,16 +101,30 @@ def write_bin_count(writer: KernelWriter, lowering: Lowering, node: Node, op: Bi
     return writer.finish("bin_count", op.parts, 2 * (length + op.parts * op.bins))
 
 
-def check_offsets(writer: KernelWriter, scatter: Node, row: Symbol, offset: IndexedExpr) -> None:
+def check_offsets(
+    writer: KernelWriter, scatter: Node, row: Symbol, offset: IndexedExpr, lanes: int = 1
+) -> None:
+    """Screens `lanes` offsets at a time, and looks for the culprit only where there is one."""
     b, (x, patch, _) = writer.builder, scatter.inputs
     (count, width), length = patch.shape, writer.size(x.type.elements)
 
     def fail(position: Operand) -> None:
         writer.fail_out_of_range(scatter.origin, position, length, OUTSIDE)
 
-    with b.loop(0, writer.size(count)) as i:
-        first = Scope(writer).at([(row, i)]).value(offset)
-        check_window(b, first, writer.size(0), writer.size(width - 1), length, fail)
+    def check(start: Operand, stop: Operand) -> None:
+        with b.loop(start, stop) as i:
+            first = Scope(writer).at([(row, i)]).value(offset)
+            check_window(b, first, writer.size(0), writer.size(width - 1), length, fail)
+
+    whole = writer.size(count // lanes * lanes if lanes > 1 else 0)
+    if lanes > 1 and not at_most(count, lanes - 1):
+        limit = b.convert(writer.size(maximum(x.type.elements - width + 1, 0)), DType.UINT64)
+        with b.loop(0, whole, lanes) as i:
+            firsts = b.splat(Scope(writer).along(row, i, lanes, None).value(offset), lanes)
+            outside = b.apply(Code.LESS_EQUAL, limit, b.convert(firsts, DType.UINT64))
+            with b.when(b.any(outside), rarely=True):
+                check(i, b.add(i, lanes))
+    check(whole, writer.size(count))
 
 
 def _row_cycles(width: Size) -> Size:

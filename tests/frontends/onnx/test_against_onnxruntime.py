@@ -266,10 +266,10 @@ def deform_conv(draw):
 
 
 def det(draw):
-    size = draw.randint(1, 9)
+    size = draw.choice([*range(1, 10), 33, 50])
     return (
         node("Det", "x", "y"),
-        draw.floats(*draw.ints(1, 3, draw.randrange(3)), size, size) / 2,
+        draw.floats(*draw.ints(1, 3, draw.randrange(3)), size, size) / max(2, size**0.5 / 1.6),
         {},
     )
 

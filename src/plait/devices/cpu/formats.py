@@ -3,12 +3,14 @@
 conv(x, w)    becomes    to_nchw(conv_nhwc(to_nhwc(x), unpack(panels of w)))
 """
 
+from collections.abc import Container
 from dataclasses import replace
 from functools import partial
 from typing import cast
 
 import numpy as np
 
+from plait.devices.cpu.im2col import better_channels_first, im2col
 from plait.ir.builder import Builder
 from plait.ir.graph import Graph, Node, Pattern, Value
 from plait.ir.rewriting import GraphPass, rewrite
@@ -51,8 +53,10 @@ def format_passes(machine: Machine, exact: bool, bfloat16: bool = False) -> list
         return panels.expand_weights(graph, machine)
 
     def convert_contractions(graph: Graph) -> Graph:
-        has_work = any(map(_is_contraction, graph.nodes))
-        return rewrite(graph, _convert_contraction) if has_work else graph
+        if not any(map(_is_contraction, graph.nodes)):
+            return graph
+        channels_first = () if bfloat16 else better_channels_first(graph)
+        return rewrite(graph, partial(_convert_contraction, channels_first))
 
     def use_winograd(graph: Graph) -> Graph:
         if exact or not graph.has(Conv):
@@ -105,14 +109,16 @@ def _is_contraction(node: Node) -> bool:
     return node.op.pattern is Pattern.CONTRACTION
 
 
-def _convert_contraction(b: Builder, node: Node, inputs: tuple[Value, ...]) -> Value | None:
+def _convert_contraction(
+    channels_first: Container[Node], b: Builder, node: Node, inputs: tuple[Value, ...]
+) -> Value | None:
     if not _is_contraction(node):
         return None
     if node.output.dtype.is_half:
         inputs = tuple(_widened(b, value) for value in inputs)
     op = replace(node.op, half=None) if isinstance(node.op, MatMul | Conv) else node.op
     if isinstance(op, Conv) and not op.channels_last:
-        result = _channels_last(b, op, *inputs)
+        result = (im2col if node in channels_first else _channels_last)(b, op, *inputs)
     else:
         result = b.emit(op, *inputs)
     return result if result.dtype is node.output.dtype else b.emit(Cast(node.output.dtype), result)

@@ -4,8 +4,10 @@ Gathering goes a lane at a time. Instead, each transposed input is loaded as a s
 in registers and put in scratch memory, from which the rest of the map reads whole vectors.
 """
 
+from contextlib import ExitStack
+
 from plait.fusion.space import extent
-from plait.ir.sizes import Symbol, at_most, ceil_divide, product
+from plait.ir.sizes import Symbol, at_most, ceil_divide, maximum, nominal, product
 from plait.kernels.kernel import Kernel
 from plait.kernels.loops.builder import RoutineBuilder
 from plait.kernels.loops.code import Code, Operand
@@ -18,6 +20,7 @@ from plait.records import dataclass
 
 _MAX_LANES = 16
 _MAX_READS = 4
+_CHUNK_BLOCKS = 16
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,16 @@ def write_blocks(writer: KernelWriter, nest: Nest, schedule: BlockSchedule) -> K
     lanes = block_lanes(b.machine, terms)
     blocks = {x: writer.allocate(x.dtype, lanes**2) for x in transposed_reads(nest, written, read)}
     outer = [loop for loop in nest.rows if loop not in (written, read)]
-    shape = [*map(extent, outer), *(ceil_divide(extent(loop), lanes) for loop in (read, written))]
-    with writer.runs(shape) as ((*index, strip), first, last), b.loop(first, last) as task:
+    across, along = (ceil_divide(extent(loop), lanes) for loop in (read, written))
+    # Threads share out the longer loop, as the kernels on either side do, so data stays in a core.
+    is_wide = nominal(along) > max(nominal(across), _CHUNK_BLOCKS)
+    chunks = ceil_divide(along, _CHUNK_BLOCKS) if is_wide else 1
+    chunk_blocks = ceil_divide(along, maximum(chunks, 1))
+    shape = [*map(extent, outer), chunks, across, chunk_blocks]
+    with writer.runs(shape) as ((*index, chunk, strip), first, last), ExitStack() as loops:
+        base = b.multiply(chunk, writer.size(chunk_blocks))
+        end = b.apply(Code.MINIMUM, b.add(base, last), writer.size(along))
+        task = loops.enter_context(b.loop(b.add(base, first), end))
         top, left = b.multiply(strip, lanes), b.multiply(task, lanes)
         scope = Scope(writer).at(zip(outer, index, strict=True))
         for term, block in blocks.items():

@@ -17,6 +17,8 @@ from plait.ops.composites.shaping import narrow
 from plait.ops.composites.tracer import Tracer, where
 from plait.ops.elementwise import MAXIMUM
 
+_MIN_STAGE, _MAX_STAGES = 16, 4
+
 operators = Operators()
 
 operators.add("MatMul", 1)(matmul)
@@ -88,22 +90,29 @@ def _labels(subscripts: str, elided: int) -> list[Hashable]:
 
 @operators.add("Det", 11)
 def _det(x: Tracer) -> Tracer:
-    """By elimination with partial pivoting, in float64."""
+    """By elimination of columns with partial pivoting, in float64."""
     if x.rank < 2:
         raise ShapeError(f"{x} is not a matrix")
     outer, size = x.shape[:-2], x.shape[-1]
-    matrices = x.conform((*outer, size, size)).reshape((product(outer), size, size))
-    rows = x.composer.iota(size).along(1, 3)
-
-    def eliminate(now: Iteration) -> LoopOutputs:
-        (a, det), k = now.carried, now.position
-        heights = where(rows >= k, abs(narrow(a, 2, k, 1)), -1)
-        best = locate(heights, reduce(MAXIMUM, heights, [1]), rows, [1])
-        leader = take_along(a, best.broadcast((a.shape[0], 1, size)), 1)
-        a, pivot = where(rows.equals(best), narrow(a, 1, k, 1), a), narrow(leader, 2, k, 1)
-        factors = where(pivot.equals(0), 0, narrow(a, 2, k, 1) / pivot)
-        return LoopOutputs([a - factors * leader, det * where(best.equals(k), pivot, -pivot)])
-
-    ones = x.composer.constant(1, DType.FLOAT64).broadcast((product(outer), 1, 1))
-    (_, det), _ = loop(x.composer, size, [matrices.cast(DType.FLOAT64), ones], eliminate)
+    a = x.conform((*outer, size, size)).reshape((product(outer), size, size)).cast(DType.FLOAT64)
+    det = a.like(1).broadcast((product(outer), 1, 1))
+    # A loop keeps its shapes, so it takes a few to leave the finished rows and columns behind.
+    stages = min(size // _MIN_STAGE, _MAX_STAGES) if isinstance(size, int) else 1
+    for left in range(stages, 1, -1):
+        steps = a.shape[1] // left
+        (a, det), _ = loop(x.composer, steps, [a, det], _eliminate)
+        a = narrow(narrow(a, 1, steps, a.shape[1] - steps), 2, steps, a.shape[2] - steps)
+    (_, det), _ = loop(x.composer, a.shape[1], [a, det], _eliminate)
     return det.reshape(outer).cast(x.dtype)
+
+
+def _eliminate(now: Iteration) -> LoopOutputs:
+    (a, det), k = now.carried, now.position
+    count, size, _ = a.shape
+    columns, row = a.composer.iota(size).along(2, 3), narrow(a, 1, k, 1)
+    heights = where(columns >= k, abs(row), -1)
+    best = locate(heights, reduce(MAXIMUM, heights, [2]), columns, [2])
+    leader, pivot = take_along(a, best.broadcast((count, size, 1)), 2), take_along(row, best, 2)
+    a, row = (where(columns.equals(best), narrow(x, 2, k, 1), x) for x in (a, row))
+    factors = where(pivot.equals(0), 0, row / pivot)
+    return LoopOutputs([a - leader * factors, det * where(best.equals(k), pivot, -pivot)])

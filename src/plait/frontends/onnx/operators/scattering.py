@@ -15,6 +15,7 @@ from plait.ops.composites.scattering import scatter_along, scatter_points, scatt
 from plait.ops.composites.shaping import concatenate, move_axis, narrow, pad, replaced
 from plait.ops.composites.tracer import Tracer, elementwise
 from plait.ops.composites.windows import Sliding
+from plait.ops.updates import Scatter
 from plait.ops.views import Window
 
 _Write: TypeAlias = Callable[[Tracer, Tracer, ew.Elementwise | None], Tracer]
@@ -107,7 +108,8 @@ def _max_unpool(
     if len(shape) != x.rank or not all(map(call.assumptions.assume, shape)):
         raise ShapeError(f"cannot unpool {x} to {call.assumptions.show(shape)}")
     zeros = x.like(0).broadcast((product(shape),))
-    return scatter_rows(zeros, indices.conform(x.shape), x).reshape(shape)
+    offsets = indices.conform(x.shape).reshape((count := product(x.shape),))
+    return zeros.apply(Scatter(None), x.reshape((count, 1)), offsets).reshape(shape)
 
 
 def _overlaps_little(axis: Sliding) -> bool:
