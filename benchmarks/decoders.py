@@ -62,7 +62,7 @@ def _open_genai(folder: Path, threads: int) -> Continue:
     return tokens
 
 
-def _open_llama_cpp(folder: Path, threads: int) -> Continue:
+def _open_llama_cpp(folder: Path, threads: int, flash_attn: bool = True) -> Continue:
     import llama_cpp
 
     model = llama_cpp.Llama(
@@ -70,7 +70,7 @@ def _open_llama_cpp(folder: Path, threads: int) -> Continue:
         n_ctx=CONTEXT,
         n_threads=threads,
         n_threads_batch=threads,
-        flash_attn=True,
+        flash_attn=flash_attn,
         verbose=False,
     )
 

@@ -28,6 +28,7 @@ from benchmarks.timing import Timing, alternate
 _WIDTHS = {"int4": "4 bits", "int8": "8 bits", "fp16": "16 bits"}
 _PROMPTS = (128, 1000)
 _NEW_TOKENS = 64
+_NO_FLASH = "llama.cpp without flash attention"
 _PERPLEXITY_TOKENS = 1024
 _COUNTING = "1, 2, 3, 4, 5, 6, 7, 8,"
 """Every system continues this alike, however it rounds."""
@@ -103,8 +104,13 @@ def decoding(bench: Bench) -> Iterator[Table]:
             cold_bytes = _Decoder(stack, Generator.PLAIT, folder, cache).ask(decoders.peak_bytes)
         with ExitStack() as stack:
             contenders = {each: _Decoder(stack, each, folder, cache) for each in present}
+            racers: dict[Hashable, _Decoder] = dict(contenders)
+            if (llama := Generator.LLAMA_CPP) in present:
+                racers[_NO_FLASH] = _Decoder(stack, llama, folder, cache, flash_attn=False)
             for length in _PROMPTS:
-                for phase, timings in _race(bench, contenders, _prose(folder, length)).items():
+                for phase, timings in _race(bench, racers, _prose(folder, length)).items():
+                    if llama in present and timings[_NO_FLASH] / timings[llama] < 1:
+                        timings[llama] = timings[_NO_FLASH]
                     best = min(timings[peer] / timings[Generator.PLAIT] for peer in present[1:])
                     rates = {f"{x}, tokens/s": figure(1 / timings[x].seconds) for x in present}
                     case = {"Weights": title, "Prompt": f"{length:,}", "Phase": phase}

@@ -89,7 +89,8 @@ def _measure(bench: Bench, title: str, model: onnx.ModelProto, inputs: Arrays) -
     ours = System.PLAIT.open(path, THREADS, strict=True, cache=False)
     theirs = System.ONNX_RUNTIME.open(path, THREADS)
     results = ours(inputs)
-    for name, expected in theirs(inputs).items():
+    # On several threads, ONNX Runtime's scatters lose updates to one element.
+    for name, expected in System.ONNX_RUNTIME.open(path, threads=1)(inputs).items():
         slack = _TOLERANCE * abs(expected).max(initial=0) if expected.dtype.kind == "f" else 0
         if results[name].shape != expected.shape or not np.allclose(
             results[name], expected, 0, slack
