@@ -94,6 +94,13 @@ def test_padding_is_not_work():
     assert sum(kernel.flops for kernel in report.kernels) == 3 * x.size
 
 
+def test_an_average_of_a_huge_window_counts_only_the_map():
+    step = node("AveragePool", "x", "y", kernel_shape=[1280, 1280], strides=[1280] * 2, ceil_mode=1)
+    x = np.ones((1, 8, 7, 7), np.float32)
+    report = plait.explain(plait.load(make_model([step], {"x": x}, ["y"])), x=x)
+    assert x.size <= sum(kernel.flops for kernel in report.kernels) <= 2 * x.size
+
+
 def test_the_obstacle_to_fusion_is_that_of_the_input_in_question(tmp_path):
     nodes = [
         node("Conv", "x w", "first"),

@@ -60,6 +60,22 @@ def test_a_forest_agrees_at_every_edge(trees, branches, targets, targets_of, cha
         assert_close(list(model(inputs).values()), run_onnxruntime(proto, inputs), atol=1e-5)
 
 
+def test_a_leaf_votes_once_for_a_single_target():
+    """skl2onnx repeats the vote for each class where it asks for the number of a leaf."""
+    rng = np.random.default_rng(0)
+    forest, x = grown(rng, 3, 6, lambda tree: [0, 0, 0]), rng.choice(EDGES, (9, 5))
+    proto, _ = one_node("TreeEnsembleRegressor", [x], ["f"], **forest, n_targets=1)
+    results = plait.load(proto, strict=True, cache=False)(x0=x)
+    assert_close(list(results.values()), run_onnxruntime(proto, {"x0": x}), atol=1e-5)
+
+
+def test_a_kernel_chooses_between_strings():
+    inputs = [np.array([[True], [False]]), texts("a", "longer", ""), texts("missing")]
+    proto, given = one_node("Where", inputs, [object])
+    (result,) = plait.load(proto, strict=True, cache=False)(given).values()
+    assert result.tolist() == [["a", "longer", ""], ["missing"] * 3]
+
+
 def test_a_float64_threshold_is_not_rounded_to_the_input():
     """scikit-learn's lie between two float32, and rounding one up would swallow its neighbour."""
     relations = {"LEQ": np.less_equal, "LT": np.less, "GTE": np.greater_equal, "GT": np.greater}

@@ -19,19 +19,23 @@ from plait.ops.composites.tracer import Tracer
 
 MOVERS = {
     *("Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"),
-    "ai.onnx.ml.ArrayFeatureExtractor",
+    *("Where", "ai.onnx.ml.ArrayFeatureExtractor"),
 }
-"""Operators that only move the elements of their first input, or for Concat of all."""
+"""Operators that only move the elements of their data."""
 
 
 def move_strings(
     translate: Callable[[Sequence[Tracer | None]], Sequence[Tracer]],
     inputs: Sequence[Tracer | None],
+    first: int = 0,
 ) -> Strings:
-    """Applies one of `MOVERS` to the positions of the strings, and then gathers those."""
+    """Applies one of `MOVERS` to the positions of the strings, and then gathers those.
+
+    Its data starts at the input `first`.
+    """
     texts = [x for x in inputs if isinstance(x, Strings)]
-    rest = inputs[len(texts) :]
-    require(not any(isinstance(x, Strings) for x in rest), "it takes strings only as its data")
+    before, rest = inputs[:first], inputs[first + len(texts) :]
+    require(not any(isinstance(x, Strings) for x in (*before, *rest)), "it takes strings only as its data")
     width = reduce(maximum, (x.shape[-1] for x in texts))
     positions: list[Tracer] = []
     start: Size = 0
@@ -40,7 +44,7 @@ def move_strings(
         places = x.composer.iota(length).reshape(x.shape[:-1])
         positions.append(places if start == 0 else places + start)
         start += length
-    (moved,) = translate([*positions, *rest])
+    (moved,) = translate([*before, *positions, *rest])
     if len(texts) == 1 and moved.value is positions[0].value:
         return texts[0]
     return Strings.of(take(concatenate([_rows(x, width) for x in texts], 0), moved, 0))

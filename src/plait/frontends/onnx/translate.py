@@ -229,7 +229,7 @@ class Expander:
     def _on_strings(self, call: OnnxCall, inputs: Sequence[Tracer | None]) -> Sequence[Tracer]:
         name = call.node.qualified_name
         if name in MOVERS:
-            return [move_strings(partial(OPERATORS[name], call), inputs)]
+            return [move_strings(partial(OPERATORS[name], call), inputs, int(name == "Where"))]
         if name in OPERATORS and OPERATORS[name].strings:
             return OPERATORS[name](call, inputs)
         if not can_run_on_host(call.node):

@@ -1,6 +1,7 @@
 """The tree ensembles of ai.onnx.ml."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -105,7 +106,13 @@ def _regressor(
     post_transform: str = "NONE",
     **attributes: Any,
 ) -> Tracer:
-    scores = _aggregated(x, _forest_by_ids(attributes, "target"), n_targets, aggregate_function)
+    """With one target, ONNX Runtime counts a leaf's first vote alone, and skl2onnx relies on it."""
+    forest = _forest_by_ids(attributes, "target")
+    if n_targets == 1:
+        voters, firsts = np.unique(forest.voters, return_index=True)
+        votes = {"targets": forest.targets[firsts], "weights": forest.weights[firsts]}
+        forest = replace(forest, voters=voters, **votes)
+    scores = _aggregated(x, forest, n_targets, aggregate_function)
     if len(base := _list(attributes, "base_values", dtype=float)):
         require(len(base) in (1, n_targets), f"it has {len(base)} base_values")
         scores += constant_like(scores, base)
