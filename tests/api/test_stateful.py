@@ -1,5 +1,6 @@
 """`Model.stateful` and `plait.generate`, against ONNX Runtime with the state carried by hand."""
 
+import copy
 import json
 from functools import cache
 
@@ -125,6 +126,26 @@ def test_greedy_decoding_after_a_prompt_in_chunks(kind):
         assert list(plait.generate(model, prompt, 12)) == expected
     stop = expected[5]
     assert list(plait.generate(model, prompt, 12, stop={stop})) == expected[: expected.index(stop)]
+
+
+def test_a_cache_starts_empty_though_its_length_is_named_as_the_prompts():
+    proto = decoder(grouped=False)
+    for past in (x for x in proto.graph.input if x.name in CARRY):
+        past.type.tensor_type.shape.dim[2].dim_param = "new"
+    expected = Peer(proto).greedy([1, 17, 4], 8)
+    assert list(plait.generate(plait.load(proto), [1, 17, 4], 8)) == expected
+
+
+@pytest.mark.parametrize("fork", [copy.copy, copy.deepcopy])
+def test_a_copy_has_a_state_of_its_own(fork):
+    inputs = {"past": ("float32", ["length"]), "x": ("float32", ["n"])}
+    model = plait.load(make_model([node("Concat", "past x", "all", axis=0)], inputs, ["all"], {}))
+    first = model.stateful({"past": "all"})
+    first(x=[1.0])
+    second = fork(first)
+    first(x=[2.0])
+    assert second(x=[9.0])["all"].tolist() == [1, 9]
+    assert first(x=[3.0])["all"].tolist() == [1, 2, 3]
 
 
 def test_a_decoder_may_keep_its_own_last_logits():

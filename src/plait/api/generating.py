@@ -101,7 +101,7 @@ class Decoder:
         carries = find_carries(carry, model.inputs, model.outputs)
         self._step = Stateful(model._dispatcher, carries, last_row) if carry else None
         if self._step:
-            self._step.expected_length = expected_length
+            self._step.expected_length, self._step.starts_empty = expected_length, True
         self._model, self._length = model, 0
         self._history = np.zeros(0, np.int64)  # only without a cache
         fixed = (self._specs["input_ids"].shape or (None,))[-1]

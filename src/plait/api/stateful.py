@@ -1,5 +1,6 @@
 """`Model.stateful`: a model that keeps some of its outputs, as inputs of its next call."""
 
+import copy
 import threading
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
@@ -75,11 +76,12 @@ class Stateful:
     ) -> None:
         """`carry` has positions. The output at `last_row` may have only the last of its rows."""
         self._model, self._carry, self._lock = model, dict(carry), threading.Lock()
-        self._specs = model.compiled.inputs
+        self._specs, self._last_row = model.compiled.inputs, last_row
         self._names = [spec.name for spec in self._specs]
         known, key = _code.setdefault(model, {}), (tuple(carry), last_row)
         self._code = known.get(key) or known.setdefault(key, _Code(model, self._carry, last_row))
         self.expected_length = 0  # stores are made at least so long
+        self.starts_empty = False  # whether a first state takes only its batch size from the inputs
         self._given_count = len(self._names) - len(self._carry)
         self._kept: dict[int, Any] = {}  # what is carried and lies in no store
         self._linked: _Linked | None = None  # for which the stores are laid out
@@ -107,6 +109,16 @@ class Stateful:
             state = self.carried()
             results |= {self._carry[n]: _read_only(value) for n, value in state.items()}
         return {spec.name: results[n] for n, spec in enumerate(self._model.compiled.outputs)}
+
+    def __copy__(self) -> "Stateful":
+        """The same model, with a state of its own that starts as this one's."""
+        fork = Stateful(self._model, list(self._carry.items()), self._last_row)
+        with self._lock:
+            fork._kept = copy.deepcopy(self.carried())
+        return fork
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Stateful":
+        return self.__copy__()
 
     def __repr__(self) -> str:
         return f"<plait.Stateful keeping {[self._names[n] for n in self._carry]}>"
@@ -180,9 +192,13 @@ class Stateful:
                     f"the first call must give {spec.name!r} ({describe_type(spec)}), since its "
                     "shape cannot be told from the other inputs"
                 )
-            sizes = [x if isinstance(x, int) else arrays[x[0]].shape[x[1]] for x in shape]
+            sizes = [x if isinstance(x, int) else self._extent(arrays[x[0]], x[1]) for x in shape]
             state[n] = np.zeros(sizes, spec.dtype)
         return [(arrays if n in arrays else state)[n] for n in range(len(self._names))]
+
+    def _extent(self, namesake: NDArray[Any], axis: int) -> int:
+        is_batch = axis == 0 and namesake.ndim > 1
+        return int(namesake.shape[axis]) if is_batch or not self.starts_empty else 0
 
     def _accepting(self, arrays: Sequence[Any]) -> _Linked | None:
         """Finds the plans for a call, and lays the state out in stores that have room for it."""
