@@ -12,9 +12,11 @@ import pytest
 import torch
 from torch import nn
 from torch.export import Dim, export
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 import plait
+from plait.frontends.torch.decompositions import decompositions
 
 pytestmark = pytest.mark.models
 
@@ -130,3 +132,62 @@ def test_what_needs_pytorch_at_run_time_is_refused():
         plait.load(export(nn.BatchNorm1d(3), (torch.randn(4, 3),)))
     with pytest.raises(plait.CompileError, match=r"no kernel for .*bernoulli"):
         plait.load(export(nn.Dropout(), (torch.randn(4, 3),)))
+
+
+class Of(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.adaptive_max_pool2d(x, (4, 2), return_indices=True),
+        lambda x: [F.interpolate(x, scale_factor=0.5, mode="area")],
+    ],
+    ids=["largest", "area"],
+)
+def test_adaptive_pooling_serves_every_length(function):
+    shapes = [{2: Dim.DYNAMIC}]
+    model = plait.load(export(Of(function), (torch.ones(1, 2, 8, 5),), dynamic_shapes=shapes))
+    for length in (8, 9, 11):
+        x = torch.randn(1, 2, length, 5).round()
+        x[0, 0, :2, 0] = torch.nan
+        results = map(torch.from_numpy, model(x=x.numpy()).values())
+        assert_close(list(results), list(function(x)), equal_nan=True)
+
+
+def test_what_a_decomposition_assumes_of_a_size_is_required(monkeypatch):
+    def by_parity(x):
+        return x * 0 + (1 if x.shape[0] % 2 else 2)
+
+    monkeypatch.setitem(decompositions(), torch.ops.aten.cosh.default, by_parity)
+    model = plait.load(export(Of(torch.cosh), (torch.ones(4),), dynamic_shapes=[{0: Dim("n")}]))
+    assert model(x=np.ones(6, "f4"))["output"].tolist() == [2] * 6
+    with pytest.raises(plait.InputError, match="% 2"):
+        model(x=np.ones(5, "f4"))
+
+
+def test_the_tensors_of_a_dict_share_a_size():
+    n, example = Dim("n"), {"a": torch.ones(4), "b": torch.ones(4)}
+    shapes = [{"a": {0: n}, "b": {0: n}}]
+    model = plait.load(export(Of(lambda x: x["a"] + x["b"]), (example,), dynamic_shapes=shapes))
+    assert model(x_a=np.ones(5, "f4"), x_b=np.ones(5, "f4"))["output"].tolist() == [2] * 5
+
+
+def test_an_example_may_have_its_channels_last(tmp_path):
+    module = Of(lambda x: x.permute(0, 2, 3, 1).contiguous().view(-1, 3) * 2)
+    x = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    torch.export.save(program := export(module, (x,)), tmp_path / "m.pt2")
+    for source in (program, tmp_path / "m.pt2"):
+        assert_close(torch.from_numpy(plait.load(source)(x=x.numpy())["output"]), module(x))
+
+
+def test_an_lstm_is_loaded():
+    module, x = nn.LSTM(3, 4).eval(), torch.randn(2, 3, 3)
+    result = plait.load(export(module, (x,)))(input=x.numpy())["output.0"]
+    assert_close(torch.from_numpy(result), module(x)[0])

@@ -71,3 +71,23 @@ def test_a_float_that_changes_is_still_a_number():
     for s in (0.2, 0.1, 0.3):
         x = torch.tensor([s, *torch.randn(63).tolist()])
         assert_close(fast(x, s, s + 1), program(x, s, s + 1), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("large", [2**31 - 1, 2**63 - 1, 2**63 + 5])
+def test_an_int_that_changes_may_become_huge(large):
+    def program(x, n):
+        return x + n * n * n % 1000, x[: min(n, 2**63 - 1)] * 2
+
+    fast, x = torch.compile(program, backend="plait"), torch.ones(5)
+    for n in (2, 3, large):
+        assert_close(fast(x, n), program(x, n))
+
+
+def test_a_scale_that_changes_no_length_is_rounded_as_in_eager_mode():
+    def program(*images):
+        modes, scales = ("nearest", "bilinear", "bicubic"), (1.1, 2.1, (1.125, 1.5))
+        return [F.interpolate(x, None, s, mode) for x in images for mode in modes for s in scales]
+
+    wide = torch.randn(1, 4, 8, 130)
+    images = torch.randn(1, 2, 8, 7), wide, wide.to(memory_format=torch.channels_last)
+    assert_close(compiled(program)(*images), program(*images), atol=1e-4, rtol=1e-4)

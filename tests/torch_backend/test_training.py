@@ -111,3 +111,15 @@ def test_draws_into_strided_tensors_are_those_of_eager_mode():
         torch.manual_seed(2)
         results.append(run(x))
     assert_close(*results, check_stride=True)
+
+
+def test_a_checkpoint_drops_the_same_elements_again():
+    def loss(x):
+        y = checkpoint(lambda x: F.dropout(x).tanh(), x, use_reentrant=False)
+        return F.adaptive_max_pool2d(y, (3, 2)).square().sum()
+
+    x, gradients = torch.randn(2, 7, 5, requires_grad=True), []
+    for run in (loss, torch.compile(loss, backend="plait", options={"strict": True})):
+        torch.manual_seed(1)
+        gradients += torch.autograd.grad(run(x), x)
+    assert_close(*gradients)

@@ -13,7 +13,6 @@ Nothing can be assumed of a run-time size: one that depends on more than the inp
 requirement on it becomes a check in the program, and a question about it raises `Undecidable`.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -246,7 +245,11 @@ class Assumptions:
 
         if _is_periodic(size) or holds(values[0]) == holds(values[-1]):
             return False
-        edge = bisect_left(values, True, key=lambda value: holds(value) != holds(values[0]))
+        before, edge = 0, values[-1] - values[0]  # `bisect` takes no range so long
+        while edge - before > 1:
+            middle = (before + edge) // 2
+            is_past = holds(values[middle]) != holds(values[0])
+            before, edge = (before, middle) if is_past else (middle, edge)
         kept = values[:edge] if holds(values[0]) else values[edge:]
         new = _bounded(old.name, kept[0], kept[-1])
         if self._example.get(old.name, kept[0]) not in kept:

@@ -25,6 +25,7 @@ from plait.errors import CompileError, FallbackWarning
 from plait.frontends.torch.capture import arguments_of, origin_of, value_of
 from plait.frontends.torch.decompositions import decompositions
 from plait.frontends.torch.fidelity import mark_draws, normal
+from plait.frontends.torch.interpolating import round_scales
 from plait.frontends.torch.partitioning import partition
 from plait.frontends.torch.splitting import Split
 
@@ -53,6 +54,7 @@ def compile_graph(
         compiler.report([f"the whole graph, which takes tensors on {others[0]!r}"])
         return module.forward  # type: ignore[no-any-return]
     mark_draws(module)
+    round_scales(module)
     compile = aot_autograd(
         fw_compiler=compiler.forward,
         bw_compiler=compiler.backward,

@@ -86,11 +86,12 @@ class CompiledSubgraph:
             return self._in_torch(*arguments)  # type: ignore[no-any-return]
         start, readers, freezer = time.perf_counter(), self._readers, self._freezer
         choice = freezer.choose(arguments)
-        inputs = [readers[n](arguments[n]) for n in choice.passed]
         earlier = prefer_openmp(True)  # PyTorch's threads, which are spinning anyway
         try:
+            inputs = [readers[n](arguments[n]) for n in choice.passed]
             arrays = choice.variants.run(inputs)
-        except (RunIndexError, RunValueError):  # it has no effects, so PyTorch can raise its own
+        except (RunIndexError, RunValueError, OverflowError):
+            # It has no effects, so PyTorch can raise its own error, or compute with a big int.
             return self._in_torch(*arguments)  # type: ignore[no-any-return]
         except CompileError as error:
             return self._fall_back(arguments, error)

@@ -11,6 +11,7 @@ from torch._prims_common import make_contiguous_strides_for
 
 from plait.frontends.torch.capture import example_of, memory_order
 from plait.frontends.torch.program import DTYPES
+from plait.ir.sizes import LARGEST
 from plait.ir.types import Array
 
 _NUMPY = {getattr(torch, name.removeprefix("torch.")): d.numpy for name, d in DTYPES.items()}
@@ -56,6 +57,8 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _carry_int(number: int) -> Array:
+    if abs(number) > LARGEST:
+        raise OverflowError(f"{number} is too large for a size")
     return np.empty((0, max(number, 0), max(-number, 0)), np.uint8)
 
 

@@ -35,7 +35,10 @@ def move_strings(
     """
     texts = [x for x in inputs if isinstance(x, Strings)]
     before, rest = inputs[:first], inputs[first + len(texts) :]
-    require(not any(isinstance(x, Strings) for x in (*before, *rest)), "it takes strings only as its data")
+    require(
+        not any(isinstance(x, Strings) for x in (*before, *rest)),
+        "it takes strings only as its data",
+    )
     width = reduce(maximum, (x.shape[-1] for x in texts))
     positions: list[Tracer] = []
     start: Size = 0

@@ -15,7 +15,7 @@ aten = torch.ops.aten
 
 _BEYOND_CORE = """
 _addmm_activation _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
-adaptive_max_pool2d adaptive_max_pool3d batch_norm_backward dist grid_sampler_2d
+batch_norm_backward dist grid_sampler_2d
 narrow_copy native_batch_norm new_empty_strided permute_copy unbind_copy view_copy
 tril_indices triu_indices
 """

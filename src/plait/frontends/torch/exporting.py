@@ -4,6 +4,7 @@ The program is traced again, to a functional graph of the operators that are tra
 exported for, such as the range of a size, becomes requirements at the start of that graph.
 """
 
+import copy
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,9 +18,11 @@ from torch import fx
 from torch._dynamo.source import ConstantSource
 from torch._functorch.aot_autograd import aot_export_module
 from torch._subclasses import FakeTensorMode
+from torch.export._trace import _ignore_backend_decomps
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils import _pytree as pytree
+from torch.utils._sympy.printers import PythonPrinter
 
 from plait.errors import CompileError, ModelError
 from plait.frontends.spec import TensorSpec
@@ -36,6 +39,7 @@ from plait.frontends.torch.capture import (
 )
 from plait.frontends.torch.decompositions import decompositions
 from plait.frontends.torch.formulas import Formula, Requirements
+from plait.frontends.torch.interpolating import round_scales
 from plait.frontends.torch.model import AtenModel
 from plait.frontends.torch.operators import OPERATORS
 from plait.frontends.torch.program import DTYPES, AtenType, Use
@@ -47,6 +51,7 @@ class UserInput:
     name: str
     dtype: torch.dtype
     shape: Sequence[int | Formula]
+    strides: Sequence[int]  # in the example, whose layout the program's views may rely on
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,8 @@ def from_program(program: torch.export.ExportedProgram) -> Exported:
         if spec.kind is not InputKind.USER_INPUT:
             inputs.append(weights.get(spec.target))
         elif isinstance(value, torch.Tensor):
-            inputs.append(UserInput(node.name, value.dtype, list(map(_formula, value.shape))))
+            shape, strides = list(map(_formula, value.shape)), list(map(example_of, value.stride()))
+            inputs.append(UserInput(node.name, value.dtype, shape, strides))
         elif hasattr(spec.arg, "value"):
             inputs.append(spec.arg.value)
         else:
@@ -83,7 +89,7 @@ def from_program(program: torch.export.ExportedProgram) -> Exported:
     tree = "null"
     with suppress(NotImplementedError):  # a container that has no name to be saved under
         tree = pytree.treespec_dumps(program.call_spec.out_spec)
-    return Exported(program.graph_module, inputs, ranges, program._guards_code, tree)
+    return Exported(copy.deepcopy(program.graph_module), inputs, ranges, program._guards_code, tree)
 
 
 WRITES = (
@@ -99,7 +105,8 @@ def _formula(size: Any) -> int | Formula:
 
 
 def to_model(exported: Exported) -> AtenModel:
-    graph = _traced(exported).graph
+    round_scales(exported.module)
+    graph, assumed = _traced(exported)
     capture, names = Capture(), _size_names(exported.inputs)
     given: dict[str, tuple[Use, Sequence[int | Formula]]] = {}
     tensors = [x for x in exported.inputs if isinstance(x, UserInput | torch.Tensor)]
@@ -112,14 +119,7 @@ def to_model(exported: Exported) -> AtenModel:
             given[x.name] = capture.values[node], x.shape
         else:
             capture.values[node] = to_array(x)
-    # Tracing again may have fixed a size, as a decomposition that loops over an axis does.
-    fixed = [
-        f"L[{x.name!r}].size()[{axis}] == {size}"
-        for node, x in zip(graph.find_nodes(op="placeholder"), tensors, strict=True)
-        for axis, size in enumerate(map(_formula, value_of(node).shape))
-        if isinstance(x.shape[axis], Formula) and isinstance(size, int)
-    ]
-    Requirements(capture.emit, given).add(exported.ranges, [*exported.guards, *fixed])
+    Requirements(capture.emit, given).add(exported.ranges, [*exported.guards, *assumed])
     nodes = [x for x in graph.nodes if x.op in ("call_function", "get_attr")]
     nodes = [node for node in nodes if not is_traced_check(node)]
     _require_translations(nodes)
@@ -147,11 +147,14 @@ class _Applied(torch.nn.Module):  # type: ignore[misc]
             return tuple(fx.Interpreter(module).run(*inputs))
 
 
-def _traced(exported: Exported) -> fx.GraphModule:
+def _traced(exported: Exported) -> tuple[fx.Graph, list[str]]:
+    """The graph, and the guards under which its decompositions hold."""
     sizes = ShapeEnv()
     symbols: dict[str, Any] = {}
+    texts: dict[sympy.Symbol, str] = {}  # how a guard spells each
 
-    def length(size: int | Formula) -> Any:
+    def length(x: UserInput, axis: int) -> Any:
+        size = x.shape[axis]
         if isinstance(size, int):
             return size
         name, slope, offset = size.linear()
@@ -163,12 +166,24 @@ def _traced(exported: Exported) -> fx.GraphModule:
             if max(low, 2) <= example <= high:
                 sizes.constrain_symbol_range(symbol, int(max(low, 2)), int(min(high, 2**62)))
             symbols[name] = sizes.create_symintnode(symbol, hint=example)
+            whole = f"L[{x.name!r}].size()[{axis}]"
+            is_whole = (slope, offset) == (1, 0)
+            texts[symbol] = whole if is_whole else f"(({whole} - {offset}) // {slope})"
         return symbols[name] * slope + offset
 
+    def example(x: UserInput) -> torch.Tensor:
+        axes = range(len(x.shape))
+        order = sorted(axes, key=lambda axis: -x.strides[axis]) if all(x.strides) else axes
+        return torch.empty_permuted([length(x, axis) for axis in axes], order, dtype=x.dtype)
+
     try:
-        with FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True), torch.no_grad():
+        with (
+            FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True),
+            torch.no_grad(),
+            _ignore_backend_decomps(),  # as export does, or a library's limits would be guards
+        ):
             tensors = [
-                torch.empty(list(map(length, x.shape)), dtype=x.dtype)
+                example(x)
                 if isinstance(x, UserInput)
                 else torch.empty_strided(x.shape, x.stride(), dtype=x.dtype)
                 for x in exported.inputs
@@ -181,7 +196,20 @@ def _traced(exported: Exported) -> fx.GraphModule:
         raise ModelError(f"PyTorch cannot trace the program: {error}") from error
     if signature.user_inputs_to_mutate:
         raise CompileError(WRITES)
-    return module
+    # As in export, a length of 1 is allowed though it was traced as one that does not broadcast.
+    guards = (
+        x.expr for x in sizes.guards if not (isinstance(x.expr, sympy.Ne) and x.expr.rhs == 1)
+    )
+    return module.graph, [_Printer(texts).doprint(guard) for guard in guards]
+
+
+class _Printer(PythonPrinter):  # type: ignore[misc]
+    def __init__(self, texts: Mapping[sympy.Symbol, str]) -> None:
+        super().__init__()
+        self._texts = texts
+
+    def _print_Symbol(self, symbol: sympy.Symbol) -> str:
+        return self._texts.get(symbol, symbol.name)
 
 
 def _require_translations(nodes: Sequence[fx.Node]) -> None:

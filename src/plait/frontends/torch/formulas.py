@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ _ARITHMETIC = {
     ast.Mod: "mod",
 }
 _RELATIONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_EXACT_PARTS = 64  # a size times so many 64ths is not rounded
+_MODULES = ("math", "torch", "min", "max")
 
 
 class _Unreadable(Exception):
@@ -103,7 +106,8 @@ class Requirements:
             try:
                 self._guard(_parsed(guard), f"{guard} must hold")
             except _Unreadable:  # it holds at least for the example
-                for subject, length, formula in axes:
+                named = self._named_axes(guard)
+                for subject, length, formula in (x for x in axes if not named or x[0] in named):
                     reason = f"{subject} must be {formula.example}, since {guard} cannot be checked"
                     self._require(length, "==", formula.example, reason)
 
@@ -125,14 +129,51 @@ class Requirements:
                 return self._apply(_ARITHMETIC[type(operator)], self._size(left), self._size(right))
             case ast.Call(ast.Name("min" | "max" as name), [left, right]):
                 return self._apply(f"sym_{name}", self._size(left), self._size(right))
-            case ast.Subscript(
-                ast.Call(
-                    ast.Attribute(ast.Subscript(ast.Name("L"), ast.Constant(str(name))), "size")
-                ),
-                ast.Constant(int(axis)),
-            ) if name in self._inputs:
-                return self._emit("sym_size.int", (self._inputs[name][0], axis))
+            case ast.Call(
+                ast.Attribute(ast.Name("math"), "trunc" | "floor"),
+                [
+                    ast.BinOp(
+                        ast.Constant(float(scale)),
+                        ast.Mult(),
+                        ast.Call(ast.Attribute(ast.Name("torch"), "sym_float"), [size]),
+                    )
+                ],
+            ) if 0 < scale < _EXACT_PARTS and (scale * _EXACT_PARTS).is_integer():
+                above, below = scale.as_integer_ratio()
+                return self._apply("floordiv", self._apply("mul", self._size(size), above), below)
+            case ast.Subscript(ast.Call(ast.Attribute(path, "size")), ast.Constant(int(axis))):
+                return self._emit("sym_size.int", (self._inputs[self._name(path)][0], axis))
         return _integer(part)
+
+    def _name(self, path: ast.expr) -> str:
+        """Export calls `L['x']['a']` "x_a", and adds a number where two names would be equal."""
+        keys: list[object] = []
+        while not (isinstance(path, ast.Name) and path.id == "L"):
+            match path:
+                case ast.Subscript(path, ast.Constant(key)) | ast.Attribute(path, key):
+                    keys.insert(0, key)
+                case _:
+                    raise _Unreadable
+        name = re.sub(r"\W", "_", "_".join(map(str, keys)))
+        name = name if name in self._inputs else name.lower()
+        if name not in self._inputs or (len(keys) > 1 and f"{name}_1" in self._inputs):
+            raise _Unreadable
+        return name
+
+    def _named_axes(self, guard: str) -> set[str] | None:
+        """The subjects of the sizes in a guard. None if it may read any."""
+        try:
+            parts = list(ast.walk(_parsed(guard)))
+            found = {
+                (id(x), f"axis {ast.unparse(x.slice)} of {self._name(x.value.func.value)!r}")
+                for x in parts
+                if isinstance(x, ast.Subscript) and isinstance(x.value, ast.Call)
+                if isinstance(x.value.func, ast.Attribute) and x.value.func.attr == "size"
+            }
+        except _Unreadable:
+            return None
+        names = [x.id for x in parts if isinstance(x, ast.Name) and x.id not in _MODULES]
+        return {subject for _, subject in found} if names == ["L"] * len(found) else None
 
     def _apply(self, name: str, left: Use | int, right: Use | int) -> Use:
         return self._emit(f"python.{name}", (left, right))

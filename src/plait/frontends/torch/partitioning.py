@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import detect_fake_mode
 
-from plait.frontends.torch.capture import is_view, memory_order, value_of
+from plait.frontends.torch.capture import is_view, memory_order, name_of, value_of
 
 aten = torch.ops.aten
 
@@ -23,6 +24,11 @@ def partition(
     forward, backward = min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
     )
+    for node in backward.graph.nodes:
+        if name_of(node.target) == "higher_order.run_with_rng_state":  # a checkpoint draws again
+            op, *args = fx.map_arg(node.args[1:], value_of)
+            with detect_fake_mode(inputs):
+                node.meta["val"] = op(*args, **fx.map_arg(node.kwargs, value_of))
     convolutions = forward.graph.find_nodes(op="call_function", target=aten.convolution.default)
     planes = {str(x.shape[2:]) for x in map(value_of, convolutions) if x.ndim == 4}
     output = forward.graph.output_node()

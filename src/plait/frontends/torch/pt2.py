@@ -125,7 +125,11 @@ def _input(spec: Mapping[str, Any], types: Mapping[str, Any], weights: Mapping[s
     shape = [
         int(n["as_int"]) if "as_int" in n else _formula(n["as_expr"]) for n in types[name]["sizes"]
     ]
-    return UserInput(name, _ENUMERATIONS["as_scalar_type"][types[name]["dtype"]], shape)
+    strides = [
+        int(n["as_int"]) if "as_int" in n else _formula(n["as_expr"]).example
+        for n in types[name]["strides"]
+    ]
+    return UserInput(name, _ENUMERATIONS["as_scalar_type"][types[name]["dtype"]], shape, strides)
 
 
 def _formula(size: Mapping[str, Any]) -> Formula:

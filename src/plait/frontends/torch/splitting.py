@@ -33,6 +33,7 @@ from plait.records import dataclass
 
 _FREE = ("python.", "sym_", "empty", "_local_scalar_dense")
 _CHECKS = ("_assert", "sym_constrain", "_functional_assert", "_linalg_check")
+_CHECKPOINTED_DRAWS = ("higher_order.run_and_save_rng_state", "higher_order.run_with_rng_state")
 
 
 class Executor(Enum):
@@ -183,7 +184,8 @@ def _is_item(node: fx.Node) -> bool:
 
 
 def _draws(node: fx.Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return is_seeded or name_of(node.target) in _CHECKPOINTED_DRAWS
 
 
 def _keeps_its_turn(node: fx.Node) -> bool:

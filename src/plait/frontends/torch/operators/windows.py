@@ -177,6 +177,13 @@ def _max_pool_backward(
     return _add_at(gradient, places, batched).reshape(x.shape)
 
 
+def _adaptive_max_pool_backward(
+    rank: int, call: AtenCall, gradient: Tracer, x: Tracer, places: Tracer
+) -> Tracer:
+    batched = (y.along(rank + 2 - y.rank, rank + 2) for y in (gradient, places, x))
+    return _add_at(*batched).reshape(x.shape)
+
+
 def _repeated(pooled: Tracer, axes: Sequence[Sliding], x: Tracer) -> Tracer:
     """Each element of `x` gets that of its window. This is done with the channels last, so that
     the transposes cancel those of the convolutions around it.
@@ -236,5 +243,6 @@ def _average_pool_backward(
 for _rank in (2, 3):
     operators[f"max_pool{_rank}d_with_indices"] = partial(_max_pool, _rank)
     operators[f"max_pool{_rank}d_with_indices_backward"] = partial(_max_pool_backward, _rank)
+    operators[f"adaptive_max_pool{_rank}d_backward"] = partial(_adaptive_max_pool_backward, _rank)
     operators[f"avg_pool{_rank}d"] = partial(_average_pool, _rank)
     operators[f"avg_pool{_rank}d_backward"] = partial(_average_pool_backward, _rank)
