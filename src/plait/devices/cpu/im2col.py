@@ -33,7 +33,7 @@ def better_channels_first(graph: Graph) -> set[Node]:
     for node in dense:
         weight, (_, out, *space) = node.inputs[1], node.output.shape
         taps, pixels = nominal(product(weight.shape[1:])), nominal(product(space))
-        is_given = weight.node is None and taps > weight.shape[1]
+        is_given = weight.node is None and taps > nominal(weight.shape[1])
         moved = nominal(out) * (taps * is_given + pixels * is_alone)
         if pixels >= _MIN_PIXELS and taps * pixels <= moved:
             found.add(node)

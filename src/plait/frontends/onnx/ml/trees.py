@@ -110,8 +110,8 @@ def _regressor(
     forest = _forest_by_ids(attributes, "target")
     if n_targets == 1:
         voters, firsts = np.unique(forest.voters, return_index=True)
-        votes = {"targets": forest.targets[firsts], "weights": forest.weights[firsts]}
-        forest = replace(forest, voters=voters, **votes)
+        targets, weights = forest.targets[firsts], forest.weights[firsts]
+        forest = replace(forest, voters=voters, targets=targets, weights=weights)
     scores = _aggregated(x, forest, n_targets, aggregate_function)
     if len(base := _list(attributes, "base_values", dtype=float)):
         require(len(base) in (1, n_targets), f"it has {len(base)} base_values")
