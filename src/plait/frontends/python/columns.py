@@ -15,11 +15,13 @@ from typing import cast
 import numpy as np
 
 from plait.errors import CompileError
+from plait.frontends.calls.packing import Schema
 from plait.frontends.numpy import dialect
 from plait.frontends.python import copies
 from plait.frontends.python.abstract_types import (
     AbstractType,
     Arrayed,
+    Composed,
     NumberType,
     PathState,
     Union,
@@ -160,6 +162,11 @@ class StructOfArrays(DynamicList):
         return all(column.value.is_tensor for column in self.columns.values())
 
     @property
+    def schema(self) -> Schema | None:
+        """If its items are real numbers or tuples of those, which the native core can build."""
+        return _item_schema(self.layout.item)
+
+    @property
     def has_only_floats(self) -> bool:
         return is_number(self.item) and np.dtype(python_type(self.item)) == np.float64
 
@@ -253,6 +260,16 @@ class StructOfArrays(DynamicList):
 
     def _row(self, item: Abstract) -> dict[Path, Tracer]:
         return self.layout.row(PathState(self.trace, self.trace.state), item, self)
+
+
+def _item_schema(layout: AbstractType) -> Schema | None:
+    match layout:
+        case NumberType(kind) if np.dtype(kind).kind != "c":
+            return Schema(kind)
+        case Composed((kind, _, _), items) if issubclass(kind, tuple) and items:
+            parts = tuple(filter(None, map(_item_schema, items)))
+            return Schema(kind, parts) if len(parts) == len(items) else None
+    return None
 
 
 def _column(trace: Trace, type: Type, terms: Sequence[Tracer]) -> Tracer:

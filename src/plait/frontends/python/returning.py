@@ -11,7 +11,6 @@ import numpy as np
 
 from plait.errors import CompileError
 from plait.frontends.calls.guarded import Fixed, Guarded
-from plait.frontends.calls.packing import Schema
 from plait.frontends.calls.results import (
     Built,
     BuiltContainer,
@@ -208,7 +207,7 @@ class Returner:
                 return BuiltContainer(_as_list, tuple(map(self.result, items)))
             case Fields(keys, items):
                 return BuiltContainer(partial(_as_dict, keys), tuple(map(self.result, items)))
-            case StructOfArrays() if schema := _schema_of(value.layout.item):
+            case StructOfArrays() if schema := value.schema:
                 columns = (self.output(value.filled(key), np.ndarray) for key in value.columns)
                 return Built(partial(unpack, schema), (self.result(value.length), *columns))
             case StructOfArrays():
@@ -310,17 +309,6 @@ class Returner:
         raise CompileError(
             "cannot return a list of run-time length with such items. Return an array instead."
         )
-
-
-def _schema_of(layout: AbstractType) -> Schema | None:
-    """Of real numbers, and tuples of those. The native core builds such items."""
-    match layout:
-        case NumberType(kind) if np.dtype(kind).kind != "c":
-            return Schema(kind)
-        case Composed((kind, _, _), items) if issubclass(kind, tuple) and items:
-            parts = tuple(filter(None, map(_schema_of, items)))
-            return Schema(kind, parts) if len(parts) == len(items) else None
-    return None
 
 
 # What follows runs after each call.

@@ -4,22 +4,21 @@ That loses tuples and the types of numbers, so `print` is given the columns, and
 """
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from plait.errors import CompileError
+from plait.frontends.calls.packing import Schema
 from plait.frontends.numpy import dialect
 from plait.frontends.numpy.host_runs import rebuilt
-from plait.frontends.python.abstract_types import AbstractType, Composed, NumberType
-from plait.frontends.python.block_arguments import PYTHON_INT, Path
+from plait.frontends.python.abstract_types import NumberType
 from plait.frontends.python.columns import StructOfArrays
 from plait.frontends.traced.trace import Trace
 from plait.frontends.traced.values import Abstract
+from plait.runtime._core import unpack
 
-_Form: TypeAlias = tuple[type, tuple["_Form", ...]]  # a number's type, or a tuple's and its parts
 _GAP = object()
 _SAVERS = (np.save, np.savetxt, np.savez, np.savez_compressed)
 
@@ -28,8 +27,8 @@ def output(
     trace: Trace, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Abstract:
     """Calls a function that only has output, on plain values."""
-    forms: list[_Form] = []
-    columns: list[Abstract] = []
+    schemas: list[Schema] = []
+    columns: list[tuple[Abstract, ...]] = []
 
     def taken(x: Abstract) -> Abstract:
         if not isinstance(x, StructOfArrays):
@@ -40,42 +39,23 @@ def output(
             return x
         if getattr(function, "__wrapped__", function) is not print:
             raise CompileError("only `print` can show this list. Make an array of it.")
-        forms.append(_form(x, item, (), columns))
+        if x.schema is None:
+            raise CompileError(
+                "a list of run-time length can be printed if it holds alike numbers, or tuples of "
+                "those. Print its items one by one."
+            )
+        schemas.append(x.schema)
+        filled = map(x.filled, x.columns)
+        columns.append(tuple(dialect.from_tensor(trace, y, y.dtype.numpy) for y in filled))
         return _GAP
 
     @functools.wraps(print)
     def show(arrays: Sequence[Any], /, *values: object, **options: object) -> None:
-        remaining = iter(arrays)
-        lists = (list(_items(form, remaining)) for form in forms)
+        pairs = zip(schemas, arrays, strict=True)
+        lists = (unpack(schema, len(parts[0]), *parts) for schema, parts in pairs)
         function(*rebuilt(values, lambda x: next(lists) if x is _GAP else x), **options)
 
     args, kwargs = rebuilt((tuple(args), dict(kwargs)), taken)
-    if forms:
+    if schemas:
         return dialect.call(trace, show, (tuple(columns), *args), kwargs)
     return dialect.call(trace, function, args, kwargs)
-
-
-def _form(
-    items: StructOfArrays, layout: AbstractType, path: Path, columns: list[Abstract]
-) -> _Form:
-    """Adds the columns of the part at `path`."""
-    match layout:
-        case NumberType(kind) if np.dtype(kind).kind != "c":
-            column = items.filled((*path, PYTHON_INT if kind is int else 0))
-            columns.append(dialect.from_tensor(items.trace, column, np.dtype(kind)))
-            return kind, ()
-        case Composed(key, parts) if issubclass(key[0], tuple) and parts:
-            return key[0], tuple(_form(items, x, (*path, n), columns) for n, x in enumerate(parts))
-    raise CompileError(
-        "a list of run-time length can be printed if it holds alike numbers, or tuples of those. "
-        "Print its items one by one."
-    )
-
-
-def _items(form: _Form, columns: Iterator[Any]) -> Iterable[object]:
-    kind, parts = form
-    if parts:
-        rows = zip(*[_items(part, columns) for part in parts], strict=True)
-        return map(tuple.__new__, itertools.repeat(kind), rows)
-    column = next(columns)
-    return list(column if issubclass(kind, np.generic) else column.tolist())
