@@ -23,7 +23,7 @@ PARTS = 12
 UNTRACEABLE = """
 __getitem__ allclose argwhere bincount combinations corrcoef cov equal item masked_select narrow
 nn.functional.ctc_loss nn.functional.gaussian_nll_loss nn.functional.one_hot nonzero
-repeat_interleave tensor_split unique unique_consecutive linalg.lstsq
+repeat_interleave take tensor_split unique unique_consecutive linalg.lstsq
 """
 """Some of their samples need a value to be traced, so that Dynamo would break the graph."""
 
@@ -47,8 +47,10 @@ def test_a_seeded_part_of_the_database_agrees(dtype):
 @pytest.mark.fuzz
 @pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_every_operator_of_the_database_agrees(dtype, part):
-    check([case for op in traceable(dtype)[part::PARTS] for case in cases_of(op, dtype, 2, 1)])
+def test_every_sample_of_the_database_agrees(dtype, part):
+    cases = [case for op in traceable(dtype)[part::PARTS] for case in cases_of(op, dtype, None, 2)]
+    for first in range(0, len(cases), 100):
+        check(cases[first : first + 100])
 
 
 @pytest.mark.models
