@@ -23,6 +23,7 @@ from plait.frontends.python.definitions import Names, always_jumps, assigned
 from plait.frontends.python.expressions import OPERATORS, Expressions
 from plait.frontends.python.iteration import for_each
 from plait.frontends.python.libraries import is_library_module
+from plait.frontends.python.loop_facts import WhileFacts
 from plait.frontends.python.looping import Loop, run_loop
 from plait.frontends.python.messages import raise_error
 from plait.frontends.python.objects import Box, Raised, Sentinel, TaggedUnion
@@ -314,8 +315,16 @@ class Statements(Expressions):
             for_each(self.context, iterable, Consumer(consume, status, variables, unrolled))
         else:
 
+            def local(name: str) -> Abstract:
+                is_own = name in self._definition.variables and name not in self._definition.shared
+                return trace.state.get(self.slot(name)) if is_own else None
+
+            def tested_body() -> None:
+                trace.region.facts += facts.at_top()
+                body()
+
             def step() -> Truth:
-                proceed(trace, status, body)
+                proceed(trace, status, tested_body)
                 if isinstance(node.test, ast.Constant):
                     return go
                 again = proceed(
@@ -324,7 +333,7 @@ class Statements(Expressions):
                 return operators.truth(self.context, again)
 
             self._keep(top)
-            go = self.test(node.test)
+            go, facts = self.test(node.test), WhileFacts(node, local)
             run_loop(trace, Loop(step, status, variables, 0, is_while=True), go)
         if node.orelse:
             otherwise = partial(self.block, node.orelse, self._definition.live_after[node])
