@@ -243,3 +243,12 @@ def test_names_are_plain_text_in_the_terminal_the_page_and_the_debug_folder(tmp_
     assert not any(part in page for part in ("<img", "<!--", "\x1b", "\u202e", "\\u001b"))
     names = [path.name for path in (tmp_path / "debug").rglob("*")]
     assert names and all(re.fullmatch(r"[\w-]+(\.\w+)?", name) for name in names)
+
+
+def test_a_function_is_reported_with_the_kernels_that_it_runs():
+    jitted, x = plait.jit(lambda x: np.histogram(x, 20, (0, 1))[0]), np.linspace(0, 1, 300_000)
+    jitted(x)
+    before = plait.stats().kernel_launches
+    jitted(x)
+    launches = plait.stats().kernel_launches - before
+    assert len(plait.explain(jitted, x).kernels) == launches == 2

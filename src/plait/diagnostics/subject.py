@@ -73,10 +73,9 @@ def of_function(
         subject: Subject = remote.on_host(lambda *a, **k: of_function(jitted, a, k), args, kwargs)
         return subject
     name, options = jitted.__qualname__, jitted._request.options
-    retrace = partial(trace, jitted.__wrapped__, args, kwargs, History(), options.strict)
-    traced, rehearsal = traced_for_real(
-        retrace, retrace(), Attempt(), jitted._request, args, kwargs
-    )
+    attempt = Attempt(jitted._is_exact)  # or it could be traced as another program
+    retrace = partial(trace, jitted.__wrapped__, args, kwargs, History(), options.strict, attempt)
+    traced, rehearsal = traced_for_real(retrace, retrace(), attempt, jitted._request, args, kwargs)
     feeds = tuple(on_copies(feed, rehearsal.stand_in) for feed in traced.convention.feeds)
     convention = traced.convention._replace(
         feeds=feeds, pieces=(OutputSpec(OutputSource.CONSTANT),)

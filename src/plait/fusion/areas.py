@@ -100,6 +100,11 @@ class AreaGraph:
             while update.inputs:
                 self._absorb(max(update.inputs, key=lambda area: area.order), update)
 
+    def merge_into_stream(self, producer: Area, consumer: Area) -> None:
+        """For an opaque op that reads its one input once, in order, and is its sole user."""
+        _require_room(producer, consumer)
+        self._absorb(producer, consumer)
+
     def merge_as_attention(self, first: Area, middle: Area, last: Area) -> None:
         """Each of the first two has the next for its sole user, so no cycle can arise."""
         stages = tuple(map(self.freeze, (first, middle, last)))

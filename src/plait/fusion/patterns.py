@@ -12,6 +12,7 @@ from plait.ir.graph import Node, Pattern
 from plait.ir.sizes import nominal
 from plait.ops.assembling import Pad
 from plait.ops.elementwise import Elementwise
+from plait.ops.ordering import BinCount
 from plait.ops.views import Slice, View, Window
 
 _CHEAP = 8
@@ -127,6 +128,17 @@ class Recompute(FusePattern):
         read = sum(min(nominal(value.type.bytes), written) for value in fused.inputs)
         is_cheap = cost <= _CHEAP and not any(node.op.can_fail for node in fused.nodes)
         return is_cheap and users * read < read + (1 + users) * written
+
+
+class IntoBinCount(FusePattern):
+    """Find a histogram's bins inside its loop, so that they are never stored."""
+
+    def candidates(self, areas: AreaGraph, area: Area) -> Iterator[Area]:
+        if isinstance(area.dominant.op, BinCount) and len(area.members) == 1:
+            yield from _private_inputs(area, Pattern.REINDEX)
+
+    def merge(self, areas: AreaGraph, producer: Area, consumer: Area) -> None:
+        areas.merge_into_stream(producer, consumer)
 
 
 class Stitch(FusePattern):

@@ -9,7 +9,7 @@ from plait.kernels.kernel import Kernel
 from plait.kernels.loops.code import Code, Operand
 from plait.kernels.lowering import Lowering
 from plait.kernels.scope import Scope
-from plait.kernels.terms import IndexedExpr
+from plait.kernels.terms import IndexedExpr, instructions, walk
 from plait.kernels.windows import check_window
 from plait.kernels.writer import KernelWriter
 from plait.ops.ordering import BinCount
@@ -17,6 +17,7 @@ from plait.ops.reductions import Scan
 from plait.ops.updates import OUTSIDE, Scatter
 
 _COLUMNS_PER_TASK = 256
+_BATCH = 256
 
 
 def write_scan(writer: KernelWriter, lowering: Lowering, node: Node, op: Scan) -> Kernel:
@@ -77,28 +78,36 @@ def write_scatter(writer: KernelWriter, lowering: Lowering, node: Node, op: Scat
 
 
 def write_bin_count(writer: KernelWriter, lowering: Lowering, node: Node, op: BinCount) -> Kernel:
-    """A part counts in scratch memory, where a spare bin takes what is out of range."""
+    """A part finds a batch of bins in vectors, and counts them in scratch memory.
+
+    A spare bin takes what is out of range.
+    """
     b, (x,) = writer.builder, node.inputs
     (length,), output = x.shape, writer.buffers[lowering.places[node.output]]
     position, run = new_index("position", length), ceil_divide(length, op.parts)
-    element, counts = (
-        lowering.term(x, (of_atom(position),)),
-        writer.allocate(DType.INT64, op.bins + 1),
-    )
+    element, outer = lowering.term(x, (of_atom(position),)), Scope(writer)
+    cycles = 2 + sum(map(instructions, walk([element]))) // 8
+    counts, batch = writer.allocate(DType.INT64, op.bins + 1), writer.allocate(DType.UINT32, _BATCH)
     with writer.runs([op.parts]) as (_, start, stop), b.loop(start, stop) as part:
         with b.loop(0, op.bins + 1) as n:
             b.store(b.offset(counts, n), writer.size(0))
         first = b.multiply(part, writer.size(run))
         end = b.apply(Code.MINIMUM, b.add(first, writer.size(run)), writer.size(length))
-        with writer.long_loop(first, end, length=run, cycles=2) as i:
-            number = b.convert(Scope(writer).at([(position, i)]).value(element), DType.UINT32)
-            place = b.offset(counts, b.convert(b.apply(Code.MINIMUM, number, op.bins), DType.INT64))
-            b.store(place, b.add(b.load(place), 1))
+        with writer.long_loop(first, end, _BATCH, length=run, cycles=cycles) as base:
+            last = b.apply(Code.MINIMUM, b.add(base, _BATCH), end)
+            for scope, i in outer.sweep(position, base, last, b.machine.lanes(DType.INT32)):
+                number = b.convert(b.splat(scope.value(element), scope.lanes), DType.UINT32)
+                b.store(
+                    b.offset(batch, b.subtract(i, base)), b.apply(Code.MINIMUM, number, op.bins)
+                )
+            with b.loop(0, b.subtract(last, base)) as i:
+                place = b.offset(counts, b.convert(b.load(b.offset(batch, i)), DType.INT64))
+                b.store(place, b.add(b.load(place), 1))
         with b.loop(0, op.bins) as n:
             b.store(
                 b.offset(output, b.add(b.multiply(part, op.bins), n)), b.load(b.offset(counts, n))
             )
-    return writer.finish("bin_count", op.parts, 2 * (length + op.parts * op.bins))
+    return writer.finish("bin_count", op.parts, cycles * length + 2 * op.parts * op.bins)
 
 
 def check_offsets(

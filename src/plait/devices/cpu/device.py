@@ -41,6 +41,7 @@ class CpuDevice:
         patterns.Recompute(),  # before the next, which would store the producer
         patterns.Backward(),
         patterns.Stitch(),  # again, now that reductions have absorbed their windows and gathers
+        patterns.IntoBinCount(),
         patterns.Attention(),
         patterns.Horizontal(),  # last, since nothing else can join kernels that are side by side
         patterns.JoinInPlace(),
