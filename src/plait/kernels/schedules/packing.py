@@ -7,11 +7,14 @@ from plait.fusion.space import extent, new_index
 from plait.ir.sizes import Size, of_atom, product
 from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Code, Operand, Type
-from plait.kernels.refinement import collapse
+from plait.kernels.refinement import collapse, stride
 from plait.kernels.schedules.matmul_form import MatmulForm
 from plait.kernels.schedules.transposing import is_transposed, load_transposed
 from plait.kernels.scope import Scope
-from plait.kernels.terms import Nest, walk
+from plait.kernels.terms import IndexedExpr, Nest, ReadExpr, walk
+
+_LINE_BYTES = 64
+_ROWS_AHEAD = 16
 
 
 def allocate_panels(scope: Scope, p: MatmulForm, steps: Size) -> Operand:
@@ -42,7 +45,19 @@ def pack_panel(
             with pieces(scope, p, column) as first:
                 point = scope.at([(step, b.add(start, k))]).within(p.width, first, p.tile.piece)
                 value = b.splat(point.value(source), p.tile.piece)
+                _prefetch_row(
+                    scope.at([(step, b.add(b.add(start, k), _ROWS_AHEAD))]), p, source, first
+                )
                 b.store(b.offset(row, b.subtract(first, column)), value)
+
+
+def _prefetch_row(scope: Scope, p: MatmulForm, source: IndexedExpr, column: Operand) -> None:
+    """The rows of a wide matrix lie too far apart for the processor to fetch them unasked."""
+    if isinstance(source, ReadExpr) and stride(source.sizes[0], p.width) == 1:
+        b, offset = scope.builder, scope.at([(p.width, column)]).index(source.sizes[0])
+        start = b.offset(scope.writer.buffers[source.buffer], offset)
+        for lane in range(0, p.tile.piece + 1, _LINE_BYTES // source.dtype.bytes):
+            b.prefetch(b.offset(start, lane), level=2)
 
 
 def pieces(scope: Scope, p: MatmulForm, column: Operand) -> AbstractContextManager[Operand]:
