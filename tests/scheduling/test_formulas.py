@@ -87,3 +87,9 @@ def test_the_largest_of_several_sizes():
     largest = formulas.largest([a * b, 7, 2 * a, 30, 7])
     for x, y in [(0, 0), (20, 1), (6, 6)]:
         assert run_steps(formulas, (x, y))[largest] == max(x * y, 2 * x, 30)
+
+
+def test_an_estimate_keeps_a_large_coefficient():
+    formulas = Formulas([(a, b)])
+    flops = formulas.estimate(3_456_000_000 * a + 10**10 * a * b)
+    assert run_steps(formulas, (2, 3))[flops] == 66_912_000_000

@@ -69,7 +69,7 @@ class Formulas:
         return self._exact[size]
 
     def estimate(self, size: Size) -> Formula:
-        """A saturating formula, which is exact while every part of `size` is below 2**31."""
+        """A saturating formula, which is exact while each product of symbols is below 2**31."""
         return self._estimate(size).formula
 
     def largest(self, sizes: Iterable[Size]) -> Formula:
@@ -122,11 +122,12 @@ class Formulas:
         if size not in self._estimates:
             terms = []
             for monomial, coefficient in terms_of(size) or [((), 0)]:
-                factors = [self._estimate_atom(atom) for atom in monomial]
-                if coefficient != 1 or not factors:
-                    number = max(-LARGEST, min(coefficient, LARGEST))
-                    factors.append(_Bounded(self._constant(number), abs(number), number < 0))
-                terms.append(reduce(self._saturating_product, factors))
+                number = max(-LARGEST, min(coefficient, LARGEST))
+                term = _Bounded(self._constant(number), abs(number), number < 0)
+                if monomial:
+                    whole = reduce(self._saturating_product, map(self._estimate_atom, monomial))
+                    term = whole if number == 1 else self._scaled(whole, term)
+                terms.append(term)
             self._estimates[size] = reduce(self._saturating_sum, terms)
         return self._estimates[size]
 
@@ -141,8 +142,12 @@ class Formulas:
         small, large = sorted((a, b), key=lambda factor: factor.magnitude)
         if small.magnitude * large.magnitude > LARGEST:
             small = self._clamp(small, 2**31)
-            large = self._clamp(large, LARGEST // small.magnitude)
-        return self._combine(SizeCode.MULTIPLY, small, large, small.magnitude * large.magnitude)
+        return self._scaled(large, small)
+
+    def _scaled(self, size: _Bounded, factor: _Bounded) -> _Bounded:
+        """A product in which only `size` saturates."""
+        size = self._clamp(size, LARGEST // max(factor.magnitude, 1))
+        return self._combine(SizeCode.MULTIPLY, factor, size, factor.magnitude * size.magnitude)
 
     def _saturating_sum(self, a: _Bounded, b: _Bounded) -> _Bounded:
         if a.magnitude + b.magnitude > LARGEST:
