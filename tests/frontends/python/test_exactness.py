@@ -116,22 +116,48 @@ def same_tuple(x, out):
     return pairs[0] <= pairs[1], pairs[0] < pairs[1], (pairs[0], 1) < (pairs[1], 2)
 
 
-@pytest.mark.falls_back
 @pytest.mark.parametrize(
     "function", [shared_in_a_loop, pushed_again, pushed_twice, chosen, constant, same_tuple]
 )
-def test_tuples_that_share_a_nan_are_ordered_after_an_effect(function):
-    check(function, np.full(5, np.nan), np.zeros(5))
+def test_tuples_that_share_a_nan_are_refused_after_an_effect(function):
+    jitted = plait.jit(function, strict=True)
+    with pytest.raises(ValueError, match="a NaN is being ordered"):
+        jitted(np.full(5, np.nan), np.zeros(5))
+    if function is not constant:
+        check(jitted, np.array([3.0, 1, 1, 4, 2]), np.zeros(5))
 
 
 @pytest.mark.falls_back
 def test_the_callers_tuples_may_share_a_nan():
-    def ranks(pairs, out):
-        out[0] = 1
-        return [i for _, i in sorted(pairs)]
+    def least(pairs):
+        return min(pairs)[1]
 
     for count in (3, 300):
-        check(ranks, [(math.nan, -i) for i in range(count)], np.zeros(1))
+        check(least, [(math.nan, -i) for i in range(count)])
+
+
+class Job:
+    def __init__(self, due):
+        self.due = due
+
+    def __lt__(self, other):
+        return self.due < other.due
+
+
+SORTS = {
+    "floats": lambda x: sorted(x.tolist()),
+    "tuples": lambda x: sorted([(v + 1, i) for i, v in enumerate(x)], reverse=True),
+    "keys": lambda x: sorted(range(len(x)), key=lambda i: x[i]),
+    "smallest": lambda x: heapq.nsmallest(2, x.tolist()),
+    "objects": lambda x: sorted(range(len(x)), key=lambda i: Job(x[i])),
+}
+
+
+@pytest.mark.falls_back
+@pytest.mark.parametrize("name", SORTS)
+def test_a_nan_is_sorted_as_by_cpython(name):
+    for x in ([2, 3, 1], [2, np.nan, 1], [np.nan, 1, np.nan]):
+        check(SORTS[name], np.array(x, float))
 
 
 def test_a_heap_of_new_distances_is_compiled_after_an_effect():

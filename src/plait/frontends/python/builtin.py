@@ -22,7 +22,7 @@ from plait.frontends.python.attributes import collection_method, get_attribute, 
 from plait.frontends.python.branching import choose, dispatch
 from plait.frontends.python.bridge import through
 from plait.frontends.python.context import Context
-from plait.frontends.python.equality import matches
+from plait.frontends.python.equality import matches, sorts_before
 from plait.frontends.python.expressions import OPERATORS
 from plait.frontends.python.formatting import as_now
 from plait.frontends.python.iteration import POSITIONAL, known_items, lazy
@@ -408,6 +408,7 @@ RULES: dict[object, Rule] = {
     iterables.step: _by_type(step),
     iterables.stepping_iterator: stepping_iterator,
     iterables.matches: matches,
+    iterables.sorts_before: sorts_before,
     zip: _zip,
     map: _map,
     enumerate: _enumerate,

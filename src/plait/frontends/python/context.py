@@ -53,6 +53,8 @@ class Context:
     iterated_sets: set[Box] = field(default_factory=set)  # of the caller's, in CPython's order
     shows_objects: bool = False  # whether Python prints an outside object as the program runs
     unshared: frozenset[Scalar] = frozenset()  # floats that the list under search cannot hold
+    is_ordering: bool = False  # whether sequences are being compared by `<` or the like
+    is_sorting: bool = False  # whether a sort is comparing two keys
 
     def call(self, function: Abstract, /, *args: Abstract, **kwargs: Abstract) -> Abstract:
         return self.invoke(function, args, kwargs)

@@ -15,7 +15,7 @@ from plait.frontends.python.arithmetic import as_value
 from plait.frontends.python.branching import Truth, choose
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import Box, GuardedObject, TaggedUnion, is_array, is_number
-from plait.frontends.traced.faults import NAN_ITEM
+from plait.frontends.traced.faults import NAN_ITEM, NAN_ORDER
 from plait.frontends.traced.values import Abstract, Scalar, python_type
 from plait.ops.composites.tracer import Tracer
 from plait.runtime.plan import FailureKind
@@ -30,8 +30,19 @@ def matches(context: Context, a: Abstract, b: Abstract) -> Abstract:
     if _nan_types(context, a) & _nan_types(context, b):
         flags = (_equal(context, x, x) for x in (a, b))
         one, other = (x if isinstance(x, Tracer) else trace.constant(x) for x in flags)
-        trace.require(one | other, FailureKind.VALUE, NAN_ITEM)
+        trace.require(
+            one | other, FailureKind.VALUE, NAN_ORDER if context.is_ordering else NAN_ITEM
+        )
     return as_value(equal)
+
+
+def sorts_before(context: Context, a: Abstract, b: Abstract) -> Abstract:
+    """`a < b` in a sort. Without a NaN, every stable algorithm gives CPython's order."""
+    outer, context.is_sorting = context.is_sorting, True
+    try:
+        return as_value(operators.truth(context, operators.binary(context, operator.lt, a, b)))
+    finally:
+        context.is_sorting = outer
 
 
 def _of_objects(context: Context, a: Abstract, b: Abstract) -> Abstract:

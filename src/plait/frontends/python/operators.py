@@ -61,13 +61,15 @@ from plait.frontends.python.promotion import (
 from plait.frontends.python.protocols import on_class
 from plait.frontends.python.sharing import ordering, searching
 from plait.frontends.python.stand_ins import during, performs
+from plait.frontends.python.unique_fields import possible_nans
 from plait.frontends.traced.errors import evaluated
-from plait.frontends.traced.faults import Fault, PendingOperation
+from plait.frontends.traced.faults import NAN_ORDER, Fault, PendingOperation
 from plait.frontends.traced.values import Abstract, Dynamic, Scalar, python_type
 from plait.ir.sizes import Expr
 from plait.ir.types import DType
 from plait.ops import elementwise as ew
 from plait.ops.composites.tracer import Tracer, elementwise
+from plait.runtime.plan import FailureKind
 
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
 _UNLIKE_FOR_INTS = (operator.pow, operator.lshift, operator.rshift)  # even with no overflow
@@ -98,6 +100,10 @@ def binary(context: Context, op: Operator, a: Abstract, b: Abstract) -> Abstract
         raise NeedsGeneralForm("cannot compile an operator on this set, or on a dict's view", sites)
     if (is_collection(a) or is_collection(b)) and a is not None and b is not None:
         return _between_collections(context, op, a, b)
+    if context.is_sorting and op in (operator.lt, operator.gt):
+        for x in (*possible_nans(a), *possible_nans(b)):
+            is_ordered = ~x.term.is_nan() if isinstance(x, Scalar) else False
+            arithmetic.require(trace, is_ordered, FailureKind.VALUE, NAN_ORDER)
     if is_static(a) and is_static(b):
         return imported(trace, evaluated(op, a, b))
     if is_python_real(a) and is_python_real(b):

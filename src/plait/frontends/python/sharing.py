@@ -44,8 +44,13 @@ def ordering(context: Context, op: object, a: Abstract, b: Abstract) -> Iterator
             if found and (field := (len(a), position)) not in known.shared:
                 known.assumed.add(field)
                 unshared |= found
-    with _with_unshared(context, unshared):
-        yield
+    outer = context.is_ordering
+    context.is_ordering |= op not in (operator.eq, operator.ne)
+    try:
+        with _with_unshared(context, unshared):
+            yield
+    finally:
+        context.is_ordering = outer
 
 
 @contextmanager

@@ -17,6 +17,10 @@ TOO_LARGE = "an int does not fit in 64 bits. Use floats, or NumPy's integers to 
 NOT_REAL = "a negative float to a fractional power is not real. Make it complex first."
 NAN_KEY = "a key is NaN, which only its identity tells from others"
 NAN_ITEM = "two items are NaN, and only their identity tells whether they match"
+NAN_ORDER = (
+    "a NaN is being ordered, and where it goes depends on its identity or on CPython's algorithm. "
+    "Leave it out first, or use `np.sort`."
+)
 CHANGED_KEYS = "the keys of a dict change in a loop over it"
 SHRUNK_LIST = "a list shrinks in a loop over its reverse"
 FULL_POOL = "nested lists have taken too much memory, which compiled code does not free"
@@ -25,7 +29,7 @@ NEED_REPLAY = (NAN_KEY, NAN_ITEM, CHANGED_KEYS, SHRUNK_LIST, FULL_POOL)
 """A function in which one of these may follow an effect is not compiled."""
 AVOIDABLE = (NOT_REAL, EMPTY_MASK)
 """Where one of these may follow an effect, its line is traced again as code without it."""
-LIMITS = (TOO_LARGE, *AVOIDABLE, *NEED_REPLAY)
+LIMITS = (TOO_LARGE, NAN_ORDER, *AVOIDABLE, *NEED_REPLAY)
 """Python raises nothing where compiled code fails with one of these."""
 
 

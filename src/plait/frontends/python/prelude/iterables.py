@@ -192,12 +192,17 @@ def in_order(items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
                 takes_right = left == middle
                 if left < middle and right < end:
                     a, b = keys[order[left]], keys[order[right]]
-                    takes_right = bool(a < b if reverse else b < a)
+                    takes_right = sorts_before(a, b) if reverse else sorts_before(b, a)
                 spare[n] = order[right if takes_right else left]
                 left, right = left + (not takes_right), right + takes_right
         order[:] = spare
         width *= 2
     return [values[order[n]] for n in range(count)]
+
+
+def sorts_before(a: Any, b: Any) -> Any:
+    """The interpreter does this itself (`equality.py`)."""
+    return bool(a < b)
 
 
 def matches(a: Any, b: Any) -> Any:
