@@ -91,3 +91,14 @@ def test_a_scale_that_changes_no_length_is_rounded_as_in_eager_mode():
     wide = torch.randn(1, 4, 8, 130)
     images = torch.randn(1, 2, 8, 7), wide, wide.to(memory_format=torch.channels_last)
     assert_close(compiled(program)(*images), program(*images), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("padding", [None, 2])
+def test_indices_beyond_the_last_offset_go_where_eager_mode_puts_them(padding):
+    def program(table, indices, offsets):
+        settings = {"mode": "sum", "include_last_offset": True, "padding_idx": padding}
+        return F.embedding_bag(indices, table, offsets, **settings)
+
+    fast, given = compiled(program), (torch.ones(3, 1), torch.zeros(8, dtype=torch.long))
+    for offsets in torch.tensor([[0, 2, 8], [0, 2, 5]]):
+        assert_close(fast(*given, offsets), program(*given, offsets))

@@ -290,6 +290,9 @@ def _embedding_bag(
     """Only the first result. The others serve the backward pass, which PyTorch then runs."""
     indices, offsets = indices.cast(DType.INT64), offsets.cast(DType.INT64)
     count = offsets.shape[0] - include_last_offset
+    if include_last_offset:  # PyTorch's kernels disagree on what lies beyond it
+        last = narrow(offsets, 0, count, 1).reshape(())
+        call.fail_if(last < indices.shape[0], "the last offset must be the number of indices")
     bags = ordering.search_sorted(offsets, table.composer.iota(indices.shape[0]), True) - 1
     bags = where(indices.equals(padding) | (bags < 0), count, bags)  # a bag that is dropped
     rows = take(table, _unwrapped(indices, table.shape[0]), 0).widened()
