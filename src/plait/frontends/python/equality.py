@@ -8,15 +8,14 @@ iteration and not yet put anywhere, or in a field that no two tuples share (`sha
 import operator
 from functools import partial
 
-import numpy as np
-
 from plait.frontends.python import operators
 from plait.frontends.python.arithmetic import as_value
 from plait.frontends.python.branching import Truth, choose
 from plait.frontends.python.context import Context
 from plait.frontends.python.objects import Box, GuardedObject, TaggedUnion, is_array, is_number
+from plait.frontends.python.unique_fields import possible_nans
 from plait.frontends.traced.faults import NAN_ITEM, NAN_ORDER
-from plait.frontends.traced.values import Abstract, Scalar, python_type
+from plait.frontends.traced.values import Abstract, python_type
 from plait.ops.composites.tracer import Tracer
 from plait.runtime.plan import FailureKind
 
@@ -65,9 +64,4 @@ def _options(x: Abstract) -> tuple[Abstract, ...]:
 
 def _nan_types(context: Context, number: Abstract) -> set[type]:
     """The types in which a number may be a NaN that has another name."""
-    return {
-        python_type(x)
-        for x in _options(number)
-        if np.dtype(python_type(x)).kind in "fc"
-        and (x not in context.unshared if isinstance(x, Scalar) else x != x)
-    }
+    return {python_type(x) for x in possible_nans(number) if x not in context.unshared}

@@ -164,16 +164,16 @@ class Requirements:
         """The subjects of the sizes in a guard. None if it may read any."""
         try:
             parts = list(ast.walk(_parsed(guard)))
-            found = {
-                (id(x), f"axis {ast.unparse(x.slice)} of {self._name(x.value.func.value)!r}")
+            found = [
+                f"axis {ast.unparse(x.slice)} of {self._name(x.value.func.value)!r}"
                 for x in parts
                 if isinstance(x, ast.Subscript) and isinstance(x.value, ast.Call)
                 if isinstance(x.value.func, ast.Attribute) and x.value.func.attr == "size"
-            }
+            ]
         except _Unreadable:
             return None
         names = [x.id for x in parts if isinstance(x, ast.Name) and x.id not in _MODULES]
-        return {subject for _, subject in found} if names == ["L"] * len(found) else None
+        return set(found) if names == ["L"] * len(found) else None
 
     def _apply(self, name: str, left: Use | int, right: Use | int) -> Use:
         return self._emit(f"python.{name}", (left, right))

@@ -23,6 +23,7 @@ from plait.kernels.machine import Machine
 from plait.kernels.refinement import collapse, stride
 from plait.kernels.schedules.matmul_form import MatmulForm, find_sums
 from plait.kernels.schedules.microkernel import (
+    LINE_BYTES,
     TABLE_ROWS,
     prefetch_reach,
     tile_routine,
@@ -34,7 +35,6 @@ from plait.kernels.writer import KernelWriter, may_be_long
 from plait.records import dataclass
 
 _MAX_TAPS = 64
-_LINE_BYTES = 64
 _ROWS_PER_FETCH = 4
 
 
@@ -267,7 +267,7 @@ class MatmulWriter:
             for term in accesses:
                 if stride(term.sizes[0], p.width) == 1 and self.row in term.indices:
                     start = b.offset(self.writer.buffers[term.buffer], point.index(term.sizes[0]))
-                    for lane in range(0, self.tile.width, _LINE_BYTES // term.dtype.bytes):
+                    for lane in range(0, self.tile.width, LINE_BYTES // term.dtype.bytes):
                         b.prefetch(b.offset(start, lane))
 
     def finish_tile(

@@ -27,7 +27,7 @@ TABLE_ROWS = 8
 STREAM_BYTES = 8192
 """How far ahead of itself a routine fetches a narrow panel, which comes from memory."""
 
-_LINE_BYTES = 64
+LINE_BYTES = 64
 _SUMS_IN_FLIGHT = 8
 """It takes this many independent multiply-adds to hide their latency."""
 
@@ -102,7 +102,7 @@ def by_rows(machine: Machine, tile: Tile, name: str, fixed: Callable[[int], Rout
 
 def stream(b: RoutineBuilder, words: Operand, count: int) -> None:
     """Prefetch what lies `STREAM_BYTES` after each of `count` words."""
-    for word in range(0, count, _LINE_BYTES // 4):
+    for word in range(0, count, LINE_BYTES // 4):
         b.prefetch(b.offset(words, STREAM_BYTES // 4 + word))
 
 
@@ -131,7 +131,7 @@ def _fixed_routine(
         right = b.offset(right, b.multiply(k, tile.width))
         weights = [b.load(b.offset(right, column), tile.lanes) for column in columns]
         weights = [b.convert(weight, tile.dtype) for weight in weights]
-        for line in range(0, tile.width if half else 0, _LINE_BYTES // 2):
+        for line in range(0, tile.width if half else 0, LINE_BYTES // 2):
             b.prefetch(b.offset(right, line + STREAM_BYTES // 2))
         for row, start in enumerate(starts):
             element = b.load(b.offset(start, k))

@@ -9,11 +9,11 @@ from plait.kernels.loops.builder import immediate
 from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.refinement import collapse, stride
 from plait.kernels.schedules.matmul_form import MatmulForm
+from plait.kernels.schedules.microkernel import LINE_BYTES
 from plait.kernels.schedules.transposing import is_transposed, load_transposed
 from plait.kernels.scope import Scope
 from plait.kernels.terms import IndexedExpr, Nest, ReadExpr, walk
 
-_LINE_BYTES = 64
 _ROWS_AHEAD = 16
 
 
@@ -56,7 +56,7 @@ def _prefetch_row(scope: Scope, p: MatmulForm, source: IndexedExpr, column: Oper
     if isinstance(source, ReadExpr) and stride(source.sizes[0], p.width) == 1:
         b, offset = scope.builder, scope.at([(p.width, column)]).index(source.sizes[0])
         start = b.offset(scope.writer.buffers[source.buffer], offset)
-        for lane in range(0, p.tile.piece + 1, _LINE_BYTES // source.dtype.bytes):
+        for lane in range(0, p.tile.piece + 1, LINE_BYTES // source.dtype.bytes):
             b.prefetch(b.offset(start, lane), level=2)
 
 

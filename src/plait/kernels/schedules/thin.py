@@ -16,13 +16,12 @@ from plait.kernels.loops.code import Code, Operand, Type
 from plait.kernels.refinement import stride
 from plait.kernels.schedules.matmul import MatmulWriter
 from plait.kernels.schedules.matmul_form import MatmulForm
-from plait.kernels.schedules.microkernel import STREAM_BYTES
+from plait.kernels.schedules.microkernel import LINE_BYTES, STREAM_BYTES
 from plait.kernels.scope import Scope
 from plait.kernels.terms import ReadExpr, walk
 
 MAX_GROUP = 8
 
-_LINE_BYTES = 64
 _MAX_UNROLLED = 32
 _MAX_HEADS = 256
 _SPARE_REGISTERS = 2
@@ -134,7 +133,7 @@ class ThinWriter:
         b = point.builder
         for read in self._reads:
             start = b.offset(self._writer.buffers[read.buffer], point.index(read.sizes[0]))
-            for byte in range(0, elements * read.dtype.bytes, _LINE_BYTES):
+            for byte in range(0, elements * read.dtype.bytes, LINE_BYTES):
                 b.prefetch(b.offset(start, (STREAM_BYTES + byte) // read.dtype.bytes))
 
 
